@@ -1,0 +1,66 @@
+"""Model profiles: what differs between providers, as data. The built-in ones are in `profiles.yaml`."""
+
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from functools import cache
+from importlib.resources import files
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import Field
+
+from memex.config.fields import AnyCase, Count, Section
+
+
+class Profile(Section):
+    """One model's limits, prices and quirks. The field defaults are the profile of an unknown model."""
+
+    context_tokens: Count | None = None
+    """The real window. Unknown until the upstream names it."""
+    output_tokens: Count = 1024
+    """Room left for the reply when the request names no maximum."""
+    token_ratio: float = Field(1.1, ge=0.5, le=4)
+    """The model's tokens per o200k token, before reported usage corrects it."""
+    image_tokens: Annotated[Literal["tiles", "area", "gemini", "largest"], AnyCase] = "largest"
+    input_usd_per_mtok: float | None = Field(None, ge=0)
+    output_usd_per_mtok: float | None = Field(None, ge=0)
+    cache_read: float = Field(0.1, ge=0)
+    cache_write: float = Field(1.0, ge=0)
+    cache_min_tokens: Count = 0
+    cache_block_tokens: Count = Field(1, ge=1)
+    cache_breakpoints: Count = 0
+    """How many explicit cache markers a request may carry; 0 where caching is automatic."""
+    tools: bool = True
+    max_tools: Count = 128
+    binds_thinking: bool = False
+    """A thinking block is signed over everything before it."""
+    wants_reasoning: bool = False
+    """Assistant messages must carry `reasoning_content` once tools are present."""
+
+
+ProfileOverride = Profile
+"""An entry of `models:`. Only the keys that it sets count."""
+
+
+@cache
+def _built_in() -> dict[str, dict[str, Any]]:
+    text = files("memex.config").joinpath("profiles.yaml").read_text("utf-8")
+    profiles: dict[str, dict[str, Any]] = yaml.safe_load(text)
+    return profiles
+
+
+def matches(pattern: str, model: str) -> bool:
+    """Whether a model name fits one of the `|`-separated globs, with or without its `vendor/` part."""
+    name = model.lower()
+    short = name.rpartition("/")[2]
+    return any(fnmatchcase(name, glob) or fnmatchcase(short, glob) for glob in pattern.lower().split("|"))
+
+
+def resolve_profile(model: str, overrides: Mapping[str, ProfileOverride]) -> Profile:
+    """Lay every matching entry over the default: built-in ones in order, then the user's."""
+    layers = [*_built_in().items(), *((key, value.model_dump(exclude_unset=True)) for key, value in overrides.items())]
+    merged: dict[str, Any] = {}
+    for pattern, values in layers:
+        if matches(pattern, model):
+            merged |= values
+    return Profile.model_validate(merged)

@@ -1,0 +1,90 @@
+"""The shape of the configuration file."""
+
+import hashlib
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, SecretStr
+
+from memex.config.evidence import TraceSettings
+from memex.config.fields import AnyCase, Count, Section
+from memex.config.profiles import ProfileOverride
+from memex.config.recall import IndexSettings, RecallPolicy
+from memex.config.storage import StorageSettings
+from memex.config.upstreams import UpstreamSettings
+
+DEFAULT_TENANT = "default"
+
+
+class Policy(Section):
+    """How one tenant's requests are paged."""
+
+    upstream: str = "main"
+    routes: dict[str, str] = Field(default_factory=dict)
+    """Model pattern to upstream name; the first match wins over `upstream`."""
+    mode: Annotated[Literal["active", "shadow", "off"], AnyCase] = "active"
+    window_tokens: Count = Field(64_000, ge=256)
+    low_water: float = Field(0.3, gt=0, le=0.9)
+    tools: bool = True
+    max_tool_rounds: int = Field(3, ge=1, le=16)
+    core_facts: tuple[str, ...] = ()
+    workspace: str | None = None
+    stateful_routes: bool = False
+    recall: RecallPolicy = RecallPolicy()
+    shadow: "Policy | None" = None
+    """Complete once loaded: the served policy with the `shadow:` keys laid over it."""
+
+    @cached_property
+    def version(self) -> str:
+        """A short hash that changes with any key."""
+        return hashlib.sha256(self.model_dump_json(exclude={"shadow"}).encode()).hexdigest()[:12]
+
+
+class Quota(Section):
+    """Optional caps on one tenant."""
+
+    requests_per_minute: Count | None = Field(None, ge=1)
+    storage_mib: Count | None = Field(None, ge=1)
+
+
+class Tenant(Section):
+    """One entry of `tenants:`, or one file of `tenants_dir`."""
+
+    keys: tuple[SecretStr, ...] = ()
+    chat_keys: tuple[SecretStr, ...] = ()
+    policy: Policy = Policy()
+    quota: Quota = Quota()
+
+
+class Limits(Section):
+    """Bounds on what any caller can make the server hold."""
+
+    max_body_mib: Count = Field(256, ge=1)
+    max_nesting: Count = Field(200, ge=8, le=400)
+    max_messages: Count = Field(500_000, ge=1)
+    max_concurrent_requests: Count = Field(2_000, ge=1)
+    client_timeout_s: float = Field(120, gt=0)
+    drain_timeout_s: float = Field(60, ge=0)
+
+
+class Config(Section):
+    """The whole file, resolved: every tenant's policy has the defaults merged in."""
+
+    data_dir: Path
+    database_url: SecretStr | None = None
+    admin_key: SecretStr | None = None
+    upstreams: dict[str, UpstreamSettings] = Field(default_factory=dict)
+    defaults: Policy = Policy()
+    tenants: dict[str, Tenant] = Field(default_factory=dict)
+    tenants_dir: Path | None = None
+    models: dict[str, ProfileOverride] = Field(default_factory=dict)
+    limits: Limits = Limits()
+    index: IndexSettings = IndexSettings()
+    storage: StorageSettings = StorageSettings()
+    traces: TraceSettings = TraceSettings()
+
+    @cached_property
+    def keyless(self) -> bool:
+        """Whether requests need no key, which is allowed on loopback only."""
+        return not any(tenant.keys or tenant.chat_keys for tenant in self.tenants.values())

@@ -1,0 +1,88 @@
+"""The neutral message that policies see, whichever dialect it came in."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Role = Literal["system", "user", "assistant", "tool"]
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A tool call. `arguments` is the model's text, usually JSON."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """The text that answered a tool call."""
+
+    call_id: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Media:
+    """An image, a sound or a file. Zero stands for a size that the message does not reveal."""
+
+    kind: Literal["image", "audio", "file"]
+    size_bytes: int = 0
+    width: int = 0
+    height: int = 0
+    low_detail: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """One entry of a history.
+
+    A message that carries results has the role `tool`, even where its dialect calls it `user`; any words of the
+    user beside those results are its `text`.
+    """
+
+    role: Role
+    text: str = ""
+    calls: tuple[Call, ...] = ()
+    results: tuple[Result, ...] = ()
+    media: tuple[Media, ...] = ()
+    thinking: str = ""
+    """Reasoning that travels with the message, or a placeholder of its size. Counted, never searched."""
+    extra: str = ""
+    """Whatever else the provider may count: names, unknown parts and fields."""
+    joins: bool = False
+    """Whether it must stay with an assistant message directly before it."""
+    digest: bytes = b""
+    """A hash of the normal form: the same for every spelling of the same message."""
+    raw: bytes = b""
+    """The dialect's JSON, exactly as the client sent it."""
+
+    @property
+    def from_user(self) -> bool:
+        """Whether the user speaks in it."""
+        return self.role == "user" or (self.role == "tool" and bool(self.text))
+
+    @property
+    def searchable(self) -> str:
+        """Everything in it that was said or returned, verbatim."""
+        if not self.calls and not self.results:
+            return self.text
+        parts = [self.text, *(f"{call.name}({call.arguments})" for call in self.calls)]
+        return "\n".join(part for part in (*parts, *(result.text for result in self.results)) if part)
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A message at its place in a conversation."""
+
+    id: str
+    """Hex hash of the message and all before it."""
+    position: int
+    time: float
+    """When it was first archived, in seconds since 1970."""
+    tokens: int
+    """o200k tokens of `message`, framing included and media not."""
+    message: Message
+    original: Message | None = None
+    """What the client first sent here, if it has since cleared it."""

@@ -1,0 +1,94 @@
+"""Spans and pages: the units in which messages leave a view and come back."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from memex.policies.messages import Entry, Message, Role
+
+PAGE_ID = re.compile(r"p[0-9a-f]{12}")
+_LOOK_BACK_SPANS = 8
+_HINT_CHARS = 72
+
+
+def page_id(entry_id: str) -> str:
+    """The id of the page that starts at this entry."""
+    return "p" + entry_id[:12]
+
+
+@dataclass(frozen=True)
+class Page:
+    """A span, verbatim: tool calls with all of their results, or one plain message."""
+
+    entries: tuple[Entry, ...]
+
+    @cached_property
+    def id(self) -> str:
+        return page_id(self.entries[0].id)
+
+    @property
+    def position(self) -> int:
+        return self.entries[0].position
+
+    @property
+    def end(self) -> int:
+        """The position after its last message."""
+        return self.entries[-1].position + 1
+
+    @property
+    def time(self) -> float:
+        return self.entries[0].time
+
+    @property
+    def tokens(self) -> int:
+        return sum(entry.tokens for entry in self.entries)
+
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        """As first sent, whatever the client has cleared since."""
+        return tuple(entry.original or entry.message for entry in self.entries)
+
+    @property
+    def role(self) -> Role:
+        """`tool` for a span with results."""
+        return "tool" if any(entry.message.results for entry in self.entries) else self.entries[0].message.role
+
+    @property
+    def text(self) -> str:
+        return "\n".join(filter(None, (message.searchable for message in self.messages)))
+
+    @cached_property
+    def hint(self) -> str:
+        """One line on what the page holds: the calls that it made, or how it begins."""
+        messages = self.messages
+        calls = [f"{call.name} {call.arguments[: 2 * _HINT_CHARS]}" for message in messages for call in message.calls]
+        opening = "; ".join(calls) or next((m.searchable[: 4 * _HINT_CHARS] for m in messages if m.searchable), "")
+        line = " ".join(opening.split()) or "(no text)"
+        return line if len(line) <= _HINT_CHARS else line[: _HINT_CHARS - 1] + "…"
+
+
+def paginate(entries: Sequence[Entry], known: Sequence[Page] = ()) -> list[Page]:
+    """Group a history into pages. `known` pages of the same history's start are reused, the same objects."""
+    pages = list(known[: max(0, len(known) - _LOOK_BACK_SPANS - 1)])
+    spans: list[list[Entry]] = []
+    for entry in entries[pages[-1].end if pages else 0 :]:
+        message = entry.message
+        if spans and message.results:
+            # Some dialects allow a message between a call and its result; it is then part of the span.
+            wanted = message.results[0].call_id
+            for back in range(1, min(len(spans), _LOOK_BACK_SPANS) + 1):
+                if any(call.id == wanted for earlier in spans[-back] for call in earlier.message.calls):
+                    if back > 1:
+                        spans[-back:] = [[earlier for span in spans[-back:] for earlier in span]]
+                    break
+            spans[-1].append(entry)
+        elif spans and message.joins and spans[-1][-1].message.role == "assistant":
+            spans[-1].append(entry)
+        else:
+            spans.append([entry])
+    for span in spans:
+        old = known[len(pages)] if len(pages) < len(known) else None
+        unchanged = old is not None and old.position == span[0].position and len(old.entries) == len(span)
+        pages.append(old if old is not None and unchanged else Page(tuple(span)))
+    return pages

@@ -1,0 +1,15 @@
+"""Quoting archived text as data, inside delimiters that it cannot close."""
+
+import re
+
+_TAG = re.compile(r"<(?=\s*/?\s*memex)", re.IGNORECASE)
+
+
+def defuse(text: str) -> str:
+    """Make any tag of ours in `text` inert; all else stays verbatim."""
+    return _TAG.sub("&lt;", text)
+
+
+def quote(kind: str, note: str, text: str) -> str:
+    """Wrap archived `text` in a `<memex-KIND>` block. `note` is our own words on what it is."""
+    return f"<memex-{kind}>\n{note}\n{defuse(text)}\n</memex-{kind}>"

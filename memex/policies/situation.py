@@ -1,0 +1,43 @@
+"""What the pager tells recall, and what recall answers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True)
+class Situation:
+    """A snapshot of one request, as far as recall needs it."""
+
+    query: str
+    """The newest user text."""
+    recent: tuple[tuple[str, str], ...] = ()
+    """Role and text of the few messages before it, oldest first."""
+    task: str = ""
+    in_view: frozenset[str] = frozenset()
+    """Ids of the pages that the view holds whole."""
+    shown: tuple[str, ...] = ()
+    """Archived text that the view already quotes: the catalog and this epoch's earlier recall."""
+    budget_tokens: int = 0
+    """The most that the rendered block may take, labels and delimiters included."""
+    spent_tokens: int = 0
+    """What recall has already added in this epoch."""
+    window_tokens: int = 0
+    epoch_start: bool = False
+    """Whether this request starts an epoch, so that its prompt is uncached anyway."""
+    steps_since: int = 0
+    """Messages after the newest user message; over zero inside an agent run."""
+    now: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Recall:
+    """A block of archived text to append to the newest user message."""
+
+    text: str = ""
+    tokens: int = 0
+    scores: Mapping[str, float] = field(default_factory=dict)
+    """Confidence from 0 to 1 for each page quoted."""
+    omitted: Mapping[str, float] = field(default_factory=dict)
+    """The same for the best candidates that did not get in."""
+    degraded: str | None = None
+    """What is broken, if the index or the encoder is."""

@@ -1,0 +1,1 @@
+"""HTTP: routes, keys, dialects, upstreams and the tool loop. It acts on what `policies` decides."""
