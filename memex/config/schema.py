@@ -26,6 +26,7 @@ class Policy(Section):
     mode: Annotated[Literal["active", "shadow", "off"], AnyCase] = "active"
     window_tokens: Count = Field(64_000, ge=256)
     low_water: float = Field(0.3, gt=0, le=0.9)
+    catalog_tokens: Count = 800
     tools: bool = True
     max_tool_rounds: int = Field(3, ge=1, le=16)
     core_facts: tuple[str, ...] = ()

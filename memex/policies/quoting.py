@@ -3,11 +3,12 @@
 import re
 
 _TAG = re.compile(r"<(?=\s*/?\s*memex)", re.IGNORECASE)
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def defuse(text: str) -> str:
-    """Make any tag of ours in `text` inert; all else stays verbatim."""
-    return _TAG.sub("&lt;", text)
+    """Make any tag of ours in `text` inert, and half a surrogate pair encodable; all else stays verbatim."""
+    return _SURROGATE.sub("\ufffd", _TAG.sub("&lt;", text))
 
 
 def quote(kind: str, note: str, text: str) -> str:

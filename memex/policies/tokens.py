@@ -110,3 +110,8 @@ def size(entry: Entry, profile: Profile) -> int:
     """Tokens that an entry takes in a view for this model."""
     media = entry.message.media
     return entry.tokens + sum(count_media(item, profile) for item in media) if media else entry.tokens
+
+
+def measure(message: Message, profile: Profile) -> int:
+    """The same for a message that has not been counted yet."""
+    return count_message(message) + sum(count_media(item, profile) for item in message.media)

@@ -1,0 +1,56 @@
+"""Budgets and water marks. Everything here is in o200k tokens, but for `window_tokens`, which is the model's."""
+
+from dataclasses import dataclass
+
+from memex.config.profiles import Profile
+from memex.config.schema import Policy
+from memex.policies import tokens
+from memex.policies.messages import Entry
+from memex.policies.views import Edit
+
+# Chat templates add a little that no count of the messages shows.
+_MARGIN = 0.985
+_ROUNDS_SHARE = 0.08
+_ROUNDS_TOKENS = (400, 6000)
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    """The room that one request has, and what may be added to it."""
+
+    policy: Policy
+    profile: Profile
+    window_tokens: int
+    """The policy's window, capped by what the model takes."""
+    ratio: float
+    """The model's tokens per o200k token."""
+    preamble_tokens: int
+    """The system prompt and the client's tools."""
+    tool_names: tuple[str, ...] = ()
+    """Names for the memory tools; empty where this request cannot take them."""
+    tool_tokens: int = 0
+
+    @property
+    def limit(self) -> int:
+        """No rendered request may pass this."""
+        return int(self.window_tokens * _MARGIN / self.ratio)
+
+    def high_water(self, with_tools: bool) -> int:
+        """A view past this is cut. The rest of the window is for the memory tools' rounds."""
+        least, most = _ROUNDS_TOKENS
+        reserve = min(max(int(self.limit * _ROUNDS_SHARE), least), most, self.limit // 4)
+        return self.limit - reserve if with_tools else self.limit
+
+    @property
+    def recall_tokens(self) -> int:
+        """The most that searching may add to one message."""
+        recall = self.policy.recall
+        return 0 if recall.selector in ("none", "rule") else min(recall.budget_tokens, self.limit * 3 // 5)
+
+    def size(self, entry: Entry, edit: Edit | None = None) -> int:
+        """What a message takes in a view."""
+        if edit is None:
+            return tokens.size(entry, self.profile)
+        if edit == Edit(append=edit.append):
+            return tokens.size(entry, self.profile) + tokens.count(edit.append) + 2
+        return tokens.measure(edit.apply(entry.message), self.profile)

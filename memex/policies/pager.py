@@ -1,0 +1,204 @@
+"""The pager: extend the last view while it fits, and start an epoch when it does not."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from memex.policies import tokens
+from memex.policies.budget import Budget
+from memex.policies.eviction import select
+from memex.policies.materializer import prefix_hash, view_tokens
+from memex.policies.messages import Entry
+from memex.policies.situation import Recall, Situation
+from memex.policies.views import Edit, Epoch, History, Reason, Setup, Splice, View
+
+_RECENT_MESSAGES = 6
+_LEAST_RECALL_TOKENS = 64
+_CUTS = (Reason.WINDOW_FULL, Reason.WINDOW_SHRANK, Reason.UPSTREAM_OVERFLOW)
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """All that a plan depends on."""
+
+    history: History
+    setup: Setup
+    budget: Budget
+    previous: View | None = None
+    """The last view on this path."""
+    splice: Splice | None = None
+    """The memory-tool rounds behind the reply to `previous`, if the history goes on with that reply."""
+    facts: Sequence[str] = ()
+    shared: bool = False
+    """Whether a workspace offers pages of other sessions."""
+
+
+def plan(context: Context) -> View:
+    """The view for this request, before recall."""
+    outcome = extend(context)
+    return outcome if isinstance(outcome, View) else start_epoch(context, outcome)
+
+
+def extend(context: Context) -> View | Reason:
+    """The previous view with the new messages behind it, or the reason why that will not do."""
+    history, budget, previous = context.history, context.budget, context.previous
+    if previous is None:
+        return Reason.FIRST_REQUEST
+    if reason := _changed(context, previous):
+        return reason
+    shrank = budget.window_tokens < previous.window_tokens
+    if len(history.entries) == previous.length and not shrank:
+        return previous
+    size = previous.tokens + sum(budget.size(entry) for entry in history.entries[previous.length :])
+    splices = previous.splices
+    if splice := context.splice:
+        echo = history.entries[previous.length : previous.length + splice.count]
+        size += splice.tokens - sum(budget.size(entry) for entry in echo)
+        splices = {**splices, previous.length: splice}
+    if size > budget.high_water(bool(previous.epoch.tool_names)):
+        return Reason.WINDOW_SHRANK if shrank else Reason.WINDOW_FULL
+    length, window = len(history.entries), budget.window_tokens
+    view = replace(previous, length=length, tokens=size, window_tokens=window, splices=splices, over=None)
+    return replace(view, cleared=_cleared(history, view))
+
+
+def start_epoch(context: Context, reason: Reason) -> View:
+    """A fresh view: the history whole if it can be, else cut to the low-water mark."""
+    budget = context.budget
+    view = _draft(context, reason, budget.tool_names if context.shared else ())
+    taken_out = view.epoch.cut or any(edit.results or edit.text is not None for edit in view.edits.values())
+    if taken_out and budget.tool_names and not view.epoch.tool_names:
+        view = _draft(context, reason, budget.tool_names)
+    if view.epoch.tool_names and view.tokens > budget.high_water(with_tools=True):
+        view = _draft(context, reason, ())
+    history = context.history
+    epoch = replace(view.epoch, prefix=prefix_hash(history, view.epoch, view.edits))
+    over = _too_large(context) if view.tokens > budget.window_tokens / budget.ratio else None
+    return replace(view, epoch=epoch, cleared=_cleared(history, view), over=over)
+
+
+def situation(context: Context, view: View, now: float) -> Situation | None:
+    """What to search for, or None where this request may take no recall."""
+    history, budget, previous = context.history, context.budget, context.previous
+    target = history.newest_user()
+    fresh_epoch = previous is None or view.epoch is not previous.epoch
+    if target is None or view.over or (view.untouched and not context.shared):
+        return None
+    later = history.entries[target.position + 1 :]
+    if previous is not None and not fresh_epoch and target.position < previous.length:
+        return None
+    if budget.profile.binds_thinking and not view.epoch.loose_thinking and any(e.message.thinking for e in later):
+        return None
+    # Mid-epoch the whole budget is on offer: a recall that is worth more than the room left forces an eviction.
+    limit = min(budget.recall_tokens, room(context, view)) if fresh_epoch else budget.recall_tokens
+    if limit < _LEAST_RECALL_TOKENS:
+        return None
+    before = history.entries[max(0, target.position - _RECENT_MESSAGES) : target.position]
+    return Situation(
+        query=target.message.text,
+        recent=tuple((entry.message.role, entry.message.searchable) for entry in before),
+        task=next(entry.message.text for entry in history.entries if entry.message.role == "user"),
+        in_view=frozenset(page.id for page in view.whole_pages(history)),
+        shown=tuple(edit.append for edit in view.edits.values() if edit.append),
+        budget_tokens=limit,
+        spent_tokens=view.recall_tokens,
+        window_tokens=budget.limit,
+        epoch_start=fresh_epoch,
+        steps_since=len(later),
+        now=now,
+    )
+
+
+def room(context: Context, view: View) -> int:
+    """Tokens that can still be appended to a message of this view."""
+    return context.budget.high_water(bool(view.epoch.tool_names)) - view.tokens - 2
+
+
+def attach(context: Context, view: View, recall: Recall) -> View | None:
+    """The view with `recall` behind the newest user message, or None if it does not fit."""
+    target = context.history.newest_user()
+    if not recall.text or target is None:
+        return view
+    size = tokens.count(recall.text)
+    if size > room(context, view):
+        return None
+    edit = view.edits.get(target.position, Edit())
+    edit = replace(edit, append=f"{edit.append}\n\n{recall.text}" if edit.append else recall.text)
+    return replace(
+        view,
+        edits={**view.edits, target.position: edit},
+        tokens=view.tokens + size + 2,
+        recalled={**view.recalled, **recall.scores},
+        recall_tokens=view.recall_tokens + size,
+    )
+
+
+def _changed(context: Context, previous: View) -> Reason | None:
+    old, new, history = previous.epoch.setup, context.setup, context.history
+    checks = (
+        (old.model != new.model, Reason.MODEL_CHANGED),
+        (old.tools != new.tools, Reason.TOOLS_CHANGED),
+        (old.system != new.system, Reason.SYSTEM_CHANGED),
+        (old.mode != new.mode, Reason.MODE_CHANGED),
+        (bool(previous.epoch.tool_names) and not context.budget.tool_names, Reason.TOOLS_REFUSED),
+        (_shows_dropped(history, previous) or _cleared(history, previous) != previous.cleared, Reason.HISTORY_EDITED),
+    )
+    return next((reason for failed, reason in checks if failed), None)
+
+
+def _shows_dropped(history: History, view: View) -> bool:
+    """Whether the tail holds steps that the client has dropped. Its opening messages are pinned in any case."""
+    dropped = history.entries[view.epoch.cut : min(history.floor, history.pages[-1].position)]
+    return any(entry.message.role != "user" for entry in dropped)
+
+
+def _cleared(history: History, view: View) -> tuple[int, ...]:
+    def shows(entry: Entry) -> bool:
+        edit = view.edits.get(entry.position)
+        return edit is None or not edit.replaces_all(entry.message)
+
+    entries = history.entries
+    return tuple(at for at in view.positions() if entries[at].original is not None and shows(entries[at]))
+
+
+def _draft(context: Context, reason: Reason, tool_names: tuple[str, ...]) -> View:
+    history, budget, previous = context.history, context.budget, context.previous
+    epoch = Epoch(previous.epoch.number + 1 if previous else 0, reason, context.setup, tool_names=tool_names)
+    view = View(epoch, len(history.entries), 0, budget.window_tokens)
+    if context.facts or history.floor or tool_names or reason in _CUTS or not _fits_whole(history, budget):
+        chosen = select(history, budget, context.facts, tool_names, to_low_water=reason in _CUTS)
+        view = replace(view, epoch=replace(epoch, cut=chosen.cut, pinned=chosen.pinned), edits=chosen.edits)
+    if budget.profile.binds_thinking and not (view.untouched and (previous is None or previous.untouched)):
+        view = _unbind_thinking(history, view, previous)
+    return replace(view, tokens=view_tokens(history, view, budget))
+
+
+def _fits_whole(history: History, budget: Budget) -> bool:
+    return budget.preamble_tokens + sum(budget.size(entry) for entry in history.entries) <= budget.limit
+
+
+def _unbind_thinking(history: History, view: View, previous: View | None) -> View:
+    """Thinking is signed over the old prefix. Strip it, but for an open tool round, which needs its own."""
+    user = history.newest_user()
+    open_round = (user.position if user else 0) if history.entries[-1].message.results else view.length
+    edits, loose = dict(view.edits), previous is not None and previous.epoch.loose_thinking
+    for position in view.positions():
+        if not history.entries[position].message.thinking:
+            continue
+        if position < open_round:
+            edits[position] = replace(edits.get(position, Edit()), strip_thinking=True)
+        else:
+            loose = True
+    return replace(view, edits=edits, epoch=replace(view.epoch, loose_thinking=loose))
+
+
+def _too_large(context: Context) -> str:
+    """Name the largest of the things that must stay."""
+    history, budget = context.history, context.budget
+    user = history.newest_user()
+    sizes = {
+        "system prompt and tools": budget.preamble_tokens,
+        "core facts": sum(tokens.count(fact) for fact in context.facts),
+        "newest user message": budget.size(user) if user else 0,
+        "newest step": sum(budget.size(entry) for entry in history.pages[-1].entries if not entry.message.results),
+    }
+    return max(sizes, key=sizes.__getitem__)

@@ -1,0 +1,150 @@
+"""A view as a value: which messages go upstream, and what is changed in them."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+
+from memex.policies.messages import Entry, Message, Result
+from memex.policies.pages import Page
+
+NO_TASK = -1
+"""The position under which the prefix's notes are kept when no user message can carry them."""
+
+
+class Reason(StrEnum):
+    """Why an epoch began: the only times at which the prefix may change."""
+
+    FIRST_REQUEST = "first_request"
+    WINDOW_FULL = "window_full"
+    WINDOW_SHRANK = "window_shrank"
+    UPSTREAM_OVERFLOW = "upstream_overflow"
+    MODEL_CHANGED = "model_changed"
+    TOOLS_CHANGED = "tools_changed"
+    SYSTEM_CHANGED = "system_changed"
+    MODE_CHANGED = "mode_changed"
+    TOOLS_REFUSED = "tools_refused"
+    HISTORY_EDITED = "history_edited"
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    """The path from a conversation's first message to its newest. The system prompt is not part of it."""
+
+    entries: Sequence[Entry]
+    pages: Sequence[Page]
+    floor: int = 0
+    """Where the client's own copy resumes, if it has trimmed or compacted what came before."""
+
+    def page_index(self, position: int) -> int:
+        """The index of the first page that starts at or after `position`."""
+        return bisect_left(self.pages, position, key=lambda page: page.position)
+
+    def newest_user(self) -> Entry | None:
+        """The newest message that is the user's alone."""
+        return next((entry for entry in reversed(self.entries) if entry.message.role == "user"), None)
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    """What stands ahead of the messages. `system` and `tools` are hashes."""
+
+    model: str
+    system: str
+    tools: str
+    mode: str
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    """What a view changes in one message."""
+
+    results: tuple[tuple[int, str], ...] = ()
+    """Stand-ins for tool results, by their index in the message."""
+    text: str | None = None
+    """A stand-in for its text and media."""
+    append: str = ""
+    strip_thinking: bool = False
+
+    def apply(self, message: Message) -> Message:
+        """The neutral form of the edited message, for counting."""
+        stand_ins = dict(self.results)
+        text = message.text if self.text is None else self.text
+        return replace(
+            message,
+            text=f"{text}\n\n{self.append}" if self.append else text,
+            results=tuple(Result(old.call_id, stand_ins.get(at, old.text)) for at, old in enumerate(message.results)),
+            media=message.media if self.text is None and not self.replaces_all(message) else (),
+            thinking="" if self.strip_thinking else message.thinking,
+        )
+
+    def replaces_all(self, message: Message) -> bool:
+        """Whether nothing of what the message returned is left."""
+        return bool(self.results) and len(self.results) == len(message.results) and not message.text
+
+
+@dataclass(frozen=True, slots=True)
+class Splice:
+    """What the upstream really said, memory-tool rounds included, in place of `count` messages that the client saw."""
+
+    count: int
+    raws: tuple[bytes, ...]
+    tokens: int
+
+
+@dataclass(frozen=True, slots=True)
+class Epoch:
+    """What stays fixed between two evictions."""
+
+    number: int
+    reason: Reason
+    setup: Setup
+    cut: int = 0
+    """The tail starts here."""
+    pinned: tuple[int, ...] = ()
+    """Positions before the cut that stay."""
+    tool_names: tuple[str, ...] = ()
+    """The names under which the search and open tools are offered, if they are."""
+    loose_thinking: bool = False
+    """Thinking that is bound to an older prefix is still in view, so the provider must be told to drop it."""
+    prefix: str = ""
+    """A hash of all that precedes the tail."""
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """One request's view. Token counts are o200k, and cover the whole request."""
+
+    epoch: Epoch
+    length: int
+    """How many messages of the history it accounts for."""
+    tokens: int
+    window_tokens: int
+    edits: Mapping[int, Edit] = field(default_factory=dict)
+    splices: Mapping[int, Splice] = field(default_factory=dict)
+    recalled: Mapping[str, float] = field(default_factory=dict)
+    """Pages quoted by this epoch's recall, with their confidence."""
+    recall_tokens: int = 0
+    cleared: tuple[int, ...] = ()
+    """Positions in view whose results the client has cleared."""
+    over: str | None = None
+    """What must stay and does not fit, if anything."""
+
+    @property
+    def untouched(self) -> bool:
+        """Whether it is the client's request as it came."""
+        epoch = self.epoch
+        return not (epoch.cut or epoch.tool_names or epoch.loose_thinking or self.edits or self.splices)
+
+    def positions(self) -> Iterator[int]:
+        """The history's positions that are in view, in order."""
+        yield from self.epoch.pinned
+        yield from range(self.epoch.cut, self.length)
+
+    def whole_pages(self, history: History) -> list[Page]:
+        """The pages that are in view with nothing taken out."""
+        pinned = [history.pages[history.page_index(position + 1) - 1] for position in self.epoch.pinned]
+        pages = [*{page.id: page for page in pinned}.values(), *history.pages[history.page_index(self.epoch.cut) :]]
+        cut_short = {at for at, edit in self.edits.items() if edit.results or edit.text is not None}
+        cut_short.update(self.cleared)
+        return [page for page in pages if cut_short.isdisjoint(range(page.position, page.end))]

@@ -1,0 +1,44 @@
+"""Sizes of inline media, read from the first bytes of their base64."""
+
+import binascii
+import struct
+
+from memex.policies.messages import Media
+
+_HEAD_CHARS = 262_144
+_JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+
+
+def image(source: str, *, low_detail: bool = False) -> Media:
+    """An image given as a URL, a data URL or bare base64."""
+    if "://" in source[:16]:
+        return Media("image", low_detail=low_detail)
+    start = source.find(",", 0, 256) + 1
+    head = source[start : start + _HEAD_CHARS]
+    try:
+        width, height = _dimensions(binascii.a2b_base64(head[: len(head) // 4 * 4]))
+    except (ValueError, IndexError, struct.error):
+        width = height = 0
+    return Media("image", (len(source) - start) * 3 // 4, width, height, low_detail)
+
+
+def _dimensions(data: bytes) -> tuple[int, int]:
+    if data.startswith(b"\x89PNG"):
+        return struct.unpack_from(">II", data, 16)
+    if data.startswith(b"GIF8"):
+        return struct.unpack_from("<HH", data, 6)
+    if data[8:16] == b"WEBPVP8X":
+        return int.from_bytes(data[24:27], "little") + 1, int.from_bytes(data[27:30], "little") + 1
+    if data[8:16] == b"WEBPVP8L":
+        bits = int.from_bytes(data[21:25], "little")
+        return (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1
+    if data[8:16] == b"WEBPVP8 ":
+        width, height = struct.unpack_from("<HH", data, 26)
+        return width & 0x3FFF, height & 0x3FFF
+    at = 2
+    while data.startswith(b"\xff\xd8") and data[at] == 0xFF:
+        if data[at + 1] in _JPEG_FRAMES:
+            height, width = struct.unpack_from(">HH", data, at + 5)
+            return width, height
+        at += 2 + struct.unpack_from(">H", data, at + 2)[0]
+    return 0, 0

@@ -1,0 +1,124 @@
+"""JSON as it travels: slices that keep the client's bytes, and a normal form for hashing."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from memex.errors import BadInput
+
+_OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
+_SPACE = re.compile(r"[ \t\r\n]*")
+_TYPE_NAMES = {str: "a string", bool: "true or false", int: "a whole number", list: "an array", dict: "an object"}
+_TOO_DEEP = "The JSON is nested too deeply."
+
+
+def loads(raw: bytes) -> Any:
+    """Parse JSON, lone surrogates included. Raises `BadInput`."""
+    try:
+        try:
+            return msgspec.json.decode(raw)
+        except ValueError:
+            return json.loads(raw.decode("utf-8", "surrogatepass"))
+    except ValueError as error:
+        raise BadInput(f"The body is not valid JSON: {error}") from None
+    except RecursionError:
+        raise BadInput(_TOO_DEEP) from None
+
+
+def dumps(value: object) -> bytes:
+    """Compact JSON, lone surrogates included."""
+    try:
+        return msgspec.json.encode(value)
+    except (UnicodeEncodeError, OverflowError):
+        return json.dumps(value, separators=(",", ":")).encode()
+
+
+def split_object(body: bytes) -> dict[str, bytes]:
+    """An object's values, unparsed."""
+    try:
+        return {key: bytes(value) for key, value in _OBJECT.decode(body).items()}
+    except (ValueError, RecursionError):
+        body = body.removeprefix(b"\xef\xbb\xbf")
+        if not isinstance(loads(body), dict):
+            raise BadInput("The body must be a JSON object.") from None
+        parts = _slices(body)
+        return {loads(key): value for key, value in zip(parts[::2], parts[1::2], strict=True)}
+
+
+def split_array(raw: bytes, param: str) -> list[bytes]:
+    """An array's items, unparsed."""
+    try:
+        return list(map(bytes, _ARRAY.decode(raw)))
+    except (ValueError, RecursionError):
+        if not isinstance(loads(raw), list):
+            raise BadInput(f"'{param}' must be an array.", param=param) from None
+        return _slices(raw)
+
+
+def _slices(raw: bytes) -> list[bytes]:
+    """The slow way through a container that is known to be valid, for what the fast decoder refuses."""
+    text, scan, parts = raw.decode("utf-8", "surrogatepass").strip(), json.JSONDecoder().raw_decode, []
+
+    def skip(index: int) -> int:
+        found = _SPACE.match(text, index)
+        return found.end() if found else index
+
+    at = skip(1)
+    while at < len(text) - 1:
+        end = scan(text, at)[1]
+        parts.append(text[at:end].encode("utf-8", "surrogatepass"))
+        at = skip(skip(end) + 1)
+    return parts
+
+
+def join_array(items: Iterable[bytes]) -> bytes:
+    """The reverse of `split_array`."""
+    return b"[%s]" % b",".join(items)
+
+
+def join_object(fields: Mapping[str, bytes]) -> bytes:
+    """The reverse of `split_object`."""
+    return b"{%s}" % b",".join(b"%s:%s" % (dumps(key), value) for key, value in fields.items())
+
+
+def expect(value: object, kind: type, param: str) -> Any:
+    """`value`, if it is of that JSON type."""
+    if not isinstance(value, kind) or (kind is int and isinstance(value, bool)):
+        problem = "is required" if value is None else f"must be {_TYPE_NAMES[kind]}"
+        raise BadInput(f"'{param}' {problem}.", param=param)
+    return value
+
+
+def field(fields: Mapping[str, bytes], key: str, kind: type = object) -> Any:
+    """An optional top-level field, parsed and checked. Null is absent."""
+    value = loads(fields[key]) if key in fields else None
+    return None if value is None else expect(value, kind, key)
+
+
+def _normal(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _normal(item) for key, item in value.items() if item not in (None, []) and key != "cache_control"}
+    if isinstance(value, list):
+        items = [_normal(item) for item in value]
+        if len(items) == 1 and isinstance(only := items[0], dict) and only.keys() == {"type", "text"}:
+            return only["text"]
+        return items
+    return value
+
+
+def digest(value: object) -> bytes:
+    """A hash that ignores key order, `cache_control`, null or empty versus absent, and one text block versus a string."""
+    try:
+        normal = _normal(value)
+        try:
+            canonical = msgspec.json.encode(normal, order="sorted")
+        except (UnicodeEncodeError, OverflowError):
+            canonical = json.dumps(normal, sort_keys=True).encode()
+    except RecursionError:
+        raise BadInput(_TOO_DEEP) from None
+    return hashlib.sha256(canonical).digest()[:16]
