@@ -2,6 +2,8 @@
 
 from typing import Annotated, Literal
 
+from pydantic import Field
+
 from memex.config.fields import AnyCase, Count, Section
 
 
@@ -10,9 +12,33 @@ class RecallPolicy(Section):
 
     selector: Annotated[Literal["none", "rule", "hybrid", "learned"], AnyCase] = "hybrid"
     budget_tokens: Count = 1800
+    top_k: Count = Field(100, ge=1)
+    """The most pages that one recall quotes."""
+    page_tokens: Count = Field(600, ge=32)
+    """The most that it quotes of one page."""
+    gate: bool = True
+    """Whether turns that need no recall go without."""
 
 
 class IndexSettings(Section):
     """`index:` at the top level."""
 
     encoder: str | None = "Xenova/all-MiniLM-L6-v2"
+    """A model hub name or a folder; null searches by words alone."""
+    encoder_file: str | None = None
+    """The ONNX file within it; by default the quantized one, if there is one."""
+    pooling: Annotated[Literal["mean", "cls"], AnyCase] = "mean"
+    query_prefix: str = ""
+    text_prefix: str = ""
+    chunk_tokens: Count = Field(128, ge=32, le=512)
+    overlap_tokens: Count = Field(24, le=128)
+    triples: bool = False
+    cpu_share: float = Field(0.8, gt=0, le=1)
+    """The share of one core that background ingestion may take."""
+    embed_after_tokens: Count = 16_000
+    """A shorter session gets vectors only once it is paged, joins a workspace or is searched."""
+    catch_up_s: float = Field(2.0, ge=0)
+    """How long a request that brings a long new history may spend embedding it."""
+    hot_mib: Count = Field(512, ge=1)
+    workspace_hot_tokens: Count = 500_000
+    """The newest part of a workspace that is searched in memory; the rest is searched on disk."""

@@ -1,0 +1,1 @@
+"""Evidence recall on public data sets, through the real proxy and beside baselines."""

@@ -1,0 +1,134 @@
+"""LoCoMo, BEAM and LongMemEval, read from their publishers' formats."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from memex.errors import BadInput
+
+_LOCOMO_CATEGORIES = {1: "multi-hop", 2: "temporal", 3: "open-domain", 4: "single-hop"}
+_BEAM_MARK = re.compile(r"\s*->->[^\n]*\s*$")
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """`said` is the turn as published; `lead` is the date and speaker that a chat message has no field for."""
+
+    role: Literal["user", "assistant"]
+    said: str
+    lead: str = ""
+
+    @property
+    def text(self) -> str:
+        return self.lead + self.said
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    text: str
+    category: str
+    evidence: tuple[int, ...]
+    """Indexes of the turns that answer it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Conversation:
+    dataset: str
+    name: str
+    turns: tuple[Turn, ...]
+    questions: tuple[Question, ...]
+
+
+def _locomo(sample: dict[str, Any]) -> Conversation:
+    chat = sample["conversation"]
+    turns: list[Turn] = []
+    places: dict[str, int] = {}
+    for number in sorted(int(key[8:]) for key in chat if re.fullmatch(r"session_\d+", key)):
+        date = f"[{chat[f'session_{number}_date_time']}] "
+        for turn in chat[f"session_{number}"]:
+            places[turn["dia_id"]] = len(turns)
+            photo = f" [photo: {turn['blip_caption']}]" if turn.get("blip_caption") else ""
+            first = turn["speaker"] == chat["speaker_a"]
+            turns.append(Turn("user" if first else "assistant", turn["text"] + photo, f"{date}{turn['speaker']}: "))
+            date = ""
+    questions = []
+    for item in sample["qa"]:
+        named = re.findall(r"D\d+:\d+", " ".join(item.get("evidence", ())))
+        evidence = tuple(sorted({places[name] for name in named if name in places}))
+        if evidence and item["category"] in _LOCOMO_CATEGORIES:
+            questions.append(Question(item["question"], _LOCOMO_CATEGORIES[item["category"]], evidence))
+    return Conversation("LoCoMo", sample["sample_id"], tuple(turns), tuple(questions))
+
+
+def _longmemeval(sample: dict[str, Any]) -> Conversation:
+    turns: list[Turn] = []
+    evidence = []
+    for date, session in zip(sample["haystack_dates"], sample["haystack_sessions"], strict=True):
+        for at, turn in enumerate(session):
+            if turn.get("has_answer"):
+                evidence.append(len(turns))
+            turns.append(Turn(turn["role"], turn["content"], "" if at else f"[{date}] "))
+    questions = (Question(sample["question"], sample["question_type"], tuple(evidence)),) if evidence else ()
+    return Conversation("LongMemEval", sample["question_id"], tuple(turns), questions)
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    """Messages or ids, however deeply BEAM nests them."""
+    if isinstance(value, list) or (isinstance(value, dict) and "role" not in value):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    else:
+        yield value
+
+
+def _beam(folder: Path) -> Conversation:
+    messages = [leaf for leaf in _leaves(_read(folder / "chat.json")) if isinstance(leaf, dict)]
+    places = {message["id"]: at for at, message in enumerate(messages)}
+    turns = tuple(
+        Turn(m["role"], _BEAM_MARK.sub("", m["content"]), f"[{m['time_anchor']}] " if m.get("time_anchor") else "")
+        for m in messages
+    )
+    questions = []
+    for category, items in _read(folder / "probing_questions.json").items():
+        for item in items:
+            if evidence := sorted({places[name] for name in _leaves(item.get("source_chat_ids")) if name in places}):
+                questions.append(Question(item["question"], category, tuple(evidence)))
+    size = folder.resolve().parent.name
+    name = f"BEAM {size}" if re.fullmatch(r"\d+[KM]", size) else "BEAM"
+    return Conversation(name, folder.resolve().name, turns, tuple(questions))
+
+
+def _read(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise BadInput(f"cannot read {path}: {error}") from error
+
+
+def _conversations(file: Path) -> Iterator[Conversation]:
+    if file.name == "chat.json" and file.with_name("probing_questions.json").exists():
+        yield _beam(file.parent)
+    elif isinstance(samples := _read(file), list):
+        for sample in samples:
+            if isinstance(sample, dict) and "haystack_sessions" in sample:
+                yield _longmemeval(sample)
+            elif isinstance(sample, dict) and "qa" in sample and "conversation" in sample:
+                yield _locomo(sample)
+
+
+def load(path: Path) -> list[Conversation]:
+    """Every conversation with labelled questions in a file, or anywhere under a folder."""
+    found: list[Conversation] = []
+    # LongMemEval was first published without a file extension.
+    files = sorted({*path.rglob("*.json"), *path.rglob("longmemeval_[sm]")}) if path.is_dir() else [path]
+    for file in files:
+        try:
+            found += [conversation for conversation in _conversations(file) if conversation.questions]
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise BadInput(f"{file} is not in its publisher's format: {error!r}") from error
+    if not found:
+        raise BadInput(f"no LoCoMo, LongMemEval or BEAM data at {path}")
+    return found

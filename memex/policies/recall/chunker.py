@@ -1,0 +1,124 @@
+"""Cutting a page's text into the pieces that are indexed."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from memex.policies.messages import Role
+from memex.policies.recall.analyzer import UNSPACED
+
+_LINE = re.compile(r"\S[^\n]*")
+# Ends of sentences, then of records and of escaped lines in one-line JSON.
+_BREAK = re.compile(r"(?<=[^\d\s][.!?])\s+(?=[^a-z])|(?<=\d\d[.!?])\s+|(?<=[。！？；])|(?<=[}\]],)\s*|(?<=\\n)")
+_VARYING = re.compile(r"\w*\d\w*")
+_SENTENCE = re.compile(rf"(?:(?<!\S)[^\W\d_]+[,:]? ){{4}}|[{UNSPACED}]{{6}}")
+_TAGGED = re.compile(
+    r"\s*(?:<[\w-]*(?:returncode|output|stdout|result|response|observation)|observation:|exit code)", re.I
+)
+_SMALLEST_TOKENS = 8
+
+
+class Chunk(NamedTuple):
+    """Character offsets into a page's text. Repeats are searched by their words, but are not worth a vector."""
+
+    start: int
+    end: int
+    embed: bool = True
+
+
+class Chunker(Protocol):
+    def split(self, text: str, role: Role) -> list[Chunk]:
+        """Chunks in order, which together cover all of `text` but its white space."""
+
+
+def is_output(text: str) -> bool:
+    """Whether a program wrote this, whatever role it came under: some agents send command output as the user."""
+    if _TAGGED.match(text):
+        return True
+    if "```" in text[:2000] or (text.count("\n", 0, 4000) < 8 and text[:1] not in "{["):
+        return False
+    lines = _LINE.findall(text, 0, 4000)
+    if len(lines) < 8:
+        return text.startswith(('{"', '[{"', "{\n", "[\n"))
+    shapes = {_VARYING.sub("0", line) for line in lines}
+    return len(shapes) < len(lines) / 2 or sum(bool(_SENTENCE.search(line)) for line in lines) < len(lines) / 4
+
+
+def _pieces(text: str, start: int, end: int, limit: int) -> Iterator[tuple[int, int]]:
+    """The sentences or records of one line, none longer than `limit` characters."""
+    breaks = [found.span() for found in _BREAK.finditer(text, start, end)]
+    for stop, after in (*breaks, (end, end)):
+        while stop - start > limit:
+            comma = text.rfind(", ", start + limit // 2, start + limit) + 1
+            cut = max(comma or text.rfind(" ", start + limit // 2, start + limit), 0) or start + limit
+            yield start, cut
+            start = cut
+        if stop > start:
+            yield start, stop
+        start = after
+
+
+@dataclass(frozen=True, slots=True)
+class LineChunker:
+    """Chunks that end where lines and sentences do.
+
+    People mention a fact in passing and programs print it on one line, so both are cut finely. An assistant's long
+    answer keeps to its subject, and is cut into overlapping runs of `tokens`.
+    """
+
+    tokens: int = 128
+    overlap_tokens: int = 24
+    fine_tokens: int = 24
+
+    def split(self, text: str, role: Role) -> list[Chunk]:
+        sample = text[:2000]
+        per_token = 4 * len(sample) / max(1, len(sample.encode("utf-8", "replace")))
+        limit = max(8, int(self.tokens * per_token))
+        if role == "tool" or (role == "user" and is_output(text)):
+            return self._records(text, limit, per_token)
+        fine = len(text) <= limit or role == "user"
+        target = int(self.fine_tokens * per_token) if fine else limit
+        overlap = 0 if fine else self.overlap_tokens * per_token
+        chunks: list[Chunk] = []
+        start, last, end, fenced = -1, 0, 0, False
+        for line in _LINE.finditer(text):
+            fenced ^= text.startswith("```", line.start())
+            room = limit if fenced else target
+            short = line.end() - line.start() <= target // 2
+            for low, high in (
+                (line.span(),)
+                if short or (not fine and line.end() - start <= room)
+                else _pieces(text, *line.span(), limit)
+            ):
+                if start < 0:
+                    start = low
+                elif high - start > room and end - start >= _SMALLEST_TOKENS * per_token:
+                    chunks.append(Chunk(start, end))
+                    start = last if start < last and end - last <= overlap and high - last <= limit else low
+                last, end = low, high
+        return [*chunks, Chunk(start, end)] if start >= 0 else chunks
+
+    def _records(self, text: str, limit: int, per_token: float) -> list[Chunk]:
+        """A sentence stands alone, code goes in short runs, and lines that differ only in numbers go in long ones."""
+        chunks: list[Chunk] = []
+        shapes: set[str] = set()
+        before = ""
+        for line in _LINE.finditer(text):
+            short = line.end() - line.start() <= limit // 3
+            for low, high in (line.span(),) if short else _pieces(text, *line.span(), limit // 2):
+                piece = text[low:high]
+                shape = _VARYING.sub("0", piece)
+                if high - low < 3 * per_token and chunks and high - chunks[-1].start <= limit:
+                    kind, room = before, limit
+                elif shape in shapes and high - low > _SMALLEST_TOKENS * per_token:
+                    kind, room = "repeat", limit
+                else:
+                    kind, room = ("sentence", 0) if _SENTENCE.search(piece) else ("other", limit // 2)
+                shapes.add(shape)
+                if chunks and kind == before and high - chunks[-1].start <= room:
+                    chunks[-1] = Chunk(chunks[-1].start, high, chunks[-1].embed)
+                else:
+                    chunks.append(Chunk(low, high, kind != "repeat"))
+                before = kind
+        return chunks

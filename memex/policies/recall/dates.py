@@ -1,0 +1,93 @@
+"""Dates as people write them: the period that a question names, and the stamp that opens an imported message."""
+
+import calendar
+import re
+from datetime import date
+from typing import NamedTuple
+
+DAY_S = 86_400
+_EPOCH = date(1970, 1, 1).toordinal()
+MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_MONTH = "|".join(f"{name[:3]}(?:{name[3:]})?" for name in MONTHS) + "|Sept"
+_DAY, _YEAR = r"(?P<day>\d\d?)(?:st|nd|rd|th)?\b", r"(?P<year>(?:19|20)\d\d)"
+_ABSOLUTE = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        rf"(?<!\d){_YEAR}[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)(?!\d)",
+        rf"(?:{_YEAR}年)?(?P<month>\d\d?)月(?:(?P<day>\d\d?)[日号])?",
+        rf"\b{_DAY} (?:of )?(?P<month>{_MONTH})\b(?:,? ?{_YEAR})?",
+        rf"\b(?P<month>{_MONTH})\.?[ -]{_DAY}(?:(?:, ?|[ -]){_YEAR})?",
+        rf"\b(?P<month>{_MONTH}),? (?:of )?{_YEAR}",
+        rf"\b(?:in|during|of|last|since|early|late|mid) (?P<month>{'|'.join(MONTHS)})\b",
+        rf"\b(?:in|during|of) {_YEAR}\b",
+    )
+]
+_COUNTS = {word: n for n, word in enumerate(["a", "two", "three", "four", "five", "six", "seven", "eight"], 1)}
+_UNIT_DAYS = {"day": 1, "week": 7, "month": 30, "year": 365, "天": 1, "周": 7, "个月": 30}
+_AGO = re.compile(rf"\b(\d{{1,3}}|one|{'|'.join(_COUNTS)}) (day|week|month|year)s? ago\b|(\d{{1,3}})(天|周|个月)前")
+_WEEKDAY = re.compile(rf"\b(?:last|on) ({'|'.join(_WEEKDAYS)})\b")
+_DAYS_BACK = {
+    "day before yesterday": (2, 2), "yesterday": (1, 1), "last night": (1, 0), "last weekend": (8, 1),
+    "last week": (13, 1), "past week": (7, 0), "last month": (61, 1), "past month": (31, 0),
+    "前天": (2, 2), "昨天": (1, 1), "上周": (13, 1), "上个月": (61, 1),
+}  # fmt: skip
+_STAMPED = re.compile(r"\s*(?:[\[(（【]|(?:date|session|time|today)\b|\d)[^\n\])）】]{5,60}", re.IGNORECASE)
+
+
+class Period(NamedTuple):
+    """Days since 1970, both ends included."""
+
+    first: int
+    last: int
+
+
+def to_date(day: int) -> date:
+    return date.fromordinal(day + _EPOCH)
+
+
+def _absolute(text: str, today: int | None) -> Period | None:
+    for pattern in _ABSOLUTE:
+        if not (found := pattern.search(text)):
+            continue
+        parts = found.groupdict()
+        name, day = parts.get("month"), int(parts.get("day") or 0)
+        month = 0 if not name else int(name) if name.isdigit() else [m[:3] for m in MONTHS].index(name[:3].title()) + 1
+        if parts.get("year"):
+            year = int(parts["year"])
+        elif today is None:
+            continue
+        else:
+            now = to_date(today)
+            year = now.year - ((month, day) > (now.month, now.day))
+        try:
+            first = date(year, month or 1, day or 1)
+            last = date(year, month or 12, day or calendar.monthrange(year, month or 12)[1])
+        except ValueError:
+            continue
+        return Period(first.toordinal() - _EPOCH, last.toordinal() - _EPOCH)
+    return None
+
+
+def stamp(text: str) -> int | None:
+    """The day in a label such as `[8 May 2023]` at the start of a message."""
+    label = _STAMPED.match(text)
+    period = _absolute(label[0], None) if label else None
+    return period.first if period and period.first == period.last else None
+
+
+def period(text: str, today: int) -> Period | None:
+    """The period that `text` asks about. A date without a year is the latest such date up to `today`."""
+    lower = text.lower()
+    if found := _AGO.search(lower):
+        count, unit = found[1] or found[3], _UNIT_DAYS[found[2] or found[4]]
+        day = today - unit * (int(count) if count.isdigit() else _COUNTS.get(count, 1))
+        return Period(day - unit // 2, day + unit // 2)
+    if named := _absolute(text, today):
+        return named
+    if found := _WEEKDAY.search(lower):
+        day = today - ((to_date(today).weekday() - _WEEKDAYS.index(found[1])) % 7 or 7)
+        return Period(day, day)
+    return next(
+        (Period(today - far, today - near) for words, (far, near) in _DAYS_BACK.items() if words in lower), None
+    )

@@ -1,0 +1,65 @@
+"""What an index found: the raw material of ranking, as one array per measure."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memex.policies.pages import Page
+
+Floats = NDArray[np.float32]
+Ints = NDArray[np.integer[Any]]
+Flags = NDArray[np.bool_]
+
+USER, ASSISTANT, OUTPUT = range(3)
+FACTS = np.dtype(
+    [
+        ("kind", np.int8),  # USER, ASSISTANT or OUTPUT.
+        ("corrects", np.bool_),  # It says that something has changed or was wrong.
+        ("asks", np.bool_),  # It ends on a question.
+        ("speaker", np.int32),  # The term of a leading "Name:", or 0.
+        ("tokens", np.int32),
+        ("length", np.int32),  # In terms.
+        ("chunks", np.int32),
+        ("day", np.int32),  # When it was archived.
+        ("stamp", np.int32),  # The day that its text opens with, or 0.
+        ("own", np.float32),  # How much of it is in the first person.
+    ],
+    align=True,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A page as it may be quoted."""
+
+    page: Page
+    text: str
+    spans: Sequence[tuple[int, int]]
+    """Its chunks, as offsets into `text`."""
+    origin: str = ""
+    """The other session that it comes from, if it does."""
+
+
+@dataclass(frozen=True, slots=True)
+class Matches:
+    """Every page in reach, oldest first, measured against one query."""
+
+    facts: NDArray[np.void]
+    """By page, of type `FACTS`."""
+    first: Ints
+    """By page, the index of its first chunk. Every page has one."""
+    counts: Floats
+    """By query term and page, how often the term occurs."""
+    weights: Floats
+    """By query term: its rarity times its weight in the query."""
+    lexical: Floats
+    """By chunk, BM25."""
+    cosine: Floats
+    """By chunk; NaN without a vector."""
+    page_cosine: Floats
+    """By page, against the mean of its chunks; NaN without a vector."""
+    in_view: Flags
+    source: Callable[[int], Source]

@@ -1,0 +1,95 @@
+"""From a situation to what is searched for."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from memex.policies.recall.analyzer import terms
+from memex.policies.recall.chunker import is_output
+from memex.policies.situation import Situation
+
+_READ_CHARS = 2000
+_FOCUS_CHARS = 320
+_SENTENCE = re.compile(r"[^\n。！？]+?(?:[.!?]+(?=\s|$)|[。！？]|$)", re.MULTILINE)
+_FOLLOW_UP = re.compile(
+    r"^\W*(?:and|but|also|so|what about|how about|why)\b|\b(?:it|that|those|them|they|he|she|him|her|there|one|other)\b"
+    r"|呢|另一|那个|它",
+    re.IGNORECASE,
+)
+_TO_ASSISTANT = re.compile(
+    r"\b(?:did you|you(?:'ve| have| had)? (?:\w+ly )?(?:\w+[^e\W]ed|said|told|gave|wrote|made|sent|were|came up)"
+    r"|your (?:\w+ )?(?:answer|advice|suggestion|recommendation|explanation|list|reply|response|plan)s?)\b"
+    r"|你(?:之前|以前|曾经?|刚才|上次|当时)?(?:给我|跟我|和我|向我)?(?:说|推荐|建议|提到|告诉|写)",
+    re.IGNORECASE,
+)
+_OF_SELF = re.compile(r"\b(?:I|[Mm]y)\b|我")
+# Words that say that something is asked for, not what.
+_FRAMING = frozenset(
+    terms(
+        "remind remember recall tell mention conversation chat earlier previous previously please wondering many "
+        "kind type say discuss talk 记得 请问 之前 告诉"
+    )
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    text: str
+    """Short enough to embed on the request path."""
+    weights: Mapping[int, float]
+    """By term."""
+    to_assistant: bool = False
+    """It asks what the assistant said."""
+    of_self: bool = False
+    now: float = 0.0
+
+
+def _ends(text: str) -> str:
+    return text if len(text) <= 2 * _READ_CHARS else f"{text[:_READ_CHARS]}\n{text[-_READ_CHARS:]}"
+
+
+def _focus(text: str) -> str:
+    """Of a long message, its questions and then its last and first sentences."""
+    if len(text) <= _FOCUS_CHARS:
+        return text
+    sentences = [found[0].strip() for found in _SENTENCE.finditer(text)]
+    last = len(sentences) - 1
+    order = sorted(range(last + 1), key=lambda at: (not sentences[at].endswith(("?", "？")), 0 < at < last, -at))
+    room, kept = _FOCUS_CHARS, []
+    for at in order:
+        if len(sentences[at]) <= room:
+            kept.append(at)
+            room -= len(sentences[at])
+    return " ".join(sentences[at] for at in sorted(kept)) or text[-_FOCUS_CHARS:]
+
+
+def _weigh(*parts: tuple[str, float]) -> dict[int, float]:
+    weights: dict[int, float] = {}
+    for text, weight in parts:
+        for term in terms(text):
+            weights.setdefault(term, weight * (0.3 if term in _FRAMING else 1))
+    return weights
+
+
+def from_text(text: str, now: float = 0.0) -> Query:
+    text = _ends(text)
+    focus = _focus(text)
+    weights = _weigh((focus, 1), (text, 0.4)) if focus != text else _weigh((text, 1))
+    return Query(focus, weights, bool(_TO_ASSISTANT.search(focus)), bool(_OF_SELF.search(focus)), now)
+
+
+def from_situation(situation: Situation) -> Query:
+    """A follow-up borrows its subject from the turns before it; a step of an agent run, from its task."""
+    before = [_ends(text) for _, text in reversed(situation.recent)]
+    if situation.steps_since or is_output(situation.query):
+        task = _focus(_ends(situation.query if not is_output(situation.query) else situation.task))
+        step = _focus(before[0]) if before else ""
+        return Query(_focus(f"{task}\n{step}"), _weigh((task, 1), (step, 0.7)), now=situation.now)
+    query = from_text(situation.query, situation.now)
+    said = next((text for role, text in reversed(situation.recent) if role == "user"), "")
+    subject_terms = len(query.weights) // (1 if query.text.isascii() else 3)
+    if not said or not (subject_terms == 0 or (subject_terms <= 2 and _FOLLOW_UP.search(query.text))):
+        return query
+    said = _focus(_ends(said))
+    weights = _weigh((query.text, 1), (said, 0.7), (_focus(before[0]), 0.2))
+    return Query(f"{said} {query.text}", weights, query.to_assistant, query.of_self, situation.now)

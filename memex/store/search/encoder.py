@@ -1,0 +1,113 @@
+"""Sentence vectors from a local ONNX model."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64
+
+from memex.config.recall import IndexSettings
+from memex.errors import ConfigError
+
+Vectors = NDArray[np.float32]
+
+_MODEL_FILES = ("onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model.onnx", "model.onnx")
+_MAX_PIECES = 256
+_BATCH_PIECES = 384
+
+
+class Encoder(Protocol):
+    name: str
+    """Changes whenever the vectors would."""
+    size: int
+
+    def encode(self, texts: Sequence[str], *, query: bool = False) -> Vectors:
+        """One row of unit length for each text. Thread-safe."""
+
+
+def locate(settings: IndexSettings, *, download: bool) -> tuple[Path, Path]:
+    """The model file and its `tokenizer.json`, from a folder, the hub's local cache or, if allowed, the hub."""
+    name = settings.encoder or ""
+    wanted = (settings.encoder_file,) if settings.encoder_file else _MODEL_FILES
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        model = next((folder / file for file in wanted if (folder / file).is_file()), None)
+        if model is None or not (folder / "tokenizer.json").is_file():
+            raise ConfigError(f"{folder} must hold tokenizer.json and one of {', '.join(wanted)}")
+        return model, folder / "tokenizer.json"
+    if name.count("/") > 1 or name.startswith((".", "~", os.sep)):
+        raise ConfigError(f"there is no folder {folder}")
+
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import RemoteEntryNotFoundError
+
+    def fetch(files: Sequence[str]) -> Path:
+        for file in files:
+            if isinstance(cached := try_to_load_from_cache(name, file), str):
+                return Path(cached)
+        for file in files if download else ():
+            try:
+                return Path(hf_hub_download(name, file))
+            except RemoteEntryNotFoundError:
+                continue
+        raise FileNotFoundError(f"{name} has no {' or '.join(files)}" if download else f"{name} is not downloaded yet")
+
+    return fetch(wanted), fetch(["tokenizer.json"])
+
+
+class OnnxEncoder:
+    """A BERT-style encoder on onnxruntime, on the calling thread alone."""
+
+    def __init__(self, settings: IndexSettings, model: Path, tokenizer: Path) -> None:
+        import onnxruntime
+        from tokenizers import Tokenizer, Truncation
+
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.enable_cpu_mem_arena = False
+        options.log_severity_level = 3
+        self._session = onnxruntime.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])
+        self._inputs = [item.name for item in self._session.get_inputs()]
+        self._output = [self._session.get_outputs()[0].name]
+        editable = Tokenizer.from_file(str(tokenizer))
+        editable.padding, editable.truncation = None, Truncation(max_length=_MAX_PIECES)
+        self._tokenizer = editable.compile()
+        self._settings = settings
+        identity = xxh3_64(f"{settings.pooling}\0{settings.text_prefix}".encode())
+        for path in (model, tokenizer):
+            with path.open("rb") as file:
+                while block := file.read(1 << 20):
+                    identity.update(block)
+        self.name = identity.hexdigest()
+        self.size = int(self._run([self._pieces("size")]).shape[1])
+
+    def _pieces(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text[: 8 * _MAX_PIECES].encode("utf-8", "replace").decode()).ids)
+
+    def _run(self, rows: list[list[int]]) -> Vectors:
+        ids = np.zeros((len(rows), max(map(len, rows))), np.int64)
+        mask = np.zeros_like(ids)
+        for at, row in enumerate(rows):
+            ids[at, : len(row)], mask[at, : len(row)] = row, 1
+        given: dict[str, Any] = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+        states = self._session.run(self._output, {name: given[name] for name in self._inputs})[0]
+        if states.ndim == 3:
+            mean = self._settings.pooling == "mean"
+            states = np.einsum("btd,bt->bd", states, mask.astype(np.float32)) if mean else states[:, 0]
+        return np.asarray(states / np.maximum(np.linalg.norm(states, axis=1, keepdims=True), 1e-9), np.float32)
+
+    def encode(self, texts: Sequence[str], *, query: bool = False) -> Vectors:
+        prefix = self._settings.query_prefix if query else self._settings.text_prefix
+        rows = [self._pieces(prefix + text) for text in texts]
+        vectors = np.empty((len(rows), self.size), np.float32)
+        # Longest first, in batches of like length: padding costs as much as text.
+        order = sorted(range(len(rows)), key=lambda at: -len(rows[at]))
+        while order:
+            count = max(1, _BATCH_PIECES // max(1, len(rows[order[0]])))
+            batch, order = order[:count], order[count:]
+            vectors[batch] = self._run([rows[at] for at in batch])
+        return vectors

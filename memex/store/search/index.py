@@ -1,0 +1,239 @@
+"""The hot index: the chunks, terms and vectors of one pool, in memory.
+
+It only grows. What a query may see is a list of its pages, so forks share one index and none sees its siblings.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from memex.policies.pages import Page
+from memex.policies.recall.analyzer import terms
+from memex.policies.recall.chunker import Chunk, Chunker
+from memex.policies.recall.facts import describe
+from memex.policies.recall.matches import ASSISTANT, FACTS, OUTPUT, Floats, Ints, Source
+from memex.store.search.encoder import Vectors
+from memex.store.search.postings import Postings
+
+_SKIPPED, _WANTED, _EMBEDDED = range(3)
+_EXACT_CHUNKS = 1536
+_BATCH_TERMS = 1 << 18
+_PAGE_BYTES = 1500
+
+
+class Column:
+    """An array that grows at its end."""
+
+    def __init__(self, dtype: DTypeLike, *shape: int) -> None:
+        self._room: NDArray[Any] = np.zeros((0, *shape), dtype)
+        self.values = self._room
+
+    def resize(self, size: int) -> None:
+        if size > len(self._room):
+            self._room = np.zeros((size + size // 4 + 16, *self._room.shape[1:]), self._room.dtype)
+            self._room[: len(self.values)] = self.values
+        self.values = self._room[:size]
+
+    def extend(self, items: Sequence[Any]) -> None:
+        start = len(self.values)
+        self.resize(start + len(items))
+        self.values[start:] = items
+
+
+class Measured(NamedTuple):
+    """Some pages of an index against one query. Chunks and pages are numbered from 0 in the order asked for."""
+
+    facts: NDArray[np.void]
+    lengths: Ints
+    terms: Ints
+    chunks: Ints
+    """With `terms`, one pair for each occurrence of a query term."""
+    cosine: Floats
+    page_cosine: Floats
+
+
+def _signs(vectors: Vectors) -> NDArray[np.uint64]:
+    padded = np.zeros((len(vectors), -(-vectors.shape[1] // 64) * 64), np.bool_)
+    padded[:, : vectors.shape[1]] = vectors > 0
+    return np.packbits(padded, axis=1).view(np.uint64)
+
+
+class Index:
+    """Thread-safe. Pages are named by the numbers that `add` returns."""
+
+    def __init__(self, chunker: Chunker, clean: Callable[[str], str] = str) -> None:
+        self._chunker, self._clean = chunker, clean
+        self._adding, self._lock = threading.Lock(), threading.Lock()
+        self._numbers: dict[tuple[str, str], int] = {}
+        self._by_id: dict[str, list[int]] = {}
+        self._path: tuple[list[Page], Ints] = ([], np.empty(0, np.intp))
+        self.pages: list[Page] = []
+        self._texts: list[str] = []
+        self._text_bytes = 0
+        self._facts, self._first, self._norm = Column(FACTS), Column(np.intp), Column(np.float32)
+        self._spans, self._page, self._length = Column(np.int32, 2), Column(np.int32), Column(np.int32)
+        self._state = Column(np.int8)
+        self._postings = Postings()
+        self._codes, self._scale = Column(np.int8, 0), Column(np.float32)
+        self._bits: list[Column] = []
+
+    @property
+    def size_bytes(self) -> int:
+        """With the pages that it keeps alive, which hold their text twice."""
+        chunks = len(self._state.values) * 32 + self._codes.values.nbytes * 9 // 8
+        return 2 * self._text_bytes + _PAGE_BYTES * len(self.pages) + chunks + self._postings.size_bytes
+
+    def follow(self, path: Sequence[Page]) -> Ints:
+        """`add` for a conversation's path: the work grows with what differs from the path before."""
+        before, numbers = self._path
+        pages = list(path)
+        shared, step = min(len(before), len(pages)), 1
+        # Lists compare by identity first, so a reused prefix costs next to nothing.
+        while shared and (pages[shared - 1] is not before[shared - 1] or pages[:shared] != before[:shared]):
+            shared, step = max(0, shared - step), step * 2
+        numbers = np.concatenate((numbers[:shared], self.add(pages[shared:])))
+        self._path = pages, numbers
+        return numbers
+
+    def add(self, pages: Sequence[Page]) -> Ints:
+        """Index the words of those that are new."""
+        # A span keeps its id while results join it, so its last entry tells its versions apart.
+        keys = [(page.id, page.entries[-1].id) for page in pages]
+        if any(key not in self._numbers for key in keys):
+            with self._adding:
+                batch: dict[tuple[str, str], tuple[Page, str, list[Chunk], list[list[int]]]] = {}
+                size = 0
+                for key, page in zip(keys, pages, strict=True):
+                    if key in self._numbers or key in batch:
+                        continue
+                    text = self._clean(page.text)
+                    chunks = self._chunker.split(text, page.role) or [Chunk(0, 0, False)]
+                    batch[key] = page, text, chunks, [terms(text[start:end]) for start, end, _ in chunks]
+                    size += len(text) // 6
+                    if size > _BATCH_TERMS:
+                        self._append(batch)
+                        batch, size = {}, 0
+                self._append(batch)
+        return np.fromiter(map(self._numbers.__getitem__, keys), np.intp, len(keys))
+
+    def _append(self, batch: dict[tuple[str, str], tuple[Page, str, list[Chunk], list[list[int]]]]) -> None:
+        if not batch:
+            return
+        pages, texts, chunks, found = zip(*batch.values(), strict=True)
+        lengths = [len(some) for page in found for some in page]
+        flat = np.array([term for page in found for some in page for term in some], np.int64)
+        facts = [describe(p, text, sum(map(len, each)), len(each)) for p, text, _, each in batch.values()]
+        sizes = np.array([len(some) for some in chunks])
+        with self._lock:
+            page_base, chunk_base = len(self.pages), len(self._state.values)
+            self._postings.add(flat, np.arange(chunk_base, chunk_base + len(lengths)).repeat(lengths))
+            self._facts.extend(facts)
+            self._first.extend((chunk_base + sizes.cumsum() - sizes).tolist())
+            self._norm.resize(page_base + len(pages))
+            self._spans.extend([chunk[:2] for some in chunks for chunk in some])
+            self._page.extend(np.arange(page_base, page_base + len(pages)).repeat(sizes).tolist())
+            self._length.extend(lengths)
+            self._state.extend([_WANTED if chunk.embed else _SKIPPED for some in chunks for chunk in some])
+            self.pages += pages
+            self._texts += texts
+            self._text_bytes += sum(map(len, texts))
+            for number, key in enumerate(batch, page_base):
+                self._by_id.setdefault(key[0], []).append(number)
+                self._numbers[key] = number
+
+    def numbers(self, page_ids: frozenset[str]) -> list[int]:
+        return [number for page_id in page_ids for number in self._by_id.get(page_id, ())]
+
+    def source(self, number: int, origin: str = "") -> Source:
+        first = int(self._first.values[number])
+        spans = self._spans.values[first : first + self._facts.values["chunks"][number]].tolist()
+        return Source(self.pages[number], self._texts[number], spans, origin)
+
+    def _chunks(self, numbers: Ints) -> tuple[Ints, Ints]:
+        """The chunks of these pages, and where in that list each page starts."""
+        sizes = self._facts.values["chunks"][numbers]
+        starts = sizes.cumsum() - sizes
+        return (self._first.values[numbers] - starts).repeat(sizes) + np.arange(sizes.sum()), starts
+
+    def wanted(self, numbers: Ints) -> Ints:
+        """Their chunks that lack a vector: what users said, then the openings of long pages, each newest first."""
+        with self._lock:
+            chunks = self._chunks(numbers)[0][::-1]
+            chunks = chunks[self._state.values[chunks] == _WANTED]
+            pages = self._page.values[chunks]
+            facts = self._facts.values[pages]
+            later = (chunks > self._first.values[pages]) & (facts["tokens"] > 160)
+            rank = np.where(facts["kind"] == OUTPUT, 2, (facts["kind"] == ASSISTANT) * (1 + 2 * later))
+            return chunks[np.argsort(rank, kind="stable")]
+
+    def texts(self, chunks: Ints) -> list[str]:
+        places = zip(self._page.values[chunks].tolist(), self._spans.values[chunks].tolist(), strict=True)
+        return [self._texts[page][start:end] for page, (start, end) in places]
+
+    def set_vectors(self, chunks: Ints, vectors: Vectors) -> None:
+        scale = np.maximum(np.abs(vectors).max(axis=1), 1e-9) / 127
+        signs = _signs(vectors)
+        with self._lock:
+            if not self._bits:
+                self._codes = Column(np.int8, vectors.shape[1])
+                self._bits = [Column(np.uint64) for _ in range(signs.shape[1])]
+            self._fit()
+            self._codes.values[chunks] = np.rint(vectors / scale[:, None])
+            self._scale.values[chunks] = scale
+            for column, words in zip(self._bits, signs.T, strict=True):
+                column.values[chunks] = words
+            self._state.values[chunks] = _EMBEDDED
+            for page in set(self._page.values[chunks].tolist()):
+                own = slice(first := self._first.values[page], first + self._facts.values["chunks"][page])
+                weights = self._scale.values[own] * (self._length.values[own] + 1)
+                self._norm.values[page] = np.linalg.norm(np.einsum("c,cd->d", weights, self._codes.values[own]))
+
+    def _fit(self) -> None:
+        for column in (self._codes, self._scale, *self._bits):
+            column.resize(len(self._state.values))
+
+    def _cosines(self, chunks: Ints, vector: Floats, promising: Ints) -> Floats:
+        """Exact for `promising` and for the chunks whose signs agree best with the query's; estimated for the rest."""
+        self._fit()
+        embedded = self._state.values[chunks] == _EMBEDDED
+        cosine = np.full(len(chunks), np.nan, np.float32)
+        exact = np.flatnonzero(embedded)
+        if len(exact) > _EXACT_CHUNKS:
+            differing = np.zeros(len(self._state.values), np.uint16)
+            for column, word in zip(self._bits, _signs(vector[None])[0], strict=True):
+                differing += np.bitwise_count(column.values ^ word)
+            distance = differing[chunks]
+            distance[~embedded] = len(vector) + 1
+            cut = np.bincount(distance).cumsum().searchsorted(_EXACT_CHUNKS * 2 // 3)
+            table = np.append(np.cos(np.linspace(0, np.pi, len(vector) + 1)), np.nan).astype(np.float32)
+            cosine = table.take(distance)
+            chosen = distance < cut
+            chosen[np.flatnonzero(distance == cut)[-_EXACT_CHUNKS // 3 :]] = True
+            chosen[promising] = True
+            exact = np.flatnonzero(chosen & embedded)
+        rows = chunks[exact]
+        codes = self._codes.values.take(rows, axis=0).astype(np.float32)
+        cosine[exact] = np.vecdot(codes, vector) * self._scale.values[rows]
+        return cosine
+
+    def measure(self, numbers: Ints, query_terms: Ints, vector: Floats | None) -> Measured:
+        with self._lock:
+            chunks, starts = self._chunks(numbers)
+            place = np.full(len(self._state.values), -1, np.intp)
+            place[chunks] = np.arange(len(chunks))
+            which, found = self._postings.find(query_terms)
+            found = place[found]
+            which, found = which[found >= 0], found[found >= 0]
+            lengths = self._length.values[chunks]
+            if vector is None or not self._bits or not len(numbers):
+                cosine, page_cosine = (np.full(size, np.nan, np.float32) for size in (len(chunks), len(numbers)))
+            else:
+                rare = np.bincount(which, minlength=len(query_terms))[which] <= 32
+                cosine = self._cosines(chunks, vector, found[rare])
+                total = np.add.reduceat(np.where(cosine == cosine, cosine * (lengths + 1), 0), starts)
+                norm = self._norm.values[numbers]
+                page_cosine = (total / np.where(norm > 0, norm, np.nan)).astype(np.float32)
+            return Measured(self._facts.values.take(numbers), lengths, which, found, cosine, page_cosine)

@@ -1,0 +1,60 @@
+"""What a request may reach, and where search reads the archive."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from memex.policies.pages import Page
+
+
+@dataclass(frozen=True)
+class Pool:
+    """What one request may reach."""
+
+    tenant: str
+    user: str
+    """The request's end user or "", part of a workspace's namespace."""
+    workspace: str | None
+    agent: str
+    tree: str
+    """Shared by forks: a cache key, never a permission."""
+    session: str
+    name: str
+    """The client's session header or ""."""
+    pages: Sequence[Page]
+    """The path to the current message: the only pages of this session that may come back."""
+
+
+class Session(Protocol):
+    """What search needs to know of an archived session."""
+
+    @property
+    def id(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def tree(self) -> str: ...
+    @property
+    def user(self) -> str: ...
+    @property
+    def workspace(self) -> str | None: ...
+    @property
+    def agent(self) -> str: ...
+    @property
+    def head(self) -> str: ...
+    @property
+    def tokens(self) -> int: ...
+
+
+class PoolSource(Protocol):
+    """The archive, as search reads it."""
+
+    def tenants(self) -> Sequence[str]: ...
+
+    def sessions(self, tenant: str) -> Sequence[Session]:
+        """Newest first."""
+
+    def pages(self, tenant: str, session: str) -> Sequence[Page]:
+        """The whole path, and the last reply if it was never sent back."""
+
+    def page(self, tenant: str, page_id: str) -> Page | None: ...
