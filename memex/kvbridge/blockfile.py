@@ -1,0 +1,140 @@
+"""One block in one safetensors file, raw or compressed.
+
+The header is written here and not by the safetensors library, which can only read into memory of
+its own. Padded to one page, it lets a single read put the payload straight into a pinned buffer.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import xxhash
+
+HEADER_BYTES = 4096
+FORMAT = "memex-kv-1"
+ZSTD_LEVEL = 1
+
+Parts = Sequence[bytes | memoryview]
+
+
+class DamagedBlockError(Exception):
+    """The file does not hold the block that its name promises."""
+
+
+@dataclass(frozen=True)
+class Header:
+    name: str  # Namespace and key, so that a file in the wrong place fails too.
+    checksum: str  # Of the raw bytes.
+    raw_bytes: int
+    item_bytes: int
+    session: str  # The session that stored it, or "".
+    planes: tuple[int, ...] = ()  # The compressed size of each byte plane; empty when raw.
+
+
+def encode(name: str, block: memoryview, item_bytes: int, session: str) -> Parts:
+    header = Header(name, _checksum(block), len(block), item_bytes, session)
+    return [_pack(header), block]
+
+
+def compress(header: Header, block: memoryview) -> Parts:
+    """Compress each byte of a number apart: exponents repeat, and mantissas are close to noise."""
+    import numpy as np
+    import zstandard
+
+    items = np.frombuffer(block, np.uint8).reshape(-1, header.item_bytes)
+    compressor = zstandard.ZstdCompressor(level=ZSTD_LEVEL)
+    planes = [compressor.compress(np.ascontiguousarray(plane).data) for plane in items.T]
+    sizes = tuple(len(plane) for plane in planes)
+    return [_pack(Header(**{**vars(header), "planes": sizes})), *planes]
+
+
+def read_header(fd: int) -> Header:
+    page = os.pread(fd, HEADER_BYTES, 0)
+    try:
+        layout = json.loads(page[8:])
+        meta = layout.pop("__metadata__")
+        spans = [] if "kv" in layout else [layout[f"plane{i}"] for i in range(len(layout))]
+        header = Header(
+            name=meta["name"],
+            checksum=meta["xxh3_128"],
+            raw_bytes=int(meta["raw_bytes"]),
+            item_bytes=int(meta["item_bytes"]),
+            session=meta["session"],
+            planes=tuple(int(span["shape"][0]) for span in spans),
+        )
+        # The header carries its own checksum, so nothing below acts on a damaged size.
+        intact = _pack(header) == page
+    except (ValueError, LookupError, TypeError, AttributeError):
+        intact = False
+    if not intact:
+        raise DamagedBlockError("its header is unreadable")
+    if os.fstat(fd).st_size != HEADER_BYTES + (sum(header.planes) or header.raw_bytes):
+        raise DamagedBlockError("it has the wrong length")
+    return header
+
+
+def read_into(fd: int, name: str, block: memoryview) -> Header:
+    """Fill `block` with the verified raw bytes of the file."""
+    header = read_header(fd)
+    if header.name != name or header.raw_bytes != len(block):
+        raise DamagedBlockError("it holds another block")
+    if header.planes:
+        _decompress(fd, header, block)
+    else:
+        done = 0
+        while done < len(block):
+            count = os.preadv(fd, [block[done:]], HEADER_BYTES + done)
+            if not count:
+                raise DamagedBlockError("it has the wrong length")
+            done += count
+    if _checksum(block) != header.checksum:
+        raise DamagedBlockError("its checksum does not match")
+    return header
+
+
+def _decompress(fd: int, header: Header, block: memoryview) -> None:
+    import numpy as np
+    import zstandard
+
+    items = np.frombuffer(block, np.uint8).reshape(-1, header.item_bytes)
+    plane = np.empty(len(items), np.uint8)
+    decompressor = zstandard.ZstdDecompressor()
+    offset = HEADER_BYTES
+    for index, size in enumerate(header.planes):
+        try:
+            # A reader never makes more than fits, whatever size a damaged frame claims.
+            decompressor.stream_reader(os.pread(fd, size, offset)).readinto(plane.data)
+        except zstandard.ZstdError as error:
+            raise DamagedBlockError("it does not decompress") from error
+        items[:, index] = plane
+        offset += size
+
+
+def _pack(header: Header) -> bytes:
+    meta = {
+        "format": FORMAT,
+        "name": header.name,
+        "xxh3_128": header.checksum,
+        "raw_bytes": str(header.raw_bytes),
+        "item_bytes": str(header.item_bytes),
+        "session": header.session,
+    }
+    meta["header_xxh3_128"] = _checksum(json.dumps([meta, header.planes]).encode())
+    layout: dict[str, Any] = {"__metadata__": meta}
+    tensors = {f"plane{i}": size for i, size in enumerate(header.planes)}
+    offset = 0
+    for tensor, size in (tensors or {"kv": header.raw_bytes}).items():
+        layout[tensor] = {"dtype": "U8", "shape": [size], "data_offsets": [offset, offset + size]}
+        offset += size
+    return struct.pack("<Q", HEADER_BYTES - 8) + json.dumps(layout).encode().ljust(HEADER_BYTES - 8)
+
+
+def _checksum(data: bytes | memoryview) -> str:
+    digest = xxhash.xxh3_128()
+    digest.update(data)  # Unlike the one-shot functions, this releases the GIL.
+    return digest.hexdigest()

@@ -1,0 +1,241 @@
+"""MemexKVConnector: vLLM's V1 connector interface, translated and nothing more.
+
+vLLM makes one instance in its scheduler, which drives a `Planner`, and one in each worker, which
+drives a `BlockStore`.
+"""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from vllm.distributed.kv_transfer.kv_connector.v1.base import (
+    KVConnectorBase_V1,
+    KVConnectorHandshakeMetadata,
+    KVConnectorMetadata,
+    KVConnectorRole,
+    KVConnectorWorkerMetadata,
+)
+from vllm.v1.metrics.cache_hit_source import CacheHitSource
+
+from memex.kvbridge import identity
+from memex.kvbridge.device import TorchDevice
+from memex.kvbridge.folder import Folder, namespace_of
+from memex.kvbridge.janitor import Janitor
+from memex.kvbridge.jobs import Job, Progress, Report
+from memex.kvbridge.metrics import PromMetrics, Stats
+from memex.kvbridge.planner import Planner
+from memex.kvbridge.settings import Settings, UnsupportedError
+from memex.kvbridge.store import BlockStore, logger
+
+
+@dataclass
+class Shard(KVConnectorHandshakeMetadata):  # type: ignore[misc]
+    namespace: str
+
+
+@dataclass
+class Orders(KVConnectorMetadata):  # type: ignore[misc]
+    jobs: list[Job]
+
+
+@dataclass
+class News(KVConnectorWorkerMetadata):  # type: ignore[misc]
+    report: Report
+
+    def aggregate(self, other: News) -> News:
+        return News(self.report + other.report)
+
+
+class _Pool:
+    def __init__(self, pool: Any) -> None:
+        self._pool = pool
+        self.size: int = pool.num_gpu_blocks
+
+    def pin(self, block_ids: Sequence[int]) -> None:
+        self._pool.touch([self._pool.blocks[i] for i in block_ids])
+
+    def unpin(self, block_ids: Sequence[int]) -> None:
+        # Tail first, which is the order in which vLLM will reuse them.
+        self._pool.free_blocks([self._pool.blocks[i] for i in reversed(block_ids)])
+
+    def evict(self, keys: Iterable[bytes]) -> None:
+        for key in keys:
+            while blocks := self._pool.get_cached_block(key, [0]):
+                self._pool.evict_blocks({blocks[0].block_id})
+
+
+@contextmanager
+def _refusal() -> Iterator[None]:
+    try:
+        yield
+    except UnsupportedError as error:
+        raise UnsupportedError(f"MemexKVConnector cannot start: {error}") from None
+
+
+class MemexKVConnector(KVConnectorBase_V1):  # type: ignore[misc]
+    def __init__(self, vllm_config: Any, role: Any, kv_cache_config: Any) -> None:
+        super().__init__(vllm_config, role, kv_cache_config)
+        with _refusal():
+            self._settings = Settings.parse(self._kv_transfer_config.kv_connector_extra_config)
+            identity.check(vllm_config, kv_cache_config)
+        self._store: BlockStore | None = None
+        self._progress = Progress()
+        self._gauges: dict[str, int] = {}
+
+    @property
+    def requires_kv_delivery(self) -> bool:
+        return False  # A lost save is only a later miss.
+
+    @classmethod
+    def only_restores_canonical_kv(cls, kv_transfer_config: Any) -> bool:
+        return True
+
+    # In the scheduler.
+
+    def bind_gpu_block_pool(self, gpu_block_pool: Any) -> None:
+        self._pool = _Pool(gpu_block_pool)
+
+    def set_xfer_handshake_metadata(self, metadata: dict[int, Shard]) -> None:
+        namespaces = [shard.namespace for shard in metadata.values()]
+        block_tokens = self._vllm_config.cache_config.block_size
+        self._planner = Planner(self._settings, namespaces, block_tokens, self._pool)
+
+    def on_new_request(self, request: Any) -> None:
+        if not request.resumable:  # Streamed input rewrites tokens that are already hashed.
+            self._planner.add(request)
+
+    def get_num_new_matched_tokens(self, request: Any, num_computed_tokens: int) -> tuple[int | None, bool]:
+        tokens = self._planner.lookup(request.request_id, num_computed_tokens)
+        return tokens, bool(tokens)
+
+    def update_state_after_alloc(self, request: Any, blocks: Any, num_external_tokens: int) -> None:
+        self._planner.admit(request.request_id, lambda: blocks.get_block_ids()[0], num_external_tokens)
+
+    def get_external_cache_hit_sources(self, request: Any, num_external_tokens: int) -> dict[Any, int]:
+        in_ram = self._planner.ram_tokens(request.request_id)
+        tokens = {CacheHitSource.HOST: in_ram, CacheHitSource.DISK: num_external_tokens - in_ram}
+        return {source: count for source, count in tokens.items() if count}
+
+    def build_connector_meta(self, scheduler_output: Any) -> Orders:
+        tables = self._kv_cache_manager.get_block_ids
+        scheduled = scheduler_output.num_scheduled_tokens
+        return Orders(self._planner.step(scheduled, lambda request_id: tables(request_id)[0]))
+
+    def update_connector_output(self, connector_output: Any) -> None:
+        self._planner.loads_ended(connector_output.finished_recving or ())
+        if news := connector_output.kv_connector_worker_meta:
+            self._planner.absorb(news.report)
+
+    def request_finished(self, request: Any, block_ids: list[int]) -> tuple[bool, dict[str, Any] | None]:
+        return False, self._planner.finish(request.request_id, block_ids)
+
+    def has_pending_push_work(self) -> bool:
+        return bool(self._planner.pending_jobs)
+
+    def has_pending_block_frees(self) -> bool:
+        return self._planner.pins_blocks
+
+    def reset_cache(self) -> bool:
+        self._planner.reset()
+        return True
+
+    # In a worker.
+
+    def register_kv_caches(self, kv_caches: dict[str, Any]) -> None:
+        self.shutdown()
+        # Layers that share another's cache appear twice.
+        layers = list({layer.data_ptr(): layer for layer in kv_caches.values()}.values())
+        with _refusal():
+            self._device = TorchDevice(layers, self._kv_cache_config.num_blocks)
+            description = identity.describe(self._vllm_config, self._device.layout)
+            self._first_rank = description["rank"] == 0
+            self._namespace = namespace_of(description)
+            name = self._vllm_config.model_config.served_model_name
+            try:
+                Folder(self._settings.path).describe(self._namespace, {"model": name, **description})
+            except OSError as error:
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # A full disk may clear.
+                    raise UnsupportedError(f"its folder is not writable: {error}") from None
+        self._store = BlockStore(self._settings, self._namespace, self._device)
+        self._janitor = Janitor(self._store, self._settings)
+        logger.info("Memex KV blocks are in %s", self._settings.path / self._namespace)
+
+    def get_handshake_metadata(self) -> Shard:
+        return Shard(self._namespace)
+
+    def bind_connector_metadata(self, connector_metadata: Any) -> None:
+        super().bind_connector_metadata(connector_metadata)
+        # This comes before the forward pass, so the transfers overlap it.
+        if self._store and connector_metadata.jobs:
+            jobs, connector_metadata.jobs = connector_metadata.jobs, []
+            self._store.submit(jobs)
+
+    def start_load_kv(self, forward_context: Any, **kwargs: Any) -> None:
+        """Loads have already begun."""
+
+    def wait_for_layer_load(self, layer_name: str) -> None:
+        """A request does not run before all of its layers are loaded."""
+
+    def save_kv_layer(self, layer_name: str, *args: Any, **kwargs: Any) -> None:
+        """Blocks are saved whole, after the step that filled them."""
+
+    def wait_for_save(self) -> None:
+        """The planner pins the blocks of a save, so no step has to wait for one."""
+
+    def get_finished(self, finished_req_ids: set[str]) -> tuple[None, set[str]]:
+        # The first of a step's questions. One poll answers them all, so that a bad block is
+        # never reported later than the end of its load.
+        if self._store:
+            self._progress = self._store.poll()
+        return None, self._progress.loaded
+
+    def get_block_ids_with_load_errors(self) -> set[int]:
+        return self._progress.bad_block_ids
+
+    def build_connector_worker_meta(self) -> News | None:
+        report, self._progress.report = self._progress.report, Report()
+        return News(report) if report else None
+
+    def shutdown(self) -> None:
+        if store := self._store:
+            self._store = None
+            self._janitor.close()
+            store.close()
+            self._device.close()
+
+    # In both.
+
+    def get_kv_connector_stats(self) -> Stats | None:
+        gauges: dict[str, int] = {}
+        if self.role == KVConnectorRole.SCHEDULER:
+            counts = self._planner.counts
+            gauges["pending_jobs"] = self._planner.pending_jobs
+        else:
+            counts = self._progress.counts
+            if self._store and self._first_rank:
+                gauges["disk_bytes"] = self._store.folder.used_bytes
+                gauges["ram_bytes"] = len(self._store.ram) * self._device.block_bytes
+        data: dict[str, Any] = {**counts, **dict(gauges.items() - self._gauges.items())}
+        counts.clear()
+        self._gauges = gauges
+        if self._progress.load_seconds:
+            data["load_seconds"], self._progress.load_seconds = self._progress.load_seconds, []
+        return Stats(data) if data else None
+
+    @classmethod
+    def build_kv_connector_stats(cls, data: dict[str, Any] | None = None) -> Stats:
+        return Stats(data or {})
+
+    @classmethod
+    def build_prom_metrics(
+        cls,
+        vllm_config: Any,
+        metric_types: Any,
+        labelnames: list[str],
+        per_engine_labelvalues: dict[int, list[object]],
+    ) -> PromMetrics:
+        return PromMetrics(vllm_config, metric_types, labelnames, per_engine_labelvalues)

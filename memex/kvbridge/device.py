@@ -1,0 +1,178 @@
+"""Copies whole blocks between an engine's paged cache and host memory.
+
+The inside of a block differs by attention backend, so it is moved as bytes and never sliced.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from memex.kvbridge.settings import UnsupportedError
+
+
+@dataclass
+class _Lane:
+    """What one direction of traffic has to itself."""
+
+    stream: Any  # None off CUDA.
+    staging: torch.Tensor
+
+
+class TorchDevice:
+    """`layers` are `[blocks, ...]` tensors, strided in any way.
+
+    On CUDA a batch crosses the bus through a staging buffer, on a side stream, with one copy for
+    each run of neighbouring slots and one gather or scatter. On a CPU blocks are copied directly,
+    unless `staged` asks for the former.
+    """
+
+    def __init__(self, layers: Sequence[torch.Tensor], num_blocks: int, staged: bool = False) -> None:
+        self._device = layers[0].device
+        if self._device.type not in ("cpu", "cuda"):
+            raise UnsupportedError(f"its cache is on {self._device.type}, not on cpu or cuda")
+        if any(layer.device != self._device for layer in layers):
+            raise UnsupportedError("its cache is spread over several devices")
+        self._cuda = self._device.type == "cuda"
+        self._staged = staged or self._cuda
+        self.item_bytes = min(layer.element_size() for layer in layers)
+        pages = [_pages(layer, num_blocks) for layer in layers]
+        # Everything that decides what a block's bytes mean, and nothing of the cache's size.
+        self.layout = [[str(layer.dtype), list(layer.shape[1:]), _inner_order(layer)] for layer in layers]
+        self._views = [_widen(view) for view in _fuse(pages)]
+        self.block_bytes = sum(_row_bytes(view) for view in self._views)
+
+    def allocate(self, slots: int, batch_blocks: int) -> memoryview:
+        # Zeroed, so that the pages exist before the first load has to wait for them.
+        self._host = torch.zeros((slots, self.block_bytes), dtype=torch.uint8, device="cpu")
+        if self._cuda:
+            # torch's own pinned allocator would round the size up to a power of two.
+            runtime = torch.cuda.cudart()
+            status = runtime.cudaHostRegister(self._host.data_ptr(), self._host.numel(), 0)
+            torch.cuda.check_error(status)
+        self._inbound, self._outbound = self._lane(batch_blocks), self._lane(batch_blocks)
+        return memoryview(self._host.view(-1).numpy())
+
+    def close(self) -> None:
+        if self._cuda:
+            runtime = torch.cuda.cudart()
+            runtime.cudaHostUnregister(self._host.data_ptr())
+
+    def fence(self) -> Callable[[], object]:
+        return self._mark(torch.cuda.current_stream(self._device) if self._cuda else None)
+
+    def scatter(self, slots: Sequence[int], block_ids: Sequence[int]) -> Callable[[], object]:
+        lane = self._inbound
+        with self._on(lane):
+            if not self._staged:
+                for view, rows in self._split(self._host):
+                    for slot, block_id in zip(slots, block_ids, strict=True):
+                        view[block_id].copy_(rows[slot])
+            elif slots:
+                index, runs = self._plan(slots, block_ids)
+                for staged, host in runs:
+                    lane.staging[staged].copy_(self._host[host], non_blocking=True)
+                for view, rows in self._split(lane.staging[: len(slots)]):
+                    view.index_copy_(0, index, rows)
+            return self._mark(lane.stream)
+
+    def gather(self, slots: Sequence[int], block_ids: Sequence[int]) -> Callable[[], object]:
+        lane = self._outbound
+        with self._on(lane):
+            if not self._staged:
+                for view, rows in self._split(self._host):
+                    for slot, block_id in zip(slots, block_ids, strict=True):
+                        rows[slot].copy_(view[block_id])
+            elif slots:
+                index, runs = self._plan(slots, block_ids)
+                for view, rows in self._split(lane.staging[: len(slots)]):
+                    rows.copy_(view[index])
+                for staged, host in runs:
+                    self._host[host].copy_(lane.staging[staged], non_blocking=True)
+            return self._mark(lane.stream)
+
+    def _lane(self, batch_blocks: int) -> _Lane:
+        shape = (batch_blocks if self._staged else 0, self.block_bytes)
+        stream = torch.cuda.Stream(self._device) if self._cuda else None
+        return _Lane(stream, torch.empty(shape, dtype=torch.uint8, device=self._device))
+
+    @contextmanager
+    def _on(self, lane: _Lane) -> Iterator[None]:
+        # The engine may have made its tensors in inference mode, which is set per thread.
+        with torch.inference_mode():
+            if self._cuda:
+                # A new thread starts on device 0, where it would open a context of its own.
+                torch.cuda.set_device(self._device)
+                torch.cuda.set_stream(lane.stream)
+            yield
+
+    def _mark(self, stream: Any) -> Callable[[], object]:
+        if stream is None:
+            return lambda: None
+        wait: Callable[[], object] = stream.record_event().synchronize
+        return wait
+
+    def _plan(self, slots: Sequence[int], block_ids: Sequence[int]) -> tuple[torch.Tensor, list[tuple[slice, slice]]]:
+        """Stage in slot order, so that neighbouring slots cross in one copy."""
+        pairs = sorted(zip(slots, block_ids, strict=True))
+        index = torch.tensor([block for _, block in pairs], device="cpu", pin_memory=self._cuda)
+        starts = [i for i in range(len(pairs)) if not i or pairs[i][0] != pairs[i - 1][0] + 1]
+        runs = [
+            (slice(start, end), slice(pairs[start][0], pairs[start][0] + end - start))
+            for start, end in zip(starts, [*starts[1:], len(pairs)], strict=True)
+        ]
+        return index.to(self._device, non_blocking=True), runs
+
+    def _split(self, rows: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        """Pair each view of the cache with its columns of `rows`, shaped alike."""
+        offset = 0
+        for view in self._views:
+            columns = rows[:, offset : offset + _row_bytes(view)]
+            yield view, columns.view(view.dtype).unflatten(1, view.shape[1:])
+            offset += _row_bytes(view)
+
+
+def _inner_order(layer: torch.Tensor) -> list[int]:
+    return sorted(range(1, layer.dim()), key=lambda dim: -layer.stride(dim))
+
+
+def _pages(layer: torch.Tensor, num_blocks: int) -> torch.Tensor:
+    """The layer as bytes, with the engine's blocks first and the rest in memory order."""
+    if layer.dim() < 2 or layer.shape[0] % num_blocks or layer.stride(-1) != 1:
+        raise UnsupportedError(f"a layer of shape {tuple(layer.shape)} is not {num_blocks} blocks of plain rows")
+    # A backend may cut each block into several smaller ones of its own.
+    ordered = layer.permute(0, *_inner_order(layer)).view(torch.uint8)
+    return ordered.view(num_blocks, -1, *ordered.shape[1:])
+
+
+def _fuse(pages: list[torch.Tensor]) -> list[torch.Tensor]:
+    """One `[blocks, layers, ...]` view if the layers are evenly spaced in one allocation."""
+    first = pages[0]
+    step = pages[1].data_ptr() - first.data_ptr() if len(pages) > 1 else 0
+    even = step > 0 and all(
+        page.untyped_storage().data_ptr() == first.untyped_storage().data_ptr()
+        and page.data_ptr() == first.data_ptr() + position * step
+        and (page.shape, page.stride()) == (first.shape, first.stride())
+        for position, page in enumerate(pages)
+    )
+    if not even:
+        return pages
+    shape, stride = first.shape, first.stride()
+    return [first.as_strided((shape[0], len(pages), *shape[1:]), (stride[0], step, *stride[1:]))]
+
+
+def _widen(view: torch.Tensor) -> torch.Tensor:
+    """Indexing kernels move one element a thread, so make the elements as wide as they can be."""
+    aligned = math.gcd(view.shape[-1], int(view.storage_offset()), *view.stride()[:-1]) % 8 == 0
+    if not aligned:
+        raise UnsupportedError("the rows of its cache are not multiples of 8 bytes")
+    return view.view(torch.int64)
+
+
+def _row_bytes(view: torch.Tensor) -> int:
+    return int(math.prod(view.shape[1:]) * view.element_size())

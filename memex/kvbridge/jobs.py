@@ -1,0 +1,72 @@
+"""What the scheduler asks of the block stores, and what they answer. Plain, picklable values."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from memex.kvbridge import stamps
+from memex.kvbridge.sessions import Owner
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Consecutive blocks of one prefix, and where they lie in the engine's cache."""
+
+    keys: list[bytes]
+    block_ids: list[int]
+    depth: int  # The number of blocks that come before them.
+    used_ns: int
+
+    def stamp(self, index: int) -> int:
+        return stamps.at_depth(self.used_ns, self.depth + index)
+
+
+@dataclass(frozen=True)
+class Load:
+    request_id: str
+    blocks: Blocks
+
+
+@dataclass(frozen=True)
+class Save:
+    job_id: int
+    blocks: Blocks
+    owner: Owner | None = None
+
+
+@dataclass(frozen=True)
+class Purge:
+    job_id: int
+    sessions: tuple[str, ...] | None  # None: every block of this model.
+
+
+Job = Load | Save | Purge
+
+
+@dataclass
+class Report:
+    """What happened since the last report. Those of several ranks add up."""
+
+    copied: list[int] = field(default_factory=list)  # Saves done with the engine's blocks.
+    finished: list[int] = field(default_factory=list)  # Saves and purges that are over.
+    failed: list[int] = field(default_factory=list)  # Purges that left something behind.
+    purged_keys: list[bytes] = field(default_factory=list)
+    ram_changes: list[tuple[str, dict[bytes, bool]]] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+    def __add__(self, other: Report) -> Report:
+        return Report(**{name: mine + vars(other)[name] for name, mine in vars(self).items()})
+
+
+@dataclass
+class Progress:
+    """One store's news for one engine step."""
+
+    loaded: set[str] = field(default_factory=set)  # Request ids, whether or not all went well.
+    bad_block_ids: set[int] = field(default_factory=set)
+    report: Report = field(default_factory=Report)
+    counts: Counter[str] = field(default_factory=Counter)
+    load_seconds: list[float] = field(default_factory=list)
