@@ -1,0 +1,172 @@
+"""The archive as its readers see it: sessions, their messages and their pages."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from memex.config.schema import Config
+from memex.errors import NotFound
+from memex.policies.messages import Entry, Message
+from memex.policies.pages import PAGE_ID, Page, paginate
+from memex.policies.tokens import count_message
+from memex.store.database import Database
+from memex.store.duck import DuckDatabase
+from memex.store.events import Event, Kind, split_parts
+from memex.store.log import EventLog
+from memex.store.matching import SESSION_PREFIX, Arrival, Match, match, node_id
+from memex.store.tree import Branch, Decode, Tree, sent_positions
+from memex.store.trees import Trees
+
+_NEWEST_HEADS = f"seq IN (SELECT max(seq) FROM events WHERE kind = '{Kind.HEAD}' AND {{}} GROUP BY session)"
+_SPAN_MESSAGES = 256
+
+
+@dataclass(frozen=True, slots=True)
+class SessionInfo:
+    """One branch of a conversation."""
+
+    id: str
+    name: str
+    """The client's session header. Edits give one name several branches."""
+    tree: str
+    tenant: str
+    user: str
+    workspace: str | None
+    """None for a side call, even under a name that has joined a workspace."""
+    agent: str
+    head: str
+    messages: int
+    tokens: int
+    updated: float
+    model: str
+    dialect: str
+    side_call: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Transcript:
+    """A session's newest request, as JSON in the client's own bytes."""
+
+    session: SessionInfo
+    system: list[bytes]
+    messages: list[bytes]
+    tools: bytes
+    reply: list[bytes]
+    """The answer to that request, if it was finished."""
+
+
+class Archive:
+    """Thread-safe. Every method that takes a tenant sees that tenant's data only."""
+
+    def __init__(self, config: Config, decode: Decode, database: Database | None = None) -> None:
+        self.decode = decode
+        self.log = EventLog(database or DuckDatabase(config.data_dir), config.storage.timeout_s)
+        self.trees = Trees(self.log, decode, config.storage.cache_mib << 20)
+
+    def close(self) -> None:
+        self.log.close()
+
+    @contextmanager
+    def admit(self, arrival: Arrival, first: Message) -> Iterator[Match]:
+        """Match a history, and hold its tree for the block. Nothing is saved before the tree's `commit`."""
+        scope = arrival.scope
+        if scope.name.startswith(SESSION_PREFIX):
+            # A client may send our response header back. That names a branch, and must not move the chat.
+            unnamed = replace(scope, name="")
+            with self.trees.open(scope.tenant, unnamed.tree_id(first)) as tree:
+                if scope.name in tree.branches:
+                    arrival = replace(arrival, scope=unnamed, session=scope.name)
+        with self.trees.open(scope.tenant, arrival.scope.tree_id(first)) as tree:
+            yield match(tree, arrival)
+
+    def tenants(self) -> list[str]:
+        """Every tenant that has anything archived."""
+        self.log.flush()
+        return [name for (name,) in self.log.database.query("SELECT DISTINCT tenant FROM events ORDER BY tenant")]
+
+    def sessions(self, tenant: str) -> list[SessionInfo]:
+        """Newest first."""
+        return [_info(head) for head in reversed(self.log.select(_NEWEST_HEADS.format("tenant = ?"), [tenant]))]
+
+    def named(self, tenant: str, session: str) -> list[SessionInfo]:
+        """The branch with this id, or else all with this name, the main conversation's newest first."""
+        if session.startswith(SESSION_PREFIX) and session.isascii():
+            heads = self.log.select(_NEWEST_HEADS.format("tenant = ? AND session = ?"), [tenant, session])
+            if heads:
+                return [_info(heads[0])]
+        found = [info for info in self.sessions(tenant) if session and info.name == session]
+        if not found:
+            raise NotFound(f"There is no session {session!r}.")
+        return sorted(found, key=lambda info: (info.side_call, bool(info.agent)))
+
+    def transcript(self, tenant: str, session: str) -> Transcript:
+        """The newest history exactly as it was sent, system prompt included."""
+        with self._branch(tenant, session) as (tree, branch, head):
+            path = tree.nodes[head.parent].path()
+            sent = [path[position] for position in sent_positions(len(path), head.meta["gaps"])]
+            messages = self.log.bodies([branch.spellings.get(node.id, node.record) for node in sent])
+            *system, tools = self._parts(branch.preamble) or [b""]
+            return Transcript(_info(head), system, messages, tools, self._reply(branch, head))
+
+    def pages(self, tenant: str, session: str) -> list[Page]:
+        """All that the session has said, what its client dropped and the last reply included."""
+        with self._branch(tenant, session) as (tree, branch, head):
+            entries = tree.read(tree.nodes[head.parent].path())
+            for raw in self._reply(branch, head):
+                message = self.decode(head.meta["dialect"], raw)
+                key, when = node_id(entries[-1].id, message), branch.reply.time if branch.reply else head.time
+                entries.append(Entry(key, len(entries), when, count_message(message), message))
+            return paginate(entries)
+
+    def page(self, tenant: str, page_id: str) -> Page | None:
+        """The page with this id, in whichever of the tenant's sessions."""
+        if not PAGE_ID.fullmatch(page_id):
+            return None
+        where = f"kind = '{Kind.MESSAGE}' AND key >= ? AND key < ? AND tenant = ?"
+        for event in self.log.select(where, [page_id[1:], page_id[1:] + "g", tenant], limit=1):
+            with self.trees.open(tenant, event.tree) as tree:
+                nodes = [tree.nodes[event.key]] if event.key in tree.nodes else []
+                while 0 < len(nodes) < _SPAN_MESSAGES:
+                    after = (node for node in nodes[-1].children.values() if node.parent is nodes[-1])
+                    if (node := next(after, None)) is None or node.record.role == "user":
+                        break
+                    nodes.append(node)
+                    if node.record.role == "assistant" and nodes[-2].record.role != "assistant":
+                        break
+                return paginate(tree.read(nodes))[0] if nodes else None
+        return None
+
+    @contextmanager
+    def _branch(self, tenant: str, session: str) -> Iterator[tuple[Tree, Branch, Event]]:
+        info = self.named(tenant, session)[0]
+        with self.trees.open(tenant, info.tree) as tree:
+            branch = tree.branches.get(info.id)
+            if branch is None or branch.head is None:
+                raise NotFound(f"There is no session {session!r}.")
+            yield tree, branch, branch.head
+
+    def _reply(self, branch: Branch, head: Event) -> list[bytes]:
+        return self._parts(branch.reply) if branch.reply and branch.reply.parent == head.parent else []
+
+    def _parts(self, event: Event | None) -> list[bytes]:
+        return split_parts(event, self.log.bodies([event])[0]) if event else []
+
+
+def _info(head: Event) -> SessionInfo:
+    meta = head.meta
+    return SessionInfo(
+        id=head.session,
+        name=meta["name"],
+        tree=head.tree,
+        tenant=head.tenant,
+        user=meta["user"],
+        workspace=None if meta["side"] else meta["workspace"],
+        agent=meta["agent"],
+        head=head.parent,
+        messages=head.position,
+        tokens=head.tokens,
+        updated=head.time,
+        model=meta["model"],
+        dialect=meta["dialect"],
+        side_call=meta["side"],
+    )

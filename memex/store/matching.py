@@ -1,0 +1,269 @@
+"""Matching a request's history against its tree, and adding what is new."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from memex.errors import BadInput
+from memex.policies.messages import Entry, Message
+from memex.policies.pages import Page, paginate
+from memex.policies.tokens import count_message
+from memex.policies.views import History
+from memex.store import anchoring
+from memex.store.events import Event, Kind, checksum, derive_key, sizes, split_parts
+from memex.store.tree import Branch, Node, Tree
+
+SESSION_PREFIX = "mx_"
+_KEPT_HEAD_MESSAGES = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """Whose conversation it is. Histories under different scopes share nothing."""
+
+    tenant: str
+    user: str = ""
+    name: str = ""
+    """The client's session header."""
+    agent: str = ""
+    workspace: str | None = None
+    dialect: str = "chat"
+
+    def tree_id(self, first: Message) -> str:
+        """A named session is one tree, whatever it opens with. Other chats share one only if they open alike."""
+        opening = ("named", self.name) if self.name else (self.workspace, first.digest.hex())
+        return derive_key("tree", self.tenant, self.user, self.agent, *opening)
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    """A history as it came."""
+
+    scope: Scope
+    messages: Sequence[bytes]
+    time: float
+    system: Sequence[bytes] = ()
+    tools: bytes = b""
+    model: str = ""
+    compacted: bool = False
+    session: str = ""
+    """A session id of ours that the client sent back."""
+
+
+@dataclass(frozen=True, slots=True)
+class Match:
+    """A history at its place in the tree."""
+
+    tree: Tree
+    branch: Branch
+    history: History
+    workspace: str | None
+    sent: Sequence[Entry]
+    """The entries that the client sent, without any that it has dropped."""
+    side_call: bool
+    """A one-off request under a conversation's name, such as one for a title."""
+
+
+def match(tree: Tree, arrival: Arrival) -> Match:
+    """Place a history in a locked tree. `BadInput` has the index of the message at the start of its `param`."""
+    return _Matcher(tree, arrival).run()
+
+
+def node_id(parent_id: str, message: Message) -> str:
+    """Each message is hashed together with all before it."""
+    return checksum(parent_id.encode() + message.digest)
+
+
+class _Matcher:
+    def __init__(self, tree: Tree, arrival: Arrival) -> None:
+        self.tree, self.arrival, self.scope = tree, arrival, arrival.scope
+        self.workspace = self.scope.workspace or (tree.workspace if self.scope.name else None)
+        self.root = tree.node(derive_key("root", tree.id, self.workspace, self.scope.dialect))
+        self.read: dict[int, Message] = {}
+        self.entries: list[Entry] = []
+        self.sent: list[Entry] = []
+        self.gaps: list[tuple[int, int]] = []
+        self.diverged = False
+
+    def run(self) -> Match:
+        node, entries, sent = self.root, self.entries, self.sent
+        for index, raw in enumerate(self.arrival.messages):
+            step = node.last_step
+            if step is None or step[0] != raw:
+                step = node.last_step = (raw, *self._follow(node, index))
+            _, node, entry = step
+            if entry.position > len(entries):
+                self.gaps.append((len(entries), entry.position))
+                entries += self.tree.read(node.path()[len(entries) : -1])
+            entries.append(entry)
+            sent.append(entry)
+        side_call = self._is_side_call()
+        branch = self._branch(node)
+        history = History(entries, self._pages(branch), self.gaps[-1][1] if self.gaps else 0)
+        self._record(branch, node, side_call)
+        self.tree.size_bytes += 16 * (len(entries) - len(branch.history.entries if branch.history else ()))
+        branch.history = self.tree.last_history = history
+        return Match(self.tree, branch, history, self.workspace, sent, side_call)
+
+    def _message(self, index: int) -> Message:
+        if index not in self.read:
+            try:
+                self.read[index] = self.tree.decode(self.scope.dialect, self.arrival.messages[index])
+            except BadInput as error:
+                raise BadInput(str(error), param=f"[{index}]" + (f".{error.param}" if error.param else "")) from None
+        return self.read[index]
+
+    def _follow(self, parent: Node, index: int) -> tuple[Node, Entry]:
+        """The slow way from one message to the next: by meaning rather than by bytes."""
+        message = self._message(index)
+        node = parent.children.get(message.digest.hex())
+        if node is None and self.scope.name and not self.diverged:
+            node = self._reanchor(parent, index)
+        if node is None:
+            # Read the rest first: a request that is refused must leave nothing behind.
+            for later in range(index, index if self.diverged else len(self.arrival.messages)):
+                self._message(later)
+            self.diverged = True
+            node = self._new_node(parent, message)
+        event = node.record
+        if event.checksum == checksum(message.raw):
+            return node, node.entry or self.tree.remember(node, message)
+        self.tree.size_bytes += 2 * len(message.raw)
+        if event.meta["digest"] == message.digest.hex():
+            return node, Entry(node.id, event.position, event.time, event.tokens, message)
+        original = self.tree.read([node])[0].message
+        return node, Entry(node.id, event.position, event.time, count_message(message), message, original)
+
+    def _new_node(self, parent: Node, message: Message) -> Node:
+        key = node_id(parent.id, message)
+        if key not in self.tree.nodes:
+            meta: dict[str, object] = {"dialect": self.scope.dialect, "digest": message.digest.hex()}
+            if message.calls:
+                meta["calls"] = [call.name for call in message.calls]
+            if results := anchoring.results_key(message):
+                meta["results"] = results
+            event = self._event(Kind.MESSAGE, key, parent.id, meta, message.raw)
+            event.position, event.role, event.tokens = parent.position + 1, message.role, count_message(message)
+            self.tree.add(event)
+        return self.tree.nodes[key]
+
+    def _reanchor(self, parent: Node, index: int) -> Node | None:
+        """The node at which an unknown message belongs, if the client has only dropped text that we hold."""
+        message, count = self._message(index), len(self.arrival.messages)
+        emptied = message.results and parent.children and index + 1 < count
+        if emptied and (node := anchoring.cleared_from(parent, message, count_message(message))):
+            return node
+        if index > _KEPT_HEAD_MESSAGES and any(entry.message.role == "assistant" for entry in self.sent):
+            return None
+        branch = self._main_branch()
+        if branch is None or branch.head is None or branch.head.position <= parent.position + 2:
+            return None
+        path = self.tree.nodes[branch.head.parent].path()
+        if parent is not (path[parent.position] if parent.parent else path[0].parent):
+            return None
+        old, new = path[parent.position + 1 :], [self._message(later) for later in range(index, count)]
+        shared = anchoring.overlap(old, new)
+        if shared and shared[0] > 0 and shared[1] == 0:
+            target = old[shared[0]]
+        elif (shared and shared[0] > shared[1]) or self.arrival.compacted or self._is_summary(branch, old, new):
+            target = self._new_node(path[-1], message)
+        else:
+            return None
+        meta = {"to": target.id, "digest": message.digest.hex()}
+        self.tree.add(self._event(Kind.JUMP, derive_key("jump", parent.id, target.id), parent.id, meta))
+        return target
+
+    def _main_branch(self) -> Branch | None:
+        return next((b for b in reversed(self.tree.branches.values()) if b.head and not b.head.meta["side"]), None)
+
+    def _is_summary(self, branch: Branch, old: Sequence[Node], new: Sequence[Message]) -> bool:
+        # A request for a title quotes the last reply too.
+        if branch.reply is None or len(new) >= len(old) or self._asks_for_title(new):
+            return False
+        raws = split_parts(branch.reply, self.tree.log.bodies([branch.reply])[0])
+        return anchoring.summarises("\n".join(self.tree.decode(self.scope.dialect, raw).text for raw in raws), new)
+
+    def _asks_for_title(self, messages: Sequence[Message]) -> bool:
+        system = [self.tree.decode(self.scope.dialect, raw).text for raw in self.arrival.system]
+        return not self.arrival.tools and anchoring.asks_for_title([*system, *(m.text for m in messages[:3])])
+
+    def _is_side_call(self) -> bool:
+        if not self.scope.name or self.gaps or any(entry.message.role == "assistant" for entry in self.sent):
+            return False
+        main = self._main_branch()
+        if main is None or main.head is None or main.head.parent == self.entries[-1].id:
+            return self._asks_for_title([entry.message for entry in self.sent])
+        # A new opening under another system prompt; with the same one it is an edit of the first message.
+        same_prompt = main.preamble is not None and main.preamble.checksum == checksum(b"".join(self._preamble()))
+        return not same_prompt or self._asks_for_title([entry.message for entry in self.sent])
+
+    def _preamble(self) -> list[bytes]:
+        return [*self.arrival.system, self.arrival.tools]
+
+    def _branch(self, last: Node) -> Branch:
+        """The session that this history continues, or a new one where it forks."""
+        node = last
+        while node.parent and not node.visited:
+            node = node.parent
+        preamble = checksum(b"".join(self._preamble()))
+
+        def fit(branch: Branch) -> tuple[bool, bool, bool]:
+            replied = branch.reply is not None and node is not last and self._echoes(branch.reply, node)
+            return (
+                branch.id == self.arrival.session,
+                replied,
+                bool(branch.preamble and branch.preamble.checksum == preamble),
+            )
+
+        branch = max(reversed(self.tree.heads.get(node.id, [])), key=fit, default=None)
+        # The same messages under another system prompt are another chat, not a retry.
+        if branch is None or (node is last and not self.scope.name and not any(fit(branch))):
+            return Branch(SESSION_PREFIX + secrets.token_hex(12))
+        return self.tree.branches[branch.id]
+
+    def _echoes(self, reply: Event, node: Node) -> bool:
+        return bool(reply.meta["digest"] == self.entries[node.position + 1].message.digest.hex())
+
+    def _pages(self, branch: Branch) -> list[Page]:
+        """Reuse the pages of an earlier history, as far as it is the same."""
+        earlier = branch.history or self.tree.last_history
+        if earlier is None:
+            return paginate(self.entries)
+        same = min(len(earlier.entries), len(self.entries))
+        same = next((at for at in range(same) if earlier.entries[at] is not self.entries[at]), same)
+        whole = earlier.page_index(same)
+        return paginate(
+            self.entries, earlier.pages[: whole - 1 if whole and earlier.pages[whole - 1].end > same else whole]
+        )
+
+    def _record(self, branch: Branch, last: Node, side_call: bool) -> None:
+        """Add what an exact export needs. The head goes last, so that it never names what was not saved."""
+        tree, scope = self.tree, self.scope
+        branch = tree.branches.setdefault(branch.id, branch)
+        parts = self._preamble()
+        if branch.preamble is None or branch.preamble.checksum != checksum(b"".join(parts)):
+            self._note(branch, Kind.PREAMBLE, last.id, {"sizes": sizes(parts)}, b"".join(parts))
+        before = branch.history.entries if branch.history else ()
+        for entry in self.sent:
+            if entry.position < len(before) and before[entry.position] is entry:
+                continue
+            node = tree.nodes[entry.id]
+            recorded = branch.spellings.get(entry.id, node.record).checksum
+            if recorded != (node.record.checksum if entry is node.entry else checksum(entry.message.raw)):
+                self._note(branch, Kind.SPELLING, entry.id, {}, entry.message.raw)
+        meta = {"name": scope.name, "user": scope.user, "agent": scope.agent, "workspace": self.workspace}
+        more = {"model": self.arrival.model, "dialect": scope.dialect, "side": side_call}
+        full = {**meta, **more, "gaps": [list(gap) for gap in self.gaps]}
+        if branch.head is None or branch.head.parent != last.id or branch.head.meta != full:
+            event = self._event(Kind.HEAD, secrets.token_hex(16), last.id, full)
+            event.session, event.position = branch.id, len(self.entries)
+            event.tokens = sum(entry.tokens for entry in self.entries)
+            tree.add(event)
+
+    def _note(self, branch: Branch, kind: Kind, parent: str, meta: dict[str, object], body: bytes) -> None:
+        event = self._event(kind, secrets.token_hex(16), parent, meta, body)
+        event.session = branch.id
+        self.tree.add(event)
+
+    def _event(self, kind: Kind, key: str, parent: str, meta: dict[str, object], body: bytes = b"") -> Event:
+        return Event(kind, key, self.scope.tenant, parent=parent, time=self.arrival.time, meta=meta, body=body)

@@ -1,0 +1,58 @@
+"""The trees that are in memory, under a cap on their size."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from weakref import WeakValueDictionary
+
+from memex.errors import ArchiveError
+from memex.store.log import EventLog
+from memex.store.tree import Decode, Tree
+
+
+class Trees:
+    """There is never more than one live copy of a tree, even after the cap has pushed it out."""
+
+    def __init__(self, log: EventLog, decode: Decode, cap_bytes: int) -> None:
+        self._log, self._decode, self._cap_bytes = log, decode, cap_bytes
+        self._lock = threading.Lock()
+        self._live: WeakValueDictionary[tuple[str, str], Tree] = WeakValueDictionary()
+        self._recent: OrderedDict[Tree, int] = OrderedDict()
+        self.size_bytes = 0
+
+    @contextmanager
+    def open(self, tenant: str, tree_id: str) -> Iterator[Tree]:
+        """The tree, loaded and locked."""
+        while True:
+            with self._lock:
+                tree = self._live.get((tenant, tree_id))
+                if tree is None:
+                    tree = self._live[tenant, tree_id] = Tree(self._log, self._decode, tenant, tree_id)
+            if self._log.stalled and not tree.loaded:
+                raise ArchiveError("The archive is not answering.")
+            with tree.lock:
+                if tree.forgotten:
+                    continue
+                tree.load()
+                try:
+                    yield tree
+                finally:
+                    self._touch(tree)
+                return
+
+    def discard(self, tree: Tree) -> None:
+        """Drop a locked tree whose events have been deleted."""
+        with self._lock:
+            tree.forgotten = True
+            self._live.pop((tree.tenant, tree.id), None)
+            self.size_bytes -= self._recent.pop(tree, 0)
+
+    def _touch(self, tree: Tree) -> None:
+        with self._lock:
+            if tree.forgotten:
+                return
+            self.size_bytes += tree.size_bytes - self._recent.pop(tree, 0)
+            self._recent[tree] = tree.size_bytes
+            while self.size_bytes > self._cap_bytes and len(self._recent) > 1:
+                self.size_bytes -= self._recent.popitem(last=False)[1]
