@@ -28,7 +28,7 @@ def kv(
         str | None, typer.Option(help="Prefix lengths. Default: 512,1024,2000, or 2048,8192,32768 with --store.")
     ] = None,
     concurrency: Annotated[str, typer.Option(help="Requests at once. Above 1, at the shortest length.")] = "1,4,16",
-    prefills: Annotated[int, typer.Option(min=1, help="First requests timed at concurrency 1.")] = 3,
+    prefills: Annotated[int, typer.Option(min=1, help="Samples of a first request.")] = 3,
     repeats: Annotated[int, typer.Option(min=1, help="Samples of each kind of hit.")] = 5,
     compression: Annotated[bool, typer.Option(help="Also start a bfloat16 server and compress its blocks.")] = True,
     work_dir: Annotated[

@@ -96,7 +96,7 @@ def prune(
     from memex.kvbridge import sessions, stamps
     from memex.kvbridge.settings import MIB
 
-    if not (retired or everything or compress) and max_cache_mib is unused_hours is namespace is None:
+    if not (retired or everything or compress) and (max_cache_mib, unused_hours, namespace) == (None, None, None):
         raise typer.BadParameter("give --max-cache-mib, --unused-hours, --retired, --namespace, --all or --compress")
     with _open(path) as folder:
         chosen = [] if namespace is None else [name for name in folder.namespaces() if name.startswith(namespace)]

@@ -44,7 +44,7 @@ class TorchDevice:
         pages = [_pages(layer, num_blocks) for layer in layers]
         # Everything that decides what a block's bytes mean, and nothing of the cache's size.
         self.layout = [[str(layer.dtype), list(layer.shape[1:]), _inner_order(layer)] for layer in layers]
-        self._views = [_widen(view) for view in _fuse(pages)]
+        self._views = _widen(_fuse(pages))
         self.block_bytes = sum(_row_bytes(view) for view in self._views)
 
     def allocate(self, slots: int, batch_blocks: int) -> memoryview:
@@ -166,12 +166,11 @@ def _fuse(pages: list[torch.Tensor]) -> list[torch.Tensor]:
     return [first.as_strided((shape[0], len(pages), *shape[1:]), (stride[0], step, *stride[1:]))]
 
 
-def _widen(view: torch.Tensor) -> torch.Tensor:
-    """Indexing kernels move one element a thread, so make the elements as wide as they can be."""
-    aligned = math.gcd(view.shape[-1], int(view.storage_offset()), *view.stride()[:-1]) % 8 == 0
-    if not aligned:
-        raise UnsupportedError("the rows of its cache are not multiples of 8 bytes")
-    return view.view(torch.int64)
+def _widen(views: list[torch.Tensor]) -> list[torch.Tensor]:
+    """Indexing kernels move one element a thread, so make the elements as wide as the alignment allows."""
+    spans = [span for view in views for span in (view.shape[-1], view.storage_offset(), *view.stride()[:-1])]
+    dtype = {8: torch.int64, 4: torch.int32, 2: torch.int16, 1: torch.uint8}[math.gcd(8, *spans)]
+    return [view.view(dtype) for view in views]
 
 
 def _row_bytes(view: torch.Tensor) -> int:

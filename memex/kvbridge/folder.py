@@ -30,6 +30,7 @@ from typing import Any, NamedTuple
 from memex.kvbridge import blockfile, stamps
 
 LOCK_TIMEOUT_S = 30.0
+SCAN_REST = 50  # A scan is trusted for this many times as long as it took, however large the folder.
 _SUFFIX = ".safetensors"
 # Only names of these forms are ever deleted, so a folder given by mistake loses nothing.
 _NAMESPACE = re.compile(r"[0-9a-f]{32}")
@@ -311,8 +312,7 @@ class Folder:
         self._victims_reorders = ledger.reorders
         if blocks:
             ledger.horizon = max(ledger.horizon, self._victims[0].stamp)
-        # However large the folder, scans take a small share of the time.
-        self._rescan_at = started + 50 * (time.monotonic() - started)
+        self._rescan_at = started + SCAN_REST * (time.monotonic() - started)
 
     def _sweep_partials(self) -> int:
         """Delete what dead writers left. Returns the bytes that live ones have reserved."""

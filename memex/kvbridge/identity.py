@@ -29,6 +29,10 @@ def check(config: Any, cache: Any) -> None:
             "--prefix-caching-hash-algo must be sha256 or sha256_cbor, whose keys survive a "
             "restart and cannot be forged"
         )
+    if not config.model_config.is_prefix_caching_supported:
+        raise UnsupportedError("vLLM says that this model's prefixes cannot be reused")
+    if config.kv_transfer_config.kv_role != "kv_both":
+        raise UnsupportedError('kv_role must be "kv_both"')
     if config.kv_transfer_config.kv_load_failure_policy != "recompute":
         raise UnsupportedError('kv_load_failure_policy must be "recompute", or a damaged file would fail a request')
 
@@ -42,7 +46,7 @@ def describe(config: Any, layout: object) -> dict[str, Any]:
     model, draft = config.model_config, config.speculative_config
     return {
         "vllm": vllm.__version__,
-        "weights": _weights(model),
+        "weights": weights(model),
         "load_format": config.load_config.load_format,
         "draft": draft and [draft.method, draft.model, draft.num_speculative_tokens],
         "config": {k: v for k, v in model.hf_config.to_dict().items() if k not in _INCIDENTAL},
@@ -60,7 +64,7 @@ def describe(config: Any, layout: object) -> dict[str, Any]:
     }
 
 
-def _weights(model: Any) -> list[object]:
+def weights(model: Any) -> list[object]:
     """Name the weights by their files: a path or a branch may hold other weights tomorrow."""
     from huggingface_hub import try_to_load_from_cache
 

@@ -105,7 +105,7 @@ class Planner:
             owner = Owner(_tag(request, session), epoch if type(epoch) is int and 0 <= epoch < 2**64 else 0)
         state = self._states[request.request_id] = _State(request, owner)
         if isinstance(forget, list):
-            tags = {_tag(request, session) for session in forget}
+            tags = {_tag(request, session) for session in forget if isinstance(session, str)}
             for other in self._states.values():
                 other.forgotten |= other.owner is not None and other.owner.session in tags
             state.purge = self._purge(tuple(tags))
@@ -256,6 +256,6 @@ def _blocks(state: _State, block_ids: list[int], span: range) -> Blocks:
     return Blocks(list(state.request.block_hashes[part]), block_ids[part], span.start, state.used_ns)
 
 
-def _tag(request: Request, session: object) -> str:
+def _tag(request: Request, session: str) -> str:
     """Bound to the salt, so that only a session's own tenant can name it."""
     return hashlib.sha256(json.dumps([request.cache_salt, session]).encode()).hexdigest()[:32]

@@ -51,7 +51,7 @@ class RamTier:
 
     def hold_empty(self) -> Slot:
         with self._lock:
-            if not self._free and not self._evict():
+            if not self._free and not self._evict(pass_held=True):
                 raise MemoryError("every slot of the RAM tier is held")
             slot = self._slots[heapq.heappop(self._free)]
             slot.holds = 1
@@ -72,7 +72,8 @@ class RamTier:
                 slot.holds -= 1
                 if not slot.holds and slot.key is None:
                     heapq.heappush(self._free, slot.index)
-            while len(self._blocks) > self._max_blocks and self._evict():
+            # A held block at the bottom leaves when it is released. One above it must not go in its place.
+            while len(self._blocks) > self._max_blocks and self._evict(pass_held=False):
                 pass
 
     def touch(self, stamped_keys: Iterable[tuple[bytes, int]]) -> None:
@@ -99,10 +100,10 @@ class RamTier:
             changes, self._changes = self._changes, {}
             return changes
 
-    def _evict(self) -> bool:
-        held = []
+    def _evict(self, pass_held: bool) -> bool:
+        held: list[tuple[int, bytes]] = []
         evicted = False
-        while self._order and not evicted:
+        while self._order and not evicted and (pass_held or not held):
             stamp, key = heapq.heappop(self._order)
             if (slot := self._blocks.get(key)) is None:
                 continue

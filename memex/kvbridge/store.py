@@ -13,7 +13,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Protocol
@@ -155,8 +155,9 @@ class BlockStore:
                 if len(batches) == LOAD_BATCHES:
                     self._finish(batches.popleft())
         finally:
-            while batches:
-                self._finish(batches.popleft())
+            with ExitStack() as cleanup:  # Each is finished even if another fails.
+                for batch in batches:
+                    cleanup.callback(self._finish, batch)
         return filled
 
     def _start_reads(self, blocks: Blocks, start: int, batches: deque[_Batch]) -> None:

@@ -68,7 +68,7 @@ async def forget(
             "cache_salt": _digest(secret, "salt", tenant),
             "kv_transfer_params": {"memex": {"forget": tags}},
         }
-        url = f"{base_url.rstrip('/')}/completions"
+        url = _route(base_url, "completions")
         reply = await _call(client, "POST", url, headers, FORGET_TIMEOUT_S, body)
     except _UNREACHABLE:
         return False
@@ -81,7 +81,7 @@ async def forget(
 async def _model_cards(
     client: httpx.AsyncClient, base_url: str, headers: Mapping[str, str]
 ) -> dict[str, dict[str, Any]]:
-    url = f"{base_url.rstrip('/')}/models"
+    url = _route(base_url, "models")
     cards = (await _call(client, "GET", url, headers, MODELS_TIMEOUT_S)).get("data")
     if not isinstance(cards, list):
         raise ValueError("the reply lists no models")
@@ -104,6 +104,11 @@ async def _call(
     if not isinstance(reply, dict):
         raise ValueError("the reply is not a JSON object")
     return reply
+
+
+def _route(base_url: str, name: str) -> str:
+    path, mark, query = base_url.partition("?")
+    return f"{path.rstrip('/')}/{name}{mark}{query}"
 
 
 def _describes_body(header: str) -> bool:

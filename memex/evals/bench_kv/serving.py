@@ -70,7 +70,7 @@ def run(
         results = []
         for case in cases:
             say(f"{case.prefix_tokens} tokens, concurrency {case.concurrency}")
-            results.append(bench.measure(case, prefills if case.concurrency == 1 else 1, repeats))
+            results.append(bench.measure(case, prefills, repeats))
         return results
 
 
@@ -78,7 +78,7 @@ def compression(command: str, work: Path, tokens: int) -> dict[str, Any]:
     """How small the blocks of real text become, in bfloat16."""
     settings = Settings(work / "bf16", CACHE_MIB, 0, compress_after_s=None)
     with VllmServer(command, work, settings.transfer_config(), ["--dtype", "bfloat16"]) as server:
-        _first_token_s(server.wait_ready(), _prose(server)[: tokens + QUESTION_TOKENS])
+        _first_token_s(server.wait_ready(), prose(server)[: tokens + QUESTION_TOKENS])
         server.settle()
     folder = Folder(settings.path)
     raw = sum(block.size - HEADER_BYTES for block in folder.blocks())
@@ -103,7 +103,7 @@ class _Bench:
     def __init__(self, servers: Sequence[VllmServer], folder: Folder) -> None:
         self._plain, self._memex, self._restarted, self._example = servers
         self._folder = folder
-        self._prose = _prose(self._plain)
+        self._prose = prose(self._plain)
         self._random = random.Random(0)
         self._example_failure: str | None = None
 
@@ -121,7 +121,7 @@ class _Bench:
         for _ in range(repeats):
             pair = [("native", self._plain), ("memex_native", self._memex)]
             self._random.shuffle(pair)
-            for name, server in pair:
+            for name, server in (*pair, *reversed(pair)):  # Going first costs a little, so each does.
                 samples[name].append(_sample(server, prompts, "local_cache_hit"))
             samples["memex_ram"].append(self._restore(self._memex, prompts, "ram"))
             samples["memex_disk"].append(self._restore(self._restarted, prompts, "disk"))
@@ -133,11 +133,7 @@ class _Bench:
         return {
             **vars(case),
             "ttft_s": {name: statistics.median(values) for name, values in taken.items()},
-            "ratio": {
-                name: statistics.median(a / b for a, b in zip(taken[name][::-1], taken[base][::-1], strict=False))
-                for name, base in BASELINES.items()
-                if name in taken
-            },
+            "ratio": {name: _ratio(taken[name], taken[base]) for name, base in BASELINES.items() if name in taken},
             "samples_s": taken,
             "example_failure": self._example_failure,
         }
@@ -174,6 +170,13 @@ class _Bench:
         return []
 
 
+def _ratio(samples: list[float], baseline: list[float]) -> float:
+    """Each sample is divided by the baseline's share of the same round."""
+    share = max(1, len(baseline) // len(samples))
+    bases = [statistics.median(baseline[i : i + share]) for i in range(0, len(baseline), share)]
+    return statistics.median(sample / base for sample, base in zip(samples, bases, strict=False))
+
+
 def _sample(server: VllmServer, prompts: list[list[int]], source: str) -> float:
     """The mean time to first token of requests sent together, most of whose tokens must come from `source`."""
     before = server.metrics().tokens(source)
@@ -196,7 +199,7 @@ def _first_token_s(server: VllmServer, prompt: list[int]) -> float:
     return seconds
 
 
-def _prose(server: VllmServer) -> list[int]:
+def prose(server: VllmServer) -> list[int]:
     """English that every Python has: the text of its interactive help."""
     from pydoc_data.topics import topics
 

@@ -1,0 +1,69 @@
+import itertools
+
+import pytest
+
+torch = pytest.importorskip("torch", reason="torch is not installed")
+
+from memex.kvbridge.device import TorchDevice  # noqa: E402
+from memex.kvbridge.settings import UnsupportedError  # noqa: E402
+
+SIZES = {"L": 3, "B": 12, "H": 2, "N": 4, "C": 6}
+CUDA = pytest.param("cuda", True, marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device"))
+
+
+def make_layers(layout, dtype, device):
+    """Logical [B, H, N, C] layers over memory in the given order. In lower case: each in an allocation of its own."""
+    order = layout.upper()
+    with torch.inference_mode():
+        memory = torch.randn([SIZES[axis] for axis in order], device=device).to(dtype)
+        layers = list(memory.permute([order.index(axis) for axis in "LBHNC"]))
+        return layers if layout.isupper() else [layer.clone() for layer in layers]
+
+
+@pytest.mark.parametrize(("device", "staged"), [("cpu", False), ("cpu", True), CUDA])
+@pytest.mark.parametrize("layout", ["LBHNC", "LBNHC", "BLHNC", "BLNHC", "LHBNC", "lbhnc", "lbnhc"])
+def test_whole_blocks_move_between_caches_and_nothing_else_changes(layout, device, staged):
+    for dtype, split in itertools.product([torch.bfloat16, torch.float32, torch.float8_e4m3fn], [1, 2]):
+        source, target = make_layers(layout, dtype, device), make_layers(layout, dtype, device)
+        expected = [layer.float().clone().unflatten(0, (-1, split)) for layer in target]
+        for want, layer in zip(expected, source, strict=True):
+            want[[1, 4, 0, 2]] = layer.float().unflatten(0, (-1, split))[[5, 0, 3, 2]]
+        out, back = (TorchDevice(layers, SIZES["B"] // split, staged) for layers in (source, target))
+        saved, to_load = out.allocate(8, 4), back.allocate(8, 4)
+        out.fence()()
+        out.gather([6, 1, 2, 4], [5, 0, 3, 2])()
+        to_load[:] = saved
+        back.scatter([], [])()
+        back.scatter([6, 1, 2, 4], [1, 4, 0, 2])()
+        assert all(torch.equal(got.float(), want.flatten(0, 1)) for got, want in zip(target, expected, strict=True))
+        assert out.block_bytes == sum(layer[:split].nbytes for layer in source)
+        out.close()
+        back.close()
+
+
+def test_layers_of_one_allocation_move_in_one_scatter():
+    device = TorchDevice(make_layers("LBHNC", torch.bfloat16, "cpu"), 12, staged=True)
+    device.allocate(8, 4)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        device.scatter([3, 1, 2, 4], [7, 0, 3, 2])()
+    calls = [event.name for event in profile.events() if event.cpu_parent is None]
+    assert (calls.count("aten::copy_"), calls.count("aten::index_copy_")) == (1, 1)
+
+
+def test_the_layout_tells_orders_apart_and_ignores_the_size_of_the_cache():
+    heads_first, tokens_first = (make_layers(order, torch.float32, "cpu") for order in ("LBHNC", "LBNHC"))
+    assert TorchDevice(heads_first, 12).layout != TorchDevice(tokens_first, 12).layout
+    assert TorchDevice(heads_first, 12).layout == TorchDevice([layer[:6] for layer in heads_first], 6).layout
+
+
+def test_a_cache_that_is_not_blocks_first_is_refused():
+    with pytest.raises(UnsupportedError, match=r"shape \(2, 12, 4, 8\) is not 12 blocks"):
+        TorchDevice([torch.zeros(2, 12, 4, 8)], 12)
+
+
+def test_the_store_benchmark_restores_what_it_saved(tmp_path):
+    from memex.evals.bench_kv import blocks
+
+    [case] = blocks.run(tmp_path, [64], repeats=1, say=print)["cases"]
+    assert case["bytes"] == 64 * 57_344
+    assert set(case["seconds"]) == {"plain_copy", "memex_ram", "per_layer_disk", "memex_disk"}

@@ -1,0 +1,253 @@
+"""The connector inside a real vLLM. Three server starts in all; blocks of 32 tokens keep the prompts short."""
+
+import asyncio
+import os
+import shlex
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import pytest
+
+from memex.evals.bench_kv.server import VllmServer
+from memex.evals.bench_kv.serving import prose
+from memex.kvbridge import stamps
+from memex.kvbridge.folder import Folder
+from memex.kvbridge.settings import MIB, Settings
+from memex.proxy import vllm
+from tests.kvbridge.real_vllm import on_full_disk, vllm_command
+
+BLOCK = 32
+WINDOW = 1024
+CAP_MIB = 64  # 45 blocks.
+ARGS = [
+    *("--dtype", "float32", "--block-size", str(BLOCK), "--max-model-len", str(WINDOW)),
+    # Every prefill is cut into chunks that end inside a block, and four long requests do not fit together.
+    *("--max-num-batched-tokens", "100", "--max-num-seqs", "8", "--num-gpu-blocks-override", "40"),
+]
+
+
+class Client:
+    def __init__(self, server, root):
+        self.server = server.wait_ready()
+        self.folder = Folder(root)
+        self.text = prose(server)
+
+    def prompt(self, tokens, number=0):
+        return self.text[1000 + 500 * number :][:tokens]
+
+    def body(self, prompt, salt, max_tokens=4, **fields):
+        options = {"max_tokens": max_tokens, "temperature": 0, "logprobs": 0, "ignore_eos": True}
+        return {"model": self.server.model, "prompt": prompt, "cache_salt": salt, **options, **fields}
+
+    def complete(self, prompt, salt, max_tokens=4, **fields):
+        """The greedy tokens, and how likely the model found them: a wrong block shows there first."""
+        reply = self.server.http.post("/v1/completions", json=self.body(prompt, salt, max_tokens, **fields))
+        choice = reply.raise_for_status().json()["choices"][0]
+        return choice["text"], choice["logprobs"]["token_logprobs"]
+
+    def measure(self, *args, **fields):
+        """The output, and the tokens that came from the native cache, from the connector, and from computing."""
+        before = self.server.metrics()
+        output = self.complete(*args, **fields)
+        self.server.settle()
+        after = self.server.metrics()
+        sources = ("local_cache_hit", "external_kv_transfer", "local_compute")
+        return output, tuple(after.tokens(source) - before.tokens(source) for source in sources)
+
+    def restore(self, *args, **fields):
+        self.server.drop_native_cache()
+        return self.measure(*args, **fields)
+
+    def newest(self, count):
+        """The files of the last prefix used, head first."""
+        return [Path(self.folder.path(block.namespace, block.key)) for block in self.folder.blocks()[::-1][:count]]
+
+    def count(self, name, **labels):
+        return self.server.metrics().get(name, **labels)
+
+
+def same(output):
+    text, logprobs = output
+    return text, pytest.approx(logprobs, abs=2e-3)
+
+
+def new_salt():
+    return f"salt-{uuid.uuid4().hex}"
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    """A server with no RAM tier, so that whatever happens to a file shows."""
+    work = tmp_path_factory.mktemp("vllm")
+    config = Settings(work / "kv", CAP_MIB, max_ram_mib=0, min_prefix_tokens=2 * BLOCK).transfer_config()
+    with VllmServer(vllm_command(), work, config, ARGS) as server:
+        yield Client(server, work / "kv")
+
+
+def test_the_remainder_of_a_native_hit_comes_from_the_connector(client):
+    prompt, salt = client.prompt(5 * BLOCK + 5), new_salt()
+    expected, sources = client.measure(prompt, salt)
+    assert sources == (0, 0, len(prompt))
+    assert client.restore(prompt[: BLOCK + 1], salt)[1] == (0, 0, BLOCK + 1)  # Under min_prefix_tokens.
+    assert client.measure(prompt, salt) == (same(expected), (BLOCK, 4 * BLOCK, 5))
+    assert client.count("memex_kv_hit_tokens_total") >= 4 * BLOCK
+    assert client.count("memex_kv_loaded_bytes_total", tier="disk") > 0
+    assert client.count("memex_kv_load_seconds_count") == client.count("memex_kv_hits_total") > 0
+
+
+def test_another_salt_gets_no_hit_and_no_file_tells_a_salt(client):
+    prompt, salt = client.prompt(2 * BLOCK + 5), new_salt()
+    client.measure(prompt, salt)
+    for other in (new_salt(), None):
+        assert client.restore(prompt, other)[1] == (0, 0, len(prompt))
+    assert client.restore(prompt, salt)[1] == (0, 2 * BLOCK, 5)
+    for path in client.folder.root.rglob("*"):
+        assert salt[5:] not in str(path) and not (path.is_file() and salt.encode() in path.read_bytes())
+
+
+@pytest.mark.parametrize(("damage", "position"), [("truncated", 1), ("zeroed", 0), ("zeroed", 2), ("deleted", 2)])
+def test_a_damaged_file_ends_in_recomputation_and_is_repaired(client, damage, position):
+    prompt, salt = client.prompt(4 * BLOCK + 5), new_salt()
+    expected, _ = client.measure(prompt, salt)
+    path = client.newest(4)[position]
+    size, errors = path.stat().st_size, client.count("memex_kv_load_errors_total")
+    if damage == "deleted":
+        path.unlink()
+    else:
+        os.truncate(path, size // 2)
+        os.truncate(path, size if damage == "zeroed" else size // 2)
+    assert client.restore(prompt, salt)[0] == same(expected)
+    assert client.count("memex_kv_load_errors_total") == errors + (damage != "deleted")
+    assert client.restore(prompt, salt) == (same(expected), (0, 4 * BLOCK, 5))
+    assert client.count("memex_kv_load_errors_total") == errors + (damage != "deleted")
+
+
+def test_compressed_blocks_restore_the_same_output(client):
+    prompt, salt = client.prompt(3 * BLOCK + 5), new_salt()
+    expected, _ = client.measure(prompt, salt)
+    assert all(client.folder.compress(block) for block in client.folder.blocks()[-3:])
+    assert client.restore(prompt, salt) == (same(expected), (0, 3 * BLOCK, 5))
+    assert client.count("memex_kv_loaded_bytes_total", tier="compressed") > 0
+
+
+def test_concurrent_requests_with_one_prefix_save_it_right_and_load_it_once(client):
+    prompt, salt = client.prompt(2 * BLOCK + 5), new_salt()
+    expected = client.complete(prompt, new_salt())
+    hits = client.count("memex_kv_hits_total")
+    for _ in ("save", "load"):
+        client.server.drop_native_cache()
+        with ThreadPoolExecutor(4) as pool:
+            assert list(pool.map(lambda _: client.complete(prompt, salt), range(4))) == [same(expected)] * 4
+    assert client.count("memex_kv_hits_total") == hits + 1
+
+
+def test_preempted_requests_resume_from_the_store_and_the_cap_holds_under_churn(client):
+    prompts = [client.prompt(9 * BLOCK - 14, number) for number in range(4)]
+    peak_bytes = 0
+
+    def run(at_once):
+        nonlocal peak_bytes
+        salt = new_salt()
+        with ThreadPoolExecutor(at_once) as pool:
+            outputs = [pool.submit(client.complete, prompt, salt, 2 * BLOCK) for prompt in prompts]
+            while not all(output.done() for output in outputs):
+                with client.folder.lock():
+                    peak_bytes = max(peak_bytes, sum(path.stat().st_size for path in client.folder.root.rglob("*")))
+                time.sleep(0.05)
+        return [output.result() for output in outputs]
+
+    preemptions = client.count("num_preemptions_total")
+    expected = run(at_once=3)
+    assert client.count("num_preemptions_total") == preemptions
+    hits = client.count("memex_kv_hits_total")
+    assert run(at_once=4) == [same(output) for output in expected]
+    assert client.count("num_preemptions_total") > preemptions
+    assert client.count("memex_kv_hits_total") > hits
+    assert 0.9 * CAP_MIB * MIB < peak_bytes <= CAP_MIB * MIB
+
+
+def test_aborts_leak_no_blocks_and_store_nothing_wrong(client):
+    prompt, salt = client.prompt(6 * BLOCK + 5), new_salt()
+    expected = client.complete(prompt, new_salt())
+    for patience_s in (0.3, 0.8, 0.01, 0.02, 0.05):  # In the prefill, and then around the load.
+        with suppress(httpx.TimeoutException):
+            client.server.http.post("/v1/completions", json=client.body(prompt, salt, 500), timeout=patience_s)
+        client.server.drop_native_cache()  # vLLM refuses while any block is still held.
+    output, (_, loaded, _) = client.restore(prompt, salt)
+    assert output == same(expected) and loaded > 0
+
+
+def test_finished_epochs_are_retired_and_forget_purges_every_cache(client):
+    old, new, secret = client.prompt(2 * BLOCK + 5, 1), client.prompt(2 * BLOCK + 5, 2), os.urandom(32)
+
+    def send(prompt, session, epoch):
+        return client.measure(prompt, None, **vllm.request_fields(secret, "acme", session, epoch))[1]
+
+    async def forget():
+        async with httpx.AsyncClient(trust_env=False) as http:
+            url = f"{client.server.url}/v1"
+            assert await vllm.model_window(http, url, client.server.model, {}) == WINDOW
+            return await vllm.forget(http, url, {}, secret, "acme", ["chat"])
+
+    client.folder.shrink(0)  # In a full store the finished epoch would be evicted at once.
+    send(old, "chat", 0)
+    old_files = client.newest(2)
+    send(new, "chat", 1)
+    files = old_files + client.newest(2)
+    assert [stamps.is_retired(path.stat().st_mtime_ns) for path in files] == [True, True, False, False]
+    assert asyncio.run(forget())
+    assert not any(path.exists() for path in files)
+    assert send(new, "another chat", 0) == (0, 0, len(new))
+
+
+def kill_during_a_save(client, prompt, salt):
+    def partial_file_exists():
+        with client.folder.lock():  # The writer needs this lock to finish its file.
+            if any(client.folder.root.glob("*/*.partial")):
+                client.server.kill()
+                return True
+        time.sleep(0.0005)
+        return False
+
+    with ThreadPoolExecutor(1) as pool:
+        reply = pool.submit(client.complete, prompt, salt)
+        while not reply.done():
+            if partial_file_exists():
+                return True
+    return False
+
+
+def test_a_conversation_through_the_proxy_survives_a_kill_during_a_save(client, tmp_path):
+    prompt = client.prompt(6 * BLOCK + 5)
+    expected = client.complete(prompt, new_salt())
+    client.server.settle()
+    salt = next(salt for salt in (new_salt() for _ in range(5)) if kill_during_a_save(client, prompt, salt))
+    client.server.launch().wait_ready()
+    assert not any(client.folder.root.glob("*/*.partial"))
+    output, (_, _, computed) = client.measure(prompt, salt)
+    assert output == same(expected) and computed > 5
+
+
+def test_a_full_disk_ends_in_recomputation_and_the_ram_tier_still_serves(tmp_path):
+    command = vllm_command()
+    command = f"{shlex.join(on_full_disk(tmp_path / 'disk'))} {command}"
+    config = Settings(tmp_path / "disk" / "kv", max_ram_mib=3, min_prefix_tokens=BLOCK).transfer_config()
+    with VllmServer(command, tmp_path, config, ARGS) as server:
+        client = Client(server, tmp_path / "disk" / "kv")
+        prompt, salt = client.prompt(4 * BLOCK + 5), new_salt()
+        expected, _ = client.measure(prompt, salt)
+        assert client.count("memex_kv_save_errors_total") > 0
+        assert client.restore(prompt, salt) == (same(expected), (0, 2 * BLOCK, 2 * BLOCK + 5))
+        assert client.count("prompt_tokens_cached_by_source_total", source="host") == 2 * BLOCK
+
+        Path(f"/proc/{server.pid}/root{tmp_path}/disk/filler").unlink()
+        client.measure(prompt, salt)
+        assert client.restore(prompt, salt) == (same(expected), (0, 4 * BLOCK, 5))
+
+        # What vLLM asks for after a change of weights.
+        assert server.http.post("/reset_prefix_cache?reset_external=true").json()["success"]
+        assert client.measure(prompt, salt) == (same(expected), (0, 0, len(prompt)))
