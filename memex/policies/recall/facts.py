@@ -8,25 +8,41 @@ from memex.policies.recall.analyzer import terms
 from memex.policies.recall.chunker import is_output
 from memex.policies.recall.matches import ASSISTANT, OUTPUT, USER
 
-_SPEAKER = re.compile(
-    r"(?:[\[(][^\n\])]{0,60}[\])]:?\s*)?([A-Z][^\W\d]{1,20})(?: [A-Z]\w{1,20})?(?: \([^\n)]{0,60}\)| said)?[:,] "
+_OPENING_CHARS = 600
+_LEAD = re.compile(
+    r"\s*(?:[\[(][^\n\])]{0,60}[\])]:?\s*)?(?:([A-Z][^\W\d]{1,20})(?: [A-Z]\w{1,20})?(?: \([^\n)]{0,60}\))?: )?"
 )
 _CORRECTS = re.compile(
     r"\b(?:actually|correction|instead|no longer|from now on|scratch that|i meant|is now|are now|updated?|changed?|moved"
     r"|rescheduled|switched|increased|reduced|extended|adjusted)\b|更正|改成|改为|改到|换成|其实|不再|说错"
 )
+_RULES = re.compile(
+    r"(?:^|[.!] |please )(?:always|never|do not|don't|remember)\b"
+    r"|\b(?:i prefer|i'd rather|from now on|whenever i|when i ask)\b|以后都|请记住|我更喜欢"
+)
+_ANSWERS = re.compile(r"(?:thank|yes|yeah|yep|no\b|ok|sure|hmm|wow|great|got it|sounds|that|th[eo]se|this|谢谢|好的)")
 _FIRST_PERSON = re.compile(r"\b(?:i|my|we|our)\b|我")
+_SPECIFIC = re.compile(r"\d[\d,.:]*|(?<=[a-z] )[A-Z][a-z]")
 
 
 def describe(page: Page, text: str, length: int, chunks: int) -> tuple[object, ...]:
     """One row of `matches.FACTS`."""
-    role, day = page.role, int(page.time // dates.DAY_S)
+    role, sizes = page.role, (page.tokens, length, chunks, int(page.time // dates.DAY_S))
     if role == "tool" or (role == "user" and is_output(text)):
-        return OUTPUT, False, False, 0, page.tokens, length, chunks, day, 0, 0.0
-    named = _SPEAKER.match(text)
-    speaker = next(iter(terms(named[1])), 0) if named and named[0].endswith(": ") else 0
-    opening = text[:600].lower()
-    own = min(len(_FIRST_PERSON.findall(opening)), 4) / 4
-    corrects, asks = bool(_CORRECTS.search(opening)), text.rstrip().endswith(("?", "？"))
-    kind = ASSISTANT if role == "assistant" else USER
-    return kind, corrects, asks, speaker, page.tokens, length, chunks, day, dates.stamp(text) or 0, own
+        return OUTPUT, False, False, False, False, 0, *sizes, 0, 0.0, 0.0
+    lead = _LEAD.match(text)
+    assert lead
+    opening = text[lead.end() : lead.end() + _OPENING_CHARS]
+    lower = opening.lower()
+    return (
+        ASSISTANT if role == "assistant" else USER,
+        bool(_CORRECTS.search(lower)),
+        text.rstrip().endswith(("?", "？")),
+        role == "user" and bool(_RULES.search(lower)),
+        bool(_ANSWERS.match(lower)),
+        next(iter(terms(lead[1] or "")), 0),
+        *sizes,
+        dates.stamp(text) or 0,
+        min(len(_FIRST_PERSON.findall(lower)), 4) / 4,
+        min(len(_SPECIFIC.findall(opening)), 4) / 4,
+    )

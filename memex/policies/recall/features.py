@@ -1,12 +1,36 @@
 """The evidence for each page, as numbers on scales that hold from one conversation to the next."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from memex.policies.recall import dates
 from memex.policies.recall.matches import ASSISTANT, OUTPUT, USER, Floats, Ints, Matches
 from memex.policies.recall.query import Query
 
+_REACH = 7
+"""How many pages on each side count as a page's surroundings."""
 _TOPIC = np.array([1, 2, 3, 4, 5, 4, 3, 2, 1], np.float32) / 25
+_BORROWED = np.array([0.25, 0.5, 0, 0.3, 0.15], np.float32)
+"""How much the words of the two pages before and the two after count for a page."""
+_SHORT_TOKENS = 80
+_TOLD_WITHIN_DAYS = 7
+
+
+@dataclass(frozen=True, slots=True)
+class Glance:
+    """What is cheap enough to know of every page in reach."""
+
+    bm25: Floats
+    cosine: Floats
+    lexical: Floats
+    page_lexical: Floats
+    dense: Floats
+    match: Floats
+    """The mean of the lexical and dense measures, of its best chunk and of all of it."""
+    dated: Floats
+    """Over zero within the period that the query names; the rarer such pages, the higher."""
+    days: Ints
 
 
 def days(matches: Matches) -> Ints:
@@ -18,40 +42,117 @@ def days(matches: Matches) -> Ints:
     return np.where((stamps[latest] != 0) & (archived[latest] == archived), stamps[latest], archived)
 
 
-def _shift(values: Floats, by: int) -> Floats:
-    """Each page gets the value of the page `by` places before it."""
-    moved = np.zeros_like(values)
-    if by > 0:
-        moved[..., by:] = values[..., :-by]
-    else:
-        moved[..., :by] = values[..., -by:]
-    return moved
-
-
 def _relative(scores: Floats) -> Floats:
-    return scores / max(float(scores.max()), 1e-6)
+    return scores / max(float(scores.max(initial=0)), 1e-6)
 
 
 def _bm25(counts: Floats, lengths: Floats, weights: Floats) -> Floats:
-    damping = 1.2 * (0.4 + 0.6 * lengths / max(1.0, float(lengths.mean())))
-    return np.asarray(np.einsum("t,tp->p", weights, counts / (counts + damping)), np.float32)
+    damping = 0.48 + lengths * (0.72 * len(lengths) / max(1.0, float(lengths.sum())))
+    return _relative(np.einsum("t,tp->p", weights, counts / (counts + damping)))
 
 
 def _closeness(cosine: Floats, lexical: Floats) -> Floats:
     """1 for the nearest page and 0 for a typical one. Words stand in for a vector that is yet to come."""
     known = cosine == cosine
-    if not known.any():
-        return lexical
     values = cosine[known]
-    typical = float(values.mean())
+    if not len(values):
+        return lexical
+    typical = float(values.sum()) / (len(values) + 4)
     return np.where(known, (cosine - typical) / max(float(values.max()) - typical, 0.2), lexical * 0.8)
 
 
-def features(matches: Matches, query: Query) -> dict[str, Floats]:
-    facts = matches.facts
-    lengths = facts["length"].astype(np.float32)
-    lexical = _relative(np.maximum.reduceat(matches.lexical, matches.first))
-    page_lexical = _relative(_bm25(matches.counts, lengths, matches.weights))
-    dense = _closeness(np.fmax.reduceat(matches.cosine, matches.first), lexical)
-    page_dense = _closeness(matches.page_cosine, page_lexical)
-    return {"lexical": lexical, "page_lexical": page_lexical, "dense": dense, "page_dense": page_dense}
+def glance(matches: Matches, query: Query) -> Glance:
+    bm25, cosine = np.maximum.reduceat(matches.lexical, matches.first), np.fmax.reduceat(matches.cosine, matches.first)
+    lexical = _relative(bm25)
+    page_lexical = _bm25(matches.counts, matches.facts["length"].astype(np.float32), matches.weights)
+    dense = _closeness(cosine, lexical)
+    match = (lexical + page_lexical + dense + _closeness(matches.page_cosine, page_lexical)) / 4
+    when, dated = days(matches), np.zeros_like(match)
+    # An imported history has its own calendar, in which today is its last day.
+    imported = when[-1] != matches.facts["day"][-1] or not query.now
+    today = dates.stamp(query.text) or int(when[-1] if imported else query.now // dates.DAY_S)
+    if period := dates.period(query.text, today):
+        inside = (when >= period.first - 1) & (when <= period.last + _TOLD_WITHIN_DAYS * imported + 1)
+        dated[inside] = -np.log(max(float(inside.mean()), 0.02)) / 3
+    return Glance(bm25, cosine, lexical, page_lexical, dense, match, dated, when)
+
+
+def _roles_differ(matches: Matches) -> float:
+    """1 where one side tells and the other expounds; 0 where both write alike, as two people do, and roles are seats."""
+    kinds = matches.facts["kind"]
+    sizes = np.bincount(kinds, np.log(matches.facts["tokens"]), 2) / np.maximum(np.bincount(kinds, None, 2), 1)
+    return min(1.0, max(0.0, 2 * float(sizes[ASSISTANT] - sizes[USER]) - 0.6))
+
+
+def features(matches: Matches, query: Query, seen: Glance, pages: Ints) -> dict[str, Floats]:
+    """By name, one value for each of `pages`."""
+    everyone, total = matches.facts, len(matches.facts)
+    facts = everyone.take(pages)
+    around = pages[:, None] + np.arange(-4, 5)
+    real = (around >= 0) & (around < total)
+    around = np.where(real, around, 0)
+    nearby = seen.match[around] * real
+    close = around[:, 2:7]
+    # A short message leans on its neighbours for its subject; a long one would swamp them.
+    brevity = np.minimum(1, np.float32(_SHORT_TOKENS) / everyone["tokens"][close].astype(np.float32)) * real[:, 2:7]
+    borrowed = brevity * _BORROWED
+    borrowed[:, 2] = 1
+    lengths = everyone["length"].astype(np.float32)
+    context = np.einsum("tpk,pk->tp", matches.counts.take(close, axis=1), borrowed)
+    running = np.zeros((len(matches.weights) + 1, total + 1), np.float32)
+    np.cumsum(matches.counts, axis=1, out=running[1:, 1:])
+    np.cumsum(lengths, out=running[0, 1:])
+    wide = running.take(np.minimum(pages + _REACH + 1, total), axis=1) - running.take(np.maximum(pages - _REACH, 0), 1)
+
+    match, lexical, dense = seen.match[pages], seen.lexical[pages], seen.dense[pages]
+    page_lexical, cosine = seen.page_lexical[pages], seen.cosine[pages]
+    coverage = np.minimum(seen.bm25[pages] / max(float(matches.weights.sum()), 1e-6), 1.2)
+    order = np.argsort(-match, kind="stable")
+    rank, rank_in_kind = np.empty_like(match), np.empty_like(match)
+    rank[order] = np.arange(len(pages))
+    alike = facts["kind"][order, None] == np.arange(3)
+    rank_in_kind[order] = alike.cumsum(axis=0)[alike] - 1
+    apart = np.float32(_roles_differ(matches))
+    user, assistant = (facts["kind"] == USER) * apart, (facts["kind"] == ASSISTANT) * apart
+    named = (facts["speaker"][:, None] == np.fromiter(query.weights, np.int64)).any(axis=1)
+    length = np.log(facts["tokens"].astype(np.float32) / 50)
+    long = np.maximum(length - 0.5, 0)
+    values = {
+        "match": match,
+        "rank": -np.log1p(rank) / 4,
+        "rank_in_kind": -np.log1p(rank_in_kind) / 4,
+        "coverage": coverage,
+        "cosine": np.where(cosine == cosine, cosine, 0.6 * coverage),
+        "nearest": np.maximum(dense, 0) ** 4,
+        "either": np.maximum(lexical, dense),
+        "words_over_meaning": lexical - dense,
+        "context": _bm25(context, (lengths[close] * borrowed).sum(axis=1), matches.weights),
+        "surroundings": _bm25(wide[1:], wide[0], matches.weights),
+        "common_topic": np.einsum("pk,k->p", nearby, _TOPIC),
+        "answers_match": nearby[:, 3] * everyone["asks"][around[:, 3]],
+        "follows_short_match": nearby[:, 3] * brevity[:, 1],
+        "precedes_match": nearby[:, 5],
+        "continues_match": nearby[:, 2],
+        "corrects_match": np.maximum(nearby[:, 2], match) * (facts["corrects"] & (facts["kind"] == USER)),
+        "dated": seen.dated[pages],
+        "named_speaker": named - 0.5 * (named.any() & (facts["speaker"] != 0)),
+        "length": np.minimum(length, 0.5),
+        "specific": facts["specific"],
+        "first_person": facts["own"] * (1 - user),
+        "rule": facts["rules"],
+        "rule_for_request": facts["rules"] & query.requests,
+        "output": facts["kind"] == OUTPUT,
+        "user": user,
+        "assistant_asked_of_user": assistant * (query.of_self and not query.to_assistant),
+        "opens_day": seen.days[pages] != seen.days[around[:, 3]],
+        "words_for_request": page_lexical * query.requests,
+        "user_words": user * page_lexical,
+        "user_meaning": user * dense,
+        "user_asked_of": user * query.of_self,
+        "user_acknowledges": user * facts["answers"],
+        "user_long": user * long,
+        "assistant_asked_of": assistant * query.to_assistant,
+        "assistant_echoes": assistant * nearby[:, 3] * (not query.to_assistant),
+        "assistant_long": assistant * long,
+    }
+    return {name: np.asarray(column, np.float32) for name, column in values.items()}

@@ -1,31 +1,87 @@
 """Whether a turn gets recall, and how much. Fresh tokens cost ten times what cached ones do, and fill the window."""
 
 import re
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from memex.policies.recall.chunker import is_output
 from memex.policies.recall.matches import Floats
 from memex.policies.recall.ranking import Candidates
 from memex.policies.situation import Situation
 
-_ASKS = re.compile(r"[?？]|\b(?:what|which|who|when|where|how|remind|recall|remember|tell)\b|什么|哪|多少|吗", re.I)
+_READ_CHARS = 1000
+_TERSE_WORDS = 8
+_LOOKS_BACK = re.compile(
+    r"\b(?:remind|remember|recall|earlier|previous(?:ly)?|last time|so far|ago|again|summari[sz]e|recap|back to"
+    r"|(?:did|have|had|was|were) (?:i|we|you)|(?:i|we|you) (?:said|told|mentioned|agreed|discussed|decided|gave)"
+    r"|(?:what|when|where|who|which|how)\b[^.?!\n]{0,40}\b(?:did|was|were|my|our|(?:am|do) i|(?:are|do) we))\b"
+    r"|记得|之前|以前|上次|刚才|说过|提到|曾经|我[^。？，]{0,20}(?:什么|哪|多少|多久|多大|几|谁)"
+)
+_ASKS = re.compile(
+    r"[?？؟]|\b(?:please|i need|i want|i'd like|i wonder|i forg[eo]t|let's|let me know)\b"
+    r"|(?:^|[.!:,\n]\s*)(?:(?:and|now|so|then|also|just) )?(?:what|which|who|whose|when|where|why|how|is|are|do|does|can"
+    r"|could|would|should|tell|give|show|list|name|state|quote|repeat|find|look|write|draft|make|create|explain|describe"
+    r"|compare|use|add|fix|update|change|check|run|send|book|plan|suggest|recommend|help|answer|continue)\b"
+    r"|什么|哪|多少|多久|谁|怎么|如何|吗|呢|请|告诉|帮我|给我"
+)
+_ACKNOWLEDGES = re.compile(
+    r"(?:\W|ok(?:ay)?|yes|yeah|no|sure|thanks?|you|thx|great|good|nice|cool|perfect|got it|sounds|go|on|ahead|continue"
+    r"|please|hi|hello|hey|bye|好的?|谢谢|嗯|继续|你好){0,40}"
+)
+_KNOWN_LANGUAGE = re.compile(r"\b(?:the|an?|i|my|we|you|is|are|it|to|of|and|that|this|for|with)\b|[的了是我]")
+
+
+class Allowance(NamedTuple):
+    budget_tokens: int
+    floor: float = 0.0
+    """The least confidence that is worth any tokens."""
 
 
 class Gate(Protocol):
     def opens(self, situation: Situation) -> bool:
         """Whether to search at all."""
 
-    def allowance(self, situation: Situation, candidates: Candidates, confidence: Floats) -> tuple[int, float]:
-        """The tokens that recall may take, and the least confidence that is worth any."""
+    def allowance(self, situation: Situation, candidates: Candidates, confidence: Floats) -> Allowance:
+        """What recall may take, given what the search found."""
+
+
+def _is_step(situation: Situation) -> bool:
+    return bool(situation.steps_since) or is_output(situation.query)
+
+
+def _words(situation: Situation) -> str:
+    text = situation.query
+    return (text if len(text) <= 2 * _READ_CHARS else f"{text[:_READ_CHARS]}\n{text[-_READ_CHARS:]}").strip().lower()
 
 
 class RelativeGate:
-    def opens(self, situation: Situation) -> bool:
-        if situation.steps_since or is_output(situation.query):
-            return situation.epoch_start
-        return bool(_ASKS.search(situation.query[-2000:]))
+    """Recall goes to a turn that asks for something, when the archive has a better match for it than the view."""
 
-    def allowance(self, situation: Situation, candidates: Candidates, confidence: Floats) -> tuple[int, float]:
-        if situation.steps_since or is_output(situation.query):
-            return situation.budget_tokens // 3, 0.0
-        return situation.budget_tokens, 0.0
+    def opens(self, situation: Situation) -> bool:
+        if _is_step(situation):
+            return situation.epoch_start
+        text = _words(situation)
+        if _ACKNOWLEDGES.fullmatch(text):
+            return False
+        keywords = len(text.split()) <= _TERSE_WORDS and text[-1].isalnum()
+        # In a language whose cues are unknown here, the scores decide alone.
+        return bool(keywords or _ASKS.search(text) or _LOOKS_BACK.search(text) or not _KNOWN_LANGUAGE.search(text))
+
+    def allowance(self, situation: Situation, candidates: Candidates, confidence: Floats) -> Allowance:
+        seen = candidates.matches.in_view[candidates.pages]
+        if seen.all():
+            return Allowance(0)
+        match, cosine, coverage = (candidates.features[name] for name in ("match", "cosine", "coverage"))
+        # Around 1 for the closest that unrelated conversations usually come.
+        strength = max(float(cosine[~seen].max()) / 0.3, float(coverage[~seen].max()) / 0.25)
+        lean = Allowance(max(situation.budget_tokens // 4, min(situation.budget_tokens, 200)), 0.03 * confidence.max())
+        if _is_step(situation):
+            return lean if strength >= 1 else Allowance(0)
+        looks_back = bool(_LOOKS_BACK.search(_words(situation)))
+        if strength < 1:
+            return lean if looks_back and strength > 0.6 else Allowance(0)
+        if not (looks_back or situation.epoch_start) and match[seen].max(initial=0) >= 0.85 * match[~seen].max():
+            return Allowance(0)
+        if situation.spent_tokens > max(situation.budget_tokens, situation.window_tokens // 4):
+            stands_out = match[seen].max(initial=0) < 0.5 * match[~seen].max()
+            return lean if looks_back or stands_out else Allowance(0)
+        return Allowance(situation.budget_tokens, 0.001 * confidence.max())

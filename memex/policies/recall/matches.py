@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,8 @@ FACTS = np.dtype(
         ("kind", np.int8),  # USER, ASSISTANT or OUTPUT.
         ("corrects", np.bool_),  # It says that something has changed or was wrong.
         ("asks", np.bool_),  # It ends on a question.
+        ("rules", np.bool_),  # It states a standing instruction or a preference.
+        ("answers", np.bool_),  # It opens by acknowledging the message before it.
         ("speaker", np.int32),  # The term of a leading "Name:", or 0.
         ("tokens", np.int32),
         ("length", np.int32),  # In terms.
@@ -26,19 +28,21 @@ FACTS = np.dtype(
         ("day", np.int32),  # When it was archived.
         ("stamp", np.int32),  # The day that its text opens with, or 0.
         ("own", np.float32),  # How much of it is in the first person.
+        ("specific", np.float32),  # How rich it is in names and numbers.
     ],
     align=True,
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Source:
+class Source(NamedTuple):
     """A page as it may be quoted."""
 
     page: Page
     text: str
     spans: Sequence[tuple[int, int]]
     """Its chunks, as offsets into `text`."""
+    first: int = 0
+    """The place of its first chunk in `Matches`."""
     origin: str = ""
     """The other session that it comes from, if it does."""
 
@@ -63,3 +67,7 @@ class Matches:
     """By page, against the mean of its chunks; NaN without a vector."""
     in_view: Flags
     source: Callable[[int], Source]
+
+    def chunk_scores(self) -> Floats:
+        """Words and meaning in one number, to choose among the chunks of a page."""
+        return self.lexical / max(float(self.lexical.max()), 1e-6) + 3 * np.fmax(self.cosine, 0)

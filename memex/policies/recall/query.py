@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from memex.policies.recall.analyzer import terms
 from memex.policies.recall.chunker import is_output
@@ -20,6 +20,11 @@ _TO_ASSISTANT = re.compile(
     r"\b(?:did you|you(?:'ve| have| had)? (?:\w+ly )?(?:\w+[^e\W]ed|said|told|gave|wrote|made|sent|were|came up)"
     r"|your (?:\w+ )?(?:answer|advice|suggestion|recommendation|explanation|list|reply|response|plan)s?)\b"
     r"|你(?:之前|以前|曾经?|刚才|上次|当时)?(?:给我|跟我|和我|向我)?(?:说|推荐|建议|提到|告诉|写)",
+    re.IGNORECASE,
+)
+_REQUESTS = re.compile(
+    r"\b(?:(?:can|could|would) you|(?:how|what) (?:do|should|can) i|suggest\w*|recommend|what are some"
+    r"|any (?:tips|ideas|advice))\b|^(?:please|write|give|show|explain|help)\b|帮我|怎么办|推荐一",
     re.IGNORECASE,
 )
 _OF_SELF = re.compile(r"\b(?:I|[Mm]y)\b|我")
@@ -41,6 +46,8 @@ class Query:
     to_assistant: bool = False
     """It asks what the assistant said."""
     of_self: bool = False
+    requests: bool = False
+    """It asks for advice or for work, to which standing instructions apply."""
     now: float = 0.0
 
 
@@ -75,7 +82,9 @@ def from_text(text: str, now: float = 0.0) -> Query:
     text = _ends(text)
     focus = _focus(text)
     weights = _weigh((focus, 1), (text, 0.4)) if focus != text else _weigh((text, 1))
-    return Query(focus, weights, bool(_TO_ASSISTANT.search(focus)), bool(_OF_SELF.search(focus)), now)
+    to_assistant = bool(_TO_ASSISTANT.search(focus))
+    requests = not to_assistant and bool(_REQUESTS.search(focus))
+    return Query(focus, weights, to_assistant, bool(_OF_SELF.search(focus)), requests, now)
 
 
 def from_situation(situation: Situation) -> Query:
@@ -92,4 +101,4 @@ def from_situation(situation: Situation) -> Query:
         return query
     said = _focus(_ends(said))
     weights = _weigh((query.text, 1), (said, 0.7), (_focus(before[0]), 0.2))
-    return Query(f"{said} {query.text}", weights, query.to_assistant, query.of_self, situation.now)
+    return replace(query, text=f"{said} {query.text}", weights=weights)

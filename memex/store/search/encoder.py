@@ -1,5 +1,6 @@
 """Sentence vectors from a local ONNX model."""
 
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,6 +18,10 @@ Vectors = NDArray[np.float32]
 _MODEL_FILES = ("onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model.onnx", "model.onnx")
 _MAX_PIECES = 256
 _BATCH_PIECES = 384
+_TOKENIZER_SETTINGS = {
+    "padding": None,
+    "truncation": {"max_length": _MAX_PIECES, "strategy": "LongestFirst", "direction": "Right", "stride": 0},
+}
 
 
 class Encoder(Protocol):
@@ -63,7 +68,7 @@ class OnnxEncoder:
 
     def __init__(self, settings: IndexSettings, model: Path, tokenizer: Path) -> None:
         import onnxruntime
-        from tokenizers import Tokenizer, Truncation
+        from tokenizers import Tokenizer
 
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
@@ -73,9 +78,9 @@ class OnnxEncoder:
         self._session = onnxruntime.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])
         self._inputs = [item.name for item in self._session.get_inputs()]
         self._output = [self._session.get_outputs()[0].name]
-        editable = Tokenizer.from_file(str(tokenizer))
-        editable.padding, editable.truncation = None, Truncation(max_length=_MAX_PIECES)
-        self._tokenizer = editable.compile()
+        loaded = Tokenizer.from_str(json.dumps(json.loads(tokenizer.read_bytes()) | _TOKENIZER_SETTINGS))
+        # From version 1.0 on, a tokenizer is compiled before use.
+        self._tokenizer = loaded.compile() if hasattr(loaded, "compile") else loaded
         self._settings = settings
         identity = xxh3_64(f"{settings.pooling}\0{settings.text_prefix}".encode())
         for path in (model, tokenizer):

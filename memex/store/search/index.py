@@ -20,6 +20,7 @@ from memex.store.search.postings import Postings
 
 _SKIPPED, _WANTED, _EMBEDDED = range(3)
 _EXACT_CHUNKS = 1536
+_CENTRE_CHUNKS = 256
 _BATCH_TERMS = 1 << 18
 _PAGE_BYTES = 1500
 
@@ -147,10 +148,10 @@ class Index:
     def numbers(self, page_ids: frozenset[str]) -> list[int]:
         return [number for page_id in page_ids for number in self._by_id.get(page_id, ())]
 
-    def source(self, number: int, origin: str = "") -> Source:
+    def source(self, number: int, place: int, origin: str) -> Source:
         first = int(self._first.values[number])
         spans = self._spans.values[first : first + self._facts.values["chunks"][number]].tolist()
-        return Source(self.pages[number], self._texts[number], spans, origin)
+        return Source(self.pages[number], self._texts[number], spans, place, origin)
 
     def _chunks(self, numbers: Ints) -> tuple[Ints, Ints]:
         """The chunks of these pages, and where in that list each page starts."""
@@ -195,12 +196,24 @@ class Index:
         for column in (self._codes, self._scale, *self._bits):
             column.resize(len(self._state.values))
 
+    def _rows(self, chunks: Ints) -> tuple[Vectors, Floats]:
+        return self._codes.values.take(chunks, axis=0).astype(np.float32), self._scale.values[chunks]
+
     def _cosines(self, chunks: Ints, vector: Floats, promising: Ints) -> Floats:
-        """Exact for `promising` and for the chunks whose signs agree best with the query's; estimated for the rest."""
+        """Cosines around the centre of these chunks, so that what all of them are about counts for nothing.
+
+        Exact for `promising` and for the chunks whose signs agree best with the query's; estimated for the rest.
+        """
         self._fit()
         embedded = self._state.values[chunks] == _EMBEDDED
         cosine = np.full(len(chunks), np.nan, np.float32)
         exact = np.flatnonzero(embedded)
+        codes, scale = self._rows(chunks[exact[:: len(exact) // _CENTRE_CHUNKS + 1]])
+        # A few chunks say little about the centre, so it is drawn towards zero.
+        centre = np.einsum("c,cd->d", scale, codes) / np.float32(len(codes) + 24)
+        vector = vector - centre
+        vector /= max(float(np.linalg.norm(vector)), 1e-6)
+        offset, spread = float(centre @ vector), 1 + float(centre @ centre)
         if len(exact) > _EXACT_CHUNKS:
             differing = np.zeros(len(self._state.values), np.uint16)
             for column, word in zip(self._bits, _signs(vector[None])[0], strict=True):
@@ -208,15 +221,15 @@ class Index:
             distance = differing[chunks]
             distance[~embedded] = len(vector) + 1
             cut = np.bincount(distance).cumsum().searchsorted(_EXACT_CHUNKS * 2 // 3)
-            table = np.append(np.cos(np.linspace(0, np.pi, len(vector) + 1)), np.nan).astype(np.float32)
+            table = np.append(np.cos(np.linspace(0, np.pi, len(vector) + 1)) - offset, np.nan).astype(np.float32)
             cosine = table.take(distance)
             chosen = distance < cut
             chosen[np.flatnonzero(distance == cut)[-_EXACT_CHUNKS // 3 :]] = True
             chosen[promising] = True
             exact = np.flatnonzero(chosen & embedded)
-        rows = chunks[exact]
-        codes = self._codes.values.take(rows, axis=0).astype(np.float32)
-        cosine[exact] = np.vecdot(codes, vector) * self._scale.values[rows]
+        codes, scale = self._rows(chunks[exact])
+        lengths = np.sqrt(np.maximum(spread - 2 * scale * np.vecdot(codes, centre), 0.05))
+        cosine[exact] = (scale * np.vecdot(codes, vector) - offset) / lengths
         return cosine
 
     def measure(self, numbers: Ints, query_terms: Ints, vector: Floats | None) -> Measured:

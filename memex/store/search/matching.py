@@ -57,21 +57,24 @@ def match(parts: Sequence[Part], query: Query, vector: Floats | None, in_view: f
     damping = _K1 * (1 - _B + _B * lengths[chunks] / max(1.0, lengths.mean()))
     lexical = np.bincount(chunks, weights[which] * times * (_K1 + 1) / (times + damping), len(lengths))
 
+    first = sizes.cumsum() - sizes
+
     def visible(part: Part) -> NDArray[np.bool_]:
         flags = np.zeros(len(part.index.pages), np.bool_)
         flags[[number for number in part.index.numbers(in_view) if number < len(flags)]] = True
         return flags[part.numbers]
 
     def source(at: int) -> Source:
+        place = int(first[at])
         for part in parts:
             if at < len(part.numbers):
-                return part.index.source(int(part.numbers[at]), part.origins[at] if part.origins else "")
+                return part.index.source(int(part.numbers[at]), place, part.origins[at] if part.origins else "")
             at -= len(part.numbers)
         raise IndexError(at)
 
     return Matches(
         facts=facts,
-        first=sizes.cumsum() - sizes,
+        first=first,
         counts=counts,
         weights=weights,
         lexical=lexical.astype(np.float32),

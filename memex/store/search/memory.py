@@ -11,7 +11,7 @@ from memex.errors import BadInput
 from memex.policies.recall import query as queries
 from memex.policies.recall import tools
 from memex.policies.recall.chunker import LineChunker
-from memex.policies.recall.packing import GAP, excerpt
+from memex.policies.recall.excerpts import GAP, excerpt
 from memex.policies.recall.selector import Selector
 from memex.policies.recall.tools import Hit, ToolOutput
 from memex.policies.situation import Recall, Situation
@@ -59,7 +59,7 @@ class Memory:
             at = int(candidates.pages[which])
             if not matches.in_view[at] and len(hits) < limit:
                 source = matches.source(at)
-                page, part = source.page, GAP.join(excerpt(matches, at, source, 160))
+                page, part = source.page, GAP.join(excerpt(source, matches.chunk_scores(), 160))
                 hits.append(
                     Hit(
                         page.id,

@@ -1,0 +1,164 @@
+# Model-written. A fact is: the sentence, its answer, a question in its own words, and a paraphrase.
+chat:
+  facts:
+    - ["My dentist is Dr. Okonkwo-Reyes.", "Okonkwo-Reyes", "Who is my dentist?", "Who looks after my teeth?"]
+    - ["The code for my bike lock is 7319.", "7319", "What is the code for my bike lock?", "Which combination opens my bicycle's padlock?"]
+    - ["I am allergic to macadamia nuts.", "macadamia", "What am I allergic to?", "Which food gives me a bad reaction?"]
+    - ["My sister lives in Trondheim now.", "Trondheim", "Where does my sister live?", "Which city is my sibling based in?"]
+    - ["We named the puppy Barnaby.", "Barnaby", "What did we name the puppy?", "What is our dog called?"]
+    - ["My flight leaves from gate K47.", "K47", "Which gate does my flight leave from?", "Where do I board the plane?"]
+    - ["The rent went up to 1,435 euros.", "1,435", "What did the rent go up to?", "How much does the landlord charge for the flat?"]
+    - ["I drive a green Skoda Octavia.", "Skoda", "What do I drive?", "Which car is mine?"]
+    - ["Our wedding anniversary is on 19 October.", "19 October", "When is our wedding anniversary?", "On which date did we get married?"]
+    - ["My manager is called Priyanka Desrosiers.", "Desrosiers", "What is my manager called?", "Who is my boss?"]
+    - ["The spare key is under the terracotta frog.", "terracotta frog", "Where is the spare key?", "How can I unlock the door if I'm locked out?"]
+    - ["I studied oceanography at university.", "oceanography", "What did I study at university?", "What is my degree in?"]
+    - ["My daughter plays the bassoon.", "bassoon", "What does my daughter play?", "Which instrument is my child learning?"]
+    - ["The doctor put me on 40 mg of atorvastatin.", "atorvastatin", "What did the doctor put me on?", "Which medication was I prescribed?"]
+    - ["My favourite film is The Umbrellas of Cherbourg.", "Cherbourg", "What is my favourite film?", "Which movie do I love most?"]
+    - ["I finished the marathon in 3:52:17.", "3:52:17", "How fast did I finish the marathon?", "What was my time in the long-distance race?"]
+    - ["The wifi network at the cabin is PineMarten5.", "PineMarten5", "What is the wifi network at the cabin?", "How do I get on the internet at the cottage?"]
+    - ["My grandmother was born in Valparaiso.", "Valparaiso", "Where was my grandmother born?", "Which town does my grandma come from?"]
+    - ["I wear size 44.5 shoes.", "44.5", "What size shoes do I wear?", "How big should my sneakers be?"]
+    - ["We booked the Hotel Mirabeau for the holiday.", "Mirabeau", "Which hotel did we book?", "Where are we staying on vacation?"]
+  topics:
+    - [the vegetable garden, the compost, the seedlings, the watering, the raised beds, the mulch]
+    - [baking bread, the starter, the flour, the proofing, the crust, the oven]
+    - [the team's roadmap, the milestones, the estimates, the backlog, the staffing, the review]
+    - [learning Spanish, the verbs, the vocabulary, the listening practice, the accent, the grammar]
+    - [repainting the kitchen, the primer, the cabinets, the colour, the sanding, the trim]
+    - [the family budget, the savings, the groceries, the insurance, the subscriptions, the taxes]
+    - [street photography, the lens, the exposure, the framing, the editing, the light]
+    - [the short story, the opening, the dialogue, the narrator, the ending, the pacing]
+    - [strength training, the warm-up, the squats, the rest days, the grip, the stretching]
+    - [chess, the openings, the endgames, the tactics, the clock, the analysis]
+    - [the camping trip, the tent, the route, the stove, the weather, the packing]
+    - [the website, the layout, the hosting, the fonts, the navigation, the images]
+  remarks:
+    - "I spent about {n} minutes on {topic} today, mostly on {a}."
+    - "It seems to me that {a} matters more than {b} at this stage."
+    - "A friend thinks that I worry too much about {a}."
+    - "So far {a} has gone better than I expected, and {b} a little worse."
+    - "I read an article on {topic} that made {a} sound easy."
+    - "Thanks, that helps with {a}."
+    - "I tried another approach to {a} and it took {n} attempts."
+    - "Honestly, {a} is the part of {topic} that I enjoy least."
+    - "I have {n} days left to sort out {a}."
+    - "My notes on {a} are a mess, and those on {b} are not much better."
+  requests:
+    - "What would you do about {a}?"
+    - "Can you explain how {a} affects {b}?"
+    - "Give me a simple plan for {a}."
+    - "Is it a mistake to leave {a} until later?"
+    - "How do people usually get better at {topic}?"
+    - "Should I start with {a} or with {b}?"
+  advice:
+    - "With {topic}, it usually pays to settle {a} before you turn to {b}, since one depends on the other."
+    - "Set aside {n} minutes for {a} and stop when the time is up, even if it feels unfinished."
+    - "Many people overrate {a} at first and only later notice how much {b} was doing for them."
+    - "Keep a short record of {a}, so that you can tell real progress from a lucky day."
+    - "If {a} keeps going wrong, change one thing at a time and watch what happens to {b}."
+    - "There is no single right answer for {a}, but a steady routine beats a burst of effort."
+    - "After about {n} tries, {a} should begin to feel natural rather than forced."
+    - "It can help to ask someone with more experience of {topic} to look over {a} with you."
+    - "Do not let {a} hold up everything else, because a rough version is enough to move on."
+    - "A common trap is to spend money on {a} when patience with {b} would do more."
+    - "Think of {a} as the foundation and of {b} as something that you can refine later."
+    - "When you are tired, choose the easiest part of {topic} and leave {a} for the morning."
+    - "Compare two versions of {a} side by side, and keep whichever makes {b} simpler."
+    - "You are further along with {topic} than you think, and {a} will follow in time."
+agent:
+  task: Audit the services in this repository and tell me what is wrong with them.
+  facts:
+    - ["NOTE: the staging database listens on port 6543", "6543", "Which port does the staging database listen on?", "Where do I connect to reach the pre-production DB?"]
+    - ["WARNING: the TLS certificate expires on 2031-04-09", "2031-04-09", "When does the TLS certificate expire?", "How long is our HTTPS cert still valid?"]
+    - ["The on-call engineer this week is Ingrid Halvorsen", "Halvorsen", "Who is the on-call engineer this week?", "Who should be paged if there is an incident?"]
+    - ["Nightly backups are written to the bucket frost-archive-77", "frost-archive-77", "Which bucket are nightly backups written to?", "Where are the daily snapshots stored?"]
+    - ["ERROR: the memory leak was traced to ThumbnailPool", "ThumbnailPool", "What was the memory leak traced to?", "Which component keeps eating RAM?"]
+    - ["# Uploads larger than 1740 MB are rejected by the gateway", "1740 MB", "Which uploads are rejected by the gateway?", "What is the maximum file size that a user can send?"]
+    - ["The feature flag for the new checkout is velvet_otter", "velvet_otter", "What is the feature flag for the new checkout?", "Which toggle turns on the redesigned purchase flow?"]
+    - ["Rollback completed: production now runs release 8.31.4", "8.31.4", "Which release does production run after the rollback?", "What version is live since we reverted?"]
+    - ["The vendor throttles us at 2750 requests per minute", "2750", "At how many requests per minute does the vendor throttle us?", "What is the third party's rate limit?"]
+    - ["DEPRECATED: support for Python 3.9 ends with milestone Juniper", "Juniper", "When does support for Python 3.9 end?", "When do we drop the old interpreter version?"]
+    - ["The primary data centre is located in Reykjavik", "Reykjavik", "Where is the primary data centre located?", "In which city are our main servers hosted?"]
+    - ["Root cause of the outage: a full disk on host heron-12", "heron-12", "What was the root cause of the outage?", "Why did the site go down?"]
+    - ["Audit logs are retained for 2557 days", "2557", "How long are audit logs retained?", "How long do we keep compliance records?"]
+    - ["This project is distributed under the EUPL-1.2 licence", "EUPL-1.2", "Under which licence is this project distributed?", "What are the open source terms for reusing the code?"]
+    - ["The slowest query is the join on ledger_postings", "ledger_postings", "What is the slowest query?", "Which SQL statement is the performance bottleneck?"]
+    - ["Idle users are logged out after 1380 seconds", "1380", "When are idle users logged out?", "What is the inactivity timeout?"]
+    - ["The monthly cloud bill came to 18,402 dollars", "18,402", "What did the monthly cloud bill come to?", "How much do we spend on hosting?"]
+    - ["Outgoing mail is relayed through pigeon.example.net", "pigeon.example.net", "What is outgoing mail relayed through?", "Which SMTP server sends our emails?"]
+    - ["Passwords are hashed with scrypt at cost 32768", "scrypt", "What are passwords hashed with?", "Which algorithm protects stored login credentials?"]
+    - ["The maintenance window is Thursday at 03:07 UTC", "Thursday", "When is the maintenance window?", "When is planned downtime allowed?"]
+  nouns: [account, batch, cache, cart, client, config, event, export, invoice, job, order, queue, report, request, schema, session, shard, token, user, worker]
+  verbs: [load, save, check, merge, parse, render, update, delete, fetch, validate]
+  commands:
+    - - "tail -n 120 logs/{a}.log"
+      - "2030-01-12T09:{s}:{s}Z INFO {a}-{n} finished {verb} of {b} {hash} in {n} ms"
+      - "2030-01-12T09:{s}:{s}Z DEBUG {a} pool has {n} idle and {s} busy connections"
+      - "2030-01-12T09:{s}:{s}Z WARN could not {verb} the {a} for this {b}, will try again in {s} s"
+    - - "pytest -v tests/{a}"
+      - "tests/{a}/test_{b}.py::test_{verb}_{a}_with_{b}[{n}] PASSED [ {s}%]"
+      - "tests/{a}/test_{b}.py::test_{verb}_{b}_twice[{hash}] SKIPPED (needs a {a})"
+    - - "cat src/{a}.py"
+      - "def {verb}_{a}({b}_id: int, limit: int = {n}) -> list[dict]:"
+      - "    {a} = store.{verb}_{b}({b}_id, timeout={s}, retries={n})"
+      - "    # We {verb} the {a} first so that the {b} is never stale."
+      - "    return [item for item in {a}.{b}s if item.size > {n}]"
+    - - "curl -s localhost/api/{a}s"
+      - '{{"id": "{hash}", "kind": "{a}", "parent": "{b}-{n}", "action": "{verb}"}},'
+chinese:
+  facts:
+    - ["我的牙医姓欧阳，诊所在梧桐路。", "梧桐路", "我的牙医的诊所在哪里？"]
+    - ["我自行车锁的密码是7319。", "7319", "我自行车锁的密码是多少"]
+    - ["我对芒果过敏。", "芒果", "我对什么过敏？"]
+    - ["我姐姐现在住在齐齐哈尔。", "齐齐哈尔", "我姐姐住在哪里？"]
+    - ["我们给小狗起名叫豆包。", "豆包", "我们的小狗叫什么名字？"]
+    - ["我的航班在K47登机口登机。", "K47", "我的航班在哪个登机口？"]
+    - ["房租涨到了4350元。", "4350", "房租涨到了多少？"]
+    - ["我开的是一辆绿色的斯柯达。", "斯柯达", "我开的是一辆什么车？"]
+    - ["我们的结婚纪念日是十月十九号。", "十月十九", "我们的结婚纪念日是哪天"]
+    - ["我的经理叫司徒雁南。", "司徒雁南", "我的经理叫什么？"]
+    - ["备用钥匙放在陶瓷青蛙下面。", "陶瓷青蛙", "备用钥匙放在哪儿？"]
+    - ["我大学的专业是海洋学。", "海洋学", "我大学的专业是什么？"]
+    - ["我女儿在学吹巴松管。", "巴松管", "我女儿在学什么？"]
+    - ["医生给我开了阿托伐他汀。", "阿托伐他汀", "医生给我开了什么药？"]
+    - ["我最喜欢的电影是《小城之春》。", "小城之春", "我最喜欢的电影是哪一部？"]
+    - ["我跑完马拉松用了三小时五十二分。", "五十二分", "我跑完马拉松用了多久？"]
+    - ["老家的无线网名称是PineMarten5。", "PineMarten5", "告诉我老家的无线网名称。"]
+    - ["我外婆出生在泉州。", "泉州", "我外婆出生在什么地方？"]
+    - ["我穿四十四码的鞋。", "四十四", "我穿多大码的鞋？"]
+    - ["假期我们订了望湖宾馆。", "望湖", "假期我们订了哪家宾馆？"]
+  topics:
+    - [种菜, 堆肥, 育苗, 浇水, 松土]
+    - [烤面包, 酵母, 面粉, 发酵, 火候]
+    - [项目计划, 里程碑, 排期, 人手, 评审]
+    - [学西班牙语, 动词, 词汇, 听力, 口音]
+    - [装修厨房, 底漆, 橱柜, 配色, 打磨]
+    - [家庭预算, 存款, 保险, 水电费, 税款]
+    - [摄影, 镜头, 曝光, 构图, 修图]
+    - [下棋, 开局, 残局, 战术, 复盘]
+  remarks:
+    - "我今天在{topic}上花了{n}分钟，主要是{a}。"
+    - "我觉得现在{a}比{b}更重要。"
+    - "朋友说我太在意{a}了。"
+    - "到目前为止{a}比我想的顺利，{b}差一些。"
+    - "我看了一篇讲{topic}的文章，把{a}说得很容易。"
+    - "谢谢，这对{a}很有帮助。"
+    - "我还有{n}天来解决{a}的问题。"
+  requests:
+    - "{a}应该怎么办？"
+    - "你能讲讲{a}对{b}有什么影响吗？"
+    - "给我一个关于{a}的简单计划。"
+  advice:
+    - "{topic}的时候，最好先把{a}定下来再考虑{b}。"
+    - "每天留出{n}分钟给{a}，时间到了就停下。"
+    - "很多人一开始高估了{a}，后来才发现{b}的作用。"
+    - "把{a}的情况简单记下来，才能看出真正的进步。"
+    - "如果{a}总是出问题，就一次只改一个地方。"
+    - "{a}没有标准答案，但坚持比突击更有效。"
+    - "大约试过{n}次以后，{a}就会自然起来。"
+    - "可以请有{topic}经验的人帮你看看{a}。"
+    - "不要让{a}耽误其他事情，先有个大概就够了。"
+    - "累的时候先做最简单的部分，把{a}留到早上。"
+    - "你在{topic}上已经有不少进步，{a}会慢慢跟上的。"
