@@ -59,6 +59,10 @@ class OverQuota(MemexError):
     status = 429
     code = "memex_limit_reached"
 
+    def __init__(self, message: str, *, retry_after_s: float | None = 1) -> None:
+        super().__init__(message)
+        self.retry_after_s = retry_after_s
+
 
 class UpstreamError(MemexError):
     """The upstream could not be reached, or broke off."""

@@ -34,6 +34,8 @@ class Profile(Section):
     max_tools: Count = 128
     binds_thinking: bool = False
     """A thinking block is signed over everything before it."""
+    thinks_unasked: bool = False
+    """It thinks when the request has no `thinking` field."""
     wants_reasoning: bool = False
     """Assistant messages must carry `reasoning_content` once tools are present."""
 

@@ -24,6 +24,8 @@
   cache_min_tokens: 1024
   cache_breakpoints: 4
   binds_thinking: true
+  thinks_unasked: true
+"*claude-[23]*|*claude-*-4*": {thinks_unasked: false}
 
 "gemini*": {context_tokens: 1048576, output_tokens: 8192, token_ratio: 1.15, image_tokens: gemini, cache_min_tokens: 2048}
 "gemma*": {token_ratio: 1.15, image_tokens: gemini, tools: false}

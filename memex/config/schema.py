@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, SecretStr
+from pydantic import BeforeValidator, Field, SecretStr
 
 from memex.config.evidence import TraceSettings
 from memex.config.fields import AnyCase, Count, Section
@@ -15,6 +15,8 @@ from memex.config.storage import StorageSettings
 from memex.config.upstreams import UpstreamSettings
 
 DEFAULT_TENANT = "default"
+
+_OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 
 
 class Policy(Section):
@@ -29,7 +31,7 @@ class Policy(Section):
     catalog_tokens: Count = 800
     tools: bool = True
     max_tool_rounds: int = Field(3, ge=1, le=16)
-    core_facts: tuple[str, ...] = ()
+    core_facts: Annotated[tuple[str, ...], _OneOrMany] = ()
     workspace: str | None = None
     stateful_routes: bool = False
     recall: RecallPolicy = RecallPolicy()
@@ -52,8 +54,8 @@ class Quota(Section):
 class Tenant(Section):
     """One entry of `tenants:`, or one file of `tenants_dir`."""
 
-    keys: tuple[SecretStr, ...] = ()
-    chat_keys: tuple[SecretStr, ...] = ()
+    keys: Annotated[tuple[SecretStr, ...], _OneOrMany] = ()
+    chat_keys: Annotated[tuple[SecretStr, ...], _OneOrMany] = ()
     policy: Policy = Policy()
     quota: Quota = Quota()
 
@@ -62,7 +64,6 @@ class Limits(Section):
     """Bounds on what any caller can make the server hold."""
 
     max_body_mib: Count = Field(256, ge=1)
-    max_nesting: Count = Field(200, ge=8, le=400)
     max_messages: Count = Field(500_000, ge=1)
     max_concurrent_requests: Count = Field(2_000, ge=1)
     client_timeout_s: float = Field(120, gt=0)

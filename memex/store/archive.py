@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 
 from memex.config.schema import Config
 from memex.errors import NotFound
-from memex.policies.messages import Entry, Message
+from memex.policies.messages import Entry
 from memex.policies.pages import PAGE_ID, Page, paginate
 from memex.policies.tokens import count_message
 from memex.store.database import Database
 from memex.store.duck import DuckDatabase
 from memex.store.events import Event, Kind, split_parts
 from memex.store.log import EventLog
-from memex.store.matching import SESSION_PREFIX, Arrival, Match, match, node_id
+from memex.store.matching import SESSION_PREFIX, Arrival, Match, match, node_id, read_message
 from memex.store.tree import Branch, Decode, Tree, sent_positions
 from memex.store.trees import Trees
 
@@ -67,15 +67,24 @@ class Archive:
         self.log.close()
 
     @contextmanager
-    def admit(self, arrival: Arrival, first: Message) -> Iterator[Match]:
-        """Match a history, and hold its tree for the block. Nothing is saved before the tree's `commit`."""
-        scope = arrival.scope
+    def admit(self, arrival: Arrival, *, keep: bool = True) -> Iterator[Match]:
+        """Match a history, and hold its tree for the block. Nothing is saved before the tree's `commit`.
+
+        With `keep` false the tree is a private copy that never saves.
+        """
+        scope, first = arrival.scope, read_message(self.decode, arrival, 0)
         if scope.name.startswith(SESSION_PREFIX):
             # A client may send our response header back. That names a branch, and must not move the chat.
             unnamed = replace(scope, name="")
             with self.trees.open(scope.tenant, unnamed.tree_id(first)) as tree:
                 if scope.name in tree.branches:
                     arrival = replace(arrival, scope=unnamed, session=scope.name)
+        if not keep:
+            copy = Tree(self.log, self.decode, scope.tenant, arrival.scope.tree_id(first))
+            copy.load()
+            copy.forgotten = True
+            yield match(copy, arrival)
+            return
         with self.trees.open(scope.tenant, arrival.scope.tree_id(first)) as tree:
             yield match(tree, arrival)
 

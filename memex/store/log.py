@@ -159,6 +159,12 @@ class EventLog:
         sql = "SELECT key, body FROM blobs WHERE key = ?"
         return {key: bytes(body) for wanted in keys for key, body in self.database.query(sql, [wanted])}
 
+    def stored_bytes(self, tenant: str) -> int:
+        """The size of a tenant's bodies and attachments."""
+        self.flush()
+        sql = "SELECT coalesce(sum(octet_length(body)), 0) FROM {} WHERE tenant = ?"
+        return sum(int(self.database.query(sql.format(table), [tenant])[0][0]) for table in ("events", "blobs"))
+
     def delete(self, events: Sequence[Event]) -> None:
         """Remove saved events, and the blobs that nothing else names, all or nothing."""
         query = self.database.query

@@ -11,7 +11,7 @@ from memex.policies.tokens import count_message
 from memex.policies.views import History
 from memex.store import anchoring
 from memex.store.events import Event, Kind, checksum, derive_key, sizes, split_parts
-from memex.store.tree import Branch, Node, Tree
+from memex.store.tree import Branch, Decode, Node, Tree
 
 SESSION_PREFIX = "mx_"
 _KEPT_HEAD_MESSAGES = 4
@@ -57,6 +57,7 @@ class Match:
     tree: Tree
     branch: Branch
     history: History
+    name: str
     workspace: str | None
     sent: Sequence[Entry]
     """The entries that the client sent, without any that it has dropped."""
@@ -67,6 +68,14 @@ class Match:
 def match(tree: Tree, arrival: Arrival) -> Match:
     """Place a history in a locked tree. `BadInput` has the index of the message at the start of its `param`."""
     return _Matcher(tree, arrival).run()
+
+
+def read_message(decode: Decode, arrival: Arrival, index: int) -> Message:
+    """One message of the history. An error's `param` says which."""
+    try:
+        return decode(arrival.scope.dialect, arrival.messages[index])
+    except BadInput as error:
+        raise BadInput(str(error), param=f"[{index}]" + (f".{error.param}" if error.param else "")) from None
 
 
 def node_id(parent_id: str, message: Message) -> str:
@@ -103,14 +112,11 @@ class _Matcher:
         self._record(branch, node, side_call)
         self.tree.size_bytes += 16 * (len(entries) - len(branch.history.entries if branch.history else ()))
         branch.history = self.tree.last_history = history
-        return Match(self.tree, branch, history, self.workspace, sent, side_call)
+        return Match(self.tree, branch, history, self.scope.name, self.workspace, sent, side_call)
 
     def _message(self, index: int) -> Message:
         if index not in self.read:
-            try:
-                self.read[index] = self.tree.decode(self.scope.dialect, self.arrival.messages[index])
-            except BadInput as error:
-                raise BadInput(str(error), param=f"[{index}]" + (f".{error.param}" if error.param else "")) from None
+            self.read[index] = read_message(self.tree.decode, self.arrival, index)
         return self.read[index]
 
     def _follow(self, parent: Node, index: int) -> tuple[Node, Entry]:
@@ -169,7 +175,7 @@ class _Matcher:
             target = self._new_node(path[-1], message)
         else:
             return None
-        meta = {"to": target.id, "digest": message.digest.hex()}
+        meta: dict[str, object] = {"to": target.id, "digest": message.digest.hex()}
         self.tree.add(self._event(Kind.JUMP, derive_key("jump", parent.id, target.id), parent.id, meta))
         return target
 
@@ -232,9 +238,9 @@ class _Matcher:
         same = min(len(earlier.entries), len(self.entries))
         same = next((at for at in range(same) if earlier.entries[at] is not self.entries[at]), same)
         whole = earlier.page_index(same)
-        return paginate(
-            self.entries, earlier.pages[: whole - 1 if whole and earlier.pages[whole - 1].end > same else whole]
-        )
+        if whole and earlier.pages[whole - 1].end > same:
+            whole -= 1
+        return paginate(self.entries, earlier.pages[:whole])
 
     def _record(self, branch: Branch, last: Node, side_call: bool) -> None:
         """Add what an exact export needs. The head goes last, so that it never names what was not saved."""

@@ -1,0 +1,48 @@
+"""The command tree."""
+
+from typing import Annotated
+
+import typer
+
+from memex import __version__
+from memex.cli import bench_kv, kv, reading, replaying, serving, transfer
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown"
+)
+evaluate = typer.Typer(no_args_is_help=True, help="Measure recall and answers.")
+bench = typer.Typer(no_args_is_help=True, help="Measure speed and size, beside a baseline.")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"memex {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """An OpenAI-compatible proxy that gives any LLM client an endless conversation. Try `memex demo`."""
+
+
+_RUN, _ARCHIVE, _MEASURE = "Run", "The archive", "Measure"
+
+app.command(rich_help_panel=_RUN)(serving.serve)
+app.command(rich_help_panel=_RUN)(replaying.demo)
+app.command(rich_help_panel=_RUN)(serving.init)
+app.command(rich_help_panel=_RUN)(serving.check)
+app.add_typer(kv.app, name="kv", rich_help_panel=_RUN)
+
+app.command(rich_help_panel=_ARCHIVE)(reading.sessions)
+app.command(rich_help_panel=_ARCHIVE)(reading.show)
+app.command(rich_help_panel=_ARCHIVE)(reading.search)
+app.command(rich_help_panel=_ARCHIVE)(reading.forget)
+app.command(rich_help_panel=_ARCHIVE)(transfer.export)
+
+app.command(rich_help_panel=_MEASURE)(replaying.replay)
+app.add_typer(evaluate, name="eval", rich_help_panel=_MEASURE)
+app.add_typer(bench, name="bench", rich_help_panel=_MEASURE)
+
+bench.command("kv")(bench_kv.kv)

@@ -1,0 +1,94 @@
+"""`serve`, `init` and `check`."""
+
+from enum import StrEnum
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from memex.cli.options import AsJson, DataDir
+from memex.cli.output import print_json, say
+from memex.errors import ConfigError
+
+
+class LogLevel(StrEnum):
+    debug = "debug"
+    info = "info"
+    warning = "warning"
+    error = "error"
+
+
+def serve(
+    config: Annotated[
+        Path | None, typer.Option("--config", "-c", metavar="FILE", help="The configuration; reloaded when it changes.")
+    ] = None,
+    upstream: Annotated[
+        str | None, typer.Option(metavar="URL", help="The provider's base URL, such as https://api.openai.com/v1.")
+    ] = None,
+    host: Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs keys.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port; 0 takes any free one.")] = 8787,
+    data_dir: DataDir = None,
+    log_level: Annotated[
+        LogLevel, typer.Option(case_sensitive=False, help="`info` logs each request.")
+    ] = LogLevel.info,
+) -> None:
+    """Run the proxy. Then set OPENAI_BASE_URL=http://127.0.0.1:8787/v1."""
+    from memex.config.loader import config_path, load_config
+    from memex.config.schema import Config
+
+    def load() -> Config:
+        return load_config(config, upstream=upstream, data_dir=data_dir)
+
+    settings, path = load(), config_path(config)
+    from memex.proxy import logs, server
+
+    logs.configure(log_level)
+    server.serve(settings, host, port, server.Source(path, load) if path else None)
+
+
+def init(
+    file: Annotated[Path, typer.Argument(help="Where to write it; - for standard output.")] = Path("memex.yaml"),
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+) -> None:
+    """Write a commented configuration file."""
+    text = files("memex.config").joinpath("starter.yaml").read_text("utf-8")
+    if str(file) == "-":
+        print(text, end="")
+        return
+    try:
+        with file.open("w" if force else "x", encoding="utf-8") as stream:
+            file.chmod(0o600)  # It may come to hold keys.
+            stream.write(text)
+    except FileExistsError:
+        raise ConfigError(f"{file} exists. Pass --force to replace it.") from None
+    except OSError as error:
+        raise ConfigError(f"Cannot write {file}: {error.strerror}.") from None
+    say(f"Wrote {file}. Edit it, then run: memex serve --config {file}")
+
+
+def check(
+    file: Annotated[Path, typer.Argument(help="The configuration file.")] = Path("memex.yaml"),
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="Print this model's profile instead.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Validate a configuration and print it as resolved, with keys hidden."""
+    import yaml
+
+    from memex.config.loader import load_config
+    from memex.config.profiles import resolve_profile
+
+    config = load_config(file)
+    values = config.model_dump(mode="json")
+    values["models"] = {
+        name: entry.model_dump(mode="json", exclude_unset=True) for name, entry in config.models.items()
+    }
+    for upstream in values["upstreams"].values():
+        base, mark, _ = (upstream["base_url"] or "").partition("?")
+        upstream["base_url"] = base + ("?**********" if mark else "")
+    if model:
+        values = resolve_profile(model, config.models).model_dump(mode="json")
+    if as_json:
+        print_json(values)
+    else:
+        say(yaml.safe_dump(values, sort_keys=False, allow_unicode=True).rstrip())

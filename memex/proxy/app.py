@@ -1,0 +1,68 @@
+"""The ASGI application: every route, and the work that runs beside them."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.routing import Route
+
+from memex import __version__
+from memex.errors import BadInput, MemexError
+from memex.policies import tokens
+from memex.proxy import admin, evidence_routes
+from memex.proxy.admin import Json
+from memex.proxy.dialects import DIALECTS
+from memex.proxy.gateway import Gateway
+from memex.proxy.guards import SmallBodies
+from memex.proxy.services import Services
+
+_PURGE_RETRY_S = 15
+
+
+def create_app(services: Services, *, upkeep: bool = True) -> FastAPI:
+    """The application closes `services` when it shuts down. Without `upkeep` it only answers requests."""
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        keeper = asyncio.create_task(_keep_up(services)) if upkeep else None
+        try:
+            yield
+        finally:
+            if keeper:
+                keeper.cancel()
+            await services.close()
+
+    app = FastAPI(title="Memex", version=__version__, lifespan=lifespan, openapi_url=None, redirect_slashes=False)
+    app.state.services = services
+    gateway = Gateway(services)
+    bare = ("/models", "/embeddings", *(f"/{dialect.route}" for dialect in DIALECTS.values()))
+    app.router.routes += [Route(path, gateway) for path in ("/v1/{route:path}", *bare)]
+    app.include_router(admin.router)
+    app.include_router(evidence_routes.router)
+    app.add_middleware(SmallBodies)
+    for kind in (MemexError, RequestValidationError, HTTPException):
+        app.add_exception_handler(kind, _error_reply)
+    return app
+
+
+async def _keep_up(services: Services) -> None:
+    services.memory.start()
+    await services.blocking(lambda: tokens.count(""))  # Loads the vocabulary before the first request needs it.
+    while True:
+        await services.engines.purge(services.config)
+        await asyncio.sleep(_PURGE_RETRY_S)
+
+
+async def _error_reply(request: Request, error: Exception) -> Json:
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        param = ".".join(map(str, first["loc"][1:])) or "body"
+        error = BadInput(f"'{param}': {first['msg']}.", param=param)
+    elif isinstance(error, HTTPException):
+        status, error = error.status_code, BadInput(f"{error.detail}: {request.method} {request.url.path}")
+        error.status = status
+    assert isinstance(error, MemexError)
+    return Json(DIALECTS["chat"].error(error), error.status)

@@ -1,0 +1,103 @@
+"""One request on its way through: what came in, what was planned for it, and how it ended."""
+
+from collections.abc import Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+from memex.config.profiles import Profile
+from memex.config.schema import Config, Policy
+from memex.policies.pager import Context
+from memex.policies.situation import Recall
+from memex.proxy.clients import Caller
+from memex.proxy.dialects.base import Dialect, Outbound, Request, Usage
+from memex.proxy.lessons import Lesson
+from memex.proxy.upstreams import Upstream
+from memex.store.matching import Match
+from memex.store.plans import Plan
+from memex.store.search import Pool
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """An authenticated, parsed request."""
+
+    id: str
+    time: float
+    config: Config
+    tenant: str
+    policy: Policy
+    dialect: Dialect
+    request: Request
+    caller: Caller
+    workspace: str | None
+    upstream: Upstream
+    profile: Profile
+    lesson: Lesson
+    query: str = ""
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """As they go upstream, key included: never log or store them."""
+
+    @property
+    def model_key(self) -> tuple[str, str, str]:
+        return self.tenant, self.upstream.settings.base_url, self.request.model
+
+    def headers_for(self, outbound: Outbound) -> dict[str, str]:
+        """The headers that go upstream with a rendered request."""
+        headers = {**self.headers, "content-type": "application/json"}
+        for name, value in outbound.headers.items():
+            own = [part.strip() for part in headers.get(name, "").split(",") if part.strip()]
+            headers[name] = ",".join(dict.fromkeys([*own, value]))
+        return headers
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """A call with its view, under one policy."""
+
+    match: Match
+    pool: Pool
+    context: Context
+    plan: Plan
+    recall: Recall
+    """What this request added; empty for a retry."""
+    history_tokens: int
+    """The request as the client sent it."""
+    saved: Future[None]
+    durable: bool
+    """Whether the view may be sent before `saved` is done."""
+
+    @property
+    def starts_epoch(self) -> bool:
+        previous = self.context.previous
+        return previous is None or previous.epoch != self.plan.view.epoch
+
+    @property
+    def session(self) -> str:
+        """What the client knows the session by."""
+        return self.pool.name or self.pool.session
+
+
+@dataclass(slots=True)
+class Outcome:
+    """How a request went. Filled in as it goes, and recorded whether it ends well or not."""
+
+    action: str = "passthrough"
+    status: int = 0
+    """499 if the client left."""
+    turn: Turn | None = None
+    """The view that was served; None where the request went upstream unplanned."""
+    degraded: list[str] = field(default_factory=list)
+    sent_tokens: list[int] = field(default_factory=list)
+    """The size of each round's request."""
+    usages: list[Usage | None] = field(default_factory=list)
+    """What the upstream reported for each round."""
+    opened: list[str] = field(default_factory=list)
+    """Pages that the model read with the open tool."""
+    found: list[str] = field(default_factory=list)
+    """Pages that the search tool showed it."""
+    echo: tuple[bytes, ...] = ()
+    """The reply as the client saw it, if it was finished."""
+    error: str | None = None
+    plan_s: float = 0.0
+    first_byte_s: float = 0.0
+    total_s: float = 0.0

@@ -1,0 +1,116 @@
+"""The client's end of one request: its body under the limits, and a reply that stops when it leaves."""
+
+import asyncio
+import gzip
+import io
+import zlib
+from collections.abc import Awaitable, Iterable
+
+from starlette.types import Receive, Scope, Send
+
+from memex.config.schema import Limits
+from memex.errors import BadInput, TooLarge
+
+Headers = Iterable[tuple[bytes, bytes]]
+
+
+class ClientGone(Exception):
+    """The client hung up, or stopped reading or sending."""
+
+
+class Downstream:
+    """One ASGI request."""
+
+    def __init__(self, scope: Scope, receive: Receive, send: Send, limits: Limits) -> None:
+        self.scope, self._receive, self._send, self._limits = scope, receive, send, limits
+        self.headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+        self.peer: str = (scope.get("client") or ("",))[0]
+        self.status = 0
+        """Zero until the reply has begun."""
+        self._finished = False
+
+    async def body(self) -> bytes:
+        """The whole body, decompressed."""
+        cap = self._limits.max_body_mib << 20
+        too_large = TooLarge(f"The body is over limits.max_body_mib ({self._limits.max_body_mib} MiB).")
+        declared = self.headers.get("content-length", "")
+        if declared.isdigit() and int(declared) > cap:
+            raise too_large
+        body, more = bytearray(), True
+        while more:
+            try:
+                async with asyncio.timeout(self._limits.client_timeout_s):
+                    message = await self._receive()
+            except TimeoutError:
+                raise ClientGone from None
+            if message["type"] == "http.disconnect":
+                raise ClientGone
+            body += message.get("body", b"")
+            more = message.get("more_body", False)
+            if len(body) > cap:
+                raise too_large
+        encoding = self.headers.get("content-encoding", "identity").strip().lower()
+        if encoding in ("identity", ""):
+            return bytes(body)
+        return await asyncio.to_thread(_decompress, bytes(body), encoding, self._limits.max_body_mib)
+
+    async def while_connected(self, work: Awaitable[None]) -> None:
+        """Run `work`, and cancel it if the client hangs up first. Call after `body`."""
+        task, left = asyncio.current_task(), False
+        assert task is not None
+
+        async def watch() -> None:
+            nonlocal left
+            await self._receive()
+            if not self._finished:
+                left = True
+                task.cancel()
+
+        watcher = asyncio.create_task(watch())
+        try:
+            await work
+        except asyncio.CancelledError:
+            if not left or task.uncancel():
+                raise
+            raise ClientGone from None
+        finally:
+            watcher.cancel()
+
+    async def start(self, status: int, headers: Headers) -> None:
+        self.status = status
+        await self._send({"type": "http.response.start", "status": status, "headers": list(headers)})
+
+    async def write(self, data: bytes, *, last: bool = False) -> None:
+        if not data and not last:
+            return
+        self._finished = last
+        try:
+            async with asyncio.timeout(self._limits.client_timeout_s):
+                await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+        except (TimeoutError, OSError):
+            raise ClientGone from None
+
+    async def respond(self, status: int, headers: Headers, body: bytes) -> None:
+        """Send a whole reply."""
+        await self.start(status, [*headers, (b"content-length", b"%d" % len(body))])
+        await self.write(body, last=True)
+
+
+def _decompress(data: bytes, encoding: str, cap_mib: int) -> bytes:
+    import zstandard
+
+    cap = cap_mib << 20
+    try:
+        if encoding in ("gzip", "x-gzip"):
+            body = gzip.GzipFile(fileobj=io.BytesIO(data)).read(cap + 1)
+        elif encoding == "deflate":
+            body = zlib.decompressobj().decompress(data, cap + 1)
+        elif encoding == "zstd":
+            body = zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True).read(cap + 1)
+        else:
+            raise BadInput(f"Content-Encoding {encoding!r} is not supported. Use gzip, deflate or zstd.")
+    except (OSError, EOFError, zlib.error, zstandard.ZstdError):
+        raise BadInput(f"The body is not valid {encoding}, as its Content-Encoding says.") from None
+    if len(body) > cap:
+        raise TooLarge(f"Decompressed, the body is over limits.max_body_mib ({cap_mib} MiB).")
+    return body

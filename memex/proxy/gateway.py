@@ -1,0 +1,185 @@
+"""The edge of `/v1`: authenticate, parse, hand over, and turn each error into a reply once."""
+
+import logging
+import math
+import re
+import secrets
+import time
+from collections.abc import Awaitable
+from dataclasses import replace
+from urllib.parse import unquote
+
+from starlette.types import Receive, Scope, Send
+
+from memex.config.schema import Config
+from memex.errors import BadInput, Forbidden, MemexError, OverQuota
+from memex.proxy import clients, passthrough, upstreams
+from memex.proxy.auth import Principal
+from memex.proxy.call import Call, Outcome
+from memex.proxy.dialects import DIALECTS
+from memex.proxy.dialects.base import Dialect, Request
+from memex.proxy.downstream import ClientGone, Downstream
+from memex.proxy.exchange import Exchange
+from memex.proxy.guards import check_request
+from memex.proxy.services import Services
+
+logger = logging.getLogger(__name__)
+
+_INLINE_BYTES = 1 << 20
+_CLIENT_LEFT = 499
+_UNSAFE_PATH = re.compile(r"(^|[/\\])\.\.?([/\\;]|$)|%2e|%2f|%5c", re.IGNORECASE)
+
+
+class Gateway:
+    """An ASGI application for everything under `/v1`."""
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        config = self._services.config
+        await _Visit(self._services, config, Downstream(scope, receive, send, config.limits)).run()
+
+
+class _Visit:
+    def __init__(self, services: Services, config: Config, client: Downstream) -> None:
+        self.services, self.config, self.client = services, config, client
+        self.id, self.outcome, self.began = "req_" + secrets.token_hex(12), Outcome(), time.perf_counter()
+        path = client.scope["raw_path"].decode("latin-1").strip("/")
+        # Clients differ on whether the base URL has the /v1, so it may be missing or doubled.
+        self.route = re.sub(r"^(v1/+)*", "", path)
+        owners = (d for d in DIALECTS.values() if self.route == d.route or self.route.startswith(d.route + "/"))
+        self.dialect: Dialect = next(owners, DIALECTS["chat"])
+        self.tenant = ""
+        self.call: Call | None = None
+        self.exchange: Exchange | None = None
+
+    async def run(self) -> None:
+        try:
+            try:
+                await self._serve()
+            except MemexError as error:
+                await self._refuse(error)
+            except ClientGone:
+                raise
+            except Exception:  # The last boundary: the client still gets an error in its API's shape.
+                logger.exception("request failed", extra={"request": self.id})
+                await self._refuse(MemexError(f"Memex failed on this request. Its log has the cause, under {self.id}."))
+        except ClientGone:
+            self.outcome.status = _CLIENT_LEFT
+        finally:
+            self._record()
+
+    async def _serve(self) -> None:
+        services, client = self.services, self.client
+        principal = services.keys.identify(client.headers, client.peer)
+        self.tenant = principal.tenant
+        if not self.tenant:
+            raise Forbidden("The admin key belongs to no tenant. Chat with a tenant's key.")
+        if _UNSAFE_PATH.search(unquote(self.route)):
+            raise BadInput("The path may not hold '.' or '..' segments.")
+        if client.headers.get("upgrade", "").lower() == "websocket":
+            raise _UpgradeRefused("Memex does not relay WebSockets. Use HTTP with server-sent events.")
+        with services.quotas.admit(self.config, self.tenant):
+            body = await client.body()
+            await client.while_connected(await self._dispatch(principal, body))
+
+    async def _dispatch(self, principal: Principal, body: bytes) -> Awaitable[None]:
+        services, client, dialect = self.services, self.client, self.dialect
+        active = self.config.tenants[self.tenant].policy.mode == "active"
+        counts = self.route in passthrough.COUNTING_ROUTES and self.route.startswith(dialect.route)
+        if client.scope["method"] == "POST" and (self.route == dialect.route or counts):
+            try:
+                request = (
+                    self._parse(body)
+                    if len(body) < _INLINE_BYTES
+                    else await services.blocking(lambda: self._parse(body))
+                )
+            except BadInput:
+                # Outside active mode Memex must change nothing, errors included.
+                if active:
+                    raise
+            else:
+                call = await self._call(principal, request)
+                if counts:
+                    return passthrough.count_view(services, call, client, self.route, self._headers())
+                if active:
+                    await services.quotas.check_storage(self.config, self.tenant)
+                self.call, self.exchange = call, Exchange(services, call, client, self.outcome)
+                return self.exchange.run()
+        return passthrough.forward(services, self.config, principal, client, self.route, body, self._headers())
+
+    def _parse(self, body: bytes) -> Request:
+        request = self.dialect.parse(body)
+        check_request(request, self.client.headers, self.config.limits)
+        return request
+
+    async def _call(self, principal: Principal, request: Request) -> Call:
+        services, config, headers = self.services, self.config, self.client.headers
+        policy = config.tenants[self.tenant].policy
+        upstream = upstreams.choose(config, policy, request.model, services.http)
+        if request.stateful:
+            passthrough.check_stateful(config, policy, upstream, f"'{request.stateful}'")
+        outgoing = upstream.headers(headers, principal.spent_headers)
+        call = Call(
+            id=self.id,
+            time=time.time(),
+            config=config,
+            tenant=self.tenant,
+            policy=policy,
+            dialect=self.dialect,
+            request=request,
+            caller=clients.identify(headers),
+            workspace=headers.get("x-memex-workspace", "").strip() or policy.workspace,
+            upstream=upstream,
+            profile=services.profile(request.model),
+            lesson=services.lessons.get((self.tenant, upstream.settings.base_url, request.model)),
+            query=self.client.scope["query_string"].decode("latin-1"),
+            headers=outgoing,
+        )
+        lesson = await services.engines.inform(upstream, request.model, outgoing, call.lesson)
+        return call if lesson is call.lesson else replace(call, lesson=lesson)
+
+    def _headers(self) -> list[tuple[bytes, bytes]]:
+        own = self.exchange.own_headers() if self.exchange else [(b"x-memex-action", b"passthrough")]
+        return [(b"x-memex-request", self.id.encode()), *own]
+
+    async def _refuse(self, error: MemexError) -> None:
+        self.outcome.error = error.code
+        if error.status >= 500:
+            logger.warning("request not served", extra={"request": self.id, "cause": str(error)})
+        if self.client.status:
+            # Too late for a status. Leaving the reply unfinished makes the server cut the connection.
+            return
+        headers = [(b"content-type", b"application/json"), *self._headers()]
+        if isinstance(error, OverQuota):
+            wait = error.retry_after_s
+            headers.append((b"x-should-retry", b"false") if wait is None else (b"retry-after", b"%d" % math.ceil(wait)))
+        await self.client.respond(error.status, headers, self.dialect.error(error))
+
+    def _record(self) -> None:
+        outcome, services, metrics = self.outcome, self.services, self.services.metrics
+        outcome.status = outcome.status or self.client.status or _CLIENT_LEFT
+        outcome.total_s = time.perf_counter() - self.began
+        outcome.action = "degraded" if outcome.degraded else outcome.action
+        line: dict[str, object] = {"request": self.id, "tenant": self.tenant, "route": self.route[:80]}
+        line |= {"status": outcome.status, "action": outcome.action, "error": outcome.error}
+        if self.call:
+            services.recorder.record(self.call, outcome)
+        if turn := outcome.turn:
+            view = turn.plan.view
+            services.memory.observe(turn.pool, paged=not view.untouched)
+            reason = view.epoch.reason if turn.starts_epoch else None
+            line |= {"session": turn.pool.session, "tokens_in": turn.history_tokens, "tokens_out": view.tokens}
+            line |= {"epoch": view.epoch.number, "break_reason": reason, "over": view.over}
+            metrics.observe_turn(outcome, turn)
+        for part in set(outcome.degraded):
+            metrics.degraded.labels(part).inc()
+        metrics.requests.labels(self.dialect.name if self.call else "other", outcome.action, outcome.status).inc()
+        line |= {"degraded": outcome.degraded or None, "ms": round(outcome.total_s * 1000, 1)}
+        logger.log(logging.WARNING if outcome.degraded else logging.INFO, "request", extra=line)
+
+
+class _UpgradeRefused(BadInput):
+    status = 426
+    code = "websocket_not_supported"

@@ -1,0 +1,45 @@
+"""Limits on the shape of a request, checked before any work that grows with it."""
+
+from collections.abc import Mapping
+
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from memex.config.schema import Limits
+from memex.errors import BadInput
+from memex.proxy.dialects.base import Request
+
+_MAX_NAME_CHARS = 512
+_MAX_ADMIN_BODY_MIB = 4
+_NAME_HEADERS = ("x-memex-session", "x-memex-workspace", "x-memex-agent")
+
+
+def check_request(request: Request, headers: Mapping[str, str], limits: Limits) -> None:
+    """Raises `BadInput`, naming the limit."""
+    if len(request.messages) > limits.max_messages:
+        raise BadInput(f"The history is over limits.max_messages ({limits.max_messages}).", param="messages")
+    names = {"model": request.model, "user": request.user, **{name: headers.get(name, "") for name in _NAME_HEADERS}}
+    for name, value in names.items():
+        if len(value) > _MAX_NAME_CHARS:
+            raise BadInput(f"'{name}' is over {_MAX_NAME_CHARS} characters.", param=name)
+
+
+class SmallBodies:
+    """Caps bodies on the routes that FastAPI reads whole, which it does before it looks at the key."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        size = 0
+
+        async def capped() -> Message:
+            nonlocal size
+            message = await receive()
+            size += len(message.get("body", b""))
+            if size > _MAX_ADMIN_BODY_MIB << 20:
+                raise HTTPException(413, f"The body is over {_MAX_ADMIN_BODY_MIB} MiB")
+            return message
+
+        guarded = scope["type"] == "http" and scope["path"].startswith(("/memex/", "/mcp"))
+        await self._app(scope, capped if guarded else receive, send)

@@ -1,0 +1,90 @@
+"""The `/v1` routes that are not paged."""
+
+import logging
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+
+from memex.config.schema import Config, Policy
+from memex.errors import ArchiveError, BadInput, Forbidden
+from memex.proxy import upstreams
+from memex.proxy.auth import Principal
+from memex.proxy.call import Call
+from memex.proxy.dialects import wire
+from memex.proxy.dialects.base import Outbound
+from memex.proxy.downstream import Downstream, Headers
+from memex.proxy.rendering import render
+from memex.proxy.services import Services
+from memex.proxy.upstreams import Upstream
+
+logger = logging.getLogger(__name__)
+
+COUNTING_ROUTES = ("messages/count_tokens", "responses/input_tokens")
+# Routes that leave nothing at the upstream for the next caller to find. Any other might.
+_STATELESS_POST = re.compile(
+    r"(chat/)?completions|embeddings|moderations|rerank|score|(de)?tokenize|messages(/count_tokens)?"
+    r"|audio/(speech|transcriptions|translations)|images/\w+|responses(/compact|/input_tokens)?"
+)
+_STATELESS_GET = re.compile(r"models(/.*)?")
+_STORED_STATE = ("previous_response_id", "conversation")
+
+
+def check_stateful(config: Config, policy: Policy, upstream: Upstream, what: str) -> None:
+    """Tenants that share an upstream key would see each other's stored objects there."""
+    shares_account = upstream.settings.api_key is not None or upstream.settings.kind == "vllm"
+    if shares_account and len(config.tenants) > 1 and not policy.stateful_routes:
+        raise Forbidden(
+            f"{what} reaches state that all tenants of the upstream '{upstream.name}' share. "
+            "Set `stateful_routes: true` in this tenant's policy to allow it."
+        )
+
+
+async def forward(
+    services: Services, config: Config, principal: Principal, client: Downstream, route: str, body: bytes, own: Headers
+) -> None:
+    """Relay a request and its reply as they are."""
+    policy, method = config.tenants[principal.tenant].policy, client.scope["method"]
+    fields: Mapping[str, bytes] = {}
+    model = ""
+    with suppress(BadInput):  # Uploads are not JSON.
+        fields = wire.split_object(body) if body else {}
+        model = wire.field(fields, "model", str) or ""
+    upstream = upstreams.choose(config, policy, model, services.http)
+    stateless = (_STATELESS_POST if method == "POST" else _STATELESS_GET).fullmatch(route)
+    if not stateless or method == "DELETE" or any(fields.get(key, b"null") != b"null" for key in _STORED_STATE):
+        if principal.role == "chat" and not config.keyless:
+            raise Forbidden("This key may chat and nothing else.")
+        check_stateful(config, policy, upstream, f"/v1/{route}")
+    if fields:
+        body = services.engines.stamp(upstream, principal.tenant, body)
+    await _relay(upstream, client, route, upstream.headers(client.headers, principal.spent_headers), body, own)
+
+
+async def count_view(services: Services, call: Call, client: Downstream, route: str, own: Headers) -> None:
+    """Have the upstream count the view that this history would get. Nothing is stored."""
+
+    def view() -> Outbound:
+        planner = services.planner
+        return render(call, planner.plan(call, planner.match(call, keep=False), call.policy)).outbound()
+
+    outbound = Outbound(call.request.body)
+    if call.policy.mode == "active" and call.request.messages and not call.request.stateful:
+        try:
+            outbound = await services.blocking(view)
+        except ArchiveError as error:
+            logger.warning("counted the history instead of its view", extra={"cause": str(error)})
+    await _relay(call.upstream, client, route, call.headers_for(outbound), outbound.body, own)
+
+
+async def _relay(
+    upstream: Upstream, client: Downstream, route: str, headers: Mapping[str, str], body: bytes, own: Headers
+) -> None:
+    query = client.scope["query_string"].decode("latin-1")
+    response = await upstream.send(client.scope["method"], route, query, headers, body)
+    try:
+        await client.start(response.status_code, [*upstreams.returned_headers(response), *own])
+        async for chunk in upstream.chunks(response):
+            await client.write(chunk)
+        await client.write(b"", last=True)
+    finally:
+        await response.aclose()

@@ -1,0 +1,189 @@
+"""Running the application: its socket, the note that tells the CLI where it is, and configuration reloads."""
+
+import asyncio
+import errno
+import gc
+import json
+import logging
+import os
+import signal
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import uvicorn
+
+from memex.config.loader import tenant_files
+from memex.config.schema import Config
+from memex.errors import ConfigError
+from memex.proxy.app import create_app
+from memex.proxy.auth import is_loopback
+from memex.proxy.services import Services
+
+logger = logging.getLogger(__name__)
+
+ADDRESS_FILE = "server.json"
+_WATCH_S = 1.0
+# Longer than clients keep an idle connection, so that they close it and not we, under a request.
+_KEEP_ALIVE_S = 120
+_FIXED_AT_START = ("data_dir", "database_url", "index", "storage")
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """Where the configuration came from."""
+
+    path: Path
+    load: Callable[[], Config]
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """A listening socket. Port 0 takes any free one."""
+    try:
+        sock = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
+        )
+    except OSError as error:
+        hint = " Choose another with --port." if error.errno == errno.EADDRINUSE else ""
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
+        raise ConfigError(f"Cannot listen on {host}, port {port}: {reason}.{hint}") from None
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return sock
+
+
+def url_of(sock: socket.socket) -> str:
+    """The URL at which this machine reaches the socket."""
+    host, port = sock.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def check_servable(config: Config, host: str) -> None:
+    """Raises `ConfigError` for a configuration that is valid, but not for a server on this address."""
+    if not config.upstreams:
+        raise ConfigError("No upstream is set. Pass --upstream URL, or --config FILE (`memex init` writes one).")
+    if config.keyless and not is_loopback(host):
+        raise ConfigError(
+            f"Listening on {host} without keys would open the archive to the network. "
+            "Give `tenants` keys in the configuration, or set MEMEX_KEY."
+        )
+
+
+def serve(config: Config, host: str, port: int, source: Source | None = None) -> None:
+    """Serve until SIGINT or SIGTERM, then let open replies finish."""
+    check_servable(config, host)
+    os.umask(0o077)
+    with listen(host, port) as sock:
+        services = Services(config)
+        server = _uvicorn(services)
+        # Start-up's objects live for ever; scanning them again would only lengthen every pause.
+        gc.freeze()
+        logger.info("listening", extra={"base_url": f"{url_of(sock)}/v1", "data_dir": config.data_dir})
+
+        async def main() -> None:
+            watcher = asyncio.create_task(_watch(services, source, host)) if source else None
+            await server.serve([sock])
+            if watcher:
+                watcher.cancel()
+
+        # uvicorn raises the signal again after its shutdown, which would skip the clean-up here.
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        with _announced(services, sock), asyncio.Runner(loop_factory=server.config.get_loop_factory()) as runner:
+            with suppress(KeyboardInterrupt):
+                runner.run(main())
+
+
+@contextmanager
+def in_background(services: Services, *, upkeep: bool = True) -> Iterator[str]:
+    """Serve on a free loopback port from a thread, for the length of the block. Yields the URL, without `/v1`."""
+    with listen("127.0.0.1", 0) as sock, _announced(services, sock), run_thread(_uvicorn(services, upkeep), sock):
+        yield url_of(sock)
+
+
+@contextmanager
+def run_thread(server: uvicorn.Server, sock: socket.socket) -> Iterator[None]:
+    """Run a server in a thread. The socket already listens, so requests may be sent at once."""
+    thread = threading.Thread(target=server.run, args=([sock],), name="memex-server", daemon=True)
+    thread.start()
+    while thread.is_alive() and not server.started:
+        thread.join(0.002)
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        thread.join()
+
+
+def _uvicorn(services: Services, upkeep: bool = True) -> uvicorn.Server:
+    settings = uvicorn.Config(
+        create_app(services, upkeep=upkeep),
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        ws="none",
+        timeout_keep_alive=_KEEP_ALIVE_S,
+        timeout_graceful_shutdown=round(services.config.limits.drain_timeout_s),
+    )
+    return uvicorn.Server(settings)
+
+
+@contextmanager
+def _announced(services: Services, sock: socket.socket) -> Iterator[None]:
+    """Only one process can open the archive, so the CLI asks this one. Whoever can read the folder may."""
+    path = services.config.data_dir / ADDRESS_FILE
+    with suppress(OSError), open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        json.dump({"url": url_of(sock), "key": services.local_key, "pid": os.getpid()}, file)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            path.unlink()
+
+
+async def _watch(services: Services, source: Source, host: str) -> None:
+    """Reload when a file changes, or on SIGHUP."""
+    hangup = asyncio.Event()
+    if hasattr(signal, "SIGHUP"):
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hangup.set)
+    loaded = seen = _stamps(source.path, services.config)
+    while True:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(hangup.wait(), _WATCH_S / 2)
+        before, seen = seen, _stamps(source.path, services.config)
+        # A file is read once it has stood still, so that half of a save is never taken for the whole.
+        if hangup.is_set() or seen == before != loaded:
+            hangup.clear()
+            loaded = seen
+            await _reload(services, source, host)
+
+
+async def _reload(services: Services, source: Source, host: str) -> None:
+    old = services.config
+    try:
+        config = await asyncio.to_thread(source.load)
+        check_servable(config, host)
+        if changed := [key for key in _FIXED_AT_START if getattr(config, key) != getattr(old, key)]:
+            raise ConfigError(f"{source.path}: a change of {', '.join(changed)} needs a restart.")
+        if config.keyless and not old.keyless:
+            raise ConfigError(f"{source.path}: removing every key needs a restart.")
+    except ConfigError as error:
+        services.config_error = "the configuration on disk was refused; the log says why"
+        services.metrics.config_reloads.labels("refused").inc()
+        logger.error("configuration refused; keeping the old one", extra={"cause": str(error)})
+        return
+    services.configure(config)
+    services.config_error = None
+    services.metrics.config_reloads.labels("applied").inc()
+    logger.info("configuration reloaded")
+
+
+def _stamps(path: Path, config: Config) -> list[tuple[Path, int, int]]:
+    try:
+        paths = [path, *(tenant_files(config.tenants_dir) if config.tenants_dir else ())]
+        return [(each, (stat := each.stat()).st_mtime_ns, stat.st_size) for each in paths]
+    except OSError:
+        return []
