@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from memex import __version__
-from memex.cli import bench_kv, kv, reading, replaying, serving, transfer
+from memex.cli import bench_kv, kv, reading, replaying, run, serving, transfer
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown"
@@ -30,6 +30,7 @@ def _root(
 _RUN, _ARCHIVE, _MEASURE = "Run", "The archive", "Measure"
 
 app.command(rich_help_panel=_RUN)(serving.serve)
+app.command(rich_help_panel=_RUN, context_settings={"allow_interspersed_args": False})(run.run)
 app.command(rich_help_panel=_RUN)(replaying.demo)
 app.command(rich_help_panel=_RUN)(serving.init)
 app.command(rich_help_panel=_RUN)(serving.check)

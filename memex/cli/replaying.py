@@ -14,9 +14,7 @@ from memex.errors import BadInput
 if TYPE_CHECKING:
     from memex.evals.replay import Replay
 
-_COST_NOTE = (
-    "Cost is modelled: fresh tokens plus 0.1 for each cached one, against the whole history with the same cache."
-)
+_COST_NOTE = "Cost: fresh tokens plus 0.1 for each cached one, against sending the whole history with the same cache."
 _BAR_CELLS = 44
 
 

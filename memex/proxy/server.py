@@ -91,9 +91,9 @@ def serve(config: Config, host: str, port: int, source: Source | None = None) ->
 
         # uvicorn raises the signal again after its shutdown, which would skip the clean-up here.
         signal.signal(signal.SIGTERM, lambda *_: None)
-        with _announced(services, sock), asyncio.Runner(loop_factory=server.config.get_loop_factory()) as runner:
-            with suppress(KeyboardInterrupt):
-                runner.run(main())
+        runner = asyncio.Runner(loop_factory=server.config.get_loop_factory())
+        with _announced(services, sock), runner, suppress(KeyboardInterrupt):
+            runner.run(main())
 
 
 @contextmanager

@@ -101,7 +101,7 @@ class Upstream:
 
 
 def new_client() -> httpx.AsyncClient:
-    """A client on aiohttp's pool: httpx's own costs tens of milliseconds a request once hundreds of streams are open."""
+    """A client on aiohttp's pool: httpx's own costs tens of milliseconds a request with hundreds of streams open."""
     limits = httpx.Limits(max_connections=None, keepalive_expiry=_KEEP_ALIVE_S)
     client = httpx.AsyncClient(transport=AiohttpTransport(limits=limits), trust_env=False)
     # Tenants share this client, so it must remember no cookie.
