@@ -1,7 +1,11 @@
-"""Who is calling: the headers in which clients name their conversation."""
+"""How clients name their conversation, and the paths on which they look for the API."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from urllib.parse import unquote, unquote_to_bytes
+
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 _SESSION_HEADERS = (
     "x-memex-session",
@@ -13,6 +17,9 @@ _SESSION_HEADERS = (
     "session-id",
     "session_id",
 )
+# Codex numbers its context windows, and each compaction opens the next.
+_LATER_WINDOW = re.compile(r".*:[1-9]\d*")
+_ALIAS = re.compile(rb"(?=/w/|/openai/)(?:/w/(?P<workspace>[^/]+))?(?:/openai(?:/deployments/[^/]+)?)?(?P<route>/.+)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +30,7 @@ class Caller:
     agent: str
     """Tells apart the subagents that share one session."""
     compacted: bool
-    """The client says that this history follows a compaction of its own."""
+    """The client says that it has compacted this conversation, now or earlier."""
 
 
 def identify(headers: Mapping[str, str]) -> Caller:
@@ -31,8 +38,24 @@ def identify(headers: Mapping[str, str]) -> Caller:
     return Caller(
         session=_first(headers, *_SESSION_HEADERS),
         agent=_first(headers, "x-memex-agent", "x-claude-code-agent-id"),
-        compacted=_first(headers, "x-memex-compacted").lower() in ("1", "true", "yes"),
+        compacted=_first(headers, "x-memex-compacted").lower() in ("1", "true", "yes")
+        or bool(_LATER_WINDOW.fullmatch(_first(headers, "x-codex-window-id"))),
     )
+
+
+class PathAliases:
+    """Serves `/v1` under `/w/WORKSPACE`, for clients that can set no header, and under Azure's `/openai` paths."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and (alias := _ALIAS.fullmatch(scope["raw_path"])):
+            path, headers = b"/v1" + alias["route"].removeprefix(b"/v1"), list(scope["headers"])
+            if alias["workspace"] and all(name != b"x-memex-workspace" for name, _ in headers):
+                headers.append((b"x-memex-workspace", unquote_to_bytes(alias["workspace"])))
+            scope = {**scope, "raw_path": path, "path": unquote(path), "headers": headers}
+        await self._app(scope, receive, send)
 
 
 def _first(headers: Mapping[str, str], *names: str) -> str:

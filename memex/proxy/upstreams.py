@@ -1,19 +1,24 @@
 """HTTP to the configured upstreams, and to nothing else."""
 
+import re
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from http.cookiejar import DefaultCookiePolicy
+from urllib.parse import quote
 
 import aiohttp
 import httpx
 from httpx_aiohttp import AiohttpTransport
+from pydantic import SecretStr
 from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt, wait_exponential
 
-from memex.config.profiles import matches
+from memex.config.profiles import Profile, matches
 from memex.config.schema import Config, Policy
 from memex.config.upstreams import UpstreamSettings
-from memex.errors import ConfigError, UpstreamError, UpstreamTimeout
+from memex.errors import BadInput, ConfigError, UpstreamError, UpstreamTimeout
 from memex.proxy.auth import KEY_HEADERS
+from memex.proxy.dialects import DIALECTS
+from memex.proxy.litellm_transport import LiteLLMTransport
 
 _HOP = frozenset(
     {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "content-length", "content-encoding"}
@@ -24,6 +29,16 @@ _ACCOUNT_HEADERS = ("openai-organization", "openai-project")
 # Under the 5 s after which common servers close an idle connection, so that no request is sent into a closing one.
 _KEEP_ALIVE_S = 4.0
 _FAILURES = (httpx.HTTPError, aiohttp.ClientError, OSError)
+# Azure serves only some routes under a deployment.
+_DEPLOYMENT = re.compile(r"(?<=/openai)/deployments/[^/]+$")
+_DEPLOYED_ROUTES = ("chat/", "completions", "embeddings", "audio/", "images/")
+_SERVED_BY = {
+    "chat": "`kind: litellm` (which reaches Anthropic natively, with caching) or `kind: openai`",
+    "responses": "`kind: openai` or `kind: vllm`",
+    "messages": "`kind: anthropic`",
+}
+_ANTHROPIC_VERSION = "2023-06-01"
+_ANTHROPIC_RULES = {"cache_breakpoints": 4, "binds_thinking": True}
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,31 +48,60 @@ class Upstream:
     name: str
     settings: UpstreamSettings
     client: httpx.AsyncClient
+    model: str = ""
+    """The model that it was chosen for."""
+
+    def profile(self, known: Profile) -> Profile:
+        """Anthropic's rules hold behind its API whatever the model is called there, unless a profile says otherwise."""
+        if self.settings.kind != "anthropic" or known.wants_reasoning:
+            return known
+        unset = {key: value for key, value in _ANTHROPIC_RULES.items() if key not in known.model_fields_set}
+        return known.model_copy(update=unset) if unset else known
 
     def headers(self, incoming: Mapping[str, str], spent: frozenset[str]) -> dict[str, str]:
         """The client's headers as they go upstream: without keys of ours, and with the upstream's own if it has one."""
         key = self.settings.api_key
         dropped = _NOT_SENT | spent | ({*KEY_HEADERS, *_ACCOUNT_HEADERS} if key else set())
         headers = {name: v for name, v in incoming.items() if name not in dropped and not name.startswith("x-memex-")}
+        style, (scheme, _, token) = self.settings.key_style, headers.get("authorization", "").partition(" ")
         if key:
-            headers["authorization"] = f"Bearer {key.get_secret_value()}"
+            headers[style] = ("Bearer " if style == "authorization" else "") + key.get_secret_value()
+        elif style == "api-key" and scheme.lower() == "bearer" and not token.startswith("eyJ"):
+            # Azure takes a bearer token for a login, which is a JWT. Anything else is a key.
+            del headers["authorization"]
+            headers.setdefault(style, token)
+        if self.settings.kind == "anthropic":
+            headers.setdefault("anthropic-version", _ANTHROPIC_VERSION)
+        headers |= {name: secret.get_secret_value() for name, secret in self.settings.headers.items()}
         return headers | {"accept-encoding": "identity"}
+
+    def _url(self, route: str, query: str) -> str:
+        base, _, fixed = self.settings.base_url.partition("?")
+        base = base if route.startswith(_DEPLOYED_ROUTES) else _DEPLOYMENT.sub("", base)
+        if "{model}" in base and not self.model.strip("."):
+            raise BadInput(f"The upstream '{self.name}' needs the name of a model in the request.", param="model")
+        base = base.replace("{model}", quote(self.model, safe="", errors="replace"))
+        taken = {pair.partition("=")[0] for pair in fixed.split("&")}
+        query = "&".join(
+            filter(None, (fixed, *(pair for pair in query.split("&") if pair.partition("=")[0] not in taken)))
+        )
+        return f"{base}/{route}" + (f"?{query}" if query else "")
 
     async def send(
         self, method: str, route: str, query: str, headers: Mapping[str, str], body: bytes
     ) -> httpx.Response:
         """Send a request and return once the reply's headers are in. The caller must close the reply."""
         settings = self.settings
-        base, _, fixed = settings.base_url.partition("?")
-        query = "&".join(filter(None, (fixed, query)))
         timeout = httpx.Timeout(settings.read_timeout_s, connect=settings.connect_timeout_s)
         request = httpx.Request(
             method,
-            f"{base}/{route}" + (f"?{query}" if query else ""),
+            self._url(route, query),
             headers=[(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers.items()],
             content=body,
-            extensions={"timeout": timeout.as_dict()},
+            extensions={"timeout": timeout.as_dict(), "proxy_url": settings.proxy_url},
         )
+        if settings.kind == "litellm":
+            return await LiteLLMTransport(settings).handle_async_request(request)
         retrying = AsyncRetrying(
             retry=retry_if_exception(_never_arrived),
             stop=stop_after_attempt(3),
@@ -100,21 +144,57 @@ class Upstream:
         return UpstreamError(f"{subject} {what}: {reason}.")
 
 
+class _Pools(httpx.AsyncBaseTransport):
+    """One pool for direct connections, and one for each outbound proxy."""
+
+    def __init__(self) -> None:
+        self._pools: dict[SecretStr | None, AiohttpTransport] = {}
+        self._pool(None)  # Loading the certificates is too slow for a request to wait on.
+
+    def _pool(self, proxy_url: SecretStr | None) -> AiohttpTransport:
+        if proxy_url not in self._pools:
+            limits = httpx.Limits(max_connections=None, keepalive_expiry=_KEEP_ALIVE_S)
+            proxy = httpx.Proxy(proxy_url.get_secret_value()) if proxy_url else None
+            self._pools[proxy_url] = AiohttpTransport(limits=limits, proxy=proxy)
+        return self._pools[proxy_url]
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        return await self._pool(request.extensions.get("proxy_url")).handle_async_request(request)
+
+    async def aclose(self) -> None:
+        for pool in self._pools.values():
+            await pool.aclose()
+
+
 def new_client() -> httpx.AsyncClient:
     """A client on aiohttp's pool: httpx's own costs tens of milliseconds a request with hundreds of streams open."""
-    limits = httpx.Limits(max_connections=None, keepalive_expiry=_KEEP_ALIVE_S)
-    client = httpx.AsyncClient(transport=AiohttpTransport(limits=limits), trust_env=False)
+    client = httpx.AsyncClient(transport=_Pools(), trust_env=False)
     # Tenants share this client, so it must remember no cookie.
     client.cookies.jar.set_policy(DefaultCookiePolicy(allowed_domains=[]))
     return client
 
 
-def choose(config: Config, policy: Policy, model: str, client: httpx.AsyncClient) -> Upstream:
-    """The upstream that serves this model for this policy."""
-    name = next((name for pattern, name in policy.routes.items() if matches(pattern, model)), policy.upstream)
+def choose(config: Config, policy: Policy, model: str, client: httpx.AsyncClient, dialect: str = "") -> Upstream:
+    """The upstream that serves this model for this policy, and in this dialect if one is named."""
+    name = next((name for route, name in policy.routes.items() if _routes(route, dialect, model)), policy.upstream)
     if name not in config.upstreams:
         raise ConfigError("No upstream is configured. Start Memex with --upstream URL.")
-    return Upstream(name, config.upstreams[name], client)
+    settings = config.upstreams[name]
+    if dialect and dialect not in settings.serves:
+        more = "" if settings.kind == "litellm" else f" If '{name}' does serve it, add `{dialect}` to its `dialects`."
+        raise BadInput(
+            f"The model '{model}' goes to the upstream '{name}' (kind: {settings.kind}), which does not serve "
+            f"/v1/{DIALECTS[dialect].route}. Configure an upstream of {_SERVED_BY[dialect]}, and send the model "
+            f"there under `routes` in the policy.{more}",
+            param="model",
+        )
+    return Upstream(name, settings, client, model)
+
+
+def _routes(route: str, dialect: str, model: str) -> bool:
+    """A route is a pattern of model names. With a dialect's name and a colon before it, it holds for that one only."""
+    only, colon, pattern = route.partition(":")
+    return only == dialect and matches(pattern, model) if colon and only in DIALECTS else matches(route, model)
 
 
 def returned_headers(response: httpx.Response) -> list[tuple[bytes, bytes]]:

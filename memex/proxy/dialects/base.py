@@ -95,6 +95,8 @@ class Round:
     """False if the stream stopped before its end."""
     failed: bool = False
     """The upstream reported an error inside the stream, and the client has been given it."""
+    stored_as: tuple[str, ...] = ()
+    """If the upstream keeps it for a follow-up: the id that the reply began under, and this round's own."""
 
 
 class Relay(Protocol):

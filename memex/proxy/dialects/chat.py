@@ -1,5 +1,6 @@
 """OpenAI's Chat Completions: requests and messages."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ from memex.config.profiles import Profile
 from memex.errors import BadInput, MemexError
 from memex.policies.messages import Call, Media, Message, Result, Role
 from memex.policies.views import Edit
-from memex.proxy.dialects import media, wire
+from memex.proxy.dialects import media, thinking, wire
 from memex.proxy.dialects.base import Changes, Outbound, Relay, Request, Tool
 from memex.proxy.dialects.chat_relay import ChatRelay, read_call
 
@@ -19,6 +20,7 @@ _ROLES: dict[str, Role] = {
     "function": "tool",
 }
 _THINKING = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks")
+_MAY_THINK = re.compile(rb'"(?:reasoning|thinking_blocks)')
 _KNOWN = {"role", "content", "tool_calls", "tool_call_id", "function_call", "cache_control", *_THINKING}
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
@@ -32,11 +34,7 @@ class Chat:
 
     def parse(self, body: bytes) -> Request:
         fields = wire.split_object(body)
-        if "messages" not in fields:
-            raise BadInput("'messages' is required.", param="messages")
-        messages = wire.split_array(fields["messages"], "messages")
-        if not messages:
-            raise BadInput("'messages' must hold at least one message.", param="messages")
+        messages = wire.history(fields, "messages")
         start = 0
         while start < len(messages) and is_system(messages[start]):
             start += 1
@@ -50,7 +48,7 @@ class Chat:
             model=wire.field(fields, "model", str) or "",
             system=tuple(messages[:start]),
             messages=messages[start:],
-            tools=schemas[0] if len(schemas) == 1 else wire.join_array(schemas) if schemas else b"",
+            tools=wire.joined(schemas),
             tool_names=tuple(_tool_name(tool, at) for at, tool in enumerate(tools)),
             takes_tools=(wire.field(fields, "n", int) or 1) == 1
             and wire.field(fields, "tool_choice") in (None, "auto")
@@ -61,9 +59,7 @@ class Chat:
         )
 
     def read(self, raw: bytes) -> Message:
-        value = wire.loads(raw)
-        if not isinstance(value, dict):
-            raise BadInput("A message must be an object.")
+        value = wire.message(raw)
         name = wire.expect(value.get("role"), str, "role")
         # Servers add roles of their own; which ones exist is for the upstream to say.
         role = _ROLES.get(name, "assistant")
@@ -82,8 +78,8 @@ class Chat:
             calls=tuple(calls),
             results=results,
             media=tuple(found),
-            thinking="".join(_text(value[key]) for key in _THINKING if value.get(key)),
-            extra=" ".join([*extra, *(_text(item) for key, item in value.items() if item and key not in _KNOWN)]),
+            thinking="".join(wire.text(value[key]) for key in _THINKING if value.get(key)),
+            extra=" ".join([*extra, *(wire.text(item) for key, item in value.items() if item and key not in _KNOWN)]),
             digest=wire.digest({key: item for key, item in value.items() if item != ""}),
             raw=raw,
         )
@@ -110,13 +106,19 @@ class Chat:
         return tuple(wire.dumps({"role": "tool", "tool_call_id": call.id, "content": text}) for call, text in results)
 
     def render(self, request: Request, messages: Sequence[bytes], changes: Changes) -> Outbound:
-        fields = {**request.fields, "messages": wire.join_array([*request.system, *messages])}
+        fields, headers = dict(request.fields), {}
+        # LiteLLM and some gateways take Anthropic's `thinking` field here too.
+        if changes.loose_thinking and "thinking" in fields and (setting := thinking.forgiving(fields, changes.profile)):
+            fields["thinking"], headers = setting, thinking.HEADERS
+        elif changes.loose_thinking:
+            strip = Edit(strip_thinking=True)
+            messages = [self.edit(raw, strip) if _MAY_THINK.search(raw) else raw for raw in messages]
+        fields["messages"] = wire.join_array([*request.system, *messages])
         if changes.tools:
-            own = wire.split_array(fields["tools"], "tools") if request.tool_names else []
-            fields["tools"] = wire.join_array([*own, *map(_tool, changes.tools)])
+            fields["tools"] = wire.extended(fields.get("tools"), map(_tool, changes.tools))
         if changes.last_round:
             fields["tool_choice"] = b'"none"'
-        return Outbound(wire.join_object(fields))
+        return Outbound(wire.join_object(fields), headers)
 
     def relay(self, request: Request, hidden: frozenset[str]) -> Relay:
         return ChatRelay(hidden)
@@ -150,13 +152,9 @@ def _tool_name(tool: object, at: int) -> str:
     return str(spec.get("name", "")) if isinstance(spec, dict) else ""
 
 
-def _tool(tool: Tool) -> bytes:
+def _tool(tool: Tool) -> dict[str, Any]:
     function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-    return wire.dumps({"type": "function", "function": function})
-
-
-def _text(value: object) -> str:
-    return value if isinstance(value, str) else wire.dumps(value).decode()
+    return {"type": "function", "function": function}
 
 
 def _content(content: object) -> tuple[str, list[Media], list[str]]:
@@ -177,7 +175,7 @@ def _content(content: object) -> tuple[str, list[Media], list[str]]:
             url = wire.expect(spec.get("url"), str, f"content[{at}].image_url.url")
             found.append(media.image(url, low_detail=spec.get("detail") == "low"))
         elif kind in ("input_audio", "audio_url", "file", "video_url"):
-            found.append(Media("audio" if "audio" in kind else "file", len(_text(part.get(kind))) * 3 // 4))
+            found.append(Media("audio" if "audio" in kind else "file", len(wire.text(part.get(kind))) * 3 // 4))
         else:
-            unknown.append(_text(part))
+            unknown.append(wire.text(part))
     return "\n".join(texts), found, unknown

@@ -3,23 +3,34 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from memex.errors import BadInput
 from memex.policies.messages import Call
 from memex.proxy import sse
 from memex.proxy.dialects import wire
 from memex.proxy.dialects.base import Round, Usage
+from memex.proxy.dialects.replies import Json, add_total, as_object, number, objects, parse, unparsed
 
-Json = dict[str, Any]
 _TEXTS = ("content", "refusal", "reasoning_content", "reasoning")
 _LISTS = ("thinking_blocks", "reasoning_details")
 
 
 def read_call(call: Json) -> Call:
     """The neutral form of an entry of `tool_calls`."""
-    spec = _object(call.get("function") or call.get("custom"))
+    spec = as_object(call.get("function") or call.get("custom"))
     arguments = spec.get("arguments", spec.get("input")) or ""
     text = arguments if isinstance(arguments, str) else wire.dumps(arguments).decode()
     return Call(str(call.get("id") or ""), str(spec.get("name") or ""), text)
+
+
+def _add_thought(blocks: list[Json], piece: Json) -> None:
+    """Thinking streams in pieces, and its signature holds only for the block put together again."""
+    key = next((key for key in ("thinking", "text", "summary") if blocks and isinstance(blocks[-1].get(key), str)), "")
+    if not key or blocks[-1].get("signature") or any(piece.get(k) != blocks[-1].get(k) for k in ("type", "index")):
+        blocks.append(dict(piece))
+        return
+    so_far, text = blocks[-1][key], str(piece.get(key) or "")
+    # LiteLLM repeats the whole text beside the signature.
+    whole = text if piece.get("signature") and text == so_far else so_far + text
+    blocks[-1] |= {name: value for name, value in piece.items() if value} | {key: whole}
 
 
 @dataclass
@@ -41,8 +52,8 @@ class _Said:
             if isinstance(delta.get(key), str):
                 self.texts.setdefault(key, []).append(delta[key])
         for key in _LISTS:
-            if isinstance(delta.get(key), list):
-                self.lists.setdefault(key, []).extend(delta[key])
+            for piece in objects(delta.get(key)):
+                _add_thought(self.lists.setdefault(key, []), piece)
 
     def add_call(self, piece: Json) -> Json:
         index = piece.get("index")
@@ -86,21 +97,20 @@ class ChatRelay:
 
     def feed(self, event: sse.Event) -> bytes:
         said = self._said
-        chunk = _parse(event.data)
+        chunk = parse(event.data)
         if event.data is not None and event.data.strip() == b"[DONE]":
             said.ended = True
             return self._closes(event.raw)
         if chunk is None:
-            # Half an event at the end of a cut stream would corrupt the error event after it.
-            return event.raw if event.raw.endswith((b"\n", b"\r")) else b""
+            return unparsed(event)
         if chunk.get("error"):
             said.failed = True
             return event.raw
         said.usage = _usage(chunk) or said.usage
         choice = _first_choice(chunk)
-        delta = _object(choice.get("delta"))
+        delta = as_object(choice.get("delta"))
         said.add(delta)
-        pieces = [(piece, said.add_call(piece)) for piece in _objects(delta.get("tool_calls"))]
+        pieces = [(piece, said.add_call(piece)) for piece in objects(delta.get("tool_calls"))]
         said.ended = said.ended or bool(choice.get("finish_reason"))
         self._id = self._id or chunk.get("id")
         if not self._hidden:
@@ -151,21 +161,16 @@ class ChatRelay:
     def _closed(self, reply: Json, choice: Json, client_calls: bool) -> Json:
         if choice.get("finish_reason") == "tool_calls" and not client_calls:
             choice["finish_reason"] = "stop"
-        # Agents watch the prompt size, so it stays the last round's; the sum goes beside it.
-        if self._usages and (last := _usage(reply)):
-            reply["usage"]["memex_total"] = {
-                "rounds": len(self._usages) + 1,
-                "prompt_tokens": sum(usage.prompt_tokens for usage in (*self._usages, last)),
-                "completion_tokens": sum(usage.output_tokens for usage in (*self._usages, last)),
-            }
+        if last := _usage(reply):
+            add_total(reply["usage"], [*self._usages, last], "prompt_tokens", "completion_tokens")
         return reply
 
     def feed_body(self, body: bytes) -> None:
-        said, reply = self._said, _parse(body) or {}
+        said, reply = self._said, parse(body) or {}
         choice = _first_choice(reply)
-        message = _object(choice.get("message"))
+        message = as_object(choice.get("message"))
         said.add(message)
-        said.calls, said.usage, said.ended = _objects(message.get("tool_calls")), _usage(reply), True
+        said.calls, said.usage, said.ended = objects(message.get("tool_calls")), _usage(reply), True
         said.failed = not message
         visible = self._visible()
         self._hid = self._hid or len(visible) < len(said.calls)
@@ -209,33 +214,13 @@ class ChatRelay:
         return (wire.dumps(self._seen.message(self._seen.calls)),)
 
 
-def _parse(data: bytes | None) -> Json | None:
-    try:
-        value = wire.loads(data) if data else None
-    except BadInput:
-        return None
-    return value if isinstance(value, dict) else None
-
-
-def _object(value: object) -> Json:
-    return value if isinstance(value, dict) else {}
-
-
-def _objects(value: object) -> list[Json]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
 def _first_choice(reply: Json) -> Json:
-    return next((choice for choice in _objects(reply.get("choices")) if not choice.get("index")), {})
+    return next((choice for choice in objects(reply.get("choices")) if not choice.get("index")), {})
 
 
 def _usage(reply: Json) -> Usage | None:
-    usage = _object(reply.get("usage"))
-    details = _object(usage.get("prompt_tokens_details"))
-
-    def number(*values: object) -> int | None:
-        return next((value for value in values if isinstance(value, int)), None)
-
+    usage = as_object(reply.get("usage"))
+    details = as_object(usage.get("prompt_tokens_details"))
     if (prompt := number(usage.get("prompt_tokens"))) is None:
         return None
     return Usage(

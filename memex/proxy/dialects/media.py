@@ -1,4 +1,4 @@
-"""Sizes of inline media, read from the first bytes of their base64."""
+"""Sizes of what is not text: inline media, read from the first bytes of their base64, and encrypted state."""
 
 import binascii
 import struct
@@ -20,6 +20,16 @@ def image(source: str, *, low_detail: bool = False) -> Media:
     except (ValueError, IndexError, struct.error):
         width = height = 0
     return Media("image", (len(source) - start) * 3 // 4, width, height, low_detail)
+
+
+def filler(tokens: int) -> str:
+    """Text that counts as this many tokens, and as one at least."""
+    return " x" * max(1, tokens)
+
+
+def sealed(ciphertext: object) -> str:
+    """Text about as large as what the provider has encrypted: base64 of some four bytes a token."""
+    return filler(len(ciphertext) * 3 // 16 if isinstance(ciphertext, str) else 0)
 
 
 def _dimensions(data: bytes) -> tuple[int, int]:

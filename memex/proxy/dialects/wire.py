@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -14,6 +14,7 @@ _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
 _SPACE = re.compile(r"[ \t\r\n]*")
 _TYPE_NAMES = {str: "a string", bool: "true or false", int: "a whole number", list: "an array", dict: "an object"}
+_MARKERS = ("cache_control", "prompt_cache_breakpoint")
 _TOO_DEEP = "The JSON is nested too deeply."
 
 
@@ -100,9 +101,42 @@ def field(fields: Mapping[str, bytes], key: str, kind: type = object) -> Any:
     return None if value is None else expect(value, kind, key)
 
 
+def text(value: object) -> str:
+    """A string as it is, and anything else as JSON."""
+    return value if isinstance(value, str) else dumps(value).decode()
+
+
+def message(raw: bytes) -> dict[str, Any]:
+    """One entry of a history, parsed."""
+    value = loads(raw)
+    if not isinstance(value, dict):
+        raise BadInput("A message must be an object.")
+    return value
+
+
+def history(fields: Mapping[str, bytes], key: str) -> list[bytes]:
+    """The entries of the field that holds the history, unparsed."""
+    if key not in fields:
+        raise BadInput(f"'{key}' is required.", param=key)
+    if not (entries := split_array(fields[key], key)):
+        raise BadInput(f"'{key}' must hold at least one message.", param=key)
+    return entries
+
+
+def extended(raw: bytes | None, items: Iterable[object]) -> bytes:
+    """An array, which may be absent or null, with more items behind its own."""
+    own = split_array(raw, "tools") if raw and raw.strip() != b"null" else []
+    return join_array([*own, *map(dumps, items)])
+
+
+def joined(schemas: Sequence[bytes]) -> bytes:
+    """Several values as one, for counting and hashing."""
+    return schemas[0] if len(schemas) == 1 else join_array(schemas) if schemas else b""
+
+
 def _normal(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _normal(item) for key, item in value.items() if item not in (None, []) and key != "cache_control"}
+        return {key: _normal(item) for key, item in value.items() if item not in (None, []) and key not in _MARKERS}
     if isinstance(value, list):
         items = [_normal(item) for item in value]
         if len(items) == 1 and isinstance(only := items[0], dict) and only.keys() == {"type", "text"}:
@@ -112,7 +146,7 @@ def _normal(value: Any) -> Any:
 
 
 def digest(value: object) -> bytes:
-    """A hash that ignores key order, `cache_control`, null or empty versus absent, and one text block versus a string."""
+    """A hash that ignores key order, cache markers, null or empty versus absent, and one text block versus a string."""
     try:
         normal = _normal(value)
         try:
