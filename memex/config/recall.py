@@ -40,5 +40,6 @@ class IndexSettings(Section):
     catch_up_s: float = Field(2.0, ge=0)
     """How long a request that brings a long new history may spend embedding it."""
     hot_mib: Count = Field(512, ge=1)
-    workspace_hot_tokens: Count = 500_000
-    """The newest part of a workspace that is searched in memory; the rest is searched on disk."""
+    """The cap on all indexes in memory."""
+    hot_tokens: Count = Field(300_000, ge=1)
+    """The newest part of a workspace or a tenant that is searched in memory; the rest is searched on disk."""

@@ -23,14 +23,17 @@ _STOP_WORDS = """a about after again all also am an and any are as at be because
 does doing for from had has have having he her here hers him his how i if in into is it its just me might more most
 much my myself of on once or our ours out over own shall she should so some such than that the their theirs them then
 there these they this those through to too up us very was we were what when where which while who whom whose why will
-with wo would you your yours 的 了 是 在 我 你 他 她 它 们 吗 呢 吧 啊 和 与 就 都 也 很 这 那 么 什 什么 我的 你的 我们 一个"""
+with wo would you your yours
+的 了 是 在 我 你 他 她 它 们 吗 呢 吧 啊 和 与 就 都 也 很 这 那 么 什 什么 我的 你的 我们 一个"""
 _STOP = frozenset(_STOP_WORDS.split())
 # Word forms that a suffix stripper cannot join; the first of each group stands for the rest.
-_FORMS = """begin/began/begun break/broke/broken bring/brought build/built buy/bought catch/caught child/children/kid/kids
-choose/chose/chosen come/came draw/drew/drawn drink/drank/drunk drive/drove/driven eat/ate/eaten fall/fell/fallen
-feed/fed feel/felt fight/fought find/found fly/flew/flown foot/feet forget/forgot/forgotten get/got/gotten
+_FORMS = """begin/began/begun break/broke/broken bring/brought build/built buy/bought catch/caught
+child/children/kid/kids choose/chose/chosen come/came draw/drew/drawn drink/drank/drunk drive/drove/driven
+eat/ate/eaten fall/fell/fallen feed/fed feel/felt fight/fought find/found fly/flew/flown foot/feet
+forget/forgot/forgotten get/got/gotten
 give/gave/given go/went/gone grow/grew/grown hear/heard hide/hid/hidden hold/held keep/kept know/knew/known lead/led
-learn/learnt lend/lent lose/lost make/made man/men mean/meant meet/met mouse/mice pay/paid person/people ride/rode/ridden
+learn/learnt lend/lent lose/lost make/made man/men mean/meant meet/met mouse/mice pay/paid person/people
+ride/rode/ridden
 run/ran say/said see/saw/seen sell/sold send/sent shoot/shot sing/sang/sung sit/sat sleep/slept speak/spoke/spoken
 spend/spent stand/stood steal/stole/stolen swim/swam/swum take/took/taken teach/taught tell/told think/thought
 throw/threw/thrown tooth/teeth understand/understood wake/woke wear/wore/worn win/won woman/women write/wrote/written

@@ -13,8 +13,8 @@ _LEAD = re.compile(
     r"\s*(?:[\[(][^\n\])]{0,60}[\])]:?\s*)?(?:([A-Z][^\W\d]{1,20})(?: [A-Z]\w{1,20})?(?: \([^\n)]{0,60}\))?: )?"
 )
 _CORRECTS = re.compile(
-    r"\b(?:actually|correction|instead|no longer|from now on|scratch that|i meant|is now|are now|updated?|changed?|moved"
-    r"|rescheduled|switched|increased|reduced|extended|adjusted)\b|更正|改成|改为|改到|换成|其实|不再|说错"
+    r"\b(?:actually|correction|instead|no longer|from now on|scratch that|i meant|is now|are now|updated?|changed?"
+    r"|moved|rescheduled|switched|increased|reduced|extended|adjusted)\b|更正|改成|改为|改到|换成|其实|不再|说错"
 )
 _RULES = re.compile(
     r"(?:^|[.!] |please )(?:always|never|do not|don't|remember)\b"

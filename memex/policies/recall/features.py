@@ -66,7 +66,7 @@ def glance(matches: Matches, query: Query) -> Glance:
     lexical = _relative(bm25)
     page_lexical = _bm25(matches.counts, matches.facts["length"].astype(np.float32), matches.weights)
     dense = _closeness(cosine, lexical)
-    match = (lexical + page_lexical + dense + _closeness(matches.page_cosine, page_lexical)) / 4
+    match = (lexical + page_lexical + dense + _closeness(matches.page_cosine, page_lexical)) / np.float32(4)
     when, dated = days(matches), np.zeros_like(match)
     # An imported history has its own calendar, in which today is its last day.
     imported = when[-1] != matches.facts["day"][-1] or not query.now
@@ -78,7 +78,7 @@ def glance(matches: Matches, query: Query) -> Glance:
 
 
 def _roles_differ(matches: Matches) -> float:
-    """1 where one side tells and the other expounds; 0 where both write alike, as two people do, and roles are seats."""
+    """1 where one side tells and the other expounds; 0 where both write alike, as two people do."""
     kinds = matches.facts["kind"]
     sizes = np.bincount(kinds, np.log(matches.facts["tokens"]), 2) / np.maximum(np.bincount(kinds, None, 2), 1)
     return min(1.0, max(0.0, 2 * float(sizes[ASSISTANT] - sizes[USER]) - 0.6))
@@ -134,6 +134,7 @@ def features(matches: Matches, query: Query, seen: Glance, pages: Ints) -> dict[
         "precedes_match": nearby[:, 5],
         "continues_match": nearby[:, 2],
         "corrects_match": np.maximum(nearby[:, 2], match) * (facts["corrects"] & (facts["kind"] == USER)),
+        "standing": 0 * match if matches.standing is None else matches.standing[pages],
         "dated": seen.dated[pages],
         "named_speaker": named - 0.5 * (named.any() & (facts["speaker"] != 0)),
         "length": np.minimum(length, 0.5),

@@ -67,7 +67,9 @@ class Matches:
     """By page, against the mean of its chunks; NaN without a vector."""
     in_view: Flags
     source: Callable[[int], Source]
+    standing: Floats | None = None
+    """By page: 1 if it states the newest value of something that the query names, -1 if an older one."""
 
     def chunk_scores(self) -> Floats:
         """Words and meaning in one number, to choose among the chunks of a page."""
-        return self.lexical / max(float(self.lexical.max()), 1e-6) + 3 * np.fmax(self.cosine, 0)
+        return np.asarray(self.lexical / max(float(self.lexical.max()), 1e-6) + 3 * np.fmax(self.cosine, 0))

@@ -87,10 +87,15 @@ def from_text(text: str, now: float = 0.0) -> Query:
     return Query(focus, weights, to_assistant, bool(_OF_SELF.search(focus)), requests, now)
 
 
+def is_step(situation: Situation) -> bool:
+    """Whether an agent is at work, and nobody has just asked anything."""
+    return bool(situation.steps_since) or is_output(situation.query)
+
+
 def from_situation(situation: Situation) -> Query:
     """A follow-up borrows its subject from the turns before it; a step of an agent run, from its task."""
     before = [_ends(text) for _, text in reversed(situation.recent)]
-    if situation.steps_since or is_output(situation.query):
+    if is_step(situation):
         task = _focus(_ends(situation.query if not is_output(situation.query) else situation.task))
         step = _focus(before[0]) if before else ""
         return Query(_focus(f"{task}\n{step}"), _weigh((task, 1), (step, 0.7)), now=situation.now)

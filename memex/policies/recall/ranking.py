@@ -47,7 +47,19 @@ WEIGHTS = {
     "assistant_asked_of": 0.1,
     "assistant_echoes": -3.3,
     "assistant_long": -0.3,
+    "standing": 1.5,  # Set, not fitted: those conversations were read without triples.
     "bias": -7.4,
+}
+# For a search, where the best match is wanted whoever said it.
+SEARCH_WEIGHTS = {
+    "match": 3.8,
+    "coverage": 1.4,
+    "cosine": 0.9,
+    "either": 2.1,
+    "nearest": 1.0,
+    "dated": 1.6,
+    "standing": 1.5,
+    "bias": -8.0,
 }
 
 
@@ -85,6 +97,8 @@ class RelevanceFilter:
         score[2:] += 0.15 * np.maximum(seen.match[:-2], 0)
         score[:-1] += 0.3 * np.maximum(seen.match[1:], 0)
         score += (score > 0) * (0.3 * (matches.facts["kind"] == USER)) + 0.5 * (matches.facts["rules"] & query.requests)
+        if matches.standing is not None:
+            score += np.abs(matches.standing)
         pages = np.flatnonzero(score > 0)
         if len(pages) > self.limit:
             pages = np.sort(pages[np.argpartition(score[pages], -self.limit)[-self.limit :]])

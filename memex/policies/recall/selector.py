@@ -2,13 +2,20 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from memex.config.recall import RecallPolicy
+from memex.policies.recall.excerpts import GAP, excerpt
 from memex.policies.recall.gate import Gate, RelativeGate
-from memex.policies.recall.matches import Floats, Matches
+from memex.policies.recall.matches import Matches
 from memex.policies.recall.packing import Assembler, Room, ValuePacker
 from memex.policies.recall.query import Query
-from memex.policies.recall.ranking import Candidates, Filter, LinearReranker, RelevanceFilter, Reranker
+from memex.policies.recall.ranking import SEARCH_WEIGHTS, Filter, LinearReranker, RelevanceFilter, Reranker
+from memex.policies.recall.tools import Hit
 from memex.policies.situation import Recall, Situation
+
+_HIT_TOKENS = 140
+_LEAST_COSINE = 0.2
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,14 +27,28 @@ class Selector:
     reranker: Reranker = field(default_factory=LinearReranker)
     assembler: Assembler = field(default_factory=ValuePacker)
 
-    def rank(self, matches: Matches, query: Query) -> tuple[Candidates, Floats]:
-        candidates = self.filter.keep(matches, query)
-        return candidates, self.reranker.confidence(candidates)
-
     def select(self, matches: Matches, query: Query, situation: Situation, policy: RecallPolicy) -> Recall:
-        candidates, confidence = self.rank(matches, query)
+        candidates = self.filter.keep(matches, query)
+        confidence = self.reranker.confidence(candidates)
         budget, floor = situation.budget_tokens, 0.0
         if policy.gate:
             budget, floor = self.gate.allowance(situation, candidates, confidence)
         room = Room(budget, policy.top_k, policy.page_tokens, floor, situation.shown)
         return self.assembler.assemble(candidates, confidence, room)
+
+
+def hits(matches: Matches, query: Query, limit: int, session: str) -> list[Hit]:
+    """The best pages out of view that match by themselves, each text once. `session` is that of the asker's own."""
+    candidates = RelevanceFilter(max(256, 2 * limit)).keep(matches, query)
+    confidence, values = LinearReranker(SEARCH_WEIGHTS).confidence(candidates), candidates.features
+    related = (values["coverage"] > 0) | (values["cosine"] > _LEAST_COSINE) | (values["dated"] > 0)
+    related &= ~matches.in_view[candidates.pages]
+    scores, found = matches.chunk_scores(), dict[str, Hit]()
+    for which in np.argsort(-confidence * related, kind="stable")[: np.count_nonzero(related)].tolist():
+        source = matches.source(int(candidates.pages[which]))
+        page, text = source.page, GAP.join(excerpt(source, scores, _HIT_TOKENS)).strip()
+        sure = round(float(confidence[which]), 4)
+        found.setdefault(text, Hit(page.id, source.origin or session, page.position, page.role, page.time, sure, text))
+        if len(found) >= limit:
+            break
+    return list(found.values())

@@ -15,6 +15,7 @@ from memex.policies.recall.analyzer import terms
 from memex.policies.recall.chunker import Chunk, Chunker
 from memex.policies.recall.facts import describe
 from memex.policies.recall.matches import ASSISTANT, FACTS, OUTPUT, Floats, Ints, Source
+from memex.policies.recall.triples import Extractor, Triple
 from memex.store.search.encoder import Vectors
 from memex.store.search.postings import Postings
 
@@ -65,8 +66,11 @@ def _signs(vectors: Vectors) -> NDArray[np.uint64]:
 class Index:
     """Thread-safe. Pages are named by the numbers that `add` returns."""
 
-    def __init__(self, chunker: Chunker, clean: Callable[[str], str] = str) -> None:
-        self._chunker, self._clean = chunker, clean
+    def __init__(self, chunker: Chunker, clean: Callable[[str], str] = str, extractor: Extractor | None = None) -> None:
+        self._chunker, self._clean, self._extractor = chunker, clean, extractor
+        self._triples: dict[str, list[tuple[int, Triple]]] = {}
+        self.tokens = 0
+        self.pages_when_asked = 0
         self._adding, self._lock = threading.Lock(), threading.Lock()
         self._numbers: dict[tuple[str, str], int] = {}
         self._by_id: dict[str, list[int]] = {}
@@ -128,6 +132,7 @@ class Index:
         flat = np.array([term for page in found for some in page for term in some], np.int64)
         facts = [describe(p, text, sum(map(len, each)), len(each)) for p, text, _, each in batch.values()]
         sizes = np.array([len(some) for some in chunks])
+        stated = [self._extractor.extract(text, p.role) for p, text, _, _ in batch.values()] if self._extractor else []
         with self._lock:
             page_base, chunk_base = len(self.pages), len(self._state.values)
             self._postings.add(flat, np.arange(chunk_base, chunk_base + len(lengths)).repeat(lengths))
@@ -140,6 +145,10 @@ class Index:
             self._state.extend([_WANTED if chunk.embed else _SKIPPED for some in chunks for chunk in some])
             self.pages += pages
             self._texts += texts
+            self.tokens += sum(page.tokens for page in pages)
+            for number, triples in enumerate(stated, page_base):
+                for triple in triples:
+                    self._triples.setdefault(triple.subject, []).append((number, triple))
             self._text_bytes += sum(map(len, texts))
             for number, key in enumerate(batch, page_base):
                 self._by_id.setdefault(key[0], []).append(number)
@@ -147,6 +156,24 @@ class Index:
 
     def numbers(self, page_ids: frozenset[str]) -> list[int]:
         return [number for page_id in page_ids for number in self._by_id.get(page_id, ())]
+
+    def page(self, page_id: str) -> Page | None:
+        return self.pages[self._by_id[page_id][-1]] if page_id in self._by_id else None
+
+    def kinds(self, numbers: Ints) -> Ints:
+        return np.asarray(self._facts.values["kind"][numbers])
+
+    def rarest(self, query_terms: Sequence[int], limit: int) -> list[int]:
+        with self._lock:
+            counts = self._postings.count(np.array(query_terms, np.int64))
+        return [query_terms[at] for at in np.argsort(counts, kind="stable")[:limit]]
+
+    def triples(self, numbers: Ints, subjects: Sequence[str]) -> list[tuple[str, Triple]]:
+        """What these pages state of `subjects`, by page id, in the pages' order."""
+        stated = [pair for subject in subjects for pair in self._triples.get(subject, ())]
+        places = {number: at for at, number in enumerate(numbers.tolist())} if stated else {}
+        stated = sorted((pair for pair in stated if pair[0] in places), key=lambda pair: places[pair[0]])
+        return [(self.pages[number].id, triple) for number, triple in stated]
 
     def source(self, number: int, place: int, origin: str) -> Source:
         first = int(self._first.values[number])
@@ -168,7 +195,7 @@ class Index:
             facts = self._facts.values[pages]
             later = (chunks > self._first.values[pages]) & (facts["tokens"] > 160)
             rank = np.where(facts["kind"] == OUTPUT, 2, (facts["kind"] == ASSISTANT) * (1 + 2 * later))
-            return chunks[np.argsort(rank, kind="stable")]
+            return np.asarray(chunks[np.argsort(rank, kind="stable")])
 
     def texts(self, chunks: Ints) -> list[str]:
         places = zip(self._page.values[chunks].tolist(), self._spans.values[chunks].tolist(), strict=True)

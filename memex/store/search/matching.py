@@ -1,6 +1,6 @@
 """One query against several indexes, scored as if they were one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,8 +21,8 @@ class Part:
 
     index: Index
     numbers: Ints
-    origins: Sequence[str] = ()
-    """By page, the session that it comes from; empty for the asker's own."""
+    origin: Callable[[int], str] | None = None
+    """From a place in `numbers` to the session that the page comes from; None for the asker's own."""
 
 
 def _join(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
@@ -68,7 +68,7 @@ def match(parts: Sequence[Part], query: Query, vector: Floats | None, in_view: f
         place = int(first[at])
         for part in parts:
             if at < len(part.numbers):
-                return part.index.source(int(part.numbers[at]), place, part.origins[at] if part.origins else "")
+                return part.index.source(int(part.numbers[at]), place, part.origin(at) if part.origin else "")
             at -= len(part.numbers)
         raise IndexError(at)
 

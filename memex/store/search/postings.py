@@ -24,6 +24,10 @@ class Postings:
             run = np.sort(np.concatenate((self._runs.pop(), run)), kind="stable")
         self._runs.append(run)
 
+    def count(self, terms: Ints) -> Ints:
+        keys = terms.astype(np.int64) << 32
+        return sum((run.searchsorted(keys | _LOW) - run.searchsorted(keys) for run in self._runs), np.zeros_like(keys))
+
     def find(self, terms: Ints) -> tuple[Ints, Ints]:
         """Every occurrence of `terms`: the index of the term, and the chunk. Equal pairs stand together."""
         keys = terms.astype(np.int64) << 32

@@ -1,0 +1,102 @@
+"""Evidence recall on labelled conversations: through the proxy, and by three untuned methods beside it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from memex.config.recall import RecallPolicy
+from memex.evals.recall.datasets import Conversation
+from memex.evals.recall.scoring import estimate, evidence_recall
+from memex.evals.recall.stage import WINDOW_TOKENS, Stage
+from memex.policies.situation import Situation
+from memex.policies.tokens import MESSAGE_TOKENS
+from memex.store.search import Pool
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    dataset: str
+    conversation: str
+    category: str
+    method: str
+    """A baseline, or `memex`."""
+    budget_tokens: int
+    top_k: int
+    recall: float
+
+
+def _fill(pool: Pool, order: Iterable[int], budget_tokens: int) -> str:
+    """Whole turns in rank order, with no labels to pay for."""
+    texts = []
+    for page in (pool.pages[at] for at in order):
+        if (size := page.tokens - MESSAGE_TOKENS) <= budget_tokens:
+            budget_tokens -= size
+            texts.append(page.text)
+    return "\n".join(texts)
+
+
+def _baselines(stage: Stage, pool: Pool, question: str, budget_tokens: int) -> dict[str, str]:
+    sizes = np.cumsum([page.tokens - MESSAGE_TOKENS for page in reversed(pool.pages)])
+    orders = {"tail": list(range(len(sizes) - int(sizes.searchsorted(budget_tokens, "right")), len(sizes)))}
+    if candidates := stage.rig.services.memory.candidates(pool, Situation(question)):
+        matches = candidates.matches
+        lengths = matches.facts["length"]
+        damping = 1.2 * (0.25 + 0.75 * lengths / max(1.0, lengths.mean()))
+        bm25 = matches.weights @ (matches.counts / (matches.counts + damping))
+        orders["bm25"] = np.argsort(-bm25, kind="stable")[: np.count_nonzero(bm25)].tolist()
+        if not np.isnan(matches.page_cosine).all():
+            orders["dense"] = np.argsort(-np.nan_to_num(matches.page_cosine, nan=-1), kind="stable").tolist()
+    return {name: _fill(pool, order, budget_tokens) for name, order in orders.items()}
+
+
+def measure(
+    stage: Stage, conversations: Sequence[Conversation], policies: Sequence[RecallPolicy], advance: Callable[[], None]
+) -> list[Score]:
+    """Each question is one request: the whole history, then the question. Baselines get the first policy's budget."""
+    scores = []
+    for conversation in conversations:
+        history = [{"role": turn.role, "content": turn.text} for turn in conversation.turns]
+        pool = None
+        for policy in policies:
+            stage.use(policy, max(WINDOW_TOKENS, policy.budget_tokens * WINDOW_TOKENS // 1800))
+            pool = pool or stage.load(history)
+            for question in conversation.questions:
+                sent = {"memex": stage.ask(history, question.text).text}
+                if policy is policies[0]:
+                    sent |= _baselines(stage, pool, question.text, policy.budget_tokens)
+                evidence = [conversation.turns[at].said for at in question.evidence]
+                about = conversation.dataset, conversation.name, question.category
+                scores += [
+                    Score(*about, method, policy.budget_tokens, policy.top_k, evidence_recall(evidence, text))
+                    for method, text in sent.items()
+                ]
+                advance()
+    return scores
+
+
+def summarize(scores: Sequence[Score], policy: RecallPolicy, by: str) -> list[dict[str, Any]]:
+    """Under one policy, a row for each data set and then for each value of the field `by`."""
+    groups: dict[tuple[str, str], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for score in scores:
+        if (score.budget_tokens, score.top_k) == (policy.budget_tokens, policy.top_k):
+            for part in ("", getattr(score, by)):
+                groups[score.dataset, part][score.method].append(score.recall)
+    return [
+        {"dataset": dataset, by: part or "all", "questions": len(methods["memex"])}
+        | {method: estimate(values) for method, values in methods.items()}
+        for (dataset, part), methods in sorted(groups.items())
+    ]
+
+
+def matrix(scores: Sequence[Score]) -> list[dict[str, Any]]:
+    cells: dict[tuple[str, int, int], list[float]] = defaultdict(list)
+    for score in scores:
+        if score.method == "memex":
+            cells[score.dataset, score.budget_tokens, score.top_k].append(score.recall)
+    return [
+        {"dataset": dataset, "budget_tokens": budget, "top_k": top_k, "memex": estimate(values)}
+        for (dataset, budget, top_k), values in sorted(cells.items())
+    ]

@@ -1,0 +1,84 @@
+"""What needs no labelled data: planted facts, the cost of the gate, and the speed of selection."""
+
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import median
+from typing import Any
+
+from memex.config.recall import IndexSettings, RecallPolicy
+from memex.evals.cost import Meter
+from memex.evals.recall import planted
+from memex.evals.recall.planted import Chat, Planted
+from memex.evals.recall.stage import WINDOW_TOKENS, Stage
+from memex.policies.situation import Situation
+from memex.store.search.encoder import OnnxEncoder, locate
+
+GATE_WINDOW_TOKENS = 8000
+_RECALL = "<memex-recall>"
+
+
+def facts(stage: Stage, policy: RecallPolicy, sample: Planted) -> dict[str, Any]:
+    """The questions are asked one after another at the end, so each pays for the recall before it."""
+    stage.use(policy, WINDOW_TOKENS if sample.name != "agent run" else 24_000)
+    tokens = sum(page.tokens for page in stage.load(sample.messages).pages)
+    history, found = list(sample.messages), []
+    for probe in sample.probes:
+        if probe.answer in stage.ask(history, probe.question).text:
+            found.append(probe)
+        history += [{"role": "user", "content": probe.question}, {"role": "assistant", "content": "OK."}]
+    return {
+        "conversation": sample.name,
+        "tokens": tokens,
+        "facts": len(sample.probes),
+        "found": len(found),
+        "paraphrased": sum(probe.paraphrased for probe in sample.probes),
+        "paraphrased_found": sum(probe.paraphrased for probe in found),
+    }
+
+
+def gate(stage: Stage, policy: RecallPolicy, messages: Chat) -> dict[str, Any]:
+    """Replay a chat in which no turn needs an old one."""
+    stage.use(policy, GATE_WINDOW_TOKENS)
+    direct, paged = Meter(), Meter()
+    direct_cost = paged_cost = 0.0
+    requests = fired = breaks = 0
+    for at in (at for at, message in enumerate(messages) if message["role"] == "user"):
+        seen = stage.send(messages[: at + 1])
+        stage.rig.wait_for_index()
+        charge = paged.charge(seen.body)
+        direct_cost += direct.charge(json.dumps({"model": "direct", "messages": messages[: at + 1]}).encode()).cost
+        paged_cost += charge.cost
+        requests, breaks = requests + 1, breaks + (not charge.extends)
+        fired += _RECALL in json.dumps(seen.json["messages"][-1])
+    return {"requests": requests, "fired": fired, "prefix_breaks": breaks, "cost": round(paged_cost / direct_cost, 3)}
+
+
+def speed(stage: Stage, index: IndexSettings, history: Chat, questions: Sequence[str]) -> dict[str, Any]:
+    """Medians of a whole selection, its embedding included, and of that embedding alone. No question comes twice."""
+    policy = RecallPolicy(gate=False)
+    stage.use(policy, WINDOW_TOKENS)
+    pool, memory = stage.load(history), stage.rig.services.memory
+    encoder = OnnxEncoder(index, *locate(index, download=False))
+    base = Situation("Warm up?", in_view=frozenset(page.id for page in pool.pages[-4:]), budget_tokens=1800)
+    memory.recall(pool, base, policy)
+    embedding, selection = [], []
+    for question in dict.fromkeys(f"{question} " for question in questions):
+        began = time.perf_counter()
+        encoder.encode([question], query=True)
+        between = time.perf_counter()
+        memory.recall(pool, replace(base, query=question), policy)
+        embedding.append(between - began)
+        selection.append(time.perf_counter() - between)
+    return {
+        "tokens": sum(page.tokens for page in pool.pages),
+        "questions": len(selection),
+        "embedding_ms": round(1000 * median(embedding), 2),
+        "selection_ms": round(1000 * median(selection), 2),
+        "ratio": round(median(selection) / median(embedding), 2),
+    }
+
+
+def samples(seed: int) -> list[Planted]:
+    return [planted.chat(seed=seed), planted.agent_run(seed=seed), planted.chinese_chat(seed=seed)]

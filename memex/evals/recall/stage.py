@@ -1,0 +1,72 @@
+"""The real proxy in front of a scripted upstream, set up for asking questions about a history."""
+
+import json
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from memex.config.recall import IndexSettings, RecallPolicy
+from memex.config.schema import DEFAULT_TENANT
+from memex.errors import MemexError
+from memex.evals.rig import Rig, run_proxy
+from memex.evals.scripted import ScriptedUpstream, Seen
+from memex.store.search import Pool
+
+WINDOW_TOKENS = 4000
+
+
+@dataclass
+class Stage:
+    rig: Rig
+    upstream: ScriptedUpstream
+    _turn: int = 0
+    session: str = ""
+    """That of the last request."""
+
+    def use(self, recall: RecallPolicy, window_tokens: int) -> None:
+        config = self.rig.services.config
+        tenant = config.tenants[DEFAULT_TENANT]
+        policy = tenant.policy.model_copy(update={"recall": recall, "window_tokens": window_tokens})
+        # A policy caches its version, and a copy would keep that.
+        vars(policy).pop("version", None)
+        tenants = {DEFAULT_TENANT: tenant.model_copy(update={"policy": policy})}
+        self.rig.services.configure(config.model_copy(update={"tenants": tenants}))
+        # Another model starts an epoch, so a question that was asked before gets a new view.
+        self._turn += 1
+
+    def send(self, messages: Sequence[Mapping[str, Any]]) -> Seen:
+        """The request that the upstream got."""
+        self.upstream.seen.clear()
+        body = json.dumps({"model": f"gpt-4o-eval-{self._turn}", "messages": messages})
+        response = self.rig.http.post("/v1/chat/completions", content=body)
+        if not response.is_success:
+            raise MemexError(f"The proxy answered {response.status_code}: {response.text[:300]}")
+        self.session = response.headers["x-memex-session"]
+        return self.upstream.seen[-1]
+
+    def ask(self, history: Sequence[Mapping[str, Any]], question: str) -> Seen:
+        return self.send([*history, {"role": "user", "content": question}])
+
+    def load(self, history: Sequence[Mapping[str, Any]]) -> Pool:
+        """Archive a history and wait until it is indexed. Questions then fork from its end."""
+        self.ask(history, "Thanks.")
+        self.rig.wait_for_index()
+        services = self.rig.services
+        if problems := services.memory.status()["index_problems"]:
+            raise MemexError(f"Search is degraded, so the figures would mislead: {problems}")
+        info = services.archive.named(DEFAULT_TENANT, self.session)[0]
+        pages = [page for page in services.archive.pages(DEFAULT_TENANT, info.id) if page.position < len(history)]
+        return Pool(DEFAULT_TENANT, "", None, "", info.tree, info.id, "", pages)
+
+
+@contextmanager
+def stage(index: IndexSettings, data_dir: Path | None = None) -> Iterator[Stage]:
+    """A `data_dir` keeps the vectors for the next run."""
+    settings: dict[str, Any] = {"index": index.model_dump() | {"cpu_share": 1, "embed_after_tokens": 0}}
+    settings |= {"defaults": {"tools": False}} | ({"data_dir": data_dir} if data_dir else {})
+    with ScriptedUpstream().running() as upstream, run_proxy(upstream.url, settings) as rig:
+        # Views are stored by model, so each run names its own.
+        yield Stage(rig, upstream, time.time_ns())

@@ -1,0 +1,38 @@
+"""What is broken in search, if anything."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+logger = logging.getLogger(__name__)
+
+Piece = Literal["encoder", "index"]
+
+
+class Health:
+    def __init__(self) -> None:
+        self.problems: dict[Piece, str] = {}
+
+    @property
+    def degraded(self) -> str | None:
+        return ", ".join(sorted(self.problems.copy())) or None
+
+    def fail(self, piece: Piece, error: BaseException) -> None:
+        """Logged once for each spell of trouble."""
+        problem = f"{type(error).__name__}: {error}"[:400]
+        if piece not in self.problems:
+            advice = "recall goes by words alone" if piece == "encoder" else "`memex reindex` rebuilds it"
+            logger.warning("the %s is not working; %s", piece, advice, extra={"problem": problem})
+        self.problems[piece] = problem
+
+    def recover(self, piece: Piece) -> None:
+        self.problems.pop(piece, None)
+
+    @contextmanager
+    def guard(self, piece: Piece) -> Iterator[None]:
+        """The boundary at which any failure of `piece` costs only what it would have added."""
+        try:
+            yield
+        except Exception as error:
+            self.fail(piece, error)

@@ -1,0 +1,165 @@
+"""Gathering what a query may see of many sessions: the newest in memory, and the best of the rest from disk."""
+
+import time
+import weakref
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from memex.policies.pages import Page
+from memex.policies.recall.matches import OUTPUT, Floats, Ints
+from memex.store.search.durable import PageRow, VectorStore, key_of
+from memex.store.search.embedding import Embeddings
+from memex.store.search.health import Health
+from memex.store.search.hot import HotIndexes
+from memex.store.search.index import Index
+from memex.store.search.matching import Part
+from memex.store.search.pools import Pool
+from memex.store.search.workspaces import Group, Member
+
+_FAR_CHUNKS = 16
+_FAR_TERMS = 12
+_PAGES_PER_CHUNK, _PAGES_PER_SUBJECT = 2, 64
+_REPLY_S = 600
+"""How long after a request the archive may yet get its reply."""
+
+
+@dataclass(frozen=True, slots=True)
+class Circle:
+    """The sessions that one query may see beside its own."""
+
+    group: Group
+    name: object
+    """Tells its hot index from the tenant's others."""
+    shared: bool
+    """A workspace, which keeps out secrets and abandoned branches; else all that a tenant has."""
+    asker: Pool | None = None
+    output: bool = True
+    """Whether tool output may come back."""
+
+    def admits(self, member: Member | None) -> bool:
+        return member is not None and (not self.shared or self.group.shares(member, self.asker))
+
+
+class _Held(NamedTuple):
+    owner: "weakref.ref[Index]"
+    numbers: Ints
+    tokens: int
+    whole: bool
+    answered: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Reach:
+    store: VectorStore
+    hot: HotIndexes
+    embeddings: Embeddings
+    health: Health
+    hot_tokens: int
+
+    def _hold(self, circle: Circle, member: Member, index: Index) -> _Held:
+        held: _Held | None = member.held
+        awaited = held and not held.answered and time.monotonic() < member.moved + _REPLY_S
+        if held is None or held.owner() is not index or awaited:
+            pages = circle.group.pages(member)
+            start, tokens = len(pages), 0
+            while start and tokens < self.hot_tokens:
+                start -= 1
+                tokens += pages[start].tokens
+            answered = bool(pages) and pages[-1].messages[-1].role == "assistant"
+            held = member.held = _Held(weakref.ref(index), index.add(pages[start:]), tokens, not start, answered)
+        return held
+
+    def _near(self, circle: Circle, index: Index) -> tuple[list[tuple[Member, Ints]], bool]:
+        """The newest sessions, newest first, and whether they are all."""
+        near, tokens, whole = list[tuple[Member, Ints]](), 0, True
+        for member in circle.group.newest():
+            if circle.admits(member):
+                if tokens >= self.hot_tokens:
+                    return near, False
+                held = self._hold(circle, member, index)
+                near.append((member, held.numbers))
+                tokens, whole = tokens + held.tokens, whole and held.whole
+        return near, whole
+
+    def _load(
+        self, circle: Circle, rows: Iterable[PageRow], index: Index | None = None
+    ) -> Iterator[tuple[Member, Page]]:
+        group = circle.group
+        for row in {row.id: row for row in rows}.values():
+            member = group.members.get(row.session)
+            if member is None or not circle.admits(member):
+                continue
+            page = index.page(row.id) if index and not row.last else None
+            page = page or group.source.page(group.tenant, row.id)
+            if page is None and row.last:
+                page = next((page for page in group.pages(member)[-2:] if page.id == row.id), None)
+            if page:
+                yield member, page
+
+    def _far(
+        self, circle: Circle, index: Index, terms: Sequence[int], vector: Floats | None, subjects: Collection[str]
+    ) -> list[tuple[Member, Ints]]:
+        tenant, shelves = circle.group.tenant, circle.group.shelves
+        rows: list[PageRow] = []
+        with self.health.guard("index"):
+            found = self.store.search(tenant, shelves, index.rarest(terms, _FAR_TERMS), vector, _FAR_CHUNKS)
+            self.embeddings.remember({key: data for key, data in found.items() if data})
+            rows += self.store.linked(tenant, list(found), shelves, _PAGES_PER_CHUNK)
+            keys = [key_of(tenant, "subject", subject) for subject in subjects]
+            rows += self.store.linked(tenant, keys, shelves, _PAGES_PER_SUBJECT)
+        loaded = sorted(
+            self._load(circle, rows, index), key=lambda pair: (pair[1].time, pair[1].position), reverse=True
+        )
+        numbers = index.add([page for _, page in loaded])
+        self.embeddings.fill(tenant, index, numbers, 0, stored=False)
+        return [(member, numbers[at : at + 1]) for at, (member, _) in enumerate(loaded)]
+
+    def _index(self, circle: Circle) -> Index:
+        # Sessions that have aged out and pages from disk pile up in it, until it starts afresh.
+        cap_tokens = 4 * self.hot_tokens + 500_000
+        return self.hot.get(circle.group.tenant, circle.name, shared=circle.shared, cap_tokens=cap_tokens)
+
+    def part(
+        self,
+        circle: Circle,
+        terms: Sequence[int],
+        vector: Floats | None,
+        seconds: float,
+        subjects: Collection[str] = (),
+    ) -> Part:
+        """Oldest first. Up to `seconds` go to vectors that ingestion has not made yet."""
+        tenant, index = circle.group.tenant, self._index(circle)
+        found, whole = self._near(circle, index)
+        if found:
+            self.embeddings.fill(tenant, index, np.concatenate([some for _, some in reversed(found)]), seconds)
+        if not whole:
+            found += self._far(circle, index, terms, vector, subjects)
+        self.hot.weigh(tenant, circle.name, shared=circle.shared)
+        found.reverse()
+        numbers = np.concatenate([np.empty(0, np.intp), *(some for _, some in found)])
+        owners = np.arange(len(found)).repeat([len(some) for _, some in found])
+        # A page that several sessions hold counts once, as the newest one's.
+        last = np.full(len(index.pages), -1)
+        last[numbers] = np.arange(len(numbers))
+        keep = last[numbers] == np.arange(len(numbers))
+        if not circle.output:
+            keep &= index.kinds(numbers) != OUTPUT
+        if (asker := circle.asker) and any(member.tree == asker.tree for member, _ in found):
+            keep &= ~np.isin(numbers, index.numbers(frozenset(page.id for page in asker.pages)))
+        owners = owners[keep]
+        return Part(index, numbers[keep], lambda at: found[owners[at]][0].session)
+
+    def find(self, circle: Circle, page_id: str) -> tuple[Member, Page] | None:
+        index = self._index(circle)
+        near, whole = self._near(circle, index)
+        wanted = index.numbers(frozenset([page_id]))
+        for member, numbers in near:
+            if number := [number for number in wanted if number in numbers]:
+                return member, index.pages[number[-1]]
+        if not whole:
+            with self.health.guard("index"):
+                return next(self._load(circle, self.store.pages(circle.group.tenant, [page_id]).values()), None)
+        return None
