@@ -1,6 +1,7 @@
 """The one door to search. It is cheap to import and to make: what is heavy loads when it is first needed."""
 
 import logging
+import math
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from memex.config.recall import IndexSettings, RecallPolicy
 from memex.errors import BadInput, ConfigError, NotFound
+from memex.policies.pages import Page
 from memex.policies.recall import tools
 from memex.policies.recall.tools import Hit, ToolOutput
 from memex.policies.situation import Recall, Situation
@@ -45,6 +47,8 @@ class Steps(NamedTuple):
     store: VectorStore | None = None
     selectors: "Mapping[str, Selector] | None" = None
     """By the name that a policy gives. Any other name gets `hybrid`."""
+    reread_s: float = math.inf
+    """How often workspaces are read anew from the archive, where other processes write to it too."""
 
 
 class _Loaded(NamedTuple):
@@ -64,7 +68,7 @@ class Memory:
     def __init__(self, settings: IndexSettings, data_dir: Path, source: PoolSource, steps: Steps | None = None) -> None:
         self._settings, self._source, self._steps = settings, source, steps or Steps()
         self._store = self._steps.store or LocalStore(data_dir / "index", layout(settings))
-        self._health, self._workspaces = Health(), Workspaces(source)
+        self._health, self._workspaces = Health(), Workspaces(source, self._steps.reread_s)
         self._ingestion = Ingestion(settings, source, self._store, self._health, lambda: self._load().indexer)
         self._loading = threading.Lock()
         self._loaded: _Loaded | None = None
@@ -201,6 +205,12 @@ class Memory:
         """A page by its id, or by positions in a session, within the scope that `search` would have."""
         pool, circle = self._scope(tenant, session, workspace, user)
         return tools.render_pages(*self._load().retrieval.open(pool, circle, name), offset, budget_tokens)
+
+    def page(self, tenant: str, page_id: str) -> Page | None:
+        """Any page that a search of the tenant finds, last replies included, which the archive has under no id."""
+        circle = self._scope(tenant, None, None, None)[1]
+        found = self._load().retrieval.reach.find(circle, page_id) if circle else None
+        return found[1] if found else None
 
     def facts(
         self,

@@ -117,11 +117,11 @@ def _member(info: Session) -> Member:
 class Workspaces:
     """Read from the archive once for each tenant, and then kept current by `note`."""
 
-    def __init__(self, source: PoolSource) -> None:
-        self._source = source
+    def __init__(self, source: PoolSource, reread_s: float) -> None:
+        self._source, self._reread_s = source, reread_s
         self._lock = threading.Lock()
         self._groups: dict[tuple[str, str, str], Group] = {}
-        self._loaded: set[str] = set()
+        self._loaded: dict[str, float] = {}
         self._forgets = 0
         self._last_named: tuple[object, dict[str, Member]] = (None, {})
 
@@ -141,6 +141,9 @@ class Workspaces:
             return self._listed(tenant, workspace, user)
         while tenant not in self._loaded:
             self._load(tenant)
+        if time.monotonic() > self._loaded[tenant] + self._reread_s:
+            self._loaded[tenant] = time.monotonic()
+            self._load(tenant)
         if user is not None:
             return self._groups.get((tenant, user, workspace))
         groups = [group for key, group in list(self._groups.items()) if key[::2] == (tenant, workspace)]
@@ -157,19 +160,22 @@ class Workspaces:
         return group
 
     def _load(self, tenant: str) -> None:
-        forgets = self._forgets
+        forgets, began = self._forgets, time.monotonic()
         groups: dict[tuple[str, str, str], Group] = {}
         for info in reversed(self._source.sessions(tenant)):
             if info.workspace is not None:
                 key = tenant, info.user, info.workspace
-                (groups.get(key) or groups.setdefault(key, Group(tenant, self._source))).put(_member(info))
+                old = self._groups[key].members.get(info.id) if key in self._groups else None
+                group = groups.get(key) or groups.setdefault(key, Group(tenant, self._source))
+                group.put(old if old and old.head == info.head else _member(info))
         with self._lock:
-            if tenant not in self._loaded and forgets == self._forgets:
+            if forgets == self._forgets:
                 for key, group in groups.items():
                     for member in self._groups[key].members.values() if key in self._groups else ():
-                        group.put(member)
+                        if member.moved >= began:
+                            group.put(member)
                 self._groups |= groups
-                self._loaded.add(tenant)
+                self._loaded[tenant] = time.monotonic()
 
     def forget(self, tenant: str, sessions: Iterable[str]) -> None:
         with self._lock:

@@ -1,0 +1,201 @@
+"""Memex as a library: the proxy's archive, search and pager, with no server."""
+
+import os
+import secrets
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import httpx
+
+from memex.config.loader import build_config, load_config
+from memex.config.profiles import resolve_profile
+from memex.config.schema import DEFAULT_TENANT, Policy
+from memex.config.upstreams import UpstreamSettings
+from memex.errors import ArchiveError, BadInput, ConfigError, NotFound
+from memex.policies.recall.tools import Hit
+from memex.policies.recall.triples import Fact
+from memex.proxy.call import Call
+from memex.proxy.clients import Caller
+from memex.proxy.dialects import DIALECTS, decode, wire
+from memex.proxy.lessons import Lesson
+from memex.proxy.planner import Planner
+from memex.proxy.rendering import render
+from memex.proxy.upstreams import Upstream
+from memex.store.archive import Archive as Store
+from memex.store.search import Memory, Pool
+
+_CHAT = DIALECTS["chat"]
+_ANY_MODEL = "memex"
+_LEAST_WINDOW_TOKENS = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    """One message, or a tool call with its results, verbatim."""
+
+    id: str
+    position: int
+    role: str
+    time: float
+    """When it was archived, in seconds since 1970."""
+    tokens: int
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """What to send to a model in place of a session's whole history."""
+
+    messages: list[dict[str, Any]]
+    tokens: int
+    history_tokens: int
+    recalled: Mapping[str, float]
+    """The confidence in each page that recall has quoted in it."""
+    over: str | None
+    """Why it is larger than asked for, if it is."""
+
+
+class Archive:
+    """One tenant's conversations, in a data folder that a server can take over once this is closed. Thread-safe."""
+
+    def __init__(
+        self,
+        data_dir: str | os.PathLike[str] | None = None,
+        *,
+        config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+        tenant: str = DEFAULT_TENANT,
+    ) -> None:
+        """`config` is a configuration file, or values in its shape."""
+        folder = None if data_dir is None else Path(data_dir)
+        if isinstance(config, Mapping):
+            values = {"data_dir": folder or load_config().data_dir, **config}
+            self._config = build_config(values | ({"data_dir": folder} if folder else {}))
+        else:
+            self._config = load_config(None if config is None else Path(config), data_dir=folder)
+        if tenant not in self._config.tenants:
+            raise ConfigError(f"There is no tenant {tenant!r}; there are {', '.join(self._config.tenants)}.")
+        self._tenant, self._adding, self._closed = tenant, threading.Lock(), False
+        self._store = Store(self._config, decode)
+        self._memory = Memory(self._config.index, self._config.data_dir, self._store)
+        self._planner = Planner(self._store, self._memory)
+        # The pager plans for a call, and a call names an upstream. Nothing is ever sent to this one.
+        client = httpx.AsyncClient(transport=httpx.AsyncBaseTransport(), trust_env=False)
+        self._upstream = Upstream("", UpstreamSettings.model_construct(), client)
+        self._memory.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Indexing that is left goes on when the archive is next opened."""
+        if not self._closed:
+            self._closed = True
+            self._memory.close()
+            self._store.close()
+
+    def _open(self) -> Store:
+        if self._closed:
+            raise ArchiveError("The archive is closed.")
+        return self._store
+
+    def _call(
+        self, session: str, more: Sequence[Mapping[str, Any]], model: str, policy: Policy, workspace: str | None
+    ) -> Call:
+        """The request that a client would send for the session's history and then `more`."""
+        fields: dict[str, bytes] = {"model": wire.dumps(model)}
+        raws, caller = list[bytes](), Caller(session, "", False)
+        try:
+            old = self._open().transcript(self._tenant, session)
+        except NotFound:
+            if not more:
+                raise
+        else:
+            info = old.session
+            if info.dialect != _CHAT.name:
+                raise BadInput(f"Session {session!r} is in the {info.dialect} format; this API takes Chat Completions.")
+            raws, caller = [*old.system, *old.messages, *old.reply], Caller(info.name or info.id, info.agent, False)
+            fields |= {"user": wire.dumps(info.user)} if info.user else {}
+            workspace = workspace or info.workspace
+        try:
+            fields["messages"] = wire.join_array([*raws, *(wire.dumps(dict(message)) for message in more)])
+        except (TypeError, ValueError) as error:
+            raise BadInput(f"Each message must be a dict that JSON can hold: {error}", param="messages") from None
+        return Call(
+            id=secrets.token_hex(12),
+            time=time.time(),
+            config=self._config,
+            tenant=self._tenant,
+            policy=policy,
+            dialect=_CHAT,
+            request=_CHAT.parse(wire.join_object(fields)),
+            caller=caller,
+            workspace=workspace or policy.workspace,
+            upstream=self._upstream,
+            profile=resolve_profile(model, self._config.models),
+            lesson=Lesson(),
+        )
+
+    def add(self, session: str, messages: Sequence[Mapping[str, Any]], *, workspace: str | None = None) -> None:
+        """Append Chat Completions messages to a session, which is made if it is new. They are on disk on return."""
+        if not session:
+            raise BadInput("A session needs a name.", param="session")
+        with self._adding:
+            call = self._call(session, messages, _ANY_MODEL, self._config.tenants[self._tenant].policy, workspace)
+            if not call.request.messages:
+                raise BadInput("A session needs a message beside its system prompt.", param="messages")
+            match = self._planner.match(call)
+            with match.tree.lock:
+                saved = match.tree.commit()
+            saved.result()
+        where = call.request.user, match.workspace, call.caller.agent, match.tree.id, match.branch.id, match.name
+        pool = Pool(self._tenant, *where, match.history.pages)
+        self._memory.observe(pool, paged=False)
+
+    def window(self, session: str, *, model: str = _ANY_MODEL, window_tokens: int | None = None) -> Window:
+        """The session as the proxy would forward it, recall included. Each window extends the last, until one is full."""
+        if window_tokens is not None and window_tokens < _LEAST_WINDOW_TOKENS:
+            raise BadInput(f"window_tokens must be {_LEAST_WINDOW_TOKENS} or more.", param="window_tokens")
+        policy = self._config.tenants[self._tenant].policy
+        # Nobody is there to run the memory tools.
+        changes = {"tools": False, "mode": "active", "window_tokens": window_tokens or policy.window_tokens}
+        with self._adding:
+            call = self._call(session, (), model, Policy.model_validate(policy.model_dump() | changes), None)
+            turn = self._planner.serve(call)
+        turn.saved.result()
+        rendered, view = render(call, turn), turn.plan.view
+        self._memory.observe(turn.pool, paged=not view.untouched)
+        messages = wire.loads(rendered.outbound().body)["messages"]
+        return Window(messages, rendered.tokens, turn.history_tokens, dict(view.recalled), rendered.over)
+
+    def _branch(self, session: str | None) -> str | None:
+        store = self._open()
+        return None if session is None else store.named(self._tenant, session)[0].id
+
+    def search(
+        self, query: str, *, session: str | None = None, workspace: str | None = None, limit: int = 10
+    ) -> list[Hit]:
+        """The best pages first. With neither `session` nor `workspace`, all of the tenant's are searched."""
+        if limit < 1:
+            raise BadInput("limit must be 1 or more.", param="limit")
+        return self._memory.search(self._tenant, query, session=self._branch(session), workspace=workspace, limit=limit)
+
+    def page(self, page_id: str) -> Page:
+        """All of a page that a search or a window named."""
+        page = self._open().page(self._tenant, page_id) or self._memory.page(self._tenant, page_id)
+        if page is None:
+            raise NotFound(f"There is no page {page_id!r}.")
+        return Page(page.id, page.position, page.role, page.time, page.tokens, page.text)
+
+    def facts(
+        self, subject: str, predicate: str | None = None, *, session: str | None = None, workspace: str | None = None
+    ) -> list[Fact]:
+        """What was stated of exactly this subject, oldest first. Needs `index.triples`."""
+        found = self._memory.facts(self._tenant, subject, session=self._branch(session), workspace=workspace)
+        return [fact for fact in found if predicate is None or fact.predicate == predicate.casefold()]
