@@ -171,7 +171,14 @@ def _passed_on(headers: Mapping[str, object] | None) -> dict[str, str]:
 
 
 def _dump(reply: Any) -> bytes:
-    return wire.dumps(reply.model_dump(mode="json", exclude_unset=True, warnings=False))
+    """LiteLLM writes null for each field that a provider has no use for, and strict clients refuse some of those."""
+    value = reply.model_dump(mode="json", exclude_none=True, warnings=False)
+    for choice in objects(value.get("choices")):
+        choice.setdefault("finish_reason", None)
+        if "message" in choice:
+            choice.setdefault("logprobs", None)
+            choice["message"] = {"content": None, "refusal": None, **choice["message"]}
+    return wire.dumps(value)
 
 
 def _json(status: int, body: bytes, headers: Mapping[str, str] | None = None) -> httpx.Response:

@@ -12,6 +12,7 @@ from memex.proxy.dialects import breakpoints, media, thinking, wire
 from memex.proxy.dialects.base import Changes, Outbound, Relay, Request
 from memex.proxy.dialects.messages_relay import MessagesRelay, read_call
 from memex.proxy.dialects.replies import Json, as_object, objects, parse
+from memex.proxy.dialects.threads import ThreadNotKept
 
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
 _ERROR_TYPES = {
@@ -128,7 +129,8 @@ class Messages:
 
     def error(self, error: MemexError) -> bytes:
         kind = _ERROR_TYPES.get(error.status, "invalid_request_error" if error.status < 500 else "api_error")
-        return wire.dumps({"type": "error", "error": {"type": kind, "message": str(error)}})
+        details = {"details": {"error_code": error.code}} if isinstance(error, ThreadNotKept) else {}
+        return wire.dumps({"type": "error", "error": {"type": kind, "message": str(error), **details}})
 
 
 @dataclass

@@ -1,0 +1,187 @@
+"""Anthropic's Messages API, as strict as its documentation."""
+
+import hashlib
+import json
+
+from tests.dialects.model import Block, canonical, check_pairs, demand, pieces
+
+BETA = "thinking-binding-controls-2026-08-01"
+
+
+def _listed(content):
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
+
+
+def _bare(value):
+    return {key: item for key, item in value.items() if key != "cache_control"}
+
+
+def signature(before, thought):
+    """Binds a thought to the tools, the system prompt and every block ahead of it."""
+    return hashlib.sha256(ascii(([(b.kind, b.text, b.id) for b in before], thought)).encode()).hexdigest()
+
+
+def _block(role, part):
+    marked, kind = bool(part.get("cache_control")), part["type"]
+    if kind == "text":
+        demand(part["text"].strip(), "text content blocks must be non-empty")
+        return Block(role, part["text"], marked=marked)
+    if kind == "tool_use":
+        demand(role == "assistant" and isinstance(part["input"], dict), "tool_use: an assistant's, with an object")
+        return Block("call", canonical(part["input"]), part["id"], part["name"], marked)
+    if kind == "tool_result":
+        inner = _listed(part.get("content"))
+        text = "\n".join(item.get("text", item["type"]) for item in inner)
+        return Block("result", text, part["tool_use_id"], marked=marked or any("cache_control" in i for i in inner))
+    if kind == "thinking":
+        demand(not marked, "cache_control cannot be set on a thinking block")
+        return Block("thinking", part["thinking"], part["signature"])
+    return Block(role, canonical(_bare(part)), marked=marked)
+
+
+def read(body, headers):
+    """The prompt that the model sees. Raises `Refused`."""
+    demand(headers.get("anthropic-version"), "anthropic-version: header is required")
+    messages, thinking = body["messages"], body.get("thinking") or {}
+    forgiving = thinking.get("block_binding", {}).get("prefix_mismatch_behavior") == "drop_block"
+    betas = [beta.strip() for beta in headers.get("anthropic-beta", "").split(",")]
+    demand(not forgiving or BETA in betas, "thinking.block_binding: Extra inputs are not permitted")
+    demand(messages[0]["role"] == "user", "messages: first message must use the user role")
+    demand(body.get("tools") or not body.get("tool_choice"), "tool_choice needs tools")
+    blocks = [
+        Block("tool", canonical(tool.get("input_schema")), name=tool["name"], marked="cache_control" in tool)
+        for tool in body.get("tools", [])
+    ]
+    system = _listed(body.get("system"))
+    # The provider takes Claude Code's attribution off the prompt, if it is the first block.
+    attributed = bool(system) and system[0]["text"].startswith("x-anthropic-billing-header:")
+    blocks += [_block("system", part) for part in system[attributed:]]
+    asked = []
+    for at, message in enumerate(messages):
+        own = [_block(message["role"], part) for part in _listed(message["content"])]
+        demand(own, f"messages.{at}: all messages must have non-empty content")
+        demand(message["role"] in ("user", "assistant"), f"messages.{at}: unexpected role")
+        leading = own[: len(asked)]
+        demand(
+            sorted(block.id for block in leading if block.kind == "result") == sorted(asked),
+            f"messages.{at}: `tool_use` ids were found without `tool_result` blocks immediately after: {asked}",
+        )
+        asked = [block.id for block in own if block.kind == "call"]
+        for block in own:
+            if block.kind == "thinking" and block.id != signature(blocks, block.text):
+                demand(forgiving, f"messages.{at}: Invalid `signature` in `thinking` block")
+            else:
+                blocks.append(block)
+    check_pairs(blocks)
+    _check_open_round(messages, thinking)
+    _check_breakpoints(body)
+    return blocks
+
+
+def _check_open_round(messages, thinking):
+    turn = []
+    for message in messages:
+        kinds = [part["type"] for part in _listed(message["content"])]
+        turn = [] if message["role"] == "user" and "tool_result" not in kinds else [*turn, kinds]
+    if thinking.get("type") == "enabled" and len(turn) > 1:
+        demand(turn[-2][0] == "thinking", "Expected `thinking` or `redacted_thinking`, but found another block")
+
+
+def breakpoints(body):
+    """Every cache marker of a request, in order."""
+    parts = [*body.get("tools", []), *_listed(body.get("system"))]
+    for message in body["messages"]:
+        for part in _listed(message["content"]):
+            parts += [*(_listed(part.get("content")) if part["type"] == "tool_result" else []), part]
+    return [part["cache_control"] for part in (*parts, body) if part.get("cache_control")]
+
+
+def _check_breakpoints(body):
+    lives = [marker.get("ttl", "5m") for marker in breakpoints(body)]
+    demand(len(lives) <= 4, f"A maximum of 4 blocks with cache_control may be provided. Found {len(lives)}.")
+    demand(lives == sorted(lives), "a ttl='1h' cache_control block must not come after a ttl='5m' one")
+
+
+def cache_ends(exchange):
+    """The lengths of prefix that are tried in the cache, and those that are written to it."""
+    marked = [at + 1 for at, block in enumerate(exchange.blocks) if block.marked]
+    marked += [len(exchange.blocks)] if exchange.body.get("cache_control") else []
+    return {end - back for end in marked for back in range(min(20, end))}, marked
+
+
+def reply(exchange, say):
+    content = []
+    if say.thinking is not None:
+        content.append({"type": "thinking", "thinking": say.thinking})
+        content[0]["signature"] = signature(exchange.blocks, say.thinking)
+    content += [{"type": "text", "text": say.text}] if say.text else []
+    for at, (name, arguments) in enumerate(say.calls):
+        content.append({"type": "tool_use", "id": f"call_{exchange.number}_{at}", "name": name, "input": arguments})
+    usage = {
+        "input_tokens": exchange.tokens - exchange.cached - exchange.written,
+        "cache_creation_input_tokens": exchange.written,
+        "cache_read_input_tokens": exchange.cached,
+        "output_tokens": 7,
+    }
+    return {
+        "id": f"msg_{exchange.number}",
+        "type": "message",
+        "role": "assistant",
+        "model": exchange.body["model"],
+        "content": content,
+        "stop_reason": "tool_use" if say.calls else "end_turn",
+        "stop_sequence": None,
+        "usage": usage,
+    }
+
+
+def events(message):
+    opening = {**message, "content": [], "stop_reason": None, "usage": {**message["usage"], "output_tokens": 1}}
+    yield {"type": "message_start", "message": opening}
+    yield {"type": "ping"}
+    for index, block in enumerate(message["content"]):
+        if block["type"] == "tool_use":
+            start = {**block, "input": {}}
+            deltas = [{"type": "input_json_delta", "partial_json": p} for p in pieces(json.dumps(block["input"]))]
+        else:
+            key = block["type"]
+            start = {name: value if name == "type" else "" for name, value in block.items()}
+            deltas = [{"type": f"{key}_delta", key: piece} for piece in pieces(block[key])]
+            deltas += [{"type": "signature_delta", "signature": block["signature"]}] if key == "thinking" else []
+        yield {"type": "content_block_start", "index": index, "content_block": start}
+        yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
+        yield {"type": "content_block_stop", "index": index}
+    ending = {"stop_reason": message["stop_reason"], "stop_sequence": None}
+    yield {"type": "message_delta", "delta": ending, "usage": {"output_tokens": message["usage"]["output_tokens"]}}
+    yield {"type": "message_stop"}
+
+
+def error(message):
+    return {"type": "error", "error": {"type": "invalid_request_error", "message": message}}
+
+
+def too_long(size, limit):
+    return error(f"prompt is too long: {size} tokens > {limit} maximum")
+
+
+def assemble(stream):
+    """The message that a stream spells. Fails unless the stream is well formed."""
+    stream = [event for event in stream if event["type"] != "ping"]
+    kinds = [event["type"] for event in stream]
+    assert kinds[0] == "message_start" and kinds[-2:] == ["message_delta", "message_stop"], kinds
+    message, block = stream[0]["message"], None
+    for event in stream[1:-2]:
+        if event["type"] == "content_block_start":
+            assert block is None
+            message["content"].append(block := event["content_block"])
+        elif event["type"] == "content_block_delta":
+            [(key, text)] = [item for item in event["delta"].items() if item[0] != "type"]
+            block[key] = block.get(key, "") + text
+        else:
+            assert event["type"] == "content_block_stop"
+            if "partial_json" in block:
+                block["input"] = json.loads(block.pop("partial_json"))
+            block = None
+        assert event["index"] == len(message["content"]) - 1
+    assert block is None
+    return {**message, **stream[-2]["delta"], "usage": message["usage"] | stream[-2]["usage"]}

@@ -1,0 +1,127 @@
+"""A provider on a real socket. It serves all three APIs strictly, caches as each does, and answers from a script."""
+
+import hashlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import accumulate
+
+from tests.dialects import chat_api, messages_api, responses_api
+from tests.dialects.model import Exchange, Refused, Say
+
+APIS = {"chat": chat_api, "responses": responses_api, "messages": messages_api}
+ROUTES = {"chat": "chat/completions", "responses": "responses", "messages": "messages"}
+
+
+def frame(event):
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event)}\n\n".encode()
+
+
+def unframe(stream):
+    lines = [line.removeprefix(b"data: ") for line in stream.splitlines() if line.startswith(b"data: ")]
+    return [json.loads(line) for line in lines if line != b"[DONE]"]
+
+
+class Provider:
+    """`script` takes an `Exchange` and returns a `Say`, or a status, a body and headers."""
+
+    def __init__(self, script=lambda exchange: Say("Fine."), context_tokens=None):
+        self.script, self.context_tokens = script, context_tokens
+        self.exchanges, self.counted, self.refusals = [], [], []
+        self.before_event = lambda event: True
+        """May wait, or return False to break the stream off."""
+        self.hung_up = threading.Event()
+        self._cache, self._lock, self._number = set(), threading.Lock(), 0
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.provider = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *error):
+        self._server.shutdown()
+        self._server.server_close()
+
+    def forget(self):
+        self.exchanges.clear()
+        self._cache.clear()
+
+    def answer(self, path, headers, raw):
+        """A status, a body or an iterator of events, and headers."""
+        route = path.partition("?")[0]
+        counting = route.endswith(("/count_tokens", "/input_tokens"))
+        route = route.rpartition("/")[0] if counting else route
+        api = next((APIS[name] for name in APIS if route.endswith(ROUTES[name])), None)
+        with self._lock:
+            self._number += 1
+            exchange = Exchange(self._number, path, headers, raw)
+            try:
+                exchange.blocks = api.read(exchange.body, headers) if api else []
+            except (Refused, LookupError, TypeError, ValueError) as refusal:
+                self.refusals.append(repr(refusal))
+                return 400, api.error(str(refusal)), {}
+            if counting:
+                self.counted.append(exchange)
+                return 200, {"input_tokens": exchange.tokens}, {}
+            if self.context_tokens and exchange.tokens > self.context_tokens:
+                return 400, api.too_long(exchange.tokens, self.context_tokens), {}
+            if api:
+                self._charge(api, exchange)
+            self.exchanges.append(exchange)
+            said = self.script(exchange)
+        if not isinstance(said, Say):
+            return said
+        reply = api.reply(exchange, said)
+        if not exchange.body.get("stream"):
+            return 200, reply, {}
+        return 200, iter([*api.events(reply), *([b"data: [DONE]\n\n"] if api is chat_api else [])]), {}
+
+    def _charge(self, api, exchange):
+        def chain(key, block):
+            return hashlib.sha256(key + ascii((block.kind, block.text, block.id, block.name)).encode()).digest()
+
+        keys = list(accumulate(exchange.blocks, chain, initial=b""))
+        sizes = list(accumulate((block.tokens for block in exchange.blocks), initial=0))
+        tried, written = api.cache_ends(exchange)
+        exchange.cached = max((sizes[end] for end in tried if keys[end] in self._cache), default=0)
+        exchange.written = max(0, sizes[max(written, default=0)] - exchange.cached)
+        self._cache.update(keys[end] for end in written)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *args):
+        pass
+
+    def do_POST(self):
+        provider = self.server.provider
+        raw = self.rfile.read(int(self.headers["content-length"]))
+        received = {name.lower(): ",".join(self.headers.get_all(name)) for name in self.headers}
+        status, answer, headers = provider.answer(self.path, received, raw)
+        if isinstance(answer, dict):
+            body = json.dumps(answer).encode()
+            self._start(status, {"content-type": "application/json", "content-length": len(body), **headers})
+            self.wfile.write(body)
+            return
+        self._start(status, {"content-type": "text/event-stream", "transfer-encoding": "chunked", **headers})
+        try:
+            for event in answer:
+                if isinstance(event, dict) and not provider.before_event(event):
+                    break
+                data = frame(event) if isinstance(event, dict) else event
+                self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+            self.wfile.write(b"0\r\n\r\n")
+        except OSError:
+            provider.hung_up.set()
+            self.close_connection = True
+
+    def _start(self, status, headers):
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, str(value))
+        self.end_headers()
