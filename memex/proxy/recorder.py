@@ -1,49 +1,177 @@
-"""What is written down about each request: its trace."""
+"""What happens beside and after a request: shadow planning and the trace. None of it can change or fail a reply."""
 
+import asyncio
+import logging
+import math
+import time
+from collections import OrderedDict
 from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
+from functools import partial
 
-from memex.errors import NotFound
-from memex.proxy.call import Call, Outcome
+from prometheus_client import CollectorRegistry
+
+from memex.config.schema import Config, Policy
+from memex.errors import MemexError
+from memex.proxy.call import Call, Outcome, Turn
+from memex.proxy.dialects.base import reply_key
+from memex.proxy.evidence import tracing
+from memex.proxy.evidence.backlog import Backlog
+from memex.proxy.evidence.counters import Counters
+from memex.proxy.evidence.tracing import Lanes
 from memex.proxy.planner import Planner
+from memex.store import plans, traces
 from memex.store.archive import Archive
-from memex.store.events import Event, Kind
+from memex.store.matching import Match
+from memex.store.search import Memory
+
+logger = logging.getLogger(__name__)
+
+SHADOW = "shadow"
+"""The lane of a `shadow:` policy."""
+_SESSION_WAIT_S = 1.0
+_MAX_ARCHIVING = 256
+_MAX_REPLIES = 10_000
+_PRUNE_S = 3600.0
+_DAY_S = 86_400
 
 
 class Recorder:
-    """Called on the event loop, so it only hands work on."""
+    """The methods that a request calls run on the event loop, so they only hand work on."""
 
-    def __init__(self, archive: Archive, planner: Planner) -> None:
-        self._archive, self._planner = archive, planner
+    def __init__(
+        self,
+        archive: Archive,
+        planner: Planner,
+        memory: Memory | None = None,
+        registry: CollectorRegistry | None = None,
+    ) -> None:
+        self._log, self._planner, self._memory = archive.log, planner, memory
+        self._counters = Counters(registry or CollectorRegistry())
+        self._backlog = Backlog()
+        self._archivers = ThreadPoolExecutor(4, thread_name_prefix="memex-shadow")
+        self._archiving: set[Future[Match]] = set()
+        self._matches: dict[str, Future[Match]] = {}
+        """By request, for those in mode `shadow` that are still open."""
+        self._replies: OrderedDict[str, bytes] = OrderedDict()
+        """By a request's last message, the digest of the reply that a vLLM server now has in its cache."""
+        self._pruned = -math.inf
 
     async def shadow(self, call: Call) -> None:
-        """A request in shadow mode is about to go upstream untouched."""
+        """A request in shadow mode is about to go upstream untouched. Archive it while the model works."""
+        if len(self._archiving) < _MAX_ARCHIVING and not self._log.stalled:
+            match = self._matches[call.id] = self._archivers.submit(self._archive_history, call)
+            self._archiving.add(match)
+            match.add_done_callback(self._archiving.discard)
+
+    async def shadow_ready(self, call: Call) -> None:
+        """Give that a moment to finish, if the upstream was quicker, so that the reply can name its session."""
+        if (match := self._matches.get(call.id)) and not match.done():
+            waiting = asyncio.wrap_future(match)
+            waiting.add_done_callback(lambda done: done.cancelled() or done.exception())
+            await asyncio.wait([waiting], timeout=_SESSION_WAIT_S)
 
     def shadow_headers(self, call: Call) -> Mapping[str, str]:
         """What is known of it by the time of its reply: `x-memex-` headers, without that prefix."""
-        return {}
+        match = self._matches.get(call.id)
+        if match is None or not match.done() or match.exception():
+            return {}
+        return {"session": match.result().name or match.result().branch.id}
 
     def record(self, call: Call, outcome: Outcome) -> None:
         """The request is over, one way or another."""
-        if (turn := outcome.turn) is None or turn.match.tree.forgotten:
+        if call.policy.mode == "off":
             return
-        view, history = turn.plan.view, turn.match.history
-        shown = dict.fromkeys([*(page.id for page in view.whole_pages(history)), *view.recalled])
-        served = {
-            "page_ids": list(shown),
-            "omitted_ids": [page.id for page in history.pages if page.id not in shown],
-            "tokens": view.tokens,
-            "epoch": view.epoch.number,
-            "break_reason": view.epoch.reason if turn.starts_epoch else None,
-        }
-        event = Event(Kind.TRACE, call.id, call.tenant, turn.pool.tree, turn.pool.session, time=call.time)
-        event.meta = {"id": call.id, "action": outcome.action, "served": served}
-        self._archive.log.append_soon([event])
+        match = self._matches.pop(call.id, None)
+        if match and outcome.echo:
+            # Not left to the backlog: the next request's match looks at this reply.
+            self._archivers.submit(self._archive_reply, call, outcome, match)
+        if not self._backlog.put(partial(self._finish, call, outcome, match), 2 * len(call.request.body)):
+            self._counters.lost.inc()
 
-    def trace(self, tenant: str, request_id: str) -> dict[str, object]:
-        """Blocking."""
-        for event in self._archive.log.select("kind = ? AND key = ? AND tenant = ?", ["trace", request_id, tenant]):
-            return event.meta
-        raise NotFound(f"There is no trace of request {request_id!r}.")
+    def settle(self) -> None:
+        """Wait until every request that is over has its trace. Blocking."""
+        self._backlog.drain()
+
+    def prune(self, config: Config) -> None:
+        """Delete the traces that have passed their retention, if that is due. Blocking."""
+        retention_s, now = config.traces.retention_days * _DAY_S, time.monotonic()
+        if now - self._pruned >= min(_PRUNE_S, retention_s / 4 or _PRUNE_S):
+            try:
+                traces.prune(self._log, time.time() - retention_s)
+                self._pruned = now
+            except MemexError as error:
+                logger.warning("old traces were not deleted", extra={"cause": str(error)})
 
     def close(self) -> None:
         """Finish what is queued."""
+        self._archivers.shutdown()
+        self._backlog.close()
+
+    def _archive_history(self, call: Call) -> Match:
+        match = self._planner.match(call)
+        with match.tree.lock:
+            self._log.append_soon(match.tree.unsaved())
+        return match
+
+    def _archive_reply(self, call: Call, outcome: Outcome, matching: Future[Match]) -> None:
+        try:
+            match, echo = matching.result(), [call.dialect.read(raw) for raw in outcome.echo]
+            with match.tree.lock:
+                plans.record_reply(match, None, echo, reply_key(echo), time.time())
+                self._log.append_soon(match.tree.unsaved())
+        except Exception as error:  # Nobody waits for this job, so it reports for itself.
+            logger.warning("a reply was not archived", extra={"request": call.id, "cause": type(error).__name__})
+
+    def _finish(self, call: Call, outcome: Outcome, matching: Future[Match] | None, behind: bool) -> None:
+        lanes, match = Lanes(outcome.turn), outcome.turn.match if outcome.turn else None
+        if matching and matching.exception() is None:
+            match = matching.result()
+            lanes.served = self._plan(call, match, call.policy, plans.SERVED, lanes, behind)
+            if lanes.served and self._memory and not match.tree.forgotten:
+                self._memory.observe(lanes.served.pool, paged=not lanes.served.plan.view.untouched)
+        elif outcome.action == "shadow":
+            lanes.unplanned = "not archived"
+            self._counters.shadow_plans.labels("failed").inc()
+        if match and (second := call.policy.shadow) and second.mode != "off":
+            lanes.shadow = self._plan(call, match, second, SHADOW, lanes, behind)
+        try:
+            if lanes.served and call.upstream.settings.kind == "vllm":
+                lanes.reply_tokens = self._cached_reply(call, outcome, lanes.served)
+            trace = tracing.build(call, outcome, lanes)
+            self._counters.observe(trace)
+            self._save(call, match, trace)
+        except Exception:
+            self._counters.lost.inc()
+            raise
+
+    def _plan(self, call: Call, match: Match, policy: Policy, lane: str, lanes: Lanes, behind: bool) -> Turn | None:
+        turn, result = None, "skipped"
+        if not behind and not match.tree.forgotten:
+            try:
+                turn, result = self._planner.plan(call, match, policy, lane), "planned"
+            except Exception:  # The trace says so, and the other lane stands.
+                logger.exception("a shadow view could not be planned", extra={"request": call.id})
+                result = "failed"
+        self._counters.shadow_plans.labels(result).inc()
+        lanes.unplanned = lanes.unplanned if turn else result
+        return turn
+
+    def _cached_reply(self, call: Call, outcome: Outcome, turn: Turn) -> int:
+        """The size of the previous reply, if the client sent it back as it was generated."""
+        entries, previous = turn.match.history.entries, turn.context.previous
+        if outcome.echo:
+            self._replies[entries[-1].id] = call.dialect.read(outcome.echo[0]).digest
+            if len(self._replies) > _MAX_REPLIES:
+                self._replies.popitem(last=False)
+        if previous is None or previous.length >= len(entries):
+            return 0
+        echoed = entries[previous.length]
+        return echoed.tokens if self._replies.get(entries[previous.length - 1].id) == echoed.message.digest else 0
+
+    def _save(self, call: Call, match: Match | None, trace: traces.Trace) -> None:
+        place = (match.tree.id, match.branch.id, match.history.entries[-1].id) if match else ("", "", "")
+        with match.tree.lock if match else nullcontext():
+            if call.config.traces.retention_days and not (match and match.tree.forgotten):
+                traces.save(self._log, traces.Record(call.id, call.tenant, call.time, *place, trace))

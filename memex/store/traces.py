@@ -1,0 +1,187 @@
+"""Traces: what was done with each request, and what that cost. They hold numbers and ids, and no text.
+
+These structs are a stored format: add fields with defaults, and rename none.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+
+from memex.errors import NotFound
+from memex.store.events import Event, Kind
+from memex.store.log import EventLog
+
+_SCAN_ROWS = 5000
+
+
+class Lane(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One policy's view of a request. The stored plan says which pages it holds."""
+
+    plan: str
+    tokens: int
+    window_tokens: int
+    selector: str
+    config_version: str
+    prefix: str
+    epoch: int
+    cost: float
+    """Modelled, without hidden rounds."""
+    paged: bool = False
+    break_reason: str | None = None
+    over: str | None = None
+    recall_tokens: int = 0
+    scores: dict[str, float] = {}
+    """The pages that this request recalled."""
+    omitted_scores: dict[str, float] = {}
+    """The best candidates that it did not."""
+
+
+class Overlap(msgspec.Struct, frozen=True):
+    """Counts of the pages that the two views hold or quote."""
+
+    both: int
+    only_served: int
+    only_shadow: int
+
+
+class Reported(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The upstream's own figures, over all rounds. `prompt_tokens` includes those read from or written to its cache."""
+
+    prompt_tokens: int
+    cached_tokens: int | None = None
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+
+
+class Prices(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What turns o200k tokens into a cost."""
+
+    token_ratio: float = 1.0
+    cache_read: float = 0.1
+    cache_write: float = 1.0
+    cache_min_tokens: int = 0
+    cache_block_tokens: int = 1
+    usd_per_mtok: float | None = None
+
+
+class Ledger(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Costs are input costs, in units of one fresh input token. Sizes are o200k unless they say otherwise."""
+
+    history_tokens: int
+    view_tokens: int
+    """What went upstream in the first round."""
+    cost: float
+    basis: Literal["measured", "modelled", "unbilled"]
+    """Whether `cost` rests on the upstream's count of cached tokens."""
+    direct_cost: float
+    """`cost` itself where the request went as it came; else `warm_direct_cost`."""
+    warm_direct_cost: float
+    """Modelled: the whole history, with all but its new messages cached."""
+    modelled_prompt_tokens: int
+    modelled_cached_tokens: int
+    """In the model's tokens, to set beside `reported`."""
+    prices: Prices
+    reported: Reported | None = None
+    hidden_rounds: int = 0
+    fixed_tokens: int = 0
+    """The system prompt and the client's tools."""
+    new_tokens: int = 0
+    """The part of the history that a direct request would not have found cached."""
+    direct_fits: bool = True
+    """False where the model would have refused the whole history."""
+
+
+class Trace(msgspec.Struct, frozen=True, omit_defaults=True):
+    model: str
+    dialect: str
+    mode: str
+    action: str
+    status: int
+    tokenizer: str
+    ledger: Ledger
+    plan_ms: float
+    first_byte_ms: float
+    total_ms: float
+    served: Lane | None = None
+    """The policy in force. In mode `shadow`, what it would have served."""
+    shadow: Lane | None = None
+    overlap: Overlap | None = None
+    degraded: tuple[str, ...] = ()
+    unplanned: str | None = None
+    """Why a view that was to be planned off the request path is missing."""
+    error: str | None = None
+    found: tuple[str, ...] = ()
+    opened: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """A trace, and where its request stands in the archive. `tree`, `session` and `node` are empty if nowhere."""
+
+    id: str
+    tenant: str
+    time: float
+    tree: str
+    session: str
+    node: str
+    trace: Trace
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """Which traces to read."""
+
+    tenants: Sequence[str]
+    since: float | None = None
+    until: float | None = None
+    session: str | None = None
+    model: str | None = None
+
+
+_DECODER = msgspec.json.Decoder(Trace)
+
+
+def save(log: EventLog, record: Record) -> None:
+    """Hand a trace to the writer. Hold the tree's lock, so that it cannot slip in behind a `forget`."""
+    event = Event(Kind.TRACE, record.id, record.tenant, record.tree, record.session, record.node, time=record.time)
+    event.meta = msgspec.to_builtins(record.trace)
+    log.append_soon([event])
+
+
+def find(log: EventLog, tenant: str, request_id: str) -> Record:
+    """Raises `NotFound`."""
+    for record in _read(log, "tenant = ? AND key = ?", [tenant, request_id], newest_first=True):
+        return record
+    raise NotFound(f"There is no trace of request {request_id!r}.")
+
+
+def scan(log: EventLog, wanted: Selection, *, newest_first: bool = False) -> Iterator[Record]:
+    """Traces in the order in which their requests ended, read a few thousand at a time."""
+    tests = {"time >= ?": wanted.since, "time < ?": wanted.until, "session = ?": wanted.session}
+    given = {test: value for test, value in tests.items() if value is not None}
+    where = " AND ".join([f"tenant IN ({', '.join('?' * len(wanted.tenants))})", *given])
+    records = _read(log, where, [*wanted.tenants, *given.values()], newest_first=newest_first)
+    return (record for record in records if wanted.model in (None, record.trace.model))
+
+
+def prune(log: EventLog, before: float) -> None:
+    """Delete the traces of requests that came before this time."""
+    while old := log.select(f"kind = '{Kind.TRACE}' AND time < ?", [before], limit=_SCAN_ROWS):
+        log.delete(old)
+
+
+def _read(log: EventLog, where: str, params: Sequence[object], *, newest_first: bool) -> Iterator[Record]:
+    log.flush()
+    beyond, order, seq = ("<", "DESC", 1 << 62) if newest_first else (">", "ASC", 0)
+    sql = (
+        f"SELECT seq, meta, key, tenant, time, tree, session, parent FROM events WHERE kind = '{Kind.TRACE}' "
+        f"AND {where} AND seq {beyond} ? ORDER BY seq {order} LIMIT {_SCAN_ROWS}"
+    )
+    while rows := log.database.query(sql, [*params, seq]):
+        for _, meta, key, tenant, time, tree, session, node in rows:
+            yield Record(key, tenant, time, tree, session, node, _DECODER.decode(meta))
+        if len(rows) < _SCAN_ROWS:
+            return
+        seq = rows[-1][0]
