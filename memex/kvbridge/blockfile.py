@@ -17,7 +17,6 @@ import xxhash
 
 HEADER_BYTES = 4096
 FORMAT = "memex-kv-1"
-ZSTD_LEVEL = 1
 
 Parts = Sequence[bytes | memoryview]
 
@@ -47,7 +46,9 @@ def compress(header: Header, block: memoryview) -> Parts:
     import zstandard
 
     items = np.frombuffer(block, np.uint8).reshape(-1, header.item_bytes)
-    compressor = zstandard.ZstdCompressor(level=ZSTD_LEVEL)
+    # The gain is all in the entropy coder. Chance matches cost time and space, so hardly look for any.
+    parameters = zstandard.ZstdCompressionParameters.from_level(1, min_match=7, hash_log=8)
+    compressor = zstandard.ZstdCompressor(compression_params=parameters)
     planes = [compressor.compress(np.ascontiguousarray(plane).data) for plane in items.T]
     sizes = tuple(len(plane) for plane in planes)
     return [_pack(Header(**{**vars(header), "planes": sizes})), *planes]

@@ -154,14 +154,14 @@ class MemexKVConnector(KVConnectorBase_V1):  # type: ignore[misc]
             description = identity.describe(self._vllm_config, self._device.layout)
             self._first_rank = description["rank"] == 0
             self._namespace = namespace_of(description)
-            name = self._vllm_config.model_config.served_model_name
+            description["model"] = self._vllm_config.model_config.served_model_name  # For people, not for keys.
             try:
-                Folder(self._settings.path).describe(self._namespace, {"model": name, **description})
+                Folder(self._settings.path).describe(self._namespace, description)
             except OSError as error:
                 if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # A full disk may clear.
                     raise UnsupportedError(f"its folder is not writable: {error}") from None
         self._store = BlockStore(self._settings, self._namespace, self._device)
-        self._janitor = Janitor(self._store, self._settings)
+        self._janitor = Janitor(self._store, self._settings, description)
         logger.info("Memex KV blocks are in %s", self._settings.path / self._namespace)
 
     def get_handshake_metadata(self) -> Shard:

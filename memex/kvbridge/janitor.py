@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Mapping
+from typing import Any
 
 from memex.kvbridge import sessions, stamps
 from memex.kvbridge.settings import Settings
@@ -16,9 +18,10 @@ ROUND_S = 300.0
 class Janitor:
     """Follows other processes' purges, enforces the cap, and compresses what has gone cold."""
 
-    def __init__(self, store: BlockStore, settings: Settings) -> None:
+    def __init__(self, store: BlockStore, settings: Settings, description: Mapping[str, Any]) -> None:
         self._store = store
         self._settings = settings
+        self._description = description
         ledger = store.folder.peek()
         self._purges = ledger.purges if ledger else None
         self._tried: set[bytes] = set()
@@ -53,6 +56,8 @@ class Janitor:
         folder = self._store.folder
         folder.shrink(self._settings.max_cache_bytes)
         sessions.tidy(folder)
+        if not folder.description(self._store.namespace):  # The disk was full, or someone emptied the folder.
+            folder.describe(self._store.namespace, self._description)
         if self._settings.compress_after_s is None:
             return
         cold_ns = time.time_ns() - self._settings.compress_after_s * 1e9

@@ -1,8 +1,11 @@
 """The connector inside a real vLLM. Three server starts in all; blocks of 32 tokens keep the prompts short."""
 
 import asyncio
+import json
 import os
 import shlex
+import subprocess
+import sys
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +15,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from memex.evals.bench_kv.server import VllmServer
+from memex.evals.bench_kv.server import VllmServer, free_port, wait_until
 from memex.evals.bench_kv.serving import prose
 from memex.kvbridge import stamps
 from memex.kvbridge.folder import Folder
@@ -25,6 +28,7 @@ WINDOW = 1024
 CAP_MIB = 64  # 45 blocks.
 ARGS = [
     *("--dtype", "float32", "--block-size", str(BLOCK), "--max-model-len", str(WINDOW)),
+    "--enable-prompt-tokens-details",
     # Every prefill is cut into chunks that end inside a block, and four long requests do not fit together.
     *("--max-num-batched-tokens", "100", "--max-num-seqs", "8", "--num-gpu-blocks-override", "40"),
 ]
@@ -221,22 +225,85 @@ def kill_during_a_save(client, prompt, salt):
     return False
 
 
-def test_a_conversation_through_the_proxy_survives_a_kill_during_a_save(client, tmp_path):
+@pytest.fixture
+def proxy(client, tmp_path):
+    """`memex serve` in front of the server, with two tenants whose keys are their names."""
+    config = {
+        "data_dir": str(tmp_path / "data"),
+        "upstreams": {"main": {"kind": "vllm", "base_url": f"{client.server.url}/v1"}},
+        "defaults": {"tools": False, "recall": {"selector": "none"}},
+        "tenants": {name: {"keys": [f"{name}-dummy-key-for-tests"]} for name in ("acme", "zeta")},
+    }
+    (tmp_path / "memex.yaml").write_text(json.dumps(config))
+    port = free_port()
+    command = [sys.executable, "-m", "memex", "serve", "--config", tmp_path / "memex.yaml", "--port", str(port)]
+    with (
+        subprocess.Popen(command) as process,
+        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=300, trust_env=False) as http,
+    ):
+
+        def ready():
+            assert process.poll() is None
+            with suppress(httpx.TransportError):
+                return http.get("/readyz").is_success
+
+        try:
+            wait_until(ready, "the proxy")
+            yield http
+        finally:
+            process.kill()
+
+
+def test_a_conversation_through_the_proxy_survives_a_kill_during_a_save(client, proxy):
+    def as_tenant(name):
+        return {"authorization": f"Bearer {name}-dummy-key-for-tests", "x-memex-session": "chat"}
+
+    def chat(tenant, **fields):
+        body = {"model": client.server.model, "messages": messages, "max_tokens": 12, "temperature": 0, **fields}
+        before = client.server.metrics().tokens("external_kv_transfer")
+        reply = proxy.post("/v1/chat/completions", json={**body, "logprobs": True}, headers=as_tenant(tenant))
+        choice = reply.raise_for_status().json()["choices"][0]
+        client.server.settle()
+        output = choice["message"]["content"], [token["logprob"] for token in choice["logprobs"]["content"]]
+        return output, client.server.metrics().tokens("external_kv_transfer") - before, reply
+
+    client.folder.shrink(0)
+    notes = " ".join(f"Crate {number} holds {number * 7} apples." for number in range(1, 16))
+    messages = [{"role": "user", "content": f"{notes}\nWhat does crate 3 hold?"}]
+    (answer, _), _, first = chat("acme", cache_salt="the client's own")
+    prefix_tokens = first.json()["usage"]["prompt_tokens"] // BLOCK * BLOCK
+    messages += [{"role": "assistant", "content": answer}, {"role": "user", "content": "And crate 5?"}]
+
     prompt = client.prompt(6 * BLOCK + 5)
-    expected = client.complete(prompt, new_salt())
-    client.server.settle()
     salt = next(salt for salt in (new_salt() for _ in range(5)) if kill_during_a_save(client, prompt, salt))
     client.server.launch().wait_ready()
+
+    conversation_so_far = {block.key for block in client.folder.blocks()}
+    restored, loaded, second = chat("acme", cache_salt="another of its own")
+    assert loaded >= prefix_tokens >= 4 * BLOCK
+    client.server.drop_native_cache()
+    uncached, loaded, _ = chat("zeta", cache_salt="the client's own")
+    assert (loaded, restored) == (0, same(uncached))
+
     assert not any(client.folder.root.glob("*/*.partial"))
     output, (_, _, computed) = client.measure(prompt, salt)
-    assert output == same(expected) and computed > 5
+    assert output == same(client.complete(prompt, new_salt())) and computed > 5
+
+    client.server.settle()
+    proxy.delete(
+        f"/memex/v1/sessions/{second.headers['x-memex-session']}", headers=as_tenant("acme")
+    ).raise_for_status()
+    forgotten = conversation_so_far - {block.key for block in client.folder.blocks()}
+    assert len(forgotten) >= prefix_tokens // BLOCK
+    assert chat("acme")[2].json()["usage"]["prompt_tokens_details"]["cached_tokens"] == 0
+    assert chat("zeta")[2].json()["usage"]["prompt_tokens_details"]["cached_tokens"] >= prefix_tokens
 
 
-def test_a_full_disk_ends_in_recomputation_and_the_ram_tier_still_serves(tmp_path):
+def test_with_three_ranks_a_full_disk_ends_in_recomputation_and_the_ram_tier_still_serves(tmp_path):
     command = vllm_command()
     command = f"{shlex.join(on_full_disk(tmp_path / 'disk'))} {command}"
-    config = Settings(tmp_path / "disk" / "kv", max_ram_mib=3, min_prefix_tokens=BLOCK).transfer_config()
-    with VllmServer(command, tmp_path, config, ARGS) as server:
+    config = Settings(tmp_path / "disk" / "kv", max_ram_mib=1, min_prefix_tokens=BLOCK).transfer_config()
+    with VllmServer(command, tmp_path, config, [*ARGS, "--tensor-parallel-size", "3"]) as server:
         client = Client(server, tmp_path / "disk" / "kv")
         prompt, salt = client.prompt(4 * BLOCK + 5), new_salt()
         expected, _ = client.measure(prompt, salt)
@@ -244,9 +311,17 @@ def test_a_full_disk_ends_in_recomputation_and_the_ram_tier_still_serves(tmp_pat
         assert client.restore(prompt, salt) == (same(expected), (0, 2 * BLOCK, 2 * BLOCK + 5))
         assert client.count("prompt_tokens_cached_by_source_total", source="host") == 2 * BLOCK
 
-        Path(f"/proc/{server.pid}/root{tmp_path}/disk/filler").unlink()
+        disk = Path(f"/proc/{server.pid}/root{tmp_path}/disk")
+        (disk / "filler").unlink()
         client.measure(prompt, salt)
         assert client.restore(prompt, salt) == (same(expected), (0, 4 * BLOCK, 5))
+
+        folder = Folder(disk / "kv")
+        assert (len(folder.namespaces()), len(folder.blocks())) == (3, 3 * 4)
+        tail = folder.blocks()[0]  # One rank's shard of a block that is not in RAM.
+        os.truncate(folder.path(tail.namespace, tail.key), 5000)
+        assert client.restore(prompt, salt)[0] == same(expected)
+        assert client.count("memex_kv_load_errors_total") == 1
 
         # What vLLM asks for after a change of weights.
         assert server.http.post("/reset_prefix_cache?reset_external=true").json()["success"]

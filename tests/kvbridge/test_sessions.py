@@ -86,7 +86,7 @@ def test_forget_reaches_the_ram_of_other_processes(rig, monkeypatch):
     other = rig(ram_blocks=100)
     other.save(FIRST, Owner(ANN, 0))
     other.save(OTHER, Owner(BOB, 0))
-    keeper = janitor.Janitor(other.store, other.settings)
+    keeper = janitor.Janitor(other.store, other.settings, {})
     try:
         assert rig().forget(ANN)
         until(lambda: set(other.store.ram.stored()) == set(OTHER))

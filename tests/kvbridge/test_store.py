@@ -247,12 +247,13 @@ def test_only_cold_blocks_are_compressed_and_use_warms_them(rig):
     for key in A:
         os.utime(store.path(key), (time.time() - 200,) * 2)
     order = [block.key for block in store.folder.blocks()]
-    keeper = janitor.Janitor(store.store, store.settings)
+    keeper = janitor.Janitor(store.store, store.settings, {"model": "smol"})
     try:
         until(lambda: sum(0 < block.size < FILE_BYTES for block in store.folder.blocks()) == 10)
     finally:
         keeper.close()
     assert [block.key for block in store.folder.blocks()] == order
+    assert store.folder.description(store.store.namespace) == {"model": "smol"}
     assert all(store.path(key).stat().st_size - 4096 < 0.7 * BLOCK_BYTES for key in A)
     assert all(store.load(A + B))
     assert store.seen.counts["loaded_bytes:compressed"] == store.seen.counts["loaded_bytes:disk"] == 10 * BLOCK_BYTES

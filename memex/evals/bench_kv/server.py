@@ -35,9 +35,7 @@ class VllmServer:
     def __init__(
         self, command: str, folder: Path, connector: Mapping[str, Any] | None = None, args: Sequence[str] = ()
     ) -> None:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
+        port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         self.http = httpx.Client(base_url=self.url, timeout=REQUEST_TIMEOUT_S, trust_env=False)
         self.log = folder / f"vllm-{port}.log"
@@ -135,6 +133,12 @@ class Metrics:
     def tokens(self, source: str) -> float:
         """Prompt tokens from `local_compute`, `local_cache_hit` or `external_kv_transfer`, by vLLM's own count."""
         return self.get("prompt_tokens_by_source_total", source=source)
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
 
 
 def wait_until(
