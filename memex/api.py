@@ -159,7 +159,7 @@ class Archive:
         self._memory.observe(pool, paged=False)
 
     def window(self, session: str, *, model: str = _ANY_MODEL, window_tokens: int | None = None) -> Window:
-        """The session as the proxy would forward it, recall included. Each window extends the last, until one is full."""
+        """The session as the proxy would forward it, recall included. A window extends the last while it can."""
         if window_tokens is not None and window_tokens < _LEAST_WINDOW_TOKENS:
             raise BadInput(f"window_tokens must be {_LEAST_WINDOW_TOKENS} or more.", param="window_tokens")
         policy = self._config.tenants[self._tenant].policy

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from memex import __version__
-from memex.cli import bench_kv, kv, reading, replaying, run, serving, transfer
+from memex.cli import bench_kv, eval_recall, kv, mcp, reading, reindex, replaying, run, serving, transfer
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown"
@@ -32,6 +32,7 @@ _RUN, _ARCHIVE, _MEASURE = "Run", "The archive", "Measure"
 app.command(rich_help_panel=_RUN)(serving.serve)
 app.command(rich_help_panel=_RUN, context_settings={"allow_interspersed_args": False})(run.run)
 app.command(rich_help_panel=_RUN)(replaying.demo)
+app.command(rich_help_panel=_RUN)(mcp.mcp)
 app.command(rich_help_panel=_RUN)(serving.init)
 app.command(rich_help_panel=_RUN)(serving.check)
 app.add_typer(kv.app, name="kv", rich_help_panel=_RUN)
@@ -40,10 +41,12 @@ app.command(rich_help_panel=_ARCHIVE)(reading.sessions)
 app.command(rich_help_panel=_ARCHIVE)(reading.show)
 app.command(rich_help_panel=_ARCHIVE)(reading.search)
 app.command(rich_help_panel=_ARCHIVE)(reading.forget)
+app.command(rich_help_panel=_ARCHIVE)(reindex.reindex)
 app.command(rich_help_panel=_ARCHIVE)(transfer.export)
 
 app.command(rich_help_panel=_MEASURE)(replaying.replay)
 app.add_typer(evaluate, name="eval", rich_help_panel=_MEASURE)
 app.add_typer(bench, name="bench", rich_help_panel=_MEASURE)
 
+evaluate.command("recall")(eval_recall.recall)
 bench.command("kv")(bench_kv.kv)

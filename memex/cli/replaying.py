@@ -92,9 +92,8 @@ def demo(
         ["modelled input cost", summary["direct_cost"], f"{summary['cost']:,} ({summary['cost_ratio']:.0%})"],
     ]
     print_table(["", ">direct", ">through Memex"], rows)
-    say(
-        f"Cache reuse {summary['cache_reuse']:.0%}: the prefix changed on {summary['prefix_breaks']} of {steps + 1} requests."
-    )
+    reuse, breaks = summary["cache_reuse"], summary["prefix_breaks"]
+    say(f"Cache reuse {reuse:.0%}: the prefix changed on {breaks} of {steps + 1} requests.")
     say(f"Archive equal to what was sent: {'yes' if result.export_equal else 'NO'}.\n{_COST_NOTE}\n")
     say(f"Asked afterwards, {len(back)} of {len(facts)} facts from old tool output reached the upstream.", "bold")
     if back:

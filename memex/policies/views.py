@@ -25,6 +25,7 @@ class Reason(StrEnum):
     MODE_CHANGED = "mode_changed"
     TOOLS_REFUSED = "tools_refused"
     HISTORY_EDITED = "history_edited"
+    ARCHIVE_FAILED = "archive_failed"
 
 
 @dataclass(frozen=True, slots=True)

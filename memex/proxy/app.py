@@ -12,8 +12,9 @@ from starlette.routing import Route
 from memex import __version__
 from memex.errors import BadInput, MemexError
 from memex.policies import tokens
-from memex.proxy import admin, evidence_routes
+from memex.proxy import admin, evidence_routes, mcp, search_routes
 from memex.proxy.admin import Json
+from memex.proxy.clients import PathAliases
 from memex.proxy.dialects import DIALECTS
 from memex.proxy.gateway import Gateway
 from memex.proxy.guards import SmallBodies
@@ -40,9 +41,12 @@ def create_app(services: Services, *, upkeep: bool = True) -> FastAPI:
     gateway = Gateway(services)
     bare = ("/models", "/embeddings", *(f"/{dialect.route}" for dialect in DIALECTS.values()))
     app.router.routes += [Route(path, gateway) for path in ("/v1/{route:path}", *bare)]
+    app.router.routes.append(Route("/mcp", mcp.Endpoint(), methods=["POST"]))
     app.include_router(admin.router)
+    app.include_router(search_routes.router)
     app.include_router(evidence_routes.router)
     app.add_middleware(SmallBodies)
+    app.add_middleware(PathAliases)
     for kind in (MemexError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _error_reply)
     return app
@@ -53,6 +57,7 @@ async def _keep_up(services: Services) -> None:
     await services.blocking(lambda: tokens.count(""))  # Loads the vocabulary before the first request needs it.
     while True:
         await services.engines.purge(services.config)
+        await services.blocking(lambda: services.recorder.prune(services.config))
         await asyncio.sleep(_PURGE_RETRY_S)
 
 

@@ -69,7 +69,7 @@ class Turn:
     @property
     def starts_epoch(self) -> bool:
         previous = self.context.previous
-        return previous is None or previous.epoch != self.plan.view.epoch
+        return previous is None or previous.epoch.number != self.plan.view.epoch.number
 
     @property
     def session(self) -> str:

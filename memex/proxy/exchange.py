@@ -3,12 +3,13 @@
 import asyncio
 import logging
 import time
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 import httpx
 
-from memex.errors import ArchiveError, BadInput, UpstreamError
+from memex.errors import ArchiveError, BadInput, OverQuota, UpstreamError
 from memex.policies.views import Reason
 from memex.proxy import lessons, sse
 from memex.proxy.call import Call, Outcome, Turn
@@ -32,6 +33,7 @@ class Exchange:
         self._services, self._call, self._client, self._outcome = services, call, client, outcome
         self._rendered: Rendered | None = None
         self._response: httpx.Response | None = None
+        self._unpaged = Outbound(call.request.body)
         self._error_body = b""
         self._began = time.perf_counter()
 
@@ -40,6 +42,7 @@ class Exchange:
             await self._plan()
             response = await self._forward()
             await self._confirm_saved()
+            await self._services.recorder.shadow_ready(self._call)
             if response.is_success:
                 await self._relay(response)
             else:
@@ -77,7 +80,9 @@ class Exchange:
             return
         if call.policy.mode == "shadow":
             self._outcome.action = "shadow"
-            await self._services.recorder.shadow(call)
+            with suppress(OverQuota):  # A full archive takes nothing more, and the request goes on.
+                await self._services.quotas.check_storage(call.config, call.tenant)
+                await self._services.recorder.shadow(call)
             return
         try:
             await self._adopt(await self._services.blocking(lambda: render(call, planner.serve(call))))
@@ -112,7 +117,7 @@ class Exchange:
         call = self._call
         self._outcome.degraded.append(part)
         self._rendered = self._outcome.turn = None
-        size = await self._services.blocking(lambda: self._services.planner.measure(call))
+        self._unpaged, size = await self._services.blocking(lambda: self._services.planner.unpaged(call))
         self._outcome.sent_tokens = [size]
         capacity = call.lesson.capacity(call.profile, call.request.output_tokens)
         if capacity is not None and size * call.lesson.ratio(call.profile) > capacity:
@@ -164,7 +169,7 @@ class Exchange:
 
     def _outbound(self) -> Outbound:
         if self._rendered is None:
-            return Outbound(self._call.request.body)
+            return self._unpaged
         self._outcome.sent_tokens = [self._rendered.tokens]
         return self._rendered.outbound()
 
@@ -242,6 +247,7 @@ class Exchange:
         outcome.echo = relay.echo()
         if turn is None or loop is None:
             return
+        self._services.continuations.note(call.tenant, last, loop.messages)
         if usage := outcome.usages[0]:
             known = self._services.lessons
             known.set(call.model_key, known.get(call.model_key).with_usage(usage.prompt_tokens, outcome.sent_tokens[0]))

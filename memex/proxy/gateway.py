@@ -18,6 +18,7 @@ from memex.proxy.auth import Principal
 from memex.proxy.call import Call, Outcome
 from memex.proxy.dialects import DIALECTS
 from memex.proxy.dialects.base import Dialect, Request
+from memex.proxy.dialects.threads import unthreaded
 from memex.proxy.downstream import ClientGone, Downstream
 from memex.proxy.exchange import Exchange
 from memex.proxy.guards import check_request
@@ -117,7 +118,8 @@ class _Visit:
     async def _call(self, principal: Principal, request: Request) -> Call:
         services, config, headers = self.services, self.config, self.client.headers
         policy = config.tenants[self.tenant].policy
-        upstream = upstreams.choose(config, policy, request.model, services.http)
+        upstream = upstreams.choose(config, policy, request.model, services.http, self.dialect.name)
+        request = unthreaded(request, headers) if policy.mode == "active" else request
         if request.stateful:
             passthrough.check_stateful(config, policy, upstream, f"'{request.stateful}'")
         outgoing = upstream.headers(headers, principal.spent_headers)
@@ -128,11 +130,11 @@ class _Visit:
             tenant=self.tenant,
             policy=policy,
             dialect=self.dialect,
-            request=request,
+            request=services.continuations.resume(self.tenant, request),
             caller=clients.identify(headers),
             workspace=headers.get("x-memex-workspace", "").strip() or policy.workspace,
             upstream=upstream,
-            profile=services.profile(request.model),
+            profile=upstream.profile(services.profile(request.model)),
             lesson=services.lessons.get((self.tenant, upstream.settings.base_url, request.model)),
             query=self.client.scope["query_string"].decode("latin-1"),
             headers=outgoing,

@@ -36,7 +36,7 @@ def build_server(run: Callable[[Tool, dict[str, Any]], str]) -> "MCPServer[None]
 
     @tool
     def memory_search(query: str, limit: int | None = None) -> str:
-        """Search archived conversations by words and meaning. Returns the best pages, each with the part that matched."""
+        """Search archived conversations by words and meaning. Returns the part of each page that matched."""
         return call("memory_search", query=query, limit=limit)
 
     @tool

@@ -15,7 +15,7 @@ from memex.policies.views import Reason, Setup, Splice, View
 from memex.proxy import memory_tools
 from memex.proxy.call import Call, Turn
 from memex.proxy.dialects import wire
-from memex.proxy.dialects.base import reply_key
+from memex.proxy.dialects.base import Changes, Outbound, reply_key
 from memex.store import plans
 from memex.store.archive import Archive
 from memex.store.events import checksum
@@ -62,6 +62,7 @@ class Planner:
             previous = plans.latest(match, lane, context.setup)
             splice = _splice(match, previous, quotes) if previous else None
         context = replace(context, previous=previous.view if previous else None, splice=splice)
+        force = force or (Reason.ARCHIVE_FAILED if previous and previous.withdrawn else None)
         view, recall = self._decide(call, context, pool, force, quotes, recalls=not match.side_call)
         with tree.lock:
             # Of two requests for the same step, the one that got here first decides for both.
@@ -72,13 +73,16 @@ class Planner:
             else:
                 plan = plans.record(match, lane, view, previous, call.time, quotes)
             saved, durable = tree.commit(), plans.durable(tree, plan.event)
-        budget = context.budget
-        history_tokens = budget.preamble_tokens + sum(budget.size(entry) for entry in match.sent)
-        return Turn(match, pool, context, plan, recall, history_tokens, saved, durable)
+        return Turn(match, pool, context, plan, recall, self.history_tokens(call, match), saved, durable)
+
+    def history_tokens(self, call: Call, match: Match) -> int:
+        """The size of the request as the client sent it."""
+        return self._preamble(call)[2] + sum(tokens.size(entry, call.profile) for entry in match.sent)
 
     def without_archive(self, turn: Turn) -> Turn | None:
         """The last saved view with the new messages behind it, if that still fits."""
         with turn.match.tree.lock:
+            plans.withdraw(turn.plan)
             previous = plans.latest(turn.match, SERVED, turn.context.setup, saved_only=True)
         if previous is None:
             return None
@@ -86,12 +90,20 @@ class Planner:
         view = pager.extend(context)
         if not isinstance(view, View):
             return None
+        if context.budget.profile.binds_thinking:
+            # Replies since that view may have been signed over additions that it lacks.
+            view = replace(view, epoch=replace(view.epoch, loose_thinking=not view.untouched))
         return replace(turn, context=context, plan=Plan(previous.event, view), recall=Recall(), durable=True)
 
-    def measure(self, call: Call) -> int:
-        """The size of the request as it came, without the archive's help."""
-        messages = (call.dialect.read(raw) for raw in call.request.messages)
-        return self._preamble(call)[2] + sum(tokens.measure(message, call.profile) for message in messages)
+    def unpaged(self, call: Call) -> tuple[Outbound, int]:
+        """The whole history as a request, and its size, without the archive's help."""
+        request, profile = call.request, call.profile
+        messages = [call.dialect.read(raw) for raw in request.messages]
+        size = self._preamble(call)[2] + sum(tokens.measure(message, profile) for message in messages)
+        if profile.binds_thinking and any(message.thinking for message in messages):
+            # It was signed over views, which the whole history is not.
+            return call.dialect.render(request, request.messages, Changes(profile, loose_thinking=True)), size
+        return Outbound(request.body), size
 
     def _context(self, call: Call, match: Match, policy: Policy, pool: Pool) -> pager.Context:
         request, profile, lesson = call.request, call.profile, call.lesson

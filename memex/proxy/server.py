@@ -21,6 +21,7 @@ from memex.config.schema import Config
 from memex.errors import ConfigError
 from memex.proxy.app import create_app
 from memex.proxy.auth import is_loopback
+from memex.proxy.litellm_transport import check_installed
 from memex.proxy.services import Services
 
 logger = logging.getLogger(__name__)
@@ -65,6 +66,7 @@ def check_servable(config: Config, host: str) -> None:
     """Raises `ConfigError` for a configuration that is valid, but not for a server on this address."""
     if not config.upstreams:
         raise ConfigError("No upstream is set. Pass --upstream URL, or --config FILE (`memex init` writes one).")
+    check_installed(config.upstreams)
     if config.keyless and not is_loopback(host):
         raise ConfigError(
             f"Listening on {host} without keys would open the archive to the network. "

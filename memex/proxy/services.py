@@ -12,6 +12,7 @@ from memex.config.schema import Config
 from memex.errors import ArchiveError
 from memex.proxy import upstreams
 from memex.proxy.auth import Keys
+from memex.proxy.continuations import Continuations
 from memex.proxy.dialects import decode
 from memex.proxy.engines import Engines
 from memex.proxy.lessons import Lessons
@@ -38,11 +39,12 @@ class Services:
         self.archive = Archive(config, decode, database)
         self.memory = Memory(config.index, config.data_dir, self.archive)
         self.planner = Planner(self.archive, self.memory)
-        self.recorder = Recorder(self.archive, self.planner)
         self.http = upstreams.new_client()
         self.engines = Engines(self.archive.log, self.http)
         self.lessons = Lessons()
+        self.continuations = Continuations()
         self.metrics = Metrics()
+        self.recorder = Recorder(self.archive, self.planner, self.memory, self.metrics.registry)
         self.quotas = Quotas(self.archive.log)
         self._workers = ThreadPoolExecutor(_WORKERS, thread_name_prefix="memex-worker")
         self.config_error: str | None = None

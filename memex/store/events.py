@@ -30,6 +30,8 @@ class Kind(StrEnum):
     """The memory-tool rounds behind a reply."""
     TRACE = "trace"
     """What was done with one request."""
+    FEEDBACK = "feedback"
+    """A label on a page or on a pair of answers. The body is the question that it was for."""
     PURGE = "purge"
     """Forgotten sessions that an upstream has yet to be told about."""
 

@@ -31,6 +31,10 @@ class Plan:
     event: Event
     view: View
 
+    @property
+    def withdrawn(self) -> bool:
+        return "withdrawn" in self.event.meta
+
 
 def latest(match: Match, lane: str, setup: Setup, *, saved_only: bool = False) -> Plan | None:
     """The plan of the last request on this path; of several for one message, the one for this setup."""
@@ -49,10 +53,20 @@ def latest(match: Match, lane: str, setup: Setup, *, saved_only: bool = False) -
     return None
 
 
+def stored_view(tree: Tree, key: str) -> View | None:
+    """The view of the plan with this key, unless that was forgotten. Raises `ArchiveDamaged`."""
+    return _view(tree, tree.plans[key]) if key in tree.plans else None
+
+
 def durable(tree: Tree, event: Event) -> bool:
     """Whether all that the plan's view leaves out or adds is saved. Plain new messages need not be."""
     base = event if event.meta["adds"] else tree.plans.get(event.meta["base"])
-    return base is None or bool(base.seq)
+    return (base is None or bool(base.seq)) and "withdrawn" not in event.meta
+
+
+def withdraw(plan: Plan) -> None:
+    """Note that a plan could not be saved in time and another view was sent, so that no view extends it."""
+    plan.event.meta = {**plan.event.meta, "withdrawn": True}
 
 
 def record(match: Match, lane: str, view: View, previous: Plan | None, now: float, quotes: Sequence[str] = ()) -> Plan:

@@ -62,22 +62,20 @@ class Table:
                 self._appends, self._rows = self._appends + 1, self._rows + len(rows)
 
     def _build(self, table: Any) -> None:
-        """Create the indexes that are missing, and train the vectors' partitions anew once they are far too few."""
-        have = {index.columns[0]: index.name for index in table.list_indices()}
+        """Create the indexes that are missing. `optimize` extends them, and splits partitions as they grow."""
+        have = {index.columns[0] for index in table.list_indices()}
         rows = table.count_rows()
-        wanted: dict[str, Any] = {"key": BTree(), "shelf": Bitmap()} if rows else {}
-        if self._column == "terms" and rows:
+        wanted: dict[str, Any] = {"shelf": Bitmap()}
+        if self._column == "terms":
             plain = {"lower_case": False, "stem": False, "remove_stop_words": False, "ascii_folding": False}
             wanted["terms"] = FTS(base_tokenizer="whitespace", **plain)
-        elif rows >= _HNSW_ROWS:
-            wanted["vector"] = HnswSq("dot", 1 + rows // _PARTITION_ROWS, m=16, ef_construction=96)
+        else:
+            wanted["key"] = BTree()
+            if rows >= _HNSW_ROWS:
+                wanted["vector"] = HnswSq("dot", m=16, ef_construction=96, target_partition_size=_PARTITION_ROWS)
         for column, config in wanted.items():
-            name = f"vector_{config.num_partitions}" if column == "vector" else column
-            if column == "vector" and column in have and config.num_partitions >= 3 * int(have[column][7:]):
-                table.create_index(column, config=config, name=name)
-                table.drop_index(have[column])
-            elif column not in have:
-                table.create_index(column, config=config, name=name)
+            if rows and column not in have:
+                table.create_index(column, config=config)
 
     def upkeep(self, *, idle: bool) -> None:
         due = idle and (self._check or self._appends >= _IDLE_APPENDS or self._rows >= _IDLE_ROWS)

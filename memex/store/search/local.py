@@ -1,6 +1,7 @@
 """The embedded `VectorStore`: LanceDB tables, and beside them a SQLite ledger of which page has which chunk."""
 
 import json
+import os
 import shutil
 import sqlite3
 import threading
@@ -76,6 +77,8 @@ class LocalStore:
             return db.execute(sql, values).fetchall()
 
     def _tenant(self, tenant: str) -> "tuple[lance.Words, lance.Vectors]":
+        # LanceDB would print notes on its inner workings between the log's JSON lines.
+        os.environ.setdefault("LANCEDB_LOG", "error")
         from memex.store.search import lance
 
         with self._opening:
