@@ -10,6 +10,7 @@ from typing import Any, Literal
 from memex.errors import BadInput
 
 _LOCOMO_CATEGORIES = {1: "multi-hop", 2: "temporal", 3: "open-domain", 4: "single-hop"}
+_BEAM_ANSWERS = ("answer", "ideal_answer", "ideal_response", "ideal_summary", "expected_compliance")
 _BEAM_MARK = re.compile(r"\s*->->[^\n]*\s*$")
 
 
@@ -32,6 +33,9 @@ class Question:
     category: str
     evidence: tuple[int, ...]
     """Indexes of the turns that answer it."""
+    answer: str = ""
+    asked: str = ""
+    """The date on which it is asked, where the data gives one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +63,8 @@ def _locomo(sample: dict[str, Any]) -> Conversation:
         named = re.findall(r"D\d+:\d+", " ".join(item.get("evidence", ())))
         evidence = tuple(sorted({places[name] for name in named if name in places}))
         if evidence and item["category"] in _LOCOMO_CATEGORIES:
-            questions.append(Question(item["question"], _LOCOMO_CATEGORIES[item["category"]], evidence))
+            category = _LOCOMO_CATEGORIES[item["category"]]
+            questions.append(Question(item["question"], category, evidence, str(item.get("answer", ""))))
     return Conversation("LoCoMo", sample["sample_id"], tuple(turns), tuple(questions))
 
 
@@ -71,8 +76,9 @@ def _longmemeval(sample: dict[str, Any]) -> Conversation:
             if turn.get("has_answer"):
                 evidence.append(len(turns))
             turns.append(Turn(turn["role"], turn["content"], "" if at else f"[{date}] "))
-    questions = (Question(sample["question"], sample["question_type"], tuple(evidence)),) if evidence else ()
-    return Conversation("LongMemEval", sample["question_id"], tuple(turns), questions)
+    answer, asked = str(sample.get("answer", "")), sample.get("question_date", "")
+    question = Question(sample["question"], sample["question_type"], tuple(evidence), answer, asked)
+    return Conversation("LongMemEval", sample["question_id"], tuple(turns), (question,) if evidence else ())
 
 
 def _leaves(value: Any) -> Iterator[Any]:
@@ -95,7 +101,8 @@ def _beam(folder: Path) -> Conversation:
     for category, items in _read(folder / "probing_questions.json").items():
         for item in items:
             if evidence := sorted({places[name] for name in _leaves(item.get("source_chat_ids")) if name in places}):
-                questions.append(Question(item["question"], category, tuple(evidence)))
+                answer = next((str(item[key]) for key in _BEAM_ANSWERS if key in item), "")
+                questions.append(Question(item["question"], category, tuple(evidence), answer))
     size = folder.resolve().parent.name
     name = f"BEAM {size}" if re.fullmatch(r"\d+[KM]", size) else "BEAM"
     return Conversation(name, folder.resolve().name, turns, tuple(questions))
