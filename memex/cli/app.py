@@ -5,13 +5,14 @@ from typing import Annotated
 import typer
 
 from memex import __version__
-from memex.cli import bench_kv, eval_recall, kv, mcp, reading, reindex, replaying, run, serving, transfer
+from memex.cli import bench_kv, eval_answers, eval_recall, kv, mcp, reading, reindex, replaying, run, serving, transfer
+from memex.cli.bench import overhead
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown"
 )
 evaluate = typer.Typer(no_args_is_help=True, help="Measure recall and answers.")
-bench = typer.Typer(no_args_is_help=True, help="Measure speed and size, beside a baseline.")
+bench = typer.Typer()
 
 
 def _print_version(asked: bool) -> None:
@@ -49,4 +50,6 @@ app.add_typer(evaluate, name="eval", rich_help_panel=_MEASURE)
 app.add_typer(bench, name="bench", rich_help_panel=_MEASURE)
 
 evaluate.command("recall")(eval_recall.recall)
+evaluate.command("long-horizon")(eval_answers.long_horizon)
+bench.callback(invoke_without_command=True)(overhead)
 bench.command("kv")(bench_kv.kv)

@@ -1,0 +1,137 @@
+"""One run of the overhead benchmark: the same loads on each contender in turn, and the ratios between them."""
+
+import asyncio
+import os
+import platform
+import time
+from collections.abc import Callable, Collection
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import psutil
+
+from memex.evals.bench import loads, servers, targets
+from memex.evals.bench.loads import MB, Figures
+from memex.evals.bench.servers import Contender, Server
+from memex.evals.bench.targets import MEMEX, WORDS_ONLY
+
+_STARTS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Scale:
+    """How large each load is."""
+
+    short_requests: int = 3000
+    busy_s: float = 5
+    streams: int = 500
+    long_tokens: int = 100_000
+    long_turns: int = 200
+    huge_turns: int = 60
+    deferred_s: float = 62
+    """Memex indexes short chats a minute after their requests. Their account stays open for that."""
+    settings: dict[str, object] = field(default_factory=dict)
+
+
+SMOKE = Scale(20, 0.3, 20, 3000, 4, 2, 0, {"defaults": {"window_tokens": 2000}, "index": {"encoder": None}})
+"""Shows that everything runs. Its figures mean nothing."""
+
+
+def run(scale: Scale, parts: Collection[str], litellm: Path | None, say: Callable[[str], None]) -> dict[str, Any]:
+    """Figures by contender, and each target with its ratio."""
+    figures = asyncio.run(_run(scale, parts, litellm, say))
+    machine = {
+        "cores": os.cpu_count(),
+        "memory_gb": round(psutil.virtual_memory().total / 1e9),
+        "system": f"{platform.system()} {platform.machine()}",
+        "python": platform.python_version(),
+    }
+    return {"machine": machine, "figures": figures, "targets": targets.judge(figures)}
+
+
+async def _run(
+    scale: Scale, parts: Collection[str], litellm: Path | None, say: Callable[[str], None]
+) -> dict[str, Figures]:
+    peers = [*([servers.litellm(litellm)] if litellm else []), servers.RELAY]
+    entries = [(contender, parts) for contender in (*peers, servers.memex(MEMEX, scale.settings))]
+    if "long" in parts and "index" not in scale.settings:
+        entries.append((servers.memex(WORDS_ONLY, {**scale.settings, "index": {"encoder": None}}), ["long"]))
+    async with servers.running(servers.UPSTREAM) as upstream:
+        return {one.name: await _Trial(one, upstream.url, scale, say).run(its) for one, its in entries}
+
+
+@dataclass
+class _Trial:
+    """One contender's measurements. Loads that would disturb each other's accounts get a process each."""
+
+    contender: Contender
+    upstream_url: str
+    scale: Scale
+    say: Callable[[str], None]
+    figures: Figures = field(default_factory=dict)
+
+    async def run(self, parts: Collection[str]) -> Figures:
+        async with AsyncExitStack() as deferred:
+            if "start" in parts:
+                await self._start()
+            if "busy" in parts:
+                await self._busy()
+            if "short" in parts:
+                await self._short(deferred)
+            if "long" in parts or "huge" in parts:
+                await self._long("huge" in parts)
+        return self.figures
+
+    def _running(self, load: str) -> AbstractAsyncContextManager[Server]:
+        self.say(f"{self.contender.name}: {load}")
+        return servers.running(self.contender, self.upstream_url)
+
+    async def _start(self) -> None:
+        times = []
+        for number in range(1, _STARTS + 1):
+            async with self._running(f"start {number} of {_STARTS}") as server:
+                times.append(server.start_s)
+                if number == _STARTS:
+                    await server.settle()
+                    self.figures |= {"start_s": median(times), "idle_mb": server.memory_bytes() / MB}
+
+    async def _busy(self) -> None:
+        async with self._running(f"{loads.CONCURRENCY} clients, then {self.scale.streams} streams") as server:
+            self.figures |= await loads.throughput(server, self.scale.busy_s)
+            self.figures |= await loads.streams(server, self.scale.streams)
+
+    async def _short(self, deferred: AsyncExitStack) -> None:
+        server = await deferred.enter_async_context(self._running("short chats"))
+        await loads.short_chat(server, "warm")
+        await server.settle()
+        before = server.cpu_s()
+        waits = await loads.short_chats(server, self.scale.short_requests, 2 * self.scale.busy_s)
+        due = time.monotonic() + self.scale.deferred_s
+
+        async def close_account() -> None:
+            await server.settle()
+            cpu_ms = 1000 * (server.cpu_s() - before) / len(waits)
+            self.figures |= {"cpu_short_ms": cpu_ms, "wait_short_ms": 1000 * median(waits)}
+
+        async def close_later(failure: object, *_: object) -> None:
+            if failure is None:
+                await asyncio.sleep(due - time.monotonic())
+                await close_account()
+
+        await close_account()
+        if self.contender.archives:
+            self.figures["cpu_short_prompt_ms"] = self.figures["cpu_short_ms"]
+            deferred.push_async_exit(close_later)
+
+    async def _long(self, huge: bool) -> None:
+        scale = self.scale
+        async with self._running("long histories") as server:
+            self.figures |= await loads.long_chat(server, "long", scale.long_tokens, scale.long_turns, watched=False)
+            if huge:
+                self.say(f"{self.contender.name}: a history of {10 * scale.long_tokens:,} tokens")
+                self.figures |= await loads.long_chat(
+                    server, "huge", 10 * scale.long_tokens, scale.huge_turns, watched=True
+                )

@@ -1,0 +1,71 @@
+"""What the figures are called, and what Memex aims for."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+MEMEX, WORDS_ONLY = "memex", "memex, no encoder"
+
+LABELS = {
+    "start_s": "Start to first reply, s",
+    "idle_mb": "Idle memory, MB",
+    "cpu_short_ms": "1k: CPU a request, ms",
+    "cpu_short_prompt_ms": "1k: the same before deferred indexing, ms",
+    "wait_short_ms": "1k: median wait, ms",
+    "requests_per_s": "1k: requests a second, 16 clients",
+    "streams_open": "Streams: open at once",
+    "stream_errors": "Streams: errors",
+    "stream_cpu_ms": "Streams: CPU each, ms",
+    "import_long_s": "100k: first request, s",
+    "cpu_long_ms": "100k: CPU a request, ms",
+    "wait_long_ms": "100k: median wait, ms",
+    "peak_long_mb": "100k: peak memory, MB",
+    "import_huge_s": "1M: first request, s",
+    "stall_ms": "1M: longest stall of another stream, ms",
+    "cpu_huge_ms": "1M: CPU a request, ms",
+    "wait_huge_ms": "1M: median wait, ms",
+    "peak_huge_mb": "1M: peak memory, MB",
+}
+
+Figure = tuple[str, str]
+"""A contender, and the name of one of its figures."""
+
+
+class _Target(NamedTuple):
+    name: str
+    figure: Figure
+    baseline: Figure | None
+    bound: float
+    at_least: bool = False
+
+
+def _beside(peer: str, name: str, figure: str, bound: float, own: str = MEMEX, at_least: bool = False) -> _Target:
+    return _Target(f"{name} / {peer}", (own, figure), (peer, figure), bound, at_least)
+
+
+_TARGETS = (
+    _beside("litellm", "CPU at 1k", "cpu_short_ms", 1 / 3),
+    _beside("litellm", "CPU at 100k", "cpu_long_ms", 1 / 3),
+    _beside("litellm", "CPU at 100k, no encoder", "cpu_long_ms", 1 / 3, WORDS_ONLY),
+    _beside("relay", "CPU at 1k", "cpu_short_ms", 2),
+    _beside("relay", "CPU at 100k", "cpu_long_ms", 2),
+    _beside("litellm", "Requests a second", "requests_per_s", 3, at_least=True),
+    _Target("Stream errors", (MEMEX, "stream_errors"), None, 0),
+    _Target("Longest stall, ms", (MEMEX, "stall_ms"), None, 50),
+    _Target("CPU at 1M / at 100k", (MEMEX, "cpu_huge_ms"), (MEMEX, "cpu_long_ms"), 10),
+    _Target("Wait at 1M / at 100k", (MEMEX, "wait_huge_ms"), (MEMEX, "wait_long_ms"), 10),
+    _Target("Peak memory at 1M / at 100k", (MEMEX, "peak_huge_mb"), (MEMEX, "peak_long_mb"), 10),
+    _beside("litellm", "Start-up", "start_s", 1 / 4),
+    _beside("litellm", "Idle memory", "idle_mb", 1 / 2),
+)
+
+
+def judge(figures: Mapping[str, Mapping[str, float]]) -> list[dict[str, object]]:
+    """Each target whose figures this run has."""
+    known = {(who, name): value for who, its in figures.items() for name, value in its.items()}
+    verdicts = []
+    for name, figure, baseline, bound, at_least in _TARGETS:
+        if figure in known and (baseline is None or known.get(baseline)):
+            value = known[figure] / (known[baseline] if baseline else 1)
+            met = value >= bound if at_least else value <= bound
+            verdicts.append({"name": name, "value": value, "at_least" if at_least else "at_most": bound, "met": met})
+    return verdicts

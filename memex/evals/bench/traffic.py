@@ -1,0 +1,62 @@
+"""Generated conversations. The text never repeats, so no cache can spare the work that new text brings."""
+
+import binascii
+import random
+from functools import cache
+from itertools import accumulate
+
+import msgspec
+
+from memex.policies import tokens
+
+MODEL = "gpt-4.1"
+"""One whose window takes the longest history whole, and that every contender knows."""
+QUESTION_TOKENS, REPLY_TOKENS = 25, 67
+TURN_TOKENS = QUESTION_TOKENS + REPLY_TOKENS + 2 * tokens.MESSAGE_TOKENS
+_OLD_QUESTION_TOKENS, _OLD_REPLY_TOKENS = 72, 320
+_SENTENCE_TOKENS = 16
+_WORDS = 12_000
+
+
+@cache
+def _lexicon() -> tuple[list[str], list[float]]:
+    """The commonest words that are one token each, weighted by Zipf's law."""
+    pieces = map(binascii.a2b_base64, tokens.vocabulary().split()[::2])
+    words = [piece[1:].decode() for piece in pieces if piece[:1] == b" " and piece[1:].isalpha() and piece.islower()]
+    words = [word for word in words if len(word) > 2][:_WORDS]
+    return words, list(accumulate(1 / (rank + 3) for rank in range(len(words))))
+
+
+class Writer:
+    """Seeded prose, about as hard to tokenize, index and embed as English."""
+
+    def __init__(self, seed: object) -> None:
+        self._random = random.Random(repr(seed))
+        self._words, self._weights = _lexicon()
+
+    def text(self, size_tokens: int, end: str = ".") -> str:
+        sizes = (min(_SENTENCE_TOKENS, left) for left in range(size_tokens, 1, -_SENTENCE_TOKENS))
+        drawn = (self._random.choices(self._words, cum_weights=self._weights, k=size - 1) for size in sizes)
+        return ". ".join(" ".join(words).capitalize() for words in drawn) + end
+
+
+class Chat:
+    """A client that sends its whole history each time, with the last reply and a new question."""
+
+    def __init__(self, seed: object, history_tokens: int = 0) -> None:
+        self._writer = Writer(seed)
+        self._history = bytearray(b'{"role":"system","content":"You are a helpful assistant."}')
+        for _ in range(history_tokens // (_OLD_QUESTION_TOKENS + _OLD_REPLY_TOKENS + 2 * tokens.MESSAGE_TOKENS)):
+            self._add("user", self._writer.text(_OLD_QUESTION_TOKENS, "?"))
+            self._add("assistant", self._writer.text(_OLD_REPLY_TOKENS))
+
+    def ask(self, **fields: object) -> bytes:
+        """The body of the next request."""
+        self._add("user", self._writer.text(QUESTION_TOKENS, "?"))
+        return b'%s,"messages":[%s]}' % (msgspec.json.encode({"model": MODEL, **fields})[:-1], self._history)
+
+    def hear(self, reply: str) -> None:
+        self._add("assistant", reply)
+
+    def _add(self, role: str, text: str) -> None:
+        self._history += b"," + msgspec.json.encode({"role": role, "content": text})
