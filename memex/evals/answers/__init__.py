@@ -1,0 +1,1 @@
+"""What the evaluations that call a model share: the endpoint, the arms and the report."""
