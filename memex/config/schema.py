@@ -65,6 +65,7 @@ class Limits(Section):
 
     max_body_mib: Count = Field(256, ge=1)
     max_messages: Count = Field(500_000, ge=1)
+    max_json_values: Count = Field(5_000_000, ge=1)
     max_concurrent_requests: Count = Field(2_000, ge=1)
     client_timeout_s: float = Field(120, gt=0)
     drain_timeout_s: float = Field(60, ge=0)

@@ -21,7 +21,7 @@ from memex.proxy.dialects.base import Dialect, Request
 from memex.proxy.dialects.threads import unthreaded
 from memex.proxy.downstream import ClientGone, Downstream
 from memex.proxy.exchange import Exchange
-from memex.proxy.guards import check_request
+from memex.proxy.guards import check_request, check_values
 from memex.proxy.services import Services
 
 logger = logging.getLogger(__name__)
@@ -111,6 +111,7 @@ class _Visit:
         return passthrough.forward(services, self.config, principal, client, self.route, body, self._headers())
 
     def _parse(self, body: bytes) -> Request:
+        check_values(body, self.config.limits)
         request = self.dialect.parse(body)
         check_request(request, self.client.headers, self.config.limits)
         return request

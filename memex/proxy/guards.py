@@ -9,9 +9,30 @@ from memex.config.schema import Limits
 from memex.errors import BadInput
 from memex.proxy.dialects.base import Request
 
+_BEFORE_VALUES = (b",", b"[", b"{")
+_SLICE_BYTES = 1 << 20
 _MAX_NAME_CHARS = 512
 _MAX_ADMIN_BODY_MIB = 4
 _NAME_HEADERS = ("x-memex-session", "x-memex-workspace", "x-memex-agent")
+
+
+def check_values(body: bytes, limits: Limits) -> None:
+    """Raises `BadInput` for JSON with too many values: parsed, `{},` takes twenty times its size."""
+    cap = limits.max_json_values
+    if len(body) > cap and sum(map(body.count, _BEFORE_VALUES)) > cap and _has_more_values(body, cap):
+        raise BadInput(f"The body is over limits.max_json_values ({cap}).")
+
+
+def _has_more_values(body: bytes, cap: int) -> bool:
+    """Counts the marks that lead to a value, outside strings, a slice at a time."""
+    plain, quoted, values = body.replace(b"\\\\", b"").replace(b'\\"', b""), 0, 0
+    for start in range(0, len(plain), _SLICE_BYTES):
+        parts = plain[start : start + _SLICE_BYTES].split(b'"')
+        values += sum(map(b"".join(parts[quoted::2]).count, _BEFORE_VALUES))
+        quoted = (quoted + len(parts) - 1) % 2
+        if values > cap:
+            return True
+    return False
 
 
 def check_request(request: Request, headers: Mapping[str, str], limits: Limits) -> None:

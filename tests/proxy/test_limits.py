@@ -21,6 +21,19 @@ def test_a_body_past_the_limit_gets_a_413_that_names_it(start):
     assert rig.http.post("/memex/v1/search", json={"query": "x" * 4_200_000}).status_code == 413
 
 
+def test_each_limit_on_a_requests_shape_is_named(start):
+    rig = start({"limits": {"max_messages": 3, "max_json_values": 400}})
+    deep = json.loads("[" * 130 + "]" * 130)
+    for messages, limit in (
+        ([user("a"), assistant("b"), user("c"), assistant("d")], "limits.max_messages"),
+        ([{**user("a"), "extra": [0] * 400}], "limits.max_json_values"),
+        ([{**user("a"), "extra": deep}], "nesting limit of 128"),
+    ):
+        response = post(rig, messages)
+        assert response.status_code == 400 and limit in response.text
+    assert post(rig, [user('\\", {[' * 500 + "\\")]).status_code == 200, "marks inside a string are text"
+
+
 def test_a_tenant_past_its_rate_gets_a_429_and_others_do_not(start):
     rig = start({"tenants": {"a": {"keys": ["a"], "quota": {"requests_per_minute": 2}}, "b": {"keys": ["b"]}}})
     *served, refused, other = (post(rig, [user("hi")], {"x-memex-key": key}) for key in "aaab")

@@ -15,7 +15,8 @@ _ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
 _SPACE = re.compile(r"[ \t\r\n]*")
 _TYPE_NAMES = {str: "a string", bool: "true or false", int: "a whole number", list: "an array", dict: "an object"}
 _MARKERS = ("cache_control", "prompt_cache_breakpoint")
-_TOO_DEEP = "The JSON is nested too deeply."
+_MAX_DEPTH = 128
+_TOO_DEEP = f"The JSON is over the nesting limit of {_MAX_DEPTH} levels."
 
 
 def loads(raw: bytes) -> Any:
@@ -134,11 +135,14 @@ def joined(schemas: Sequence[bytes]) -> bytes:
     return schemas[0] if len(schemas) == 1 else join_array(schemas) if schemas else b""
 
 
-def _normal(value: Any) -> Any:
+def _normal(value: Any, room: int = _MAX_DEPTH) -> Any:
+    if room < 0:
+        raise BadInput(_TOO_DEEP)
     if isinstance(value, dict):
-        return {key: _normal(item) for key, item in value.items() if item not in (None, []) and key not in _MARKERS}
+        kept = (pair for pair in value.items() if pair[1] not in (None, []) and pair[0] not in _MARKERS)
+        return {key: _normal(item, room - 1) for key, item in kept}
     if isinstance(value, list):
-        items = [_normal(item) for item in value]
+        items = [_normal(item, room - 1) for item in value]
         if len(items) == 1 and isinstance(only := items[0], dict) and only.keys() == {"type", "text"}:
             return only["text"]
         return items
@@ -147,12 +151,9 @@ def _normal(value: Any) -> Any:
 
 def digest(value: object) -> bytes:
     """A hash that ignores key order, cache markers, null or empty versus absent, and one text block versus a string."""
+    normal = _normal(value)
     try:
-        normal = _normal(value)
-        try:
-            canonical = msgspec.json.encode(normal, order="sorted")
-        except (UnicodeEncodeError, OverflowError):
-            canonical = json.dumps(normal, sort_keys=True).encode()
-    except RecursionError:
-        raise BadInput(_TOO_DEEP) from None
+        canonical = msgspec.json.encode(normal, order="sorted")
+    except (UnicodeEncodeError, OverflowError):
+        canonical = json.dumps(normal, sort_keys=True).encode()
     return hashlib.sha256(canonical).digest()[:16]
