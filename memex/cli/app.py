@@ -5,8 +5,23 @@ from typing import Annotated
 import typer
 
 from memex import __version__
-from memex.cli import bench_kv, eval_answers, eval_recall, kv, mcp, reading, reindex, replaying, run, serving, transfer
+from memex.cli import (
+    bench_kv,
+    eval_answers,
+    eval_fidelity,
+    eval_quality,
+    eval_recall,
+    kv,
+    mcp,
+    reading,
+    reindex,
+    replaying,
+    run,
+    serving,
+    transfer,
+)
 from memex.cli.bench import overhead
+from memex.cli.report import report
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown"
@@ -45,11 +60,15 @@ app.command(rich_help_panel=_ARCHIVE)(reading.forget)
 app.command(rich_help_panel=_ARCHIVE)(reindex.reindex)
 app.command(rich_help_panel=_ARCHIVE)(transfer.export)
 
+app.command(rich_help_panel=_MEASURE)(report)
 app.command(rich_help_panel=_MEASURE)(replaying.replay)
 app.add_typer(evaluate, name="eval", rich_help_panel=_MEASURE)
 app.add_typer(bench, name="bench", rich_help_panel=_MEASURE)
 
 evaluate.command("recall")(eval_recall.recall)
 evaluate.command("long-horizon")(eval_answers.long_horizon)
+evaluate.command("qa")(eval_answers.qa)
+evaluate.command("quality")(eval_quality.quality)
+evaluate.command("fidelity")(eval_fidelity.fidelity)
 bench.callback(invoke_without_command=True)(overhead)
 bench.command("kv")(bench_kv.kv)

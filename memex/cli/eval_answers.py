@@ -1,6 +1,5 @@
 """`memex eval long-horizon` and `memex eval qa`."""
 
-from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,9 +18,10 @@ from memex.cli.model_options import (
     Target,
     Upstream,
     parse_params,
+    spending,
 )
 from memex.cli.options import AsJson, ConfigFile, Window
-from memex.cli.replaying import _settings as trial_settings
+from memex.cli.replaying import trial_settings
 from memex.errors import BadInput
 
 
@@ -31,22 +31,21 @@ class Variant(StrEnum):
     NO_ANCHOR = "no-anchor"
 
 
-def _settings(config_file: Path | None, window: str, budget: int | None, *, tools: bool) -> dict[str, Any]:
-    settings = trial_settings(config_file, None, window, True)
+class Arm(StrEnum):
+    TAIL = "tail"
+    MEMEX = "memex"
+    DECOY = "decoy"
+    FULL = "full"
+
+
+def _settings(config_file: Path | None, window: str | None, budget: int | None, *, tools: bool) -> dict[str, Any]:
+    settings = trial_settings(config_file, None, window, vectors=True)
     policy = settings["defaults"]
     policy["recall"] |= {"budget_tokens": budget} if budget else {}
     # Core facts are the operator's own text, and say nothing of these conversations.
     policy |= {"tools": tools, "core_facts": (), "workspace": None}
-    if tools:
-        policy["recall"]["selector"] = "none"
-        settings["models"] = {**settings["models"], "*": {"tools": True}}
+    settings["models"] = {**settings["models"], **({"*": {"tools": True}} if tools else {})}
     return settings
-
-
-def _spending(rows: Sequence[dict[str, Any]], dry_run: bool) -> str:
-    requests, tokens = (sum(row[key] for row in rows) for key in ("requests", "prompt_tokens"))
-    lead = "Dry run: no model was called. A real one sends about" if dry_run else "The run comes to"
-    return f"{lead} {requests:,} requests with {tokens:,} prompt tokens."
 
 
 def long_horizon(
@@ -54,9 +53,7 @@ def long_horizon(
     model: Model = None,
     variant: Annotated[
         Variant,
-        typer.Option(
-            help="`tools`: no recall, the model must search. `no-anchor`: no word of a fact is in its question."
-        ),
+        typer.Option(help="`tools`: the model must search. `no-anchor`: a question has no word of its fact."),
     ] = Variant.RECALL,
     seeds: Annotated[int, typer.Option(min=1, help="How many conversations.")] = 3,
     first_seed: Annotated[int, typer.Option(help="Another number gives other conversations.")] = 1,
@@ -75,7 +72,7 @@ def long_horizon(
     config_file: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Can a model answer from turns that left its window long ago? Recent tail, Memex and a decoy archive, side by side."""
+    """Can a model answer from turns that left its window? Under the recent tail, Memex and a decoy archive."""
     from memex.evals.answers.arms import open_arms
     from memex.evals.answers.report import Report, describe
     from memex.evals.long_horizon import run
@@ -86,7 +83,8 @@ def long_horizon(
     target = Target(config_file, upstream, api_key, parse_params(params), dry_run, out)
     model, numbers = target.model(model), range(first_seed, first_seed + seeds)
     stories = {seed: story(seed, turns, probes, anchored=variant is not Variant.NO_ANCHOR) for seed in numbers}
-    settings = _settings(config_file, window or "4000", budget, tools=variant is Variant.TOOLS)
+    settings = _settings(config_file, window, budget, tools=variant is Variant.TOOLS)
+    settings["defaults"]["recall"] |= {"selector": "none"} if variant is Variant.TOOLS else {}
     total = len(run.ARMS) * sum(len(one.probes) for one in stories.values())
     with (
         target.open() as endpoint,
@@ -101,6 +99,60 @@ def long_horizon(
     about |= {"forced_search": force_search} if variant is Variant.TOOLS else {}
     notes = [
         "Percent of the evicted facts, graded by exact value, with 95% intervals. Controls are facts still in the tail.",
-        _spending(rows, dry_run),
+        spending(rows, dry_run),
     ]
     target.publish(Report("Long-horizon memory", about, run.summarize(rows), notes, {"probes": rows}), as_json)
+
+
+def qa(
+    paths: Annotated[
+        list[Path], typer.Argument(exists=True, help="Files or folders of LoCoMo, LongMemEval or BEAM, as published.")
+    ],
+    upstream: Upstream = None,
+    model: Model = None,
+    arm: Annotated[
+        list[Arm] | None, typer.Option(help="Repeat for several. Default: all but `full`, the whole history.")
+    ] = None,
+    judge: Annotated[str | None, typer.Option(metavar="MODEL", help="Also have this model grade the answers.")] = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="Only this many conversations of each path.")] = None,
+    questions: Annotated[int | None, typer.Option(min=1, help="Only this many questions of each, at random.")] = None,
+    seed: Annotated[int, typer.Option(help="For that choice.")] = 0,
+    window: Window = "4000",
+    budget: Budget = None,
+    tools: Annotated[bool, typer.Option("--tools", help="Offer the memory tools beside recall.")] = False,
+    api_key: ApiKey = None,
+    params: Params = None,
+    concurrency: Concurrency = 4,
+    dry_run: DryRun = False,
+    out: Out = None,
+    config_file: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """A model's answers to the questions of public data sets, under the recent tail, Memex and a decoy archive."""
+    from memex.evals.answers.arms import open_arms
+    from memex.evals.answers.judge import Judge
+    from memex.evals.answers.report import Report, describe, public_name
+    from memex.evals.qa import ask, sample, summarize
+    from memex.evals.recall import datasets
+
+    target = Target(config_file, upstream, api_key, parse_params(params), dry_run, out)
+    model, names = target.model(model), [one.value for one in dict.fromkeys(arm or (Arm.TAIL, Arm.MEMEX, Arm.DECOY))]
+    loaded = [datasets.load(path) for path in paths]
+    everyone = [conversation for group in loaded for conversation in group]
+    chosen = [sample(conversation, questions, seed) for group in loaded for conversation in group[:limit]]
+    if not (chosen := [conversation for conversation in chosen if conversation.questions]):
+        raise BadInput("No question in this data has an answer to grade by.")
+    settings = _settings(config_file, window, budget, tools=tools)
+    with (
+        target.open() as endpoint,
+        output.progress("Indexing and asking", len(names) * sum(len(one.questions) for one in chosen)) as advance,
+        open_arms(settings, endpoint, model, concurrency=concurrency, advance=advance) as arms,
+    ):
+        grader = Judge(endpoint, judge) if endpoint and judge else None
+        rows = [row for conversation in chosen for row in ask(arms, names, conversation, everyone, grader)]
+        about = describe(arms.rig.services.config, model, target.params) | {"seed": seed}
+    notes = ["Percent, with 95% intervals, against the answers that the data sets' publishers give."]
+    notes += [f"Judged grades are model-labelled, by {public_name(judge)}."] if judge and grader else []
+    details = {"categories": summarize(rows, "dataset", "category", "arm"), "answers": rows}
+    results = summarize(rows, "dataset", "arm")
+    target.publish(Report("Question answering", about, results, [*notes, spending(rows, dry_run)], details), as_json)

@@ -62,6 +62,12 @@ def parse_params(given: Sequence[str] | None) -> dict[str, Any]:
     return params
 
 
+def spending(rows: Sequence[dict[str, Any]], dry_run: bool) -> str:
+    requests, tokens = (sum(row[key] for row in rows) for key in ("requests", "prompt_tokens"))
+    lead = "Dry run: no model was called. A real one takes about" if dry_run else "The run comes to"
+    return f"{lead} {requests:,} requests with {tokens:,} prompt tokens."
+
+
 @dataclass(frozen=True)
 class Target:
     """The endpoint as the command line names it."""
@@ -103,7 +109,8 @@ class Target:
             return
         output.say(report.title, "bold")
         output.say(report.settings_line())
-        output.print_table(*report.table())
+        if report.results:
+            output.print_table(*report.table())
         for note in report.notes:
             output.say(note)
         if self.out:

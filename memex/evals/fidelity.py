@@ -6,11 +6,13 @@ The check reads only what the client sent and what the upstream got, so it share
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from memex.errors import BadInput
 from memex.evals import rules
 from memex.evals.conversations import Conversation, Json
+from memex.evals.recall import planted
 from memex.evals.replay import DEFAULT_MODEL, stage
 from memex.evals.scripted import Say
 from memex.policies.materializer import BRIDGE
@@ -150,11 +152,19 @@ class Checker:
 
 
 def _in_order(quoted: str, text: str) -> bool:
-    at = 0
-    for run in f" {quoted.strip()} ".split(GAP):
-        if (at := text.find(run.strip(" …\n"), at)) < 0:
-            return False
-    return True
+    runs = (run.strip(" …\n") for run in quoted.split(GAP))
+    return -1 not in accumulate(runs, lambda at, run: text.find(run, at), initial=0)
+
+
+def generated(seed: int) -> list[Conversation]:
+    """A chat, a Chinese chat and an agent run, each ending in questions that bring recall."""
+    found = []
+    for sample in (planted.chat(80, seed), planted.chinese_chat(80, seed), planted.agent_run(40, seed)):
+        for probe in sample.probes:
+            sample.messages.append({"role": "user", "content": probe.question})
+            sample.messages.append({"role": "assistant", "content": probe.answer})
+        found.append(Conversation(sample.name, sample.messages))
+    return found
 
 
 def measure(conversation: Conversation, settings: Mapping[str, Any], advance: Callable[[], None]) -> dict[str, Any]:

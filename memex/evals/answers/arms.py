@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any, TypeVar
 
 from starlette.responses import Response
@@ -41,9 +42,20 @@ class Answer:
         """All the text before the model when it answered."""
         return "\n".join(wire.text(message.get("content")) for message in self.requests[-1]["messages"])
 
-    @property
-    def prompt_tokens(self) -> int:
-        return sum(Meter().charge(wire.dumps(request)).tokens for request in self.requests)
+    def measures(self) -> Json:
+        """What every evaluation records of an answer."""
+        return {
+            "requests": len(self.requests),
+            "prompt_tokens": sum(Meter().charge(wire.dumps(request)).tokens for request in self.requests),
+            "faults": [f"{fault.check}: {fault.detail}" for fault in self.faults],
+        }
+
+
+def overall(rows: Sequence[Json]) -> Json:
+    """The summary of several answers' `measures`."""
+    broken = sum(bool(row["faults"]) for row in rows)
+    mean = round(fmean(row["prompt_tokens"] for row in rows))
+    return {"prompt_tokens": mean, "tail_order": f"{broken} views wrong" if broken else "ok"}
 
 
 class _Relayed(Response):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from memex.errors import BadInput
-from memex.evals.answers.arms import Answer, Arms
+from memex.evals.answers.arms import Answer, Arms, overall
 from memex.evals.answers.report import Row, share
 from memex.evals.long_horizon.story import Probe, Story, states
 
@@ -38,9 +38,7 @@ def _graded(probe: Probe, answer: Answer, *, answered: bool) -> Row:
         "answer": answer.text if answered else None,
         "correct": states(answer.text, probe.answer) if answered else None,
         "in_prompt": states(answer.shown, probe.answer),
-        "requests": len(answer.requests),
-        "prompt_tokens": answer.prompt_tokens,
-        "faults": [f"{fault.check}: {fault.detail}" for fault in answer.faults],
+        **answer.measures(),
     }
 
 
@@ -59,7 +57,5 @@ def summarize(rows: Sequence[Row]) -> list[Row]:
         result["fact_in_prompt"] = round(100 * fmean(row["in_prompt"] for row in evicted), 1)
         if any(row["requests"] > 1 for row in rows):
             result["used_tools"] = sum(row["requests"] > 1 for row in evicted)
-        result["prompt_tokens"] = round(fmean(row["prompt_tokens"] for row in evicted))
-        broken = sum(bool(row["faults"]) for row in asked)
-        results.append(result | {"tail_order": f"{broken} views wrong" if broken else "ok"})
+        results.append(result | overall(asked))
     return results

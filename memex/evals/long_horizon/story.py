@@ -13,7 +13,7 @@ from memex.evals.conversations import Json
 from memex.evals.recall.planted import material
 
 CONTROLS = 2
-"""Facts in the last turns. Every arm has them in view, so they show what the model can do at best."""
+"""Facts in the last turns. They need no archive, so they show what the model can do at best."""
 _SYSTEM = "You are a helpful assistant. When asked for a fact from this conversation, give just that fact."
 _LETTERS = "BCDFGHJKLMNPRSTVWXZ"
 
