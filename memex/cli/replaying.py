@@ -38,7 +38,7 @@ def replay(
 
     found = [one for path in files for one in conversations.read_conversations(path)][:limit]
     found = [conversations.chain(found)] if chain else found
-    settings, replays = _settings(config, tenant, window, vectors), []
+    settings, replays = trial_settings(config, tenant, window, vectors), []
     with progress("Replaying", sum(len(one.request_ends()) for one in found)) as advance:
         for conversation in found:
             conversation.fields.update({"model": model} if model else {})
@@ -75,7 +75,7 @@ def demo(
             save.write_text(json.dumps({**conversation.fields, "messages": conversation.messages}))
     except OSError as error:
         raise BadInput(f"Cannot write {save}: {error.strerror}.") from None
-    with stage(_settings(None, None, window, False)) as (upstream, rig), progress("Running", steps + 1) as advance:
+    with stage(trial_settings(None, None, window, False)) as (upstream, rig), progress("Running", steps + 1) as advance:
         replayer = Replayer(upstream, conversation)
         result = replayer.run(rig, advance)
         asked = [(fact, replayer.ask(rig.http, fact.question)) for fact in facts]
@@ -100,7 +100,7 @@ def demo(
         say(f"  asked       {back[0].question}\n  paged in    {back[0].line}\n  from        step {back[0].step}")
 
 
-def _settings(config: Path | None, tenant: str | None, window: str | None, vectors: bool) -> dict[str, Any]:
+def trial_settings(config: Path | None, tenant: str | None, window: str | None, vectors: bool) -> dict[str, Any]:
     """The policy to try, and nothing of the real archive or upstreams."""
     from memex.config.fields import parse_count
     from memex.config.loader import build_config, load_config

@@ -1,5 +1,6 @@
 """HTTP to the configured upstreams, and to nothing else."""
 
+import os
 import re
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
@@ -141,6 +142,8 @@ class Upstream:
         # aiohttp's own wording may quote the whole URL, and a query string can hold a key.
         cause = error.__cause__ or error
         reason = getattr(cause, "strerror", None) or type(cause).__name__
+        if isinstance(cause, aiohttp.ClientConnectorError) and isinstance(cause.os_error, ConnectionError):
+            reason = os.strerror(cause.errno or 0)  # asyncio's own text names the address, and no cause.
         return UpstreamError(f"{subject} {what}: {reason}.")
 
 

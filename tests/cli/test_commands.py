@@ -21,8 +21,10 @@ def test_init_writes_a_file_that_check_accepts_and_never_overwrites(tmp_path):
 
 def test_check_prints_no_key(tmp_path):
     (tmp_path / "m.yaml").write_text(
-        "admin_key: secret1\ndatabase_url: postgresql://u:secret2@db/x\ntenants: {a: {keys: [secret3], chat_keys: [secret4]}}\n"
-        "upstreams: {main: {base_url: 'http://127.0.0.1:9/v1?key=secret5', api_key: secret6, proxy_url: 'http://u:secret7@127.0.0.1:9'}}"
+        "admin_key: secret1\ndatabase_url: postgresql://u:secret2@db/x\n"
+        "tenants: {a: {keys: [secret3], chat_keys: [secret4]}}\n"
+        "upstreams: {main: {base_url: 'http://127.0.0.1:9/v1?key=secret5',"
+        " api_key: secret6, proxy_url: 'http://u:secret7@127.0.0.1:9'}}"
     )
     result = memex("check", tmp_path / "m.yaml")
     assert "window_tokens: 64000" in result.stdout and "secret" not in result.stdout.replace("secrets", "")

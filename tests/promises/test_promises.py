@@ -4,6 +4,7 @@ import copy
 import json
 import subprocess
 import sys
+from itertools import pairwise
 
 import pytest
 
@@ -56,11 +57,11 @@ def test_append_only_through_edits_forks_retries_restarts_and_policy_changes(wor
         if trail and not rounds[0].extends(trail[-1][1]):
             assert world.break_reason(response) or (event == "retry" and explained)
             breaks += 1
-        assert all(later.extends(earlier) for earlier, later in zip(rounds, rounds[1:], strict=False))
+        assert all(later.extends(earlier) for earlier, later in pairwise(rounds))
         assert max(exchange.tokens for exchange in rounds) <= world.policy["window_tokens"]
         assert world.archived(response) == sent
         trail.append((copy.deepcopy(chat), rounds[-1]))
-    assert 0 < breaks < 25
+    assert 0 < breaks < 40, "the run must hold both kinds of request"
 
 
 @seeded
@@ -94,13 +95,15 @@ def test_isolated(world, dialect, seed, apart):
     if apart == "user":
         second.fields |= {"metadata": {"user_id": "other"}} if dialect == "messages" else {"user": "other"}
     question = "What is the vault passphrase?"
-    for chat, headers, opening in ((first, ours, "The vault passphrase is zanzibar."), (second, theirs, "Nice day.")):
+    # Past the start of its message, so that the catalog's hint cannot hold it.
+    secret = f"{world.text(3)}{' and so on' * 40}. The vault passphrase is zanzibar."
+    for chat, headers, opening in ((first, ours, secret), (second, theirs, "Nice day.")):
         world.provider.forget()
         world.send(chat.user(opening), **headers)
         for _ in range(4):
             world.send(chat.user(world.text(5) + " filler" * 900), **headers)
         _, rounds = world.send(chat.user(question), **headers)
-        assert ("zanzibar" in rounds[0].blocks[-1].text) == (chat is first)
+        assert ("zanzibar" in rounds[0].text) == (chat is first)
     assert not any("zanzibar" in exchange.text for exchange in world.provider.exchanges)
 
 

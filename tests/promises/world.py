@@ -54,7 +54,8 @@ class World(ExitStack):
 
     def text(self, most=120):
         rng = self.rng
-        return f"{prose(rng, rng.randint(3, most))} item{rng.randrange(40)} {rng.choice(ODD) if rng.random() < 0.2 else ''}"
+        words = f"{prose(rng, rng.randint(3, most))} item{rng.randrange(40)} "
+        return words + (rng.choice(ODD) if rng.random() < 0.2 else "")
 
     def _model(self, exchange):
         rng, calls = self.rng, []

@@ -105,7 +105,10 @@ def test_a_document_in_the_first_message_does_not_block_the_rest(start, upstream
 
 
 def test_a_large_preamble_leaves_room_for_long_epochs(start, upstream):
-    rig, history = start(window_tokens=12_000), [system("rule " * 9000), *long_chat(80)[1:]]
+    rig, history = (
+        start(window_tokens=12_000, recall={"selector": "none"}),
+        [system("rule " * 9000), *long_chat(80)[1:]],
+    )
     prefixes = [post(rig, history[:end]).headers["x-memex-prefix"] for end in range(2, len(history), 2)]
     assert 1 < len(set(prefixes)) <= 10
     too_large = post(rig, [system("rule " * 13_000), user("hi")])

@@ -113,9 +113,8 @@ def test_a_client_that_stops_reading_is_dropped(start, upstream):
     upstream.script = lambda seen: answer
     rig, body = start({"limits": {"client_timeout_s": 0.3}}), json.dumps({"model": "m", "messages": [user("hi")]})
     with socket.create_connection(("127.0.0.1", rig.http.base_url.port)) as client:
-        client.sendall(
-            f"POST /v1/chat/completions HTTP/1.1\r\nhost: localhost\r\ncontent-length: {len(body)}\r\n\r\n{body}".encode()
-        )
+        head = f"POST /v1/chat/completions HTTP/1.1\r\nhost: localhost\r\ncontent-length: {len(body)}"
+        client.sendall(f"{head}\r\n\r\n{body}".encode())
         assert closed.wait(20)
     eventually(lambda: rig.services.quotas.open_requests == 0)
 

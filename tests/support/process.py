@@ -30,12 +30,15 @@ class Server:
         self.config.write_text(yaml.safe_dump(self.settings))
         self.process = None
 
-    def start(self, **popen):
-        note = self.data_dir / "server.json"
-        note.unlink(missing_ok=True)
+    def spawn(self, **popen):
         command = [sys.executable, "-m", "memex", "serve", "--config", str(self.config), "--port", "0"]
         with self.log.open("a") as log:
             self.process = subprocess.Popen(command, stderr=log, env=environment(), **popen)
+
+    def start(self, **popen):
+        note = self.data_dir / "server.json"
+        note.unlink(missing_ok=True)
+        self.spawn(**popen)
         deadline = time.monotonic() + 120
         while not (note.exists() and note.read_text().endswith("}")):
             assert self.process.poll() is None and time.monotonic() < deadline, self.log.read_text()
