@@ -4,25 +4,26 @@ import asyncio
 import logging
 import math
 import time
-from collections import OrderedDict
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import ExitStack, suppress
 from functools import partial
 
 from prometheus_client import CollectorRegistry
 
 from memex.config.schema import Config, Policy
-from memex.errors import MemexError
+from memex.errors import MemexError, NotFound
 from memex.proxy.call import Call, Outcome, Turn
 from memex.proxy.dialects.base import reply_key
 from memex.proxy.evidence import tracing
 from memex.proxy.evidence.backlog import Backlog
+from memex.proxy.evidence.caches import Caches
 from memex.proxy.evidence.counters import Counters
 from memex.proxy.evidence.tracing import Lanes
 from memex.proxy.planner import Planner
-from memex.store import plans, traces
+from memex.store import labels, plans, traces
 from memex.store.archive import Archive
+from memex.store.labels import Label, Occasion, Usefulness
 from memex.store.matching import Match
 from memex.store.search import Memory
 
@@ -32,7 +33,6 @@ SHADOW = "shadow"
 """The lane of a `shadow:` policy."""
 _SESSION_WAIT_S = 1.0
 _MAX_ARCHIVING = 256
-_MAX_REPLIES = 10_000
 _PRUNE_S = 3600.0
 _DAY_S = 86_400
 
@@ -47,15 +47,14 @@ class Recorder:
         memory: Memory | None = None,
         registry: CollectorRegistry | None = None,
     ) -> None:
-        self._log, self._planner, self._memory = archive.log, planner, memory
+        self._archive, self._log, self._planner, self._memory = archive, archive.log, planner, memory
         self._counters = Counters(registry or CollectorRegistry())
         self._backlog = Backlog()
         self._archivers = ThreadPoolExecutor(4, thread_name_prefix="memex-shadow")
         self._archiving: set[Future[Match]] = set()
         self._matches: dict[str, Future[Match]] = {}
         """By request, for those in mode `shadow` that are still open."""
-        self._replies: OrderedDict[str, bytes] = OrderedDict()
-        """By a request's last message, the digest of the reply that a vLLM server now has in its cache."""
+        self._caches = Caches()
         self._pruned = -math.inf
 
     async def shadow(self, call: Call) -> None:
@@ -137,11 +136,10 @@ class Recorder:
         if match and (second := call.policy.shadow) and second.mode != "off":
             lanes.shadow = self._plan(call, match, second, SHADOW, lanes, behind)
         try:
-            if lanes.served and call.upstream.settings.kind == "vllm":
-                lanes.reply_tokens = self._cached_reply(call, outcome, lanes.served)
-            trace = tracing.build(call, outcome, lanes)
+            trace = tracing.build(call, outcome, lanes, self._caches.warmth(call, outcome, lanes.served))
             self._counters.observe(trace)
-            self._save(call, match, trace)
+            if call.config.traces.retention_days:
+                self._save(call, match, trace)
         except Exception:
             self._counters.lost.inc()
             raise
@@ -158,20 +156,22 @@ class Recorder:
         lanes.unplanned = lanes.unplanned if turn else result
         return turn
 
-    def _cached_reply(self, call: Call, outcome: Outcome, turn: Turn) -> int:
-        """The size of the previous reply, if the client sent it back as it was generated."""
-        entries, previous = turn.match.history.entries, turn.context.previous
-        if outcome.echo:
-            self._replies[entries[-1].id] = call.dialect.read(outcome.echo[0]).digest
-            if len(self._replies) > _MAX_REPLIES:
-                self._replies.popitem(last=False)
-        if previous is None or previous.length >= len(entries):
-            return 0
-        echoed = entries[previous.length]
-        return echoed.tokens if self._replies.get(entries[previous.length - 1].id) == echoed.message.digest else 0
-
     def _save(self, call: Call, match: Match | None, trace: traces.Trace) -> None:
-        place = (match.tree.id, match.branch.id, match.history.entries[-1].id) if match else ("", "", "")
-        with match.tree.lock if match else nullcontext():
-            if call.config.traces.retention_days and not (match and match.tree.forgotten):
-                traces.save(self._log, traces.Record(call.id, call.tenant, call.time, *place, trace))
+        if match is None:
+            traces.save(self._log, traces.Record(call.id, call.tenant, call.time, "", "", "", trace))
+            return
+        tree, session, history = match.tree, match.branch.id, match.history
+        record = traces.Record(call.id, call.tenant, call.time, tree.id, session, history.entries[-1].id, trace)
+        with ExitStack() as held:
+            held.enter_context(tree.lock)
+            if tree.forgotten:
+                # It may have been another session of the same tree that was forgotten.
+                held.close()
+                if session not in held.enter_context(self._archive.trees.open(call.tenant, tree.id)).branches:
+                    return
+            traces.save(self._log, record)
+        if trace.opened and (asked := history.newest_user()):
+            at = Occasion(call.tenant, tree.id, session, asked.message.text, call.id, trace.model, len(history.entries))
+            with suppress(NotFound):
+                for page in dict.fromkeys(trace.opened):
+                    labels.save(self._archive, Label(at, Usefulness(page, useful=True), "opened", "", call.time))

@@ -13,7 +13,8 @@ from memex.errors import NotFound
 from memex.store.events import Event, Kind
 from memex.store.log import EventLog
 
-_SCAN_ROWS = 5000
+_SCAN_ROWS = 2000
+_TRACES = f"kind = '{Kind.TRACE}'"
 
 
 class Lane(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -87,10 +88,17 @@ class Ledger(msgspec.Struct, frozen=True, omit_defaults=True):
     hidden_rounds: int = 0
     fixed_tokens: int = 0
     """The system prompt and the client's tools."""
+    task_tokens: int = 0
+    newest_tokens: int = 0
+    """The first page and the last, which every view keeps."""
+    user_turn: bool = False
+    """Whether the last message is the user's, and not a tool's result."""
     new_tokens: int = 0
     """The part of the history that a direct request would not have found cached."""
     direct_fits: bool = True
     """False where the model would have refused the whole history."""
+    capacity_tokens: int | None = None
+    """The largest prompt that the model takes, in its own tokens, where that is known."""
 
 
 class Trace(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -127,17 +135,31 @@ class Record:
     session: str
     node: str
     trace: Trace
+    seq: int = 0
 
 
 @dataclass(frozen=True, slots=True)
 class Selection:
-    """Which traces to read."""
+    """Which traces or labels to read."""
 
     tenants: Sequence[str]
     since: float | None = None
     until: float | None = None
-    session: str | None = None
+    sessions: Sequence[str] | None = None
     model: str | None = None
+
+    def condition(self) -> tuple[str, list[object]]:
+        """SQL and its values, for all but `model`, which is no column."""
+        tests, params = [], list[object]()
+        for column, names in (("tenant", self.tenants), ("session", self.sessions)):
+            if names is not None:
+                tests.append(f"{column} IN ({', '.join('?' * len(names)) or 'NULL'})")
+                params += names
+        for test, time in (("time >= ?", self.since), ("time < ?", self.until)):
+            if time is not None:
+                tests.append(test)
+                params.append(time)
+        return " AND ".join(tests), params
 
 
 _DECODER = msgspec.json.Decoder(Trace)
@@ -152,36 +174,44 @@ def save(log: EventLog, record: Record) -> None:
 
 def find(log: EventLog, tenant: str, request_id: str) -> Record:
     """Raises `NotFound`."""
-    for record in _read(log, "tenant = ? AND key = ?", [tenant, request_id], newest_first=True):
+    for record in _read(log, "tenant = ? AND key = ?", [tenant, request_id]) if request_id.isprintable() else ():
         return record
     raise NotFound(f"There is no trace of request {request_id!r}.")
 
 
-def scan(log: EventLog, wanted: Selection, *, newest_first: bool = False) -> Iterator[Record]:
-    """Traces in the order in which their requests ended, read a few thousand at a time."""
-    tests = {"time >= ?": wanted.since, "time < ?": wanted.until, "session = ?": wanted.session}
-    given = {test: value for test, value in tests.items() if value is not None}
-    where = " AND ".join([f"tenant IN ({', '.join('?' * len(wanted.tenants))})", *given])
-    records = _read(log, where, [*wanted.tenants, *given.values()], newest_first=newest_first)
+def scan(log: EventLog, wanted: Selection, *, newest_first: bool = False, past: int | None = None) -> Iterator[Record]:
+    """Traces in the order in which their requests ended, a batch at a time. `past` is the last `seq` already seen."""
+    records = _read(log, *wanted.condition(), newest_first=newest_first, past=past)
     return (record for record in records if wanted.model in (None, record.trace.model))
+
+
+def period(log: EventLog, wanted: Selection) -> tuple[float, float] | None:
+    """The times of the first and the last of these traces, of whichever model."""
+    log.flush()
+    where, params = wanted.condition()
+    ((first, last),) = log.database.query(
+        f"SELECT min(time), max(time) FROM events WHERE {_TRACES} AND {where}", params
+    )
+    return None if first is None else (first, last)
 
 
 def prune(log: EventLog, before: float) -> None:
     """Delete the traces of requests that came before this time."""
-    while old := log.select(f"kind = '{Kind.TRACE}' AND time < ?", [before], limit=_SCAN_ROWS):
+    while old := log.select(f"{_TRACES} AND time < ?", [before], limit=_SCAN_ROWS):
         log.delete(old)
 
 
-def _read(log: EventLog, where: str, params: Sequence[object], *, newest_first: bool) -> Iterator[Record]:
+def _read(
+    log: EventLog, where: str, params: Sequence[object], *, newest_first: bool = False, past: int | None = None
+) -> Iterator[Record]:
     log.flush()
-    beyond, order, seq = ("<", "DESC", 1 << 62) if newest_first else (">", "ASC", 0)
+    beyond, order, seq = ("<", "DESC", past or 1 << 62) if newest_first else (">", "ASC", past or 0)
     sql = (
-        f"SELECT seq, meta, key, tenant, time, tree, session, parent FROM events WHERE kind = '{Kind.TRACE}' "
+        f"SELECT seq, meta, key, tenant, time, tree, session, parent FROM events WHERE {_TRACES} "
         f"AND {where} AND seq {beyond} ? ORDER BY seq {order} LIMIT {_SCAN_ROWS}"
     )
     while rows := log.database.query(sql, [*params, seq]):
-        for _, meta, key, tenant, time, tree, session, node in rows:
-            yield Record(key, tenant, time, tree, session, node, _DECODER.decode(meta))
+        for seq, meta, key, tenant, time, tree, session, node in rows:
+            yield Record(key, tenant, time, tree, session, node, _DECODER.decode(meta), seq)
         if len(rows) < _SCAN_ROWS:
             return
-        seq = rows[-1][0]

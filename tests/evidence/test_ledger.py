@@ -4,7 +4,7 @@ import pytest
 
 from memex.evals.scripted import Say, tool_call
 from tests.evidence.traffic import FACT, QUESTION, caching, talk, trace_of, usage
-from tests.support.chat import error, in_turn, long_chat, post, size, user
+from tests.support.chat import error, in_turn, long_chat, post, size, system, user
 
 PLAIN = {"model": "plain"}
 
@@ -19,6 +19,14 @@ def test_modelled_cached_tokens_follow_a_real_prefix_cache(start, upstream):
     reported = sum(line["reported"]["cached_tokens"] for line in lines)
     assert sum(line["modelled_cached_tokens"] for line in lines) == pytest.approx(reported, rel=0.03)
     assert {line["basis"] for line in lines} == {"measured"}
+
+
+def test_a_system_prompt_is_warm_from_another_session_on_both_sides(start, upstream):
+    rig, upstream.script = start(), caching()
+    first, second = ledgers(rig, [post(rig, [system("Be brief. " * 200), user(text)], **PLAIN) for text in "ab"])
+    assert first["modelled_cached_tokens"] == 0
+    assert second["modelled_cached_tokens"] == pytest.approx(second["reported"]["cached_tokens"], rel=0.02)
+    assert second["warm_direct_cost"] == pytest.approx(second["cost"], rel=0.1)
 
 
 def test_the_direct_cost_is_what_the_same_traffic_costs_direct(start, upstream):

@@ -119,6 +119,19 @@ def test_traces_go_with_their_session_and_at_their_retention(start):
     assert "error" in trace_of(rig, kept)
 
 
+def test_forgetting_one_session_spares_the_trace_of_its_sibling_in_flight(start, upstream):
+    rig, opening = start(), long_chat(2)
+    post(rig, [*opening, user("one")])
+    doomed = post(rig, [*opening, user("two")]).headers["x-memex-session"]
+
+    def forget_meanwhile(_):
+        rig.http.delete(f"/memex/v1/sessions/{doomed}").raise_for_status()
+        return Say()
+
+    upstream.script = forget_meanwhile
+    assert "served" in trace_of(rig, post(rig, [*opening, user("three")]))
+
+
 @pytest.mark.parametrize(("settings", "policy"), [({"traces": {"retention_days": 0}}, {}), ({}, {"mode": "off"})])
 def test_nothing_is_traced_where_that_is_turned_off(start, settings, policy):
     rig = start(settings, **policy)

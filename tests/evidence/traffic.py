@@ -9,6 +9,8 @@ from tests.support.chat import post
 
 FACT = "Please note that my locker combination at the climbing gym is 4417."
 QUESTION = "What is my locker combination at the climbing gym?"
+TENANTS = {"admin_key": "root", "tenants": {"acme": {"keys": "acme-key"}, "bolt": {"keys": "bolt-key"}}}
+ACME, BOLT = ({"x-memex-key": f"{name}-key"} for name in ("acme", "bolt"))
 
 
 def talk(rig, history, start=0, headers=None, **fields):
@@ -18,6 +20,10 @@ def talk(rig, history, start=0, headers=None, **fields):
 
 def trace_of(rig, reply, headers=None):
     return rig.http.get(f"/memex/v1/requests/{reply.headers['x-memex-request']}", headers=headers).json()
+
+
+def report_of(rig, headers=None, **params):
+    return rig.http.get("/memex/v1/report", params=params, headers=headers).json()
 
 
 def usage(prompt, cached=None, output=5):
@@ -33,7 +39,7 @@ def caching():
         nonlocal last
         turns = (f"<{m['role']}>\n{m.get('content') or ''}{m.get('tool_calls') or ''}\n" for m in seen.json["messages"])
         prompt = json.dumps(seen.json.get("tools", "")) + "".join(turns)
-        shared, last = os.path.commonprefix([prompt, last]), prompt
+        shared, last = os.path.commonprefix([prompt, last]), prompt  # noqa: RUF071 (characters are meant)
         return Say(usage=usage(count(prompt), count(shared)))
 
     return script

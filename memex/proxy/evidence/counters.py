@@ -15,6 +15,8 @@ class Counters:
         self._tokens = counter("upstream_tokens", "Tokens that upstreams reported", "kind")
         self._cost = counter("input_cost", "Input cost, in fresh input tokens", "basis")
         self._direct = counter("direct_input_cost", "The same requests sent whole to a warm cache, modelled")
+        self._planned = counter("policy_input_cost", "What each policy's views cost, served or not, modelled", "policy")
+        self._pages = counter("compared_pages", "Pages in the served and the shadow policy's views", "held_by")
         self.shadow_plans = counter("shadow_plans", "Views planned off the request path", "outcome")
         self.lost = counter("traces_lost", "Requests that left no trace because the recorder was full or failed")
         self._first_byte = Histogram(
@@ -28,6 +30,14 @@ class Counters:
         self._cost.labels(ledger.basis).inc(max(0, ledger.cost))
         self._direct.inc(max(0, ledger.direct_cost))
         self._first_byte.observe(trace.first_byte_ms / 1000)
+        if trace.served:
+            self._planned.labels("direct").inc(max(0, ledger.warm_direct_cost))
+            self._planned.labels("served").inc(max(0, trace.served.cost))
+        if trace.shadow and (overlap := trace.overlap):
+            self._planned.labels("shadow").inc(max(0, trace.shadow.cost))
+            self._pages.labels("both").inc(overlap.both)
+            self._pages.labels("served").inc(overlap.only_served)
+            self._pages.labels("shadow").inc(overlap.only_shadow)
         if reported := ledger.reported:
             read = reported.cached_tokens or 0
             counts = {"fresh": reported.prompt_tokens - read, "cached": read, "output": reported.output_tokens}

@@ -13,11 +13,13 @@ from memex.policies.pages import Page, paginate
 from memex.policies.views import History, View
 from memex.store import plans
 from memex.store.archive import Archive
-from memex.store.traces import Lane, Ledger, Record
+from memex.store.labels import ViewName
+from memex.store.traces import Lane, Ledger, Record, Trace
 from memex.store.tree import Tree
 
 Json = dict[str, Any]
 _MAX_LISTED = 400
+_QUERY_CHARS = 600
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,10 +29,32 @@ class Scene:
     history: History
     views: Mapping[str, View]
 
+    @property
+    def query(self) -> str:
+        newest = self.history.newest_user()
+        return newest.message.text if newest else ""
+
+    def page_ids(self, name: str) -> list[str]:
+        """The pages that a view holds whole or quotes."""
+        if name == "direct":
+            return [page.id for page in self.history.pages]
+        view = self.views.get(name)
+        return list(dict.fromkeys([*(p.id for p in view.whole_pages(self.history)), *view.recalled])) if view else []
+
 
 def lanes(record: Record) -> dict[str, Lane]:
     found = {"served": record.trace.served, "shadow": record.trace.shadow}
     return {name: lane for name, lane in found.items() if lane}
+
+
+def pair(trace: Trace) -> tuple[ViewName, ViewName] | None:
+    """The two views whose answers are worth comparing, if the request had two that differ."""
+    served, shadow, overlap = trace.served, trace.shadow, trace.overlap
+    if served is None or trace.ledger.basis == "unbilled":
+        return None
+    if shadow and overlap and (overlap.only_served or overlap.only_shadow or served.tokens != shadow.tokens):
+        return "served", "shadow"
+    return ("served", "direct") if served.paged else None
 
 
 def scene(archive: Archive, record: Record) -> Scene:
@@ -59,7 +83,7 @@ def summary(record: Record) -> Json:
     place = {"id": record.id, "tenant": record.tenant, "session": record.session, "time": record.time}
     overlap = msgspec.structs.asdict(trace.overlap) if trace.overlap else None
     described = {name: _lane(lane, name == "served" and trace.mode != "shadow") for name, lane in lanes(record).items()}
-    return place | plain | {"ledger": _ledger(trace.ledger), "overlap": overlap} | described
+    return place | plain | {"ledger": _ledger(trace.ledger), "overlap": overlap, "pair": pair(trace)} | described
 
 
 def describe(archive: Archive, record: Record, *, picture: bool = False) -> Json:
@@ -68,8 +92,7 @@ def describe(archive: Archive, record: Record, *, picture: bool = False) -> Json
     states = {name: _states(past.history, view) for name, view in past.views.items()}
     for name in lanes(record):
         view, state = past.views.get(name), states.get(name, {})
-        held = [page for page, where in state.items() if where in ("prefix", "tail")]
-        shown = dict.fromkeys([*held, *(view.recalled if view else ())])
+        shown = dict.fromkeys(past.page_ids(name))
         found[name] |= {
             "page_ids": list(shown),
             "omitted_ids": [page for page in state if page not in shown],
@@ -79,7 +102,7 @@ def describe(archive: Archive, record: Record, *, picture: bool = False) -> Json
         if picture and view:
             found[name] |= {"parts": _parts(record, past.history, view), "runs": _runs(past.history, state)}
     if picture:
-        found |= {"pages": _listed(past, states), "query": _query(past.history)}
+        found |= {"pages": _listed(record, past, states), "query": past.query[:_QUERY_CHARS]}
     return found
 
 
@@ -131,17 +154,17 @@ def _runs(history: History, state: Mapping[str, str]) -> list[Json]:
     return runs
 
 
-def _listed(past: Scene, states: Mapping[str, Mapping[str, str]]) -> list[Json]:
-    """The pages that some view holds or quotes; of very many, the recalled ones and then the newest."""
-    pages = [page for page in past.history.pages if any(state[page.id] != "archived" for state in states.values())]
-    pages.sort(key=lambda page: any(state[page.id] in ("recall", "prefix") for state in states.values()))
+def _listed(record: Record, past: Scene, states: Mapping[str, Mapping[str, str]]) -> list[Json]:
+    """The pages that some view holds, quotes or nearly quoted, or the model read. Of very many, the tail is cut."""
+    near = {page for lane in lanes(record).values() for page in lane.omitted_scores}.union(record.trace.opened)
+
+    def rank(page: Page) -> int:
+        where = {state[page.id] for state in states.values()}
+        return 2 if page.id in near or where & {"recall", "prefix"} else 1 if where - {"archived"} else 0
+
+    pages = sorted(filter(rank, past.history.pages), key=rank)[-_MAX_LISTED:]
     return [
         {"id": page.id, "position": page.position, "role": page.role, "tokens": page.tokens, "hint": page.hint}
         | {name: state[page.id] for name, state in states.items()}
-        for page in sorted(pages[-_MAX_LISTED:], key=lambda page: page.position)
+        for page in sorted(pages, key=lambda page: page.position)
     ]
-
-
-def _query(history: History) -> str:
-    newest = history.newest_user()
-    return newest.message.text[:600] if newest else ""

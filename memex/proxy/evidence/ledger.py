@@ -1,6 +1,7 @@
 """What a request cost, beside what it would have cost sent whole to a warm cache. Pure."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
 
@@ -15,6 +16,16 @@ _OUTPUT_PRICE = 4.0
 """An output token in fresh input tokens, where the profile has no prices."""
 
 
+@dataclass(frozen=True, slots=True)
+class Warmth:
+    """What the upstream's cache holds besides the session's last request."""
+
+    reply_tokens: int = 0
+    """The size of the previous reply, where the upstream keeps what it generates."""
+    preamble: bool = False
+    """Whether the tenant has sent this model the same system prompt and tools before, in any session."""
+
+
 def cached(prices: Prices, shared_tokens: float) -> int:
     """The model's tokens that its cache serves of a prefix that it has seen, given in o200k."""
     tokens = int(shared_tokens * prices.token_ratio)
@@ -27,29 +38,30 @@ def charge(prices: Prices, tokens: float, shared_tokens: float) -> float:
     return (prompt - read) * (prices.cache_write if prompt >= prices.cache_min_tokens else 1) + read * prices.cache_read
 
 
-def shared_prefix(turn: Turn, reply_tokens: int = 0) -> int:
-    """How much of the view the upstream has seen before. Some also keep their last reply, of `reply_tokens`."""
+def shared_prefix(turn: Turn, warmth: Warmth) -> int:
+    """How much of the view the upstream has seen before."""
     previous, view, budget = turn.context.previous, turn.plan.view, turn.context.budget
+    elsewhere = budget.preamble_tokens if warmth.preamble and not view.epoch.tool_names else 0
     if previous is None:
-        return 0
+        return elsewhere
     if not turn.starts_epoch or (view.untouched and previous.untouched and view.epoch.reason is Reason.MODE_CHANGED):
-        return previous.tokens + reply_tokens
+        return previous.tokens + warmth.reply_tokens
     if not _same_preamble(previous.epoch, view.epoch) or previous.epoch.tool_names != view.epoch.tool_names:
-        return 0
+        return elsewhere
     # The catalog is appended to the task, so a cache that works by tokens and not by markers keeps the task too.
     keeps_task = view.epoch.pinned[:1] == (0,) and not budget.profile.cache_breakpoints
     task = budget.size(turn.match.history.entries[0]) if keeps_task else 0
     return budget.preamble_tokens + (budget.tool_tokens if view.epoch.tool_names else 0) + min(task, previous.tokens)
 
 
-def account(call: Call, outcome: Outcome, turn: Turn | None, reply_tokens: int = 0) -> Ledger:
+def account(call: Call, outcome: Outcome, turn: Turn | None, warmth: Warmth) -> Ledger:
     """`turn` is the plan of the policy in force, whether its view was sent or not."""
     usages = [usage for usage in outcome.usages if usage and usage.prompt_tokens]
     history = turn.history_tokens if turn else next(iter(outcome.sent_tokens), 0)
     rounds = outcome.sent_tokens if outcome.turn and outcome.sent_tokens else [history]
     prices, credible = _prices(call, rounds[0], outcome.usages[0] if outcome.usages else None)
-    warm = min(history, _direct_prefix(turn, reply_tokens)) if turn else 0
-    shared = shared_prefix(outcome.turn, reply_tokens) if outcome.turn else warm
+    warm = min(history, _direct_prefix(turn, warmth)) if turn else 0
+    shared = shared_prefix(outcome.turn, warmth) if outcome.turn else warm
     steps = [(tokens, min(seen, tokens)) for seen, tokens in pairwise([shared, *rounds])]
 
     reported, cost = _reported(usages), sum(charge(prices, *step) for step in steps)
@@ -65,6 +77,7 @@ def account(call: Call, outcome: Outcome, turn: Turn | None, reply_tokens: int =
         basis, cost, warm_cost, steps = "unbilled", 0, 0, []
     as_it_came = outcome.turn is None or outcome.turn.plan.view.untouched
     capacity = call.lesson.capacity(call.profile, call.request.output_tokens)
+    pages = turn.match.history.pages if turn else ()
     return Ledger(
         history_tokens=history,
         view_tokens=rounds[0],
@@ -78,17 +91,21 @@ def account(call: Call, outcome: Outcome, turn: Turn | None, reply_tokens: int =
         reported=reported,
         hidden_rounds=len(rounds) - 1,
         fixed_tokens=turn.context.budget.preamble_tokens if turn else 0,
+        task_tokens=pages[0].tokens if pages else 0,
+        newest_tokens=pages[-1].tokens if len(pages) > 1 else 0,
+        user_turn=bool(pages) and pages[-1].role == "user",
         new_tokens=history - warm,
         direct_fits=capacity is None or history * prices.token_ratio <= capacity,
+        capacity_tokens=capacity,
     )
 
 
-def lane_cost(ledger: Ledger, turn: Turn, reply_tokens: int = 0) -> float:
+def lane_cost(ledger: Ledger, turn: Turn, warmth: Warmth) -> float:
     """What a policy's view costs by the same model as `ledger.warm_direct_cost`."""
     view = turn.plan.view
     if ledger.basis == "unbilled" or view.untouched:
         return ledger.warm_direct_cost
-    return round(charge(ledger.prices, view.tokens, shared_prefix(turn, reply_tokens)), 1)
+    return round(charge(ledger.prices, view.tokens, shared_prefix(turn, warmth)), 1)
 
 
 def _prices(call: Call, counted_tokens: int, usage: Usage | None) -> tuple[Prices, bool]:
@@ -128,7 +145,7 @@ def _same_preamble(old: Epoch, new: Epoch) -> bool:
     return (old.setup.model, old.setup.system, old.setup.tools) == (new.setup.model, new.setup.system, new.setup.tools)
 
 
-def _direct_prefix(turn: Turn, reply_tokens: int) -> int:
+def _direct_prefix(turn: Turn, warmth: Warmth) -> int:
     """How much of the history a direct request would have found cached. Doubt goes against Memex."""
     previous, view, budget = turn.context.previous, turn.plan.view, turn.context.budget
     entries = turn.match.history.entries
@@ -141,7 +158,9 @@ def _direct_prefix(turn: Turn, reply_tokens: int) -> int:
         return budget.preamble_tokens
     else:
         known = previous.length
-    return turn.history_tokens - sum(map(budget.size, entries[known:])) + reply_tokens if known else 0
+    if not known:
+        return budget.preamble_tokens if warmth.preamble else 0
+    return turn.history_tokens - sum(map(budget.size, entries[known:])) + warmth.reply_tokens
 
 
 def _last_reply(entries: Sequence[Entry]) -> int:

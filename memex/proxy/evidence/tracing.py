@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from memex.policies.tokens import TOKENIZER
 from memex.proxy.call import Call, Outcome, Turn
 from memex.proxy.evidence import ledger
+from memex.proxy.evidence.ledger import Warmth
 from memex.store.traces import Lane, Ledger, Overlap, Trace
 
 
@@ -15,13 +16,11 @@ class Lanes:
     served: Turn | None
     shadow: Turn | None = None
     unplanned: str | None = None
-    reply_tokens: int = 0
-    """The size of the previous reply, where the upstream keeps what it generates in its cache."""
 
 
-def build(call: Call, outcome: Outcome, lanes: Lanes) -> Trace:
+def build(call: Call, outcome: Outcome, lanes: Lanes, warmth: Warmth) -> Trace:
     served, shadow = lanes.served, lanes.shadow
-    costs = ledger.account(call, outcome, served, lanes.reply_tokens)
+    costs = ledger.account(call, outcome, served, warmth)
     return Trace(
         model=call.request.model.encode(errors="replace").decode(),
         dialect=call.dialect.name,
@@ -33,8 +32,8 @@ def build(call: Call, outcome: Outcome, lanes: Lanes) -> Trace:
         plan_ms=round(outcome.plan_s * 1000, 2),
         first_byte_ms=round(outcome.first_byte_s * 1000, 1),
         total_ms=round(outcome.total_s * 1000, 1),
-        served=_lane(served, costs, lanes.reply_tokens) if served else None,
-        shadow=_lane(shadow, costs, lanes.reply_tokens) if shadow else None,
+        served=_lane(served, costs, warmth) if served else None,
+        shadow=_lane(shadow, costs, warmth) if shadow else None,
         overlap=_overlap(served, shadow) if served and shadow else None,
         degraded=tuple(dict.fromkeys(outcome.degraded)),
         unplanned=lanes.unplanned,
@@ -44,7 +43,7 @@ def build(call: Call, outcome: Outcome, lanes: Lanes) -> Trace:
     )
 
 
-def _lane(turn: Turn, costs: Ledger, reply_tokens: int) -> Lane:
+def _lane(turn: Turn, costs: Ledger, warmth: Warmth) -> Lane:
     view, policy, recall = turn.plan.view, turn.context.budget.policy, turn.recall
     return Lane(
         plan=turn.plan.event.key,
@@ -54,7 +53,7 @@ def _lane(turn: Turn, costs: Ledger, reply_tokens: int) -> Lane:
         config_version=policy.version,
         prefix=view.epoch.prefix,
         epoch=view.epoch.number,
-        cost=ledger.lane_cost(costs, turn, reply_tokens),
+        cost=ledger.lane_cost(costs, turn, warmth),
         paged=not view.untouched,
         break_reason=view.epoch.reason.value if turn.starts_epoch else None,
         over=view.over,

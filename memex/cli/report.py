@@ -1,0 +1,176 @@
+"""`memex report`."""
+
+import csv
+import sys
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+from memex.cli.options import AsJson, ConfigFile, DataDir, TenantName
+from memex.cli.output import plain, print_json, print_table, say
+from memex.errors import BadInput
+
+Json = dict[str, Any]
+_FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
+_SOURCES = {"judge": "model-labelled", "person": "person", "opened": "opened by the model"}
+
+
+def report(
+    by: Annotated[
+        str, typer.Option(metavar="KEYS", help="Group by any of tenant, model, session, mode, hour, day, month (UTC).")
+    ] = "tenant,model",
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="An age such as 24h or 7d, or an ISO date.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Only requests before this.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="Only this model.")] = None,
+    session: Annotated[str | None, typer.Option(metavar="ID", help="Only this session, by id or name.")] = None,
+    windows: Annotated[str | None, typer.Option(metavar="SIZES", help="Windows to try, such as 8k,24k,48k.")] = None,
+    tenant: TenantName = None,
+    config: ConfigFile = None,
+    data_dir: DataDir = None,
+    as_json: AsJson = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print the groups as CSV.")] = False,
+) -> None:
+    """What your traffic cost beside going direct, what other windows would cost, and how a shadow policy compares."""
+    from memex.cli.connection import connect
+
+    if as_json and as_csv:
+        raise BadInput("Choose one of --json and --csv.")
+    with connect(config, data_dir, tenant) as archive:
+        asked = {"by": by, "since": since, "until": until, "model": model, "session": session, "windows": windows}
+        found = archive.send("GET", "report", body=None, **asked).json()
+    if as_json:
+        print_json(found)
+    elif as_csv:
+        writer = csv.DictWriter(sys.stdout, [*found["by"], *found["total"]], lineterminator="\n")
+        writer.writeheader()
+        writer.writerows({name: _inert(value) for name, value in row.items()} for row in found["rows"])
+    else:
+        _print_ledger(found)
+        _print_what_if(found["what_if"])
+        for comparison in found["comparisons"]:
+            _print_comparison(comparison)
+        _print_labels(found["win_rates"], found["page_labels"])
+
+
+def _inert(value: object) -> object:
+    """Clients choose model names, and a spreadsheet would run one that reads like a formula."""
+    if not isinstance(value, str):
+        return value
+    text = plain(value).plain
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) or text[:1].isspace() else text
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.0%}"
+
+
+def _change(cost_ratio: float | None) -> str:
+    if cost_ratio is None:
+        return "-"
+    share = abs(1 - cost_ratio)
+    return "same" if share < 0.0005 else f"saves {share:.1%}" if cost_ratio < 1 else f"LOSES {share:.1%}"
+
+
+def _print_ledger(found: Json) -> None:
+    total, keys = found["total"], found["by"] or [""]
+    if not total["requests"]:
+        say("No traced requests match.")
+        return
+    projects = bool(total["shadowed"])
+
+    def cells(names: Sequence[str], row: Json) -> list[object]:
+        costs = [row["cost"], row["direct_cost"]]
+        if total["cost_usd"] is not None:
+            costs = [f"${row[key] or 0:,.2f}" for key in ("cost_usd", "direct_cost_usd")]
+        changes = [_change(row["cost_ratio"]), *([_change(row["projected_cost_ratio"])] if projects else [])]
+        return [*names, row["requests"], _percent(row["cache_reuse"]), *costs, *changes, row["basis"]]
+
+    rows = [cells([row[key] for key in found["by"]], row) for row in found["rows"] if found["by"]]
+    rows += [cells(["total", *[""] * (len(keys) - 1)], total)] if len(rows) != 1 else []
+    columns = [">requests", ">cached", ">cost", ">direct", ">result", *([">if active"] if projects else []), "basis"]
+    print_table(
+        [*keys, *columns], rows, "Input cost" + (", in fresh input tokens" if total["cost_usd"] is None else "")
+    )
+    say("Direct is the whole history with a warm cache: modelled, unless the request went as it came.")
+    say(f"Clients sent {total['history_tokens']:,} tokens, and {total['view_tokens']:,} went upstream.")
+    if total["first_byte_ms_p50"] is not None:
+        waits = [total[key] for key in ("first_byte_ms_p50", "first_byte_ms_p95", "plan_ms_p50")]
+        say("First byte: median {:,.0f} ms, 95th percentile {:,.0f} ms. Planning: median {:,.1f} ms.".format(*waits))
+    if total["measured"]:
+        counts = total["measured"], total["reported_cached_tokens"], total["modelled_cached_tokens"]
+        say(
+            "On {:,} measured requests the upstream reported {:,} cached tokens; the model expected {:,}.".format(
+                *counts
+            )
+        )
+    notes = {
+        "paged": total["paged"],
+        "dearer than direct": total["losses"],
+        "too long to go direct": total["too_long_for_direct"],
+        "over budget": total["over_budget"],
+        "degraded": total["degraded"],
+        "unanswered": total["unbilled"],
+        "without their shadow plan": found["unplanned"],
+    }
+    if any(notes.values()):
+        say("Requests: " + ", ".join(f"{count:,} {what}" for what, count in notes.items() if count) + ".")
+    if total["hidden_rounds"]:
+        say(f"Hidden rounds, which the cost includes: {total['hidden_rounds']:,}.")
+
+
+def _print_what_if(what_if: Json) -> None:
+    if not what_if["windows"]:
+        return
+
+    def cells(row: Json) -> list[object]:
+        marks = {"current": row["current"], "recommended": row["window_tokens"] == what_if["recommended"]}
+        counts = (row[key] for key in ("window_tokens", "mean_view_tokens", "paged", "evictions", "over_budget"))
+        return [*counts, _change(row["cost_ratio"]), ", ".join(name for name, holds in marks.items() if holds)]
+
+    say()
+    columns = [">window", ">mean view", ">paged", ">evictions", ">over", ">against direct", ""]
+    print_table(columns, map(cells, what_if["windows"]), "What if the window were another (modelled)")
+    choice = f"Recommended: window_tokens: {what_if['recommended']}. " if what_if["recommended"] else ""
+    say(choice + what_if["reason"], "bold")
+
+
+def _print_comparison(found: Json) -> None:
+    sides = found["served"], found["shadow"]
+    names = {
+        "selector": "selector",
+        "window": "window_tokens",
+        "config version": "config_version",
+        "mean view, tokens": "mean_view_tokens",
+        "requests with recall": "recalls",
+        "recall tokens": "recall_tokens",
+        "prefix breaks": "prefix_breaks",
+        "over budget": "over_budget",
+        "pages only here, mean": "mean_own_pages",
+    }
+    rows = [[name, *(side[key] for side in sides)] for name, key in names.items()]
+    rows.append(["against direct (modelled)", *(_change(side["cost_ratio"]) for side in sides)])
+    say()
+    print_table(["", ">served", ">shadow"], rows, f"{found['tenant']}: two policies on {found['requests']:,} requests")
+    if found["paged"]:
+        differ = f"The selections differ on {found['differing']:,} of {found['paged']:,} paged requests"
+        say(f"{differ}. Overlap: {_percent(found['overlap'])} of their pages.")
+
+
+def _print_labels(win_rates: Sequence[Json], page_labels: Sequence[Json]) -> None:
+    if win_rates:
+        rows = (
+            [
+                f"{row['a']} vs {row['b']}" + (" (control)" if row["control"] else ""),
+                ": ".join(filter(None, (_SOURCES[row["source"]], row["by"]))),
+                *(row[key] for key in ("wins", "losses", "ties")),
+                _percent(row["win_rate"]),
+                f"{_percent(row['low'])} to {_percent(row['high'])}",
+            ]
+            for row in win_rates
+        )
+        say()
+        print_table(["pair", "source", ">wins", ">losses", ">ties", ">win rate", ">95% interval"], rows, "Answers")
+    if page_labels:
+        counts = ([_SOURCES[row["source"]], row["useful"], row["not_useful"]] for row in page_labels)
+        print_table(["source", ">useful", ">not useful"], counts, "Page labels")

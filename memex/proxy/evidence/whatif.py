@@ -1,0 +1,183 @@
+"""What the recorded traffic would have cost under other windows. Pure.
+
+Each session's growth is followed through the pager's water marks, with sizes in place of messages.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from memex.config.profiles import Profile
+from memex.config.schema import Config
+from memex.policies.budget import Budget
+from memex.policies.views import Reason
+from memex.proxy import memory_tools
+from memex.proxy.evidence.ledger import charge
+from memex.store.traces import Lane, Ledger, Record
+
+WINDOWS = (4_000, 8_000, 16_000, 32_000, 64_000, 128_000, 256_000)
+_NEAR = 1.1
+"""A larger window keeps more in view, so it is preferred while it costs at most this much of the cheapest."""
+_WORTHWHILE = 0.97
+_MAX_CRAMPED = 0.02
+_LEAST_REQUESTS = 20
+_FILL = 0.85
+"""An eviction keeps whole pages, and receipts for the oldest, so it ends somewhat under the low-water mark."""
+_ASSUMED_RECALL = 0.1
+"""The share of its budget that recall is taken to use, until paged requests show what it does use."""
+
+
+class _Marks(NamedTuple):
+    """One window's limits for one tenant and model, in o200k."""
+
+    limit: int
+    high_water: int
+    low_water: float
+    extra_tail: int
+    tool_tokens: int
+    recall_tokens: int
+
+
+@dataclass(slots=True)
+class _Window:
+    """One window's running totals."""
+
+    tokens: int
+    cost: float = 0.0
+    sent_tokens: float = 0.0
+    paged: int = 0
+    evictions: int = 0
+    cramped: int = 0
+    views: dict[str, float] = field(default_factory=dict)
+    """The size of the last view, for the sessions that this window pages."""
+
+    def step(self, session: str, ledger: Ledger, marks: _Marks, recall: tuple[float, float], resumes: bool) -> None:
+        """`recall` is what it adds within an epoch, and at the start of one."""
+        history, warm = ledger.history_tokens, ledger.history_tokens - ledger.new_tokens
+        if history <= marks.limit:
+            self.views.pop(session, None)
+            self.cost += ledger.warm_direct_cost
+            self.sent_tokens += history
+            return
+        fixed = ledger.fixed_tokens + marks.tool_tokens
+        kept = fixed + min(ledger.task_tokens, max(0, marks.high_water - fixed) * 0.85)
+        room = max(0, marks.high_water - kept)
+        low = min(room * marks.low_water + marks.extra_tail, room - min(marks.recall_tokens, room * 0.6)) * _FILL
+        previous = self.views.get(session)
+        if previous is None and resumes and warm > marks.limit:
+            # It was paged before the report begins, so it stands somewhere between two evictions.
+            previous = kept + low + (warm - marks.limit) % max(1, room - low)
+        within, at_start = (min(tokens, marks.recall_tokens) for tokens in recall)
+        view, shared = (previous or 0) + ledger.new_tokens + within, previous or 0
+        if previous is None or warm <= ledger.fixed_tokens or view > marks.high_water:
+            newest = ledger.newest_tokens if ledger.user_turn or ledger.newest_tokens <= room else room / 2
+            view = kept + max(low, newest)
+            view += max(0, min(at_start, marks.high_water - view))
+            # The first eviction adds the memory tools, which stand ahead of everything else.
+            shared = 0 if not warm or (previous is None and marks.tool_tokens) else min(kept, warm)
+            self.evictions += 1
+        self.views[session] = view
+        self.cost += charge(ledger.prices, view, shared)
+        self.sent_tokens += view
+        self.paged += 1
+        self.cramped += view > marks.limit
+
+
+class WhatIf:
+    """Takes traces oldest first. All but the window is as the configuration now has it."""
+
+    def __init__(self, config: Config, profile: Callable[[str], Profile], windows: Sequence[int]) -> None:
+        self._config, self._profile = config, profile
+        self._windows = [_Window(tokens) for tokens in sorted(set(windows))]
+        self._marks = lru_cache(4096)(self._work_out_marks)
+        self._recalled: dict[tuple[str, bool], tuple[float, int]] = {}
+        """Tokens and requests, by tenant and by whether an epoch began."""
+        self._requests = self._too_long = 0
+        self._direct_cost = 0.0
+
+    def add(self, record: Record) -> None:
+        ledger, lane = record.trace.ledger, record.trace.served
+        if lane is None or ledger.basis == "unbilled":
+            return
+        self._requests += 1
+        self._too_long += not ledger.direct_fits
+        self._direct_cost += ledger.warm_direct_cost
+        marks = self._marks(
+            record.tenant, record.trace.model, round(ledger.prices.token_ratio, 1), ledger.capacity_tokens
+        )
+        recall = self._recall(record.tenant, ledger, lane, marks[-1].recall_tokens)
+        resumes = lane.break_reason != Reason.FIRST_REQUEST
+        for window, its_marks in zip(self._windows, marks, strict=True):
+            window.step(record.session, ledger, its_marks, recall, resumes)
+
+    def result(self, current: Sequence[int]) -> dict[str, Any]:
+        """`current` are the windows in force."""
+        count, direct = self._requests, self._direct_cost
+        rows = [
+            {
+                "window_tokens": window.tokens,
+                "current": window.tokens in current,
+                "cost": round(window.cost),
+                "cost_ratio": round(window.cost / direct, 4) if direct else None,
+                "mean_view_tokens": round(window.sent_tokens / count),
+                "paged": window.paged,
+                "evictions": window.evictions,
+                "over_budget": window.cramped,
+            }
+            for window in (self._windows if count else ())
+        ]
+        window, reason = self._recommend()
+        return {
+            "requests": count,
+            "direct_cost": round(direct),
+            "windows": rows,
+            "recommended": window,
+            "reason": reason,
+        }
+
+    def _recommend(self) -> tuple[int | None, str]:
+        if self._requests < _LEAST_REQUESTS:
+            return None, f"A recommendation needs at least {_LEAST_REQUESTS} answered requests."
+        roomy = [window for window in self._windows if window.cramped <= self._requests * _MAX_CRAMPED]
+        if not roomy:
+            return None, "In each of these windows, what must stay in view is too often larger than the window."
+        cheapest = min(window.cost for window in roomy)
+        if cheapest > self._direct_cost * _WORTHWHILE and not self._too_long:
+            reason = (
+                "No window saves money on this traffic. The largest keeps the most in view and guards against overflow."
+            )
+            return roomy[-1].tokens, reason
+        near = [window for window in roomy if window.cost <= cheapest * _NEAR]
+        saving = [window for window in near if window.cost <= self._direct_cost * _WORTHWHILE]
+        return (saving or near)[-1].tokens, "It is the largest window that costs within 10% of the cheapest."
+
+    def _recall(self, tenant: str, ledger: Ledger, lane: Lane, budget_tokens: int) -> tuple[float, float]:
+        """What this request's recall took, where that is known; else the tenant's mean so far."""
+        starts = lane.break_reason is not None
+        prior = (budget_tokens * _ASSUMED_RECALL, 1)
+        if lane.paged and (starts or ledger.user_turn):
+            tokens, count = self._recalled.get((tenant, starts), prior)
+            self._recalled[tenant, starts] = tokens + lane.recall_tokens, count + 1
+        within, at_start = (
+            tokens / count for tokens, count in (self._recalled.get((tenant, key), prior) for key in (False, True))
+        )
+        if not ledger.user_turn:
+            return 0, at_start
+        return lane.recall_tokens if lane.paged and not starts else within, at_start
+
+    def _work_out_marks(self, tenant: str, model: str, ratio: float, capacity: int | None) -> list[_Marks]:
+        known, profile = self._config.tenants.get(tenant), self._profile(model)
+        policy = known.policy if known else self._config.defaults
+        names = memory_tools.free_names(()) if policy.tools and profile.tools else ()
+        extra = policy.recall.budget_tokens if policy.recall.selector == "rule" else 0
+        budgets = (
+            Budget(policy, profile, min(window.tokens, capacity or window.tokens), max(ratio, profile.token_ratio), 0)
+            for window in self._windows
+        )
+        return [
+            _Marks(
+                b.limit, b.high_water(bool(names)), policy.low_water, extra, memory_tools.size(names), b.recall_tokens
+            )
+            for b in budgets
+        ]

@@ -1,0 +1,112 @@
+"""Labels: whether a page was useful, and which of two views gave the better answer.
+
+A label hangs on a session, so `forget` takes it. It says all that it needs about its request, so it outlives the trace.
+These structs are a stored format: add fields with defaults, and rename none.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+
+from memex.errors import NotFound
+from memex.store.archive import Archive
+from memex.store.events import Event, Kind, derive_key
+from memex.store.log import EventLog
+from memex.store.traces import Selection
+
+Source = Literal["person", "judge", "opened"]
+"""`judge` is a model that was asked; `opened` is the serving model's own call to the open tool."""
+ViewName = Literal["served", "shadow", "direct"]
+QUERY_CHARS = 4000
+
+
+class Usefulness(msgspec.Struct, frozen=True, tag_field="kind", tag="page"):
+    page_id: str
+    useful: bool
+
+
+class Verdict(msgspec.Struct, frozen=True, tag_field="kind", tag="pair"):
+    """The same view on both sides is a control."""
+
+    a: ViewName
+    b: ViewName
+    winner: Literal["a", "b", "tie"]
+    consistent: bool = True
+    """False where a judge changed its mind when the answers changed places."""
+    only_a: tuple[str, ...] = ()
+    only_b: tuple[str, ...] = ()
+
+
+class _Stored(msgspec.Struct, frozen=True):
+    says: Usefulness | Verdict
+    source: Source
+    by: str
+    request_id: str
+    model: str
+
+
+@dataclass(frozen=True, slots=True)
+class Occasion:
+    """The request, or else the search, that a label is about."""
+
+    tenant: str
+    tree: str
+    session: str
+    query: str
+    request_id: str = ""
+    model: str = ""
+    length: int = 0
+    """How many messages the history had."""
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    occasion: Occasion
+    says: Usefulness | Verdict
+    source: Source
+    by: str
+    time: float
+    id: str = ""
+    """Set once it is saved. The same for the same subject, source and author, and the newest one counts."""
+
+
+def save(archive: Archive, label: Label) -> Event:
+    """Hand a label to the writer. Raises `NotFound` if its session has been forgotten."""
+    at, says = label.occasion, label.says
+    subject = says.page_id if isinstance(says, Usefulness) else sorted((says.a, says.b))
+    key = "lab_" + derive_key(at.tenant, at.request_id or (at.session, at.query), subject, label.source, label.by)
+    body = at.query[:QUERY_CHARS].encode(errors="replace")
+    event = Event(Kind.FEEDBACK, key, at.tenant, at.tree, at.session, position=at.length, time=label.time, body=body)
+    event.meta = msgspec.to_builtins(_Stored(says, label.source, label.by, at.request_id, at.model))
+    # Under the tree's lock, so that it cannot slip in behind a `forget`.
+    with archive.trees.open(at.tenant, at.tree) as tree:
+        if at.session not in tree.branches:
+            raise NotFound(f"There is no session {at.session!r}.")
+        archive.log.append_soon([event])
+    return event
+
+
+def read(log: EventLog, wanted: Selection, *, queries: bool = True) -> list[Label]:
+    """The labels that count, oldest first. Without `queries`, no text is read."""
+    where, params = wanted.condition()
+    events = list({event.key: event for event in log.select(f"kind = '{Kind.FEEDBACK}' AND {where}", params)}.values())
+    events = [event for event in events if wanted.model in (None, event.meta["model"])]
+    bodies: Sequence[bytes] = log.bodies(events) if queries else [b""] * len(events)
+    return [_label(event, body) for event, body in zip(events, bodies, strict=True)]
+
+
+def delete(log: EventLog, tenant: str, label_id: str) -> None:
+    """Withdraw a label. Raises `NotFound`."""
+    where = f"kind = '{Kind.FEEDBACK}' AND tenant = ? AND key = ?"
+    if not (label_id.isprintable() and (events := log.select(where, [tenant, label_id]))):
+        raise NotFound(f"There is no label {label_id!r}.")
+    log.delete(events)
+
+
+def _label(event: Event, body: bytes) -> Label:
+    stored = msgspec.convert(event.meta, _Stored)
+    place = (event.tenant, event.tree, event.session)
+    occasion = Occasion(*place, body.decode(), stored.request_id, stored.model, event.position)
+    return Label(occasion, stored.says, stored.source, stored.by, event.time, event.key)
