@@ -98,7 +98,7 @@ def long_horizon(
     about |= {"variant": variant.value, "seeds": list(numbers), "turns": turns}
     about |= {"forced_search": force_search} if variant is Variant.TOOLS else {}
     notes = [
-        "Percent of the evicted facts, graded by exact value, with 95% intervals. Controls are facts still in the tail.",
+        "Percent of the evicted facts, by exact value, with 95% intervals. Controls are facts of the last two turns.",
         spending(rows, dry_run),
     ]
     target.publish(Report("Long-horizon memory", about, run.summarize(rows), notes, {"probes": rows}), as_json)

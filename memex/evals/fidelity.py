@@ -69,7 +69,7 @@ class Checker:
             place = next((p for p in expected if p >= self._lead and self._stands_for(shown, p)), None)
             if place is not None:
                 at = place
-                faults += self._edits(shown, place) if shown != history[place] else ()
+                faults += self._edits(shown, place, len(history)) if shown != history[place] else ()
             elif not self._is_note(shown):
                 return [*faults, self._diagnose(shown, index, len(history))]
         return faults if at < len(history) else [*faults, Fault("order", "the newest message is missing")]
@@ -107,14 +107,14 @@ class Checker:
             forms.append("\n".join(filter(None, ends)))
         return next((text[len(f) :] for f in forms if text.startswith(f) and _ADDED.fullmatch(text, len(f))), None)
 
-    def _edits(self, shown: Json, place: int) -> Iterator[Fault]:
+    def _edits(self, shown: Json, place: int, length: int) -> Iterator[Fault]:
         text, original = _said(_read(shown)), _said(self._message(place))
         if not text.startswith(original) and (receipt := _RECEIPT.match(text) or _MIDDLE.search(text)):
             self.counts["receipts"] += 1
             if self._page_text and original not in (self._page_text(receipt[1]) or ""):
                 yield Fault("text", f"the receipt for #{place - self._lead} names a page that does not hold it")
         for block in _RECALL.findall(self._added(text, original) or ""):
-            yield from self._quotes(block, place)
+            yield from self._quotes(block, length)
 
     def _page(self, place: int) -> tuple[str, str]:
         """The role and the text of the span that starts here, as it may be quoted."""
@@ -124,7 +124,7 @@ class Checker:
         texts = (self._message(at).searchable for at in range(place, end))
         return "tool" if end > place + 1 else self._message(place).role, defuse("\n".join(filter(None, texts)))
 
-    def _quotes(self, block: str, place: int) -> Iterator[Fault]:
+    def _quotes(self, block: str, length: int) -> Iterator[Fault]:
         parts, before, text = _LABEL.split(block)[1:], -1, ""
         if not parts:
             yield Fault("text", "a recall quotes no message by its position")
@@ -133,7 +133,7 @@ class Checker:
                 continue  # It only looks like a label: it is part of the page before.
             self.counts["quotes"] += 1
             position = int(number)
-            if not before < position < place - self._lead:
+            if not before < position < length - self._lead:
                 yield Fault("order", f"the quote of #{position} is out of order")
                 return
             before, (said_by, text) = position, self._page(position + self._lead)
