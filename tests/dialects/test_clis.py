@@ -27,7 +27,7 @@ def unshare():
 def test_a_coding_agent_finishes_a_long_task(client, tmp_path):
     variable = f"MEMEX_TEST_{client.upper()}"
     if not (program := os.environ.get(variable)):
-        pytest.skip(f"{variable} is not set; `source .ci/clients` installs the client")
+        pytest.skip(f"{variable} is not set; `source .ci/programs/clients` installs the client")
     environment = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "DO_NOT_TRACK": "1", "OPENAI_API_KEY": "dummy"}
     command = [*unshare(), sys.executable, "-m", "tests.dialects.cli_task", client, program]
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=300)
