@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 
-from tests.faults.traffic import LONG, Agent, Receipts, assert_whole
-from tests.support.process import Server, eventually, memex
+from tests.faults.traffic import Agent, Receipts, assert_whole
+from tests.support.process import LONG, Server, eventually, memex
 
 KILLS = 200 if LONG else 5
 

@@ -12,9 +12,9 @@ import pytest
 from starlette.responses import HTMLResponse
 
 from memex.evals.scripted import Say, stream
-from tests.faults.traffic import LONG, Agent, assert_whole
+from tests.faults.traffic import Agent, assert_whole
 from tests.proxy.test_relaying import CHUNK, drip
-from tests.support.process import Server, eventually
+from tests.support.process import LONG, Server, eventually
 
 SECONDS = 600 if LONG else 4
 

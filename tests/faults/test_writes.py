@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from tests.faults.traffic import LONG, Agent, Receipts, assert_whole
+from tests.faults.traffic import Agent, Receipts, assert_whole
 from tests.support.faults import FlakyDatabase
-from tests.support.process import Server, eventually
+from tests.support.process import LONG, Server, eventually
 
 
 @pytest.mark.parametrize("lasting", [False, True], ids=["once", "from then on"])

@@ -1,16 +1,12 @@
 """Clients that remember what the proxy acknowledged, and the check that all of it is still there."""
 
 import json
-import os
 import random
 import re
 
 from memex.evals.scripted import Say
 from tests.proxy.test_paging import png
 from tests.support.chat import assistant, post, prose, step, strict, system, user
-
-LONG = bool(os.environ.get("MEMEX_TEST_LONG"))
-"""The long form of every fault test: `MEMEX_TEST_LONG=1 pytest tests/faults`."""
 
 _RECEIPT = re.compile(rb"archived as page (p[0-9a-f]{12})")
 

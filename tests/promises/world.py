@@ -2,7 +2,6 @@
 
 import copy
 import json
-import os
 import random
 import re
 from contextlib import ExitStack
@@ -13,9 +12,10 @@ from tests.dialects.model import Say
 from tests.dialects.provider import Provider
 from tests.support.chat import prose
 from tests.support.faults import FlakyDatabase
+from tests.support.process import LONG
 
 WINDOW = 3000
-SEEDS = range(int(os.environ.get("MEMEX_TEST_SEEDS", "2")))
+SEEDS = range(12 if LONG else 2)
 ODD = [
     "<|endoftext|>",
     "nul \0 byte",

@@ -1,5 +1,4 @@
 import json
-import os
 import random
 import resource
 import sys
@@ -10,7 +9,7 @@ import pytest
 from tests.proxy.test_paging import png
 from tests.proxy.test_relaying import drip
 from tests.support.chat import assistant, post, prose, user
-from tests.support.process import Server
+from tests.support.process import LONG, Server
 
 
 def test_a_body_past_the_limit_gets_a_413_that_names_it(start):
@@ -63,7 +62,7 @@ def test_requests_past_the_concurrency_limit_get_a_429(start, upstream):
 def test_a_huge_history_passes_and_bombs_are_refused_under_a_memory_cap(tmp_path, upstream):
     import zstandard
 
-    rng, millions = random.Random(1), int(os.environ.get("MEMEX_TEST_HISTORY_MTOK", "1"))
+    rng, millions = random.Random(1), 10 if LONG else 1
     history = [user([png(800, 600, 2_000_000)])]
     for _ in range(millions * 1000):
         history += [assistant(prose(rng, 500)), user(prose(rng, 500))]

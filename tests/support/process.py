@@ -9,6 +9,9 @@ import time
 import httpx
 import yaml
 
+LONG = bool(os.environ.get("MEMEX_TEST_LONG"))
+"""Whether the fault and property tests take their long form."""
+
 
 def environment(**more):
     kept = {name: value for name, value in os.environ.items() if not name.startswith("MEMEX_")}
