@@ -12,6 +12,7 @@ from memex.proxy.dialects import DIALECTS, wire
 
 Json = dict[str, Any]
 _LIST_KEYS = ("messages", "traj")
+_ROLES = ("system", "developer", "user", "assistant", "tool")
 _KEPT_FIELDS = ("model", "tools")
 
 
@@ -81,6 +82,8 @@ def _conversation(value: object, where: str) -> Conversation:
     if not isinstance(messages, list) or not messages:
         raise BadInput(f"{where}: expected a list of messages, or an object with one under 'messages'.")
     for index, message in enumerate(messages):
+        if isinstance(message, dict) and (role := str(message.get("role")).strip().lower()) in _ROLES:
+            message["role"] = role
         try:
             DIALECTS["chat"].read(wire.dumps(message))
         except BadInput as error:

@@ -79,10 +79,11 @@ def test_the_meter_prices_the_shared_prefix_at_a_tenth():
         json.dumps(TALK, indent=2, ensure_ascii=False),
         json.dumps({"messages": TALK}),
         json.dumps([{"traj": TALK}]),
+        json.dumps([{**message, "role": message["role"].title()} for message in TALK]),
         "\n\n".join(map(json.dumps, TALK)),
         "\n".join(json.dumps({"messages": TALK[:end]}) for end in (2, 4, 5)) + "\n",
     ],
-    ids=["list", "body", "list of runs", "a message a line", "a request a line"],
+    ids=["list", "body", "list of runs", "roles in capitals", "a message a line", "a request a line"],
 )
 def test_every_form_of_a_file_reads_the_same(tmp_path, text, encoding):
     (tmp_path / "c").write_bytes(text.replace("\n", "\r\n").encode(encoding))
