@@ -1,5 +1,8 @@
 """The `memex` command, one module for each group of commands. Heavy imports stay inside the commands."""
 
+import io
+import sys
+
 
 def main() -> None:
     """Run the command line. An expected failure is one message and exit status 1, never a traceback."""
@@ -7,6 +10,9 @@ def main() -> None:
     from memex.cli.output import fail
     from memex.errors import MemexError
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Conversations hold any character: a file gets UTF-8 whatever the locale, and a terminal what it can show.
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     try:
         app(prog_name="memex")
     except MemexError as error:

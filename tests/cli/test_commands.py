@@ -19,6 +19,11 @@ def test_init_writes_a_file_that_check_accepts_and_never_overwrites(tmp_path):
     assert again.returncode == 1 and "--force" in again.stderr
 
 
+def test_output_is_utf8_in_any_locale(tmp_path):
+    (tmp_path / "m.yaml").write_text("defaults: {core_facts: [长城 café]}", encoding="utf-8")
+    assert "长城 café" in memex("check", tmp_path / "m.yaml", PYTHONIOENCODING="ascii").stdout
+
+
 def test_check_prints_no_key(tmp_path):
     (tmp_path / "m.yaml").write_text(
         "admin_key: secret1\ndatabase_url: postgresql://u:secret2@db/x\n"
