@@ -6,6 +6,7 @@ import typer
 
 from memex import __version__
 from memex.cli import (
+    bench_evidence,
     bench_kv,
     eval_answers,
     eval_fidelity,
@@ -72,3 +73,5 @@ evaluate.command("quality")(eval_quality.quality)
 evaluate.command("fidelity")(eval_fidelity.fidelity)
 bench.callback(invoke_without_command=True)(overhead)
 bench.command("kv")(bench_kv.kv)
+bench.command("shadow")(bench_evidence.shadow)
+bench.command("ledger")(bench_evidence.ledger)

@@ -12,7 +12,7 @@ from starlette.routing import Route
 from memex import __version__
 from memex.errors import BadInput, MemexError
 from memex.policies import tokens
-from memex.proxy import admin, evidence_routes, mcp, search_routes
+from memex.proxy import admin, dashboard, evidence_routes, mcp, search_routes
 from memex.proxy.admin import Json
 from memex.proxy.clients import PathAliases
 from memex.proxy.dialects import DIALECTS
@@ -45,6 +45,7 @@ def create_app(services: Services, *, upkeep: bool = True) -> FastAPI:
     app.include_router(admin.router)
     app.include_router(search_routes.router)
     app.include_router(evidence_routes.router)
+    app.include_router(dashboard.router)
     app.add_middleware(SmallBodies)
     app.add_middleware(PathAliases)
     for kind in (MemexError, RequestValidationError, HTTPException):

@@ -17,9 +17,11 @@ from memex.proxy.evidence.ledger import charge
 from memex.store.traces import Lane, Ledger, Record
 
 WINDOWS = (4_000, 8_000, 16_000, 32_000, 64_000, 128_000, 256_000)
-_NEAR = 1.1
-"""A larger window keeps more in view, so it is preferred while it costs at most this much of the cheapest."""
-_WORTHWHILE = 0.97
+_ENOUGH = 0.8
+"""A larger window keeps more in view, so it is preferred while it gives this much of the best saving."""
+_WORTHWHILE = 0.03
+_MAX_EVICTIONS = 0.2
+"""For each request. A window that evicts more often leaves the model little more than its last step."""
 _MAX_CRAMPED = 0.02
 _LEAST_REQUESTS = 20
 _FILL = 0.85
@@ -52,8 +54,8 @@ class _Window:
     views: dict[str, float] = field(default_factory=dict)
     """The size of the last view, for the sessions that this window pages."""
 
-    def step(self, session: str, ledger: Ledger, marks: _Marks, recall: tuple[float, float], resumes: bool) -> None:
-        """`recall` is what it adds within an epoch, and at the start of one."""
+    def step(self, session: str, ledger: Ledger, marks: _Marks, recall: float, resumes: bool) -> None:
+        """`recall` is what it would add. Within an epoch, only a user's turn takes any."""
         history, warm = ledger.history_tokens, ledger.history_tokens - ledger.new_tokens
         if history <= marks.limit:
             self.views.pop(session, None)
@@ -68,12 +70,12 @@ class _Window:
         if previous is None and resumes and warm > marks.limit:
             # It was paged before the report begins, so it stands somewhere between two evictions.
             previous = kept + low + (warm - marks.limit) % max(1, room - low)
-        within, at_start = (min(tokens, marks.recall_tokens) for tokens in recall)
-        view, shared = (previous or 0) + ledger.new_tokens + within, previous or 0
+        recall = min(recall, marks.recall_tokens)
+        view, shared = (previous or 0) + ledger.new_tokens + recall * ledger.user_turn, previous or 0
         if previous is None or warm <= ledger.fixed_tokens or view > marks.high_water:
             newest = ledger.newest_tokens if ledger.user_turn or ledger.newest_tokens <= room else room / 2
             view = kept + max(low, newest)
-            view += max(0, min(at_start, marks.high_water - view))
+            view += max(0, min(recall, marks.high_water - view))
             # The first eviction adds the memory tools, which stand ahead of everything else.
             shared = 0 if not warm or (previous is None and marks.tool_tokens) else min(kept, warm)
             self.evictions += 1
@@ -92,8 +94,8 @@ class WhatIf:
         self._windows = [_Window(tokens) for tokens in sorted(set(windows))]
         self._marks = lru_cache(4096)(self._work_out_marks)
         self._recalled: dict[tuple[str, bool], tuple[float, int]] = {}
-        """Tokens and requests, by tenant and by whether an epoch began."""
-        self._requests = self._too_long = 0
+        """Tokens and requests, by tenant and by whether it was a user's turn."""
+        self._requests = 0
         self._direct_cost = 0.0
 
     def add(self, record: Record) -> None:
@@ -101,7 +103,6 @@ class WhatIf:
         if lane is None or ledger.basis == "unbilled":
             return
         self._requests += 1
-        self._too_long += not ledger.direct_fits
         self._direct_cost += ledger.warm_direct_cost
         marks = self._marks(
             record.tenant, record.trace.model, round(ledger.prices.token_ratio, 1), ledger.capacity_tokens
@@ -139,32 +140,26 @@ class WhatIf:
     def _recommend(self) -> tuple[int | None, str]:
         if self._requests < _LEAST_REQUESTS:
             return None, f"A recommendation needs at least {_LEAST_REQUESTS} answered requests."
-        roomy = [window for window in self._windows if window.cramped <= self._requests * _MAX_CRAMPED]
-        if not roomy:
-            return None, "In each of these windows, what must stay in view is too often larger than the window."
-        cheapest = min(window.cost for window in roomy)
-        if cheapest > self._direct_cost * _WORTHWHILE and not self._too_long:
-            reason = (
-                "No window saves money on this traffic. The largest keeps the most in view and guards against overflow."
-            )
-            return roomy[-1].tokens, reason
-        near = [window for window in roomy if window.cost <= cheapest * _NEAR]
-        saving = [window for window in near if window.cost <= self._direct_cost * _WORTHWHILE]
-        return (saving or near)[-1].tokens, "It is the largest window that costs within 10% of the cheapest."
+        count, direct = self._requests, self._direct_cost
+        sound = [
+            w for w in self._windows if w.cramped <= count * _MAX_CRAMPED and w.evictions <= count * _MAX_EVICTIONS
+        ]
+        if not sound:
+            return None, "Each of these windows is too small for this traffic: it overflows or evicts too often."
+        best = direct - min(window.cost for window in sound)
+        if best <= direct * _WORTHWHILE:
+            return sound[-1].tokens, "No window saves money on this traffic, and the largest keeps the most in view."
+        chosen = [window for window in sound if direct - window.cost >= best * _ENOUGH][-1]
+        return chosen.tokens, f"It is the largest that keeps {_ENOUGH:.0%} of the best saving and seldom evicts."
 
-    def _recall(self, tenant: str, ledger: Ledger, lane: Lane, budget_tokens: int) -> tuple[float, float]:
-        """What this request's recall took, where that is known; else the tenant's mean so far."""
-        starts = lane.break_reason is not None
-        prior = (budget_tokens * _ASSUMED_RECALL, 1)
-        if lane.paged and (starts or ledger.user_turn):
-            tokens, count = self._recalled.get((tenant, starts), prior)
-            self._recalled[tenant, starts] = tokens + lane.recall_tokens, count + 1
-        within, at_start = (
-            tokens / count for tokens, count in (self._recalled.get((tenant, key), prior) for key in (False, True))
-        )
-        if not ledger.user_turn:
-            return 0, at_start
-        return lane.recall_tokens if lane.paged and not starts else within, at_start
+    def _recall(self, tenant: str, ledger: Ledger, lane: Lane, budget_tokens: int) -> float:
+        """What this request's recall took, where that is known; else the tenant's mean so far for its kind."""
+        key = (tenant, ledger.user_turn)
+        tokens, count = self._recalled.get(key, (budget_tokens * _ASSUMED_RECALL, 1))
+        if lane.paged and (ledger.user_turn or lane.break_reason):
+            self._recalled[key] = tokens + lane.recall_tokens, count + 1
+            return lane.recall_tokens
+        return tokens / count
 
     def _work_out_marks(self, tenant: str, model: str, ratio: float, capacity: int | None) -> list[_Marks]:
         known, profile = self._config.tenants.get(tenant), self._profile(model)
