@@ -91,6 +91,12 @@ class ArchiveDamaged(ArchiveError):
     code = "archive_damaged"
 
 
+class ArchiveConflict(ArchiveError):
+    """Another replica changed the conversation first, so this one's copy is out of date."""
+
+    code = "archive_conflict"
+
+
 class ArchiveInUse(ArchiveError):
     """Another process holds the embedded archive."""
 

@@ -1,10 +1,30 @@
-"""Settings for the archive and its caches."""
+"""Settings for the archive, its caches and its cold tier."""
+
+from pydantic import Field
 
 from memex.config.fields import Count, Section
+
+
+class DigestSettings(Section):
+    """`storage.digests`: a model that summarises cold ranges for the catalog."""
+
+    model: str = Field(min_length=1)
+    upstream: str | None = None
+    """By default the one to which the tenant's policy routes `model`. It needs an `api_key` of its own, or none."""
+    range_tokens: Count = Field(16_000, ge=256)
 
 
 class StorageSettings(Section):
     """`storage:` at the top level."""
 
     cache_mib: Count = 512
-    timeout_s: float = 10
+    timeout_s: float = Field(10, gt=0)
+    connections: int = Field(8, ge=2)
+    """To PostgreSQL, for each replica."""
+    cold_after_days: float | None = Field(7, ge=0)
+    session_hot_tokens: Count = 10_000_000
+    workspace_hot_tokens: Count = 100_000_000
+    delete_after_days: float | None = Field(None, gt=0)
+    """Forget sessions that have had no request for this long. Nothing else ever deletes one unasked."""
+    digests: DigestSettings | None = None
+    upkeep_every_s: float = Field(600, gt=0)

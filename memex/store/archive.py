@@ -1,23 +1,26 @@
 """The archive as its readers see it: sessions, their messages and their pages."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from memex.config.schema import Config
-from memex.errors import NotFound
+from memex.errors import ArchiveConflict, ConfigError, NotFound
 from memex.policies.messages import Entry
 from memex.policies.pages import PAGE_ID, Page, paginate
 from memex.policies.tokens import count_message
 from memex.store.database import Database
-from memex.store.duck import DuckDatabase
 from memex.store.events import Event, Kind, split_parts
 from memex.store.log import EventLog
 from memex.store.matching import SESSION_PREFIX, Arrival, Match, match, node_id, read_message
 from memex.store.tree import Branch, Decode, Tree, sent_positions
 from memex.store.trees import Trees
 
-_NEWEST_HEADS = f"seq IN (SELECT max(seq) FROM events WHERE kind = '{Kind.HEAD}' AND {{}} GROUP BY session)"
+# PostgreSQL would read every row for a DISTINCT; this hops along its index.
+_TENANTS_BY_INDEX = """WITH RECURSIVE found (tenant) AS (SELECT min(tenant) FROM events UNION ALL
+    SELECT (SELECT min(tenant) FROM events WHERE tenant > found.tenant) FROM found WHERE tenant IS NOT NULL)
+    SELECT tenant FROM found WHERE tenant IS NOT NULL"""
 _SPAN_MESSAGES = 256
 
 
@@ -60,7 +63,7 @@ class Archive:
 
     def __init__(self, config: Config, decode: Decode, database: Database | None = None) -> None:
         self.decode = decode
-        self.log = EventLog(database or DuckDatabase(config.data_dir), config.storage.timeout_s)
+        self.log = EventLog(database or open_database(config), config.storage.timeout_s)
         self.trees = Trees(self.log, decode, config.storage.cache_mib << 20)
 
     def close(self) -> None:
@@ -88,21 +91,41 @@ class Archive:
         with self.trees.open(scope.tenant, arrival.scope.tree_id(first)) as tree:
             yield match(tree, arrival)
 
+    def lost_race(self, commit: Future[None]) -> bool:
+        """In a shared archive, wait for a commit and say whether another replica took the step first."""
+        if not self.log.database.shared:
+            return False
+        while not self.log.stalled:
+            with suppress(TimeoutError):
+                return isinstance(commit.exception(self.log.timeout_s / 4), ArchiveConflict)
+        return False
+
     def tenants(self) -> list[str]:
         """Every tenant that has anything archived."""
         self.log.flush()
-        return [name for (name,) in self.log.database.query("SELECT DISTINCT tenant FROM events ORDER BY tenant")]
+        sql = _TENANTS_BY_INDEX if self.log.database.shared else "SELECT DISTINCT tenant FROM events ORDER BY tenant"
+        return [name for (name,) in self.log.database.query(sql)]
 
     def sessions(self, tenant: str) -> list[SessionInfo]:
         """Newest first."""
-        return [_info(head) for head in reversed(self.log.select(_NEWEST_HEADS.format("tenant = ?"), [tenant]))]
+        return self._heads(tenant, "true")
+
+    def moved(self, tenant: str, since: float) -> list[SessionInfo]:
+        """The sessions that have had a request since that time, newest first."""
+        return self._heads(tenant, "time >= ?", since)
+
+    def _heads(self, tenant: str, where: str, *params: object) -> list[SessionInfo]:
+        self.log.flush()
+        sql = f"SELECT max(seq) FROM events WHERE kind = '{Kind.HEAD}' AND tenant = ? AND {where} GROUP BY session"
+        heads = self.log.reader.at(seq for (seq,) in self.log.database.query(sql, [tenant, *params]))
+        # A number can pass to another event once its own has been deleted.
+        return [_info(head) for head in reversed(heads) if (head.kind, head.tenant) == (Kind.HEAD, tenant)]
 
     def named(self, tenant: str, session: str) -> list[SessionInfo]:
         """The branch with this id, or else all with this name, the main conversation's newest first."""
-        if session.startswith(SESSION_PREFIX) and session.isascii():
-            heads = self.log.select(_NEWEST_HEADS.format("tenant = ? AND session = ?"), [tenant, session])
-            if heads:
-                return [_info(heads[0])]
+        is_id = session.startswith(SESSION_PREFIX) and session.isascii()
+        if is_id and (found := self._heads(tenant, "session = ?", session)):
+            return found
         found = [info for info in self.sessions(tenant) if session and info.name == session]
         if not found:
             raise NotFound(f"There is no session {session!r}.")
@@ -145,6 +168,25 @@ class Archive:
                 return paginate(tree.read(nodes))[0] if nodes else None
         return None
 
+    def places(self, tenant: str, tree_id: str, pages: Sequence[Page]) -> list[tuple[int, ...]]:
+        """Where each page's messages lie, as a hint for `pages_at`; empty for a page that is not saved as such."""
+        with self.trees.open(tenant, tree_id) as tree:
+            nodes = [[tree.nodes.get(entry.id) for entry in page.entries] for page in pages]
+            found = [tuple(node.event.seq if node and node.event else 0 for node in span) for span in nodes]
+        return [seqs if all(seqs) else () for seqs in found]
+
+    def pages_at(self, tenant: str, places: Sequence[tuple[int, ...]]) -> list[Page | None]:
+        """The pages at these places, without loading their trees. Places can change, so check each page's id."""
+        entries = {
+            seq: Entry(e.key, e.position, e.time, e.tokens, self.decode(e.meta["dialect"], e.body))
+            for seq, e in self.log.reader.whole(seq for place in places for seq in place).items()
+            if e.kind == Kind.MESSAGE and e.tenant == tenant
+        }
+        return [
+            Page(tuple(entries[seq] for seq in place)) if place and all(seq in entries for seq in place) else None
+            for place in places
+        ]
+
     @contextmanager
     def _branch(self, tenant: str, session: str) -> Iterator[tuple[Tree, Branch, Event]]:
         info = self.named(tenant, session)[0]
@@ -159,6 +201,22 @@ class Archive:
 
     def _parts(self, event: Event | None) -> list[bytes]:
         return split_parts(event, self.log.bodies([event])[0]) if event else []
+
+
+def open_database(config: Config) -> Database:
+    """PostgreSQL if `database_url` is set, else the embedded database in `data_dir`."""
+    if config.database_url is None:
+        from memex.store.duck import DuckDatabase
+
+        return DuckDatabase(config.data_dir)
+    try:
+        from memex.store.postgres import PostgresDatabase
+    except ImportError:
+        raise ConfigError(
+            "database_url needs the PostgreSQL driver: install Memex with its extra [postgres]."
+        ) from None
+    storage = config.storage
+    return PostgresDatabase(config.database_url.get_secret_value(), storage.timeout_s, storage.connections)
 
 
 def _info(head: Event) -> SessionInfo:

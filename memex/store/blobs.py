@@ -1,11 +1,13 @@
 """Attachments and other repeated bytes, stored once per tenant and named inside the bodies that hold them."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 
 from memex.store.events import checksum
 
 _LEAST_BYTES = 2048
+_MOST_BYTES = 1 << 20
+"""Anything longer is stored in pieces, so that no one value strains the database."""
 # Base64 that fills a JSON string or a data URL. A NUL cannot occur in JSON, so it can mark the place.
 _ATTACHMENT = re.compile(rb'(?<=[",])[A-Za-z0-9+/\\]{%d,}+={0,2}(?=")' % _LEAST_BYTES)
 _MARK = re.compile(rb"\0([0-9a-f]{32})\0")
@@ -16,19 +18,20 @@ def pack(tenant: str, body: bytes, *, whole: bool) -> tuple[bytes, dict[str, byt
     blobs: dict[str, bytes] = {}
 
     def move(data: bytes) -> bytes:
-        key = checksum(tenant.encode() + b"\0" + data)
-        blobs[key] = data
-        return b"\0%s\0" % key.encode()
+        pieces = [data[start : start + _MOST_BYTES] for start in range(0, len(data), _MOST_BYTES)]
+        keys = [checksum(tenant.encode() + b"\0" + piece) for piece in pieces]
+        blobs.update(zip(keys, pieces, strict=True))
+        return b"".join(b"\0%s\0" % key.encode() for key in keys)
 
-    if len(body) < _LEAST_BYTES:
+    # Text that is not JSON may hold what looks like a mark.
+    if len(body) < _LEAST_BYTES or b"\0" in body:
         return body, blobs
     body = _ATTACHMENT.sub(lambda found: move(found[0]), body)
-    return move(body) if whole and len(body) >= _LEAST_BYTES else body, blobs
+    return move(body) if len(body) >= (_LEAST_BYTES if whole else _MOST_BYTES) else body, blobs
 
 
-def unpack(body: bytes, keys: Iterable[str], fetch: Callable[[list[str]], Mapping[str, bytes]]) -> bytes:
+def unpack(body: bytes, blobs: Mapping[str, bytes]) -> bytes:
     """The reverse of `pack`. A missing blob leaves a gap, which the body's checksum then shows."""
-    blobs = fetch(list(keys))
     for _ in range(2):
         body = _MARK.sub(lambda found: blobs.get(found[1].decode(), b""), body)
     return body

@@ -1,10 +1,14 @@
 """What the event log needs of a SQL database, and the schema that it keeps there."""
 
-from collections.abc import Sequence
+import secrets
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
+from memex.errors import ArchiveDamaged, ArchiveError
+
 Row = tuple[Any, ...]
+Query = Callable[[str, Sequence[object]], list[Row]]
 
 EVENT_COLUMNS = (
     *("kind", "key", "tenant", "tree", "session", "parent", "position", "role", "tokens", "time"),
@@ -12,18 +16,23 @@ EVENT_COLUMNS = (
 )
 
 # Only ever appended to: an archive's format version is the number of these that it has had.
+# Each back end fills in its own column types and indexes.
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (
-        # No index: one doubles the cost of a commit, and reads go by `seq`, which the table is sorted on.
+        # `frame` is 0 while the body is in the row.
         """CREATE TABLE events (
-            seq BIGINT NOT NULL, kind TEXT NOT NULL, key TEXT NOT NULL, tenant TEXT NOT NULL, tree TEXT NOT NULL,
-            session TEXT NOT NULL, parent TEXT NOT NULL, position INTEGER NOT NULL, role TEXT NOT NULL,
-            tokens BIGINT NOT NULL, time DOUBLE PRECISION NOT NULL, meta TEXT NOT NULL, quotes TEXT NOT NULL,
-            checksum TEXT NOT NULL, blobs TEXT NOT NULL, body BYTEA NOT NULL)""",
-        "CREATE TABLE blobs (key TEXT PRIMARY KEY, tenant TEXT NOT NULL, body BYTEA NOT NULL)",
+            seq {serial}, kind {name}, key {name}, tenant {name}, tree {name}, session {name}, parent {name},
+            position INTEGER NOT NULL, role {name}, tokens BIGINT NOT NULL, time DOUBLE PRECISION NOT NULL,
+            meta TEXT NOT NULL, quotes TEXT NOT NULL, checksum {name}, blobs TEXT NOT NULL, body {bytes},
+            frame BIGINT NOT NULL DEFAULT 0)""",
+        "CREATE TABLE blobs (key {name} PRIMARY KEY, tenant {name}, body {bytes})",
+        "CREATE TABLE frames (id BIGINT PRIMARY KEY, tenant {name}, body {bytes})",
+        "{indexes}",
     ),
 )
 FORMAT_VERSION = len(MIGRATIONS)
+SETTINGS_TABLE = "CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)"
+TABLES = ("events", "frames", "blobs", "settings")
 
 
 class Database(Protocol):
@@ -32,13 +41,57 @@ class Database(Protocol):
     shared: bool
     """Whether other processes write to it too."""
 
+    @property
+    def problem(self) -> str | None:
+        """Why it cannot be reached just now."""
+
     def query(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
         """Run one statement with `?` placeholders."""
 
-    def transaction(self) -> AbstractContextManager[None]:
-        """Make this thread's statements inside the block atomic."""
+    def transaction(self, locks: Iterable[str] = ()) -> AbstractContextManager[None]:
+        """Make this thread's statements inside the block atomic. Transactions that name the same lock take turns."""
+
+    def snapshot(self) -> AbstractContextManager[Query]:
+        """For long reads: they see one moment's rows, and hold up no write. Any one thread at a time may use it."""
 
     def insert_events(self, rows: Sequence[Row]) -> Sequence[int]:
         """Add rows of `EVENT_COLUMNS` atomically and return their `seq`, which only rises."""
 
+    def compact(self) -> None:
+        """Rewrite the files without what was deleted. Rows may be added meanwhile, but not changed or deleted."""
+
+    def size_bytes(self) -> int:
+        """What the archive takes on disk."""
+
     def close(self) -> None: ...
+
+
+def migrate(database: Database, name: str, types: Mapping[str, str]) -> None:
+    """Bring a database up to this format, all or nothing. `name` is what messages call it."""
+    with database.transaction(["migration"]):
+        database.query(SETTINGS_TABLE)
+        found = database.query("SELECT value FROM settings WHERE name = 'format_version'")
+        if found and not found[0][0].isdecimal():
+            raise ArchiveDamaged(f"{name} has no readable format version.")
+        version = int(found[0][0]) if found else 0
+        if version > FORMAT_VERSION:
+            raise ArchiveError(
+                f"{name} has format {version}, and this Memex reads up to {FORMAT_VERSION}. Upgrade Memex."
+            )
+        if version == FORMAT_VERSION:
+            return
+        for statement in statements(types, version):
+            database.query(statement)
+        database.query("DELETE FROM settings WHERE name = 'format_version'")
+        database.query("INSERT INTO settings VALUES ('format_version', ?)", [str(FORMAT_VERSION)])
+        database.query("INSERT INTO settings VALUES ('secret', ?) ON CONFLICT DO NOTHING", [secrets.token_hex(32)])
+
+
+def statements(types: Mapping[str, str], version: int = 0) -> list[str]:
+    """What takes a database from that version to this one."""
+    return [part for step in MIGRATIONS[version:] for sql in step for part in sql.format_map(types).split(";")]
+
+
+def marks(count: int) -> str:
+    """Placeholders for a list of values."""
+    return ", ".join("?" * count)

@@ -1,120 +1,242 @@
-"""The embedded database: one DuckDB file, held by one process."""
+"""The embedded database: one DuckDB file, held by one process, and a journal of the rows that it has yet to take."""
 
 import os
-import secrets
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import duckdb
+import filelock
 
 from memex.errors import ArchiveDamaged, ArchiveError, ArchiveInUse
-from memex.store.database import EVENT_COLUMNS, FORMAT_VERSION, MIGRATIONS, Row
+from memex.store.database import EVENT_COLUMNS, SETTINGS_TABLE, TABLES, Query, Row, migrate, statements
+from memex.store.journal import Journal, sync_folder
 
 FILE_NAME = "archive.duckdb"
 _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
-    "storage_compatibility_version": "v1.4.0",
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
     "threads": 1,
+    # Left alone, its cache grows to the size of the file. No stored value is over 1 MiB.
+    "memory_limit": "192MiB",
 }
-_WIDTH = len(EVENT_COLUMNS) + 1
-_INSERT = f"INSERT INTO events (seq, {', '.join(EVENT_COLUMNS)})"
-_FEW_ROWS = 8
+# Small row groups keep checkpoints short.
+_ATTACH = "ATTACH '{}' AS {} (TYPE duckdb, ROW_GROUP_SIZE 16384, STORAGE_VERSION 'v1.4.0')"
+_TYPES = {
+    "serial": "BIGINT NOT NULL",
+    "name": "TEXT NOT NULL",
+    # DuckDB's own compression saves a third, and makes checkpoints three times as long. The cold tier does better.
+    "bytes": "BLOB NOT NULL USING COMPRESSION uncompressed",
+    # It uses an index only where that column is the query's one condition.
+    "indexes": "CREATE INDEX events_seq ON events (seq); CREATE INDEX events_tree ON events (tree)",
+}
+_INSERT = f"INSERT INTO events (seq, {', '.join(EVENT_COLUMNS)}) SELECT unnest(?){', unnest(?)' * len(EVENT_COLUMNS)}"
+_JOURNAL_ROWS, _JOURNAL_BYTES = 400, 1 << 20
+_SIGNS_OF_DAMAGE = ("corrupt", "not a valid duckdb", "could not read enough bytes", "failure while replaying")
 
 
 class DuckDatabase:
     """See `Database`. A connection that has failed is opened afresh on the next use."""
 
     shared = False
+    problem = None
 
     def __init__(self, data_dir: Path) -> None:
         self.path = data_dir / FILE_NAME
+        self._fresh = data_dir / "compacting.duckdb"
         self._lock = threading.RLock()
         self._connection: duckdb.DuckDBPyConnection | None = None
-        self._closed = False
-        self._seq = 0
+        self._closed = self._in_transaction = False
+        self._seq = self._snapshots = 0
+        self._journal: Journal | None = None
+        # DuckDB's own lock lapses whenever the file is reopened or replaced.
+        self._claim = filelock.FileLock(data_dir / "archive.lock", timeout=0, mode=0o600, thread_local=False)
         try:
             data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not any(data_dir.iterdir()):
+                with suppress(OSError):  # A volume may be another user's.
+                    data_dir.chmod(0o700)
+            self._claim.acquire()
+            self._remove_fresh()
+        except filelock.Timeout:
+            raise self._in_use() from None
         except OSError as error:
             raise ArchiveError(f"Cannot create the data folder {data_dir}: {error.strerror}.") from error
         try:
-            self._migrate()
+            migrate(self, str(self.path), _TYPES)
+            # Only now: a newer format's journal is not ours to read.
+            self._journal = Journal(data_dir / "archive.journal")
         except ArchiveError:
             self.close()
             raise
 
+    @property
+    def journal(self) -> Journal:
+        assert self._journal is not None
+        return self._journal
+
+    def _in_use(self) -> ArchiveInUse:
+        return ArchiveInUse(f"{self.path} is in use by another process. Stop it, or choose another data folder.")
+
     def _connect(self) -> duckdb.DuckDBPyConnection:
         if self._closed:
             raise ArchiveError("The archive is closed.")
+        connection = duckdb.connect(config={**_SETTINGS, "temp_directory": f"{self.path}.tmp"})
         try:
-            connection = duckdb.connect(str(self.path), config=_SETTINGS)
-            os.chmod(self.path, 0o600)
-        except (duckdb.Error, OSError) as error:
-            if "lock" in str(error).lower() and "block" not in str(error).lower():
-                message = f"{self.path} is in use by another process. Stop it, or choose another data folder."
-                raise ArchiveInUse(message) from error
-            raise ArchiveError(f"Cannot open {self.path}: {_first_line(error)}") from error
+            connection.execute(_attach(self.path, "archive")).execute("USE archive")
+        except duckdb.Error as error:
+            connection.close()
+            if "could not set lock" in str(error).lower():
+                raise self._in_use() from error
+            failure = _translated(error, f"Cannot open {self.path}")
+            advice = " It was left as it is. Restore a backup." if isinstance(failure, ArchiveDamaged) else ""
+            raise type(failure)(f"{failure}{advice}") from error
         self._seq = 0
+        self._keep_private()
         return connection
 
-    def _migrate(self) -> None:
-        with self.transaction():
-            self.query("CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)")
-            found = self.query("SELECT value FROM settings WHERE name = 'format_version'")
-            version = int(found[0][0]) if found else 0
-            if version > FORMAT_VERSION:
-                raise ArchiveError(
-                    f"{self.path} has format {version}, and this Memex reads up to {FORMAT_VERSION}. Upgrade Memex."
-                )
-            if version == FORMAT_VERSION:
-                return
-            for statements in MIGRATIONS[version:]:
-                for statement in statements:
-                    self.query(statement)
-            self.query("INSERT OR REPLACE INTO settings VALUES ('format_version', ?)", [str(FORMAT_VERSION)])
-            self.query("INSERT OR IGNORE INTO settings VALUES ('secret', ?)", [secrets.token_hex(32)])
+    def _keep_private(self) -> None:
+        # DuckDB makes its log anew after each checkpoint, under whatever umask the process has.
+        for path in (self.path, f"{self.path}.wal"):
+            with suppress(OSError):
+                os.chmod(path, 0o600)
 
     def query(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
         with self._lock:
-            self._connection = self._connection or self._connect()
-            try:
-                return self._connection.execute(sql, params).fetchall()
-            except duckdb.Error as error:
-                # A failed write can leave the instance unusable; closing it also rolls back.
+            self._drain()
+            return self._execute(sql, params)
+
+    def _execute(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
+        self._connection = self._connection or self._connect()
+        try:
+            return _run(self._connection, sql, params)
+        except ArchiveError as error:
+            # A failed write can leave the instance unusable; closing it also rolls back.
+            if not (isinstance(error, ArchiveDamaged) and sql.startswith(("SELECT", "WITH"))):
                 self._disconnect()
-                kind = ArchiveDamaged if "corrupt" in str(error).lower() else ArchiveError
-                raise kind(f"The archive failed: {_first_line(error)}") from error
+            raise
+
+    def _last_seq(self) -> int:
+        """Of the rows in the table."""
+        if not self._seq or not self._connection:
+            self._seq = self._execute("SELECT coalesce(max(seq), 0) FROM events")[0][0]
+        return self._seq
+
+    def _insert(self, rows: Sequence[Row]) -> None:
+        self._execute(_INSERT, [list(column) for column in zip(*rows, strict=True)])
+        self._seq = rows[-1][0]
+        self._keep_private()
+
+    def _drain(self) -> None:
+        if self._journal and self._journal.rows:
+            # After a crash or a failure, the table may have them already.
+            last = self._last_seq()
+            if rows := [row for row in self._journal.rows if row[0] > last]:
+                self._insert(rows)
+            self._journal.clear()
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
+    def transaction(self, locks: Iterable[str] = ()) -> Iterator[None]:
         with self._lock:
             self.query("BEGIN")
+            self._in_transaction = True
             try:
                 yield
             except BaseException:
                 if self._connection:
                     self.query("ROLLBACK")
                 raise
+            finally:
+                self._in_transaction = False
             self.query("COMMIT")
+            self._keep_private()
+
+    def _cursor(self) -> duckdb.DuckDBPyConnection:
+        with self._lock:
+            self.query("SELECT 1")
+            assert self._connection is not None
+            return self._connection.cursor().execute("USE archive")
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Query]:
+        with self._lock:
+            cursor = self._cursor()
+            self._snapshots += 1
+
+        def query(sql: str, params: Sequence[object]) -> list[Row]:
+            try:
+                return _run(cursor, sql, params)
+            except ArchiveDamaged:
+                # That has ended the transaction. The reader goes on, to say what else is damaged.
+                _run(cursor, "ROLLBACK; BEGIN", ())
+                raise
+
+        try:
+            query("BEGIN; SELECT 1 FROM settings", ())
+            yield query
+        finally:
+            with self._lock, suppress(duckdb.Error):
+                self._snapshots -= 1
+                cursor.close()
 
     def insert_events(self, rows: Sequence[Row]) -> Sequence[int]:
         with self._lock:
-            if not self._seq or not self._connection:
-                self._seq = self.query("SELECT coalesce(max(seq), 0) FROM events")[0][0]
-            seqs = range(self._seq + 1, self._seq + 1 + len(rows))
-            numbered = [(seq, *row) for seq, row in zip(seqs, rows, strict=True)]
-            # A VALUES list is the fastest way in for a few rows, and the slowest for many.
-            if len(rows) <= _FEW_ROWS:
-                values = ", ".join([f"({', '.join('?' * _WIDTH)})"] * len(rows))
-                self.query(f"{_INSERT} VALUES {values}", [value for row in numbered for value in row])
-            else:
-                columns = [list(column) for column in zip(*numbered, strict=True)]
-                self.query(f"{_INSERT} SELECT {', '.join(['unnest(?)'] * _WIDTH)}", columns)
-            self._seq += len(rows)
-            return seqs
+            journal, direct = self.journal, self._in_transaction or len(rows) >= _JOURNAL_ROWS
+            if self._closed:
+                raise ArchiveError("The archive is closed.")
+            if direct or len(journal.rows) >= _JOURNAL_ROWS or journal.size_bytes >= _JOURNAL_BYTES:
+                self._drain()
+            first = 1 + (journal.rows[-1][0] if journal.rows else self._last_seq())
+            numbered = [(seq, *row) for seq, row in enumerate(rows, first)]
+            self._insert(numbered) if direct else journal.append(numbered)
+            return range(first, first + len(rows))
+
+    def compact(self) -> None:
+        """Copy the rows to a new file beside the writes, then stop them only to copy what they have added."""
+        try:
+            with closing(self._cursor()) as cursor:
+                run = partial(_run, cursor, params=())
+                run(_attach(self._fresh, "fresh"))
+                os.chmod(self._fresh, 0o600)
+                run("USE fresh")
+                for statement in (SETTINGS_TABLE, *statements(_TYPES)):
+                    run(statement)
+                for table in TABLES:
+                    run(f"INSERT INTO {table} SELECT * FROM archive.{table}")
+                run("CHECKPOINT fresh")
+                with self._lock:
+                    if self._snapshots:
+                        raise ArchiveError("A backup, export or check is reading the archive. Compact it after that.")
+                    self._drain()
+                    _add_the_rest(cursor)
+                    run("USE memory; CHECKPOINT fresh; DETACH fresh")
+                    self._swap()
+        except OSError as error:
+            raise ArchiveError(f"Cannot compact {self.path}: {error.strerror}.") from error
+        finally:
+            if self._fresh.exists():
+                with suppress(ArchiveError):
+                    self.query("DETACH DATABASE IF EXISTS fresh")
+                self._remove_fresh()
+
+    def _swap(self) -> None:
+        # The old file's log must never be replayed onto the new file.
+        self.query("CHECKPOINT archive")
+        self._disconnect()
+        Path(f"{self.path}.wal").unlink(missing_ok=True)
+        self._fresh.replace(self.path)
+        sync_folder(self.path.parent)
+
+    def _remove_fresh(self) -> None:
+        for path in self._fresh.parent.glob(f"{self._fresh.name}*"):
+            path.unlink()
+
+    def size_bytes(self) -> int:
+        self.query("SELECT 1")
+        return sum(path.stat().st_size for path in (self.path, Path(f"{self.path}.wal")) if path.exists())
 
     def _disconnect(self) -> None:
         connection, self._connection = self._connection, None
@@ -124,10 +246,35 @@ class DuckDatabase:
 
     def close(self) -> None:
         with self._lock:
+            with suppress(ArchiveError):  # The next start reads the journal.
+                self._drain()
             self._closed = True
             self._disconnect()
+            if self._journal:
+                self._journal.close()
+            self._claim.release()
 
 
-def _first_line(error: Exception) -> str:
+def _add_the_rest(cursor: duckdb.DuckDBPyConnection) -> None:
+    for key in _run(cursor, "SELECT key FROM archive.blobs EXCEPT SELECT key FROM blobs", ()):
+        _run(cursor, "INSERT INTO blobs SELECT * FROM archive.blobs WHERE key = ?", key)
+    last = _run(cursor, "SELECT coalesce(max(seq), 0) FROM events", ())[0]
+    _run(cursor, "INSERT INTO events SELECT * FROM archive.events WHERE seq > ?", last)
+
+
+def _attach(path: Path, name: str) -> str:
+    return _ATTACH.format(str(path.absolute()).replace("'", "''"), name)
+
+
+def _run(connection: duckdb.DuckDBPyConnection, sql: str, params: Sequence[object]) -> list[Row]:
+    try:
+        return connection.execute(sql, params).fetchall()
+    except duckdb.Error as error:
+        raise _translated(error, "The archive failed") from error
+
+
+def _translated(error: duckdb.Error, opening: str) -> ArchiveError:
     # Later lines may quote the statement and its values.
-    return str(error).partition("\n")[0][:300]
+    line = str(error).partition("\n")[0][:300]
+    kind = ArchiveDamaged if any(sign in line.lower() for sign in _SIGNS_OF_DAMAGE) else ArchiveError
+    return kind(f"{opening}: {line}")

@@ -34,6 +34,22 @@ class Kind(StrEnum):
     """A label on a page or on a pair of answers. The body is the question that it was for."""
     PURGE = "purge"
     """Forgotten sessions that an upstream has yet to be told about."""
+    DIGEST = "digest"
+    """A model's summary of the messages from `position` up to its parent."""
+    RESET = "reset"
+    """In a shared archive: events of this tree were deleted, so copies of it in memory are void."""
+
+
+@dataclass(slots=True, eq=False)
+class Origin:
+    """What the writer knows of the copy of a shared tree through which an event was added."""
+
+    seen: int = 0
+    """The newest event that it has folded in."""
+    stale: bool = False
+    """Another process took one of its steps first. It may still save replies."""
+    reset: bool = False
+    """Events were deleted under it. It may save nothing."""
 
 
 @dataclass(slots=True, eq=False)
@@ -56,6 +72,7 @@ class Event:
     checksum: str = ""
     body: bytes = b""
     seq: int = 0
+    origin: Origin | None = None
 
     def __post_init__(self) -> None:
         self.checksum = self.checksum or checksum(self.body)
@@ -64,6 +81,9 @@ class Event:
 def checksum(data: bytes) -> str:
     """128 bits of SHA-256, in hex."""
     return hashlib.sha256(data).hexdigest()[:32]
+
+
+EMPTY = checksum(b"")
 
 
 def derive_key(*parts: object) -> str:

@@ -2,28 +2,32 @@
 
 import json
 import logging
+import secrets
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
-from typing import TypeVar
 
-from memex.errors import ArchiveDamaged, ArchiveError
-from memex.policies.pages import page_id
-from memex.store import blobs
-from memex.store.database import EVENT_COLUMNS, Database, Row
-from memex.store.events import Event, Kind, checksum
+import msgspec
+
+from memex.errors import ArchiveConflict, ArchiveError
+from memex.store import blobs, frames
+from memex.store.database import Database, Row, marks
+from memex.store.events import Event, Kind
+from memex.store.reading import BATCH_ROWS, Reader, among, batches
 
 logger = logging.getLogger(__name__)
-T = TypeVar("T")
 
 _LINGER_S = 0.05
-_BATCH_ROWS = 500
+_BATCH_BYTES = 8 << 20
 _MAX_QUEUED_EVENTS = 2_000_000
+_FILTER_SLOTS = 1 << 22
 _REPEATED = (Kind.PREAMBLE, Kind.SPELLING)
-_HEADER = "seq, " + ", ".join(EVENT_COLUMNS[:-2])
+_STEPS = (Kind.MESSAGE, Kind.JUMP, Kind.PLAN)
+"""Their keys are derived, so two processes that take the same step collide."""
+_ANSWERS = (Kind.REPLY, Kind.ROUNDS)
 
 
 class EventLog:
@@ -31,14 +35,19 @@ class EventLog:
 
     def __init__(self, database: Database, timeout_s: float) -> None:
         self.database = database
+        self.reader = Reader(database.query)
         self.timeout_s = timeout_s
         self.problem: str | None = None
         """Why the last write failed; None once one has succeeded."""
         self._changed = threading.Condition()
         self._queue: list[Event] = []
-        self._waiting: list[Future[None]] = []
+        self._waiting: list[tuple[Future[None], list[Event]]] = []
         self._busy_since: float | None = None
         self._closing = False
+        self._rewriting = threading.RLock()
+        self._trees = bytearray(_FILTER_SLOTS)
+        """Marks the hash of each tree that has events, so that a new chat costs no query."""
+        self._trees_read = False
         self._writer = threading.Thread(target=self._write_forever, name="memex-archive", daemon=True)
         self._writer.start()
 
@@ -54,7 +63,11 @@ class EventLog:
         return since is not None and time.monotonic() - since > self.timeout_s
 
     def append(self, events: Iterable[Event]) -> Future[None]:
-        """Save the events now. Any that are saved already are skipped, so a failed append can be repeated."""
+        """Save the events now. Any that are saved already are skipped, so a failed append can be repeated.
+
+        Fails with `ArchiveConflict` where they came through a copy of a shared tree that was out of date.
+        """
+        events = list(events)
         done: Future[None] = Future()
         done.set_running_or_notify_cancel()
         with self._changed:
@@ -62,7 +75,7 @@ class EventLog:
                 done.set_exception(ArchiveError("The archive is not taking writes."))
             else:
                 self._queue.extend(events)
-                self._waiting.append(done)
+                self._waiting.append((done, events))
                 self._changed.notify()
         return done
 
@@ -100,15 +113,20 @@ class EventLog:
                 self._queue, self._waiting = [], []
             failure = self._try_write([event for event in dict.fromkeys(events) if not event.seq])
             self._busy_since = None
-            for done in waiting:
-                done.set_exception(failure) if failure else done.set_result(None)
+            for done, own in waiting:
+                if failure:
+                    done.set_exception(failure)
+                elif all(event.seq for event in own):
+                    done.set_result(None)
+                else:
+                    done.set_exception(ArchiveConflict("Another replica has changed this conversation. Try again."))
             if closing:
                 return
 
     def _try_write(self, events: list[Event]) -> ArchiveError | None:
         try:
             # Parents come before children, so each batch leaves a sound archive behind it.
-            for batch in batches(events):
+            for batch in _portions(events):
                 self._busy_since = time.monotonic()
                 self._write(batch)
                 self.problem = None
@@ -119,86 +137,145 @@ class EventLog:
         return None
 
     def _write(self, events: Sequence[Event]) -> None:
-        rows: list[Row] = []
-        moved: dict[str, Row] = {}
-        for e in events:
-            body, parts = blobs.pack(e.tenant, e.body, whole=e.kind in _REPEATED)
-            moved |= {key: (key, e.tenant, data) for key, data in parts.items()}
-            header = (str(e.kind), e.key, e.tenant, e.tree, e.session, e.parent, e.position, e.role, e.tokens, e.time)
-            meta = json.dumps(e.meta, separators=(",", ":"))
-            rows.append((*header, meta, " ".join(e.quotes), e.checksum, " ".join(parts), body))
-        with self.database.transaction() if moved else nullcontext():
-            for key, row in moved.items():
+        packed = {e: blobs.pack(e.tenant, e.body, whole=e.kind in _REPEATED) for e in events}
+        locks = [_bodies_lock(e.tenant) for e in events if packed[e][1]]
+        if self.database.shared:
+            # Each tree's events must become visible in the order of their numbers.
+            locks += [e.tree for e in events if e.tree and e.kind != Kind.TRACE]
+        for tree in {e.tree for e in events}:
+            self._trees[hash(tree) % _FILTER_SLOTS] = 1
+        with self.database.transaction(locks) if locks else nullcontext():
+            events = self._current(events)
+            for key, (tenant, data) in {k: (e.tenant, v) for e in events for k, v in packed[e][1].items()}.items():
                 if not self.database.query("SELECT 1 FROM blobs WHERE key = ?", [key]):
-                    self.database.query("INSERT INTO blobs VALUES (?, ?, ?) ON CONFLICT DO NOTHING", row)
-            seqs = self.database.insert_events(rows)
+                    self.database.query("INSERT INTO blobs VALUES (?, ?, ?)", [key, tenant, frames.compress(data)])
+            seqs = self.database.insert_events([_row(e, *packed[e]) for e in events]) if events else ()
         for event, seq in zip(events, seqs, strict=True):
             event.seq = seq
             event.body = b""
 
+    def _current(self, events: Sequence[Event]) -> Sequence[Event]:
+        """Those that may be written. `replicas` explains."""
+        copied = [(event, event.origin) for event in events if event.origin]
+        if not copied:
+            return events
+        trees, keys = list({e.tree for e, _ in copied}), [e.key for e, _ in copied if e.kind in _STEPS]
+        sql = f"SELECT tree, seq FROM events WHERE kind = '{Kind.RESET}' AND tree IN ({marks(len(trees))})"
+        sql += f" UNION ALL SELECT key, seq FROM events WHERE key IN ({marks(len(keys))})" if keys else ""
+        found = dict(self.database.query(sql, [*trees, *keys]))
+        for event, origin in copied:
+            origin.reset |= found.get(event.tree, 0) > origin.seen
+            origin.stale |= origin.reset or event.key in found
+            if event.kind in _STEPS and not origin.stale:
+                found[event.key] = 0
+        return [e for e in events if not (e.origin and (e.origin.reset if e.kind in _ANSWERS else e.origin.stale))]
+
     def select(self, where: str, params: Sequence[object] = (), *, limit: int | None = None) -> list[Event]:
         """Events without their bodies, oldest first. `where` is our own SQL; all values go in `params`."""
         self.flush()
-        sql = f"SELECT {_HEADER} FROM events WHERE {where} ORDER BY seq" + (f" LIMIT {limit:d}" if limit else "")
-        return [_event(row) for row in self.database.query(sql, params)]
+        return self.reader.select(where, params, limit=limit)
+
+    def of_tree(self, tenant: str, tree: str, where: str = "true") -> list[Event]:
+        """`select` within one tree."""
+        with self._changed:
+            idle = self._busy_since is None and all(event.tree != tree for event in self._queue)
+        if not idle:
+            self.flush()
+        if not self.database.shared:
+            if not self._trees_read:
+                for (known,) in self.database.query("SELECT DISTINCT tree FROM events"):
+                    self._trees[hash(known) % _FILTER_SLOTS] = 1
+                self._trees_read = True
+            if not self._trees[hash(tree) % _FILTER_SLOTS]:
+                return []
+        return self.reader.of_tree(tenant, tree, where)
 
     def bodies(self, events: Sequence[Event]) -> list[bytes]:
         """The events' bodies, exactly as they were appended. Raises `ArchiveDamaged` rather than return any other."""
-        held = [event.body for event in events]  # Before `seq` is looked at: the writer sets that first.
-        stored: dict[int, bytes] = {}
-        for batch in batches([event.seq for event, body in zip(events, held, strict=True) if not body]):
-            for seq, keys, body in self.database.query(f"SELECT seq, blobs, body FROM events WHERE {among(batch)}"):
-                stored[seq] = blobs.unpack(bytes(body), keys.split(), self._blobs) if keys else bytes(body)
-        found = [body or stored.get(event.seq, b"") for event, body in zip(events, held, strict=True)]
-        for event, body in zip(events, found, strict=True):
-            if checksum(body) != event.checksum:
-                raise ArchiveDamaged(f"{describe(event)} is damaged in the archive.")
-        return found
-
-    def _blobs(self, keys: list[str]) -> dict[str, bytes]:
-        sql = "SELECT key, body FROM blobs WHERE key = ?"
-        return {key: bytes(body) for wanted in keys for key, body in self.database.query(sql, [wanted])}
+        return self.reader.bodies(events)
 
     def stored_bytes(self, tenant: str) -> int:
-        """The size of a tenant's bodies and attachments."""
+        """The size of a tenant's bodies and attachments, as stored."""
         self.flush()
         sql = "SELECT coalesce(sum(octet_length(body)), 0) FROM {} WHERE tenant = ?"
-        return sum(int(self.database.query(sql.format(table), [tenant])[0][0]) for table in ("events", "blobs"))
+        tables = ("events", "blobs", "frames")
+        return sum(int(self.database.query(sql.format(table), [tenant])[0][0]) for table in tables)
+
+    @contextmanager
+    def rewriting(self, tenants: Iterable[str], tree: str | None = None) -> Iterator[None]:
+        """A transaction in which these tenants' rows may change or go. Inside it, read through `reader` only.
+
+        With a `tree`, no process adds to it meanwhile, and every other process drops its copy afterwards.
+        """
+        tenants = list(tenants)
+        with self._rewriting, self.database.transaction([*map(_bodies_lock, tenants), *filter(None, [tree])]):
+            yield
+            if tree and self.database.shared:
+                self.database.query(f"DELETE FROM events WHERE kind = '{Kind.RESET}' AND tree = ?", [tree])
+                reset = Event(Kind.RESET, secrets.token_hex(16), tenants[0], tree, time=time.time())
+                self.database.insert_events([_row(reset, b"", ())])
 
     def delete(self, events: Sequence[Event]) -> None:
-        """Remove saved events, and the blobs that nothing else names, all or nothing."""
+        """Remove saved events that no tree is made of, all or nothing."""
+        with self.rewriting({event.tenant for event in events}):
+            self.remove(events)
+
+    def remove(self, events: Sequence[Event]) -> None:
+        """Inside `rewriting`: delete events, their part of any frame, and the blobs that nothing else names."""
         query = self.database.query
         named: set[tuple[str, str]] = set()
-        with self.database.transaction():
-            for batch in batches([event.seq for event in events]):
-                for tenant, keys in query(f"SELECT tenant, blobs FROM events WHERE blobs <> '' AND {among(batch)}"):
-                    named.update((tenant, key) for key in keys.split())
-                query(f"DELETE FROM events WHERE {among(batch)}")
-            for tenant in {tenant for tenant, _ in named}:
-                for (keys,) in query("SELECT DISTINCT blobs FROM events WHERE tenant = ? AND blobs <> ''", [tenant]):
-                    named.difference_update((tenant, key) for key in keys.split())
-            for _, key in named:
-                query("DELETE FROM blobs WHERE key = ?", [key])
+        cold: dict[int, set[int]] = {}
+        for batch in batches([event.seq for event in events]):
+            for seq, tenant, keys, frame in query(f"SELECT seq, tenant, blobs, frame FROM events WHERE {among(batch)}"):
+                named.update((tenant, key) for key in keys.split())
+                if frame:
+                    cold.setdefault(frame, set()).add(seq)
+            query(f"DELETE FROM events WHERE {among(batch)}")
+        for tenant in {tenant for tenant, _ in named}:
+            for (keys,) in query("SELECT DISTINCT blobs FROM events WHERE tenant = ? AND blobs <> ''", [tenant]):
+                named.difference_update((tenant, key) for key in keys.split())
+        for _, key in named:
+            query("DELETE FROM blobs WHERE key = ?", [key])
+        for frame, seqs in cold.items():
+            self._thin(frame, seqs)
+
+    def _thin(self, frame: int, seqs: set[int]) -> None:
+        query = self.database.query
+        found = query("SELECT body FROM frames WHERE id = ?", [frame])
+        bodies = frames.unseal(found[0][0]) if found else {}
+        # A damaged frame is never rewritten. It stays for as long as an event needs it.
+        if not bodies and query("SELECT 1 FROM events WHERE frame = ? AND frame <> 0 LIMIT 1", [frame]):
+            return
+        if kept := {seq: body for seq, body in bodies.items() if seq not in seqs}:
+            query("UPDATE frames SET body = ? WHERE id = ?", [frames.seal(kept), frame])
+        else:
+            query("DELETE FROM frames WHERE id = ?", [frame])
+
+    def compact(self) -> None:
+        """Rewrite the database's files, so that what was deleted is in none of them and its space is free."""
+        self.flush()
+        with self._rewriting:
+            self.database.compact()
 
 
-def describe(event: Event) -> str:
-    """How messages to people name an event."""
-    if event.kind == Kind.MESSAGE:
-        return f"Page {page_id(event.key)} (message {event.position})"
-    return f"The {event.kind} record {event.seq}"
+def _bodies_lock(tenant: str) -> str:
+    """Blobs and frames are shared by a tenant's trees."""
+    return f"bodies of {tenant}"
 
 
-def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    """Slices small enough for one statement."""
-    return (items[start : start + _BATCH_ROWS] for start in range(0, len(items), _BATCH_ROWS))
+def _portions(events: Sequence[Event]) -> Iterator[Sequence[Event]]:
+    start = size = 0
+    for end, event in enumerate(events, 1):
+        size += len(event.body)
+        if size >= _BATCH_BYTES or end - start == BATCH_ROWS or end == len(events):
+            yield events[start:end]
+            start, size = end, 0
 
 
-def among(seqs: Sequence[int]) -> str:
-    """A condition for these rows. The range lets the database skip the rest of the table."""
-    return f"seq BETWEEN {min(seqs):d} AND {max(seqs):d} AND seq IN ({', '.join(f'{seq:d}' for seq in seqs)})"
-
-
-def _event(row: Row) -> Event:
-    seq, kind, key, tenant, tree, session, parent, position, role, tokens, when, meta, quotes, digest = row
-    header = (kind, key, tenant, tree, session, parent, position, role, tokens, when)
-    return Event(*header, meta=json.loads(meta), quotes=tuple(quotes.split()), checksum=digest, seq=seq)
+def _row(e: Event, body: bytes, keys: Iterable[str]) -> Row:
+    try:
+        meta = msgspec.json.encode(e.meta).decode()
+    except UnicodeEncodeError:  # A lone surrogate in a name.
+        meta = json.dumps(e.meta, separators=(",", ":"))
+    header = (str(e.kind), e.key, e.tenant, e.tree, e.session, e.parent, e.position, e.role, e.tokens, float(e.time))
+    return (*header, meta, " ".join(e.quotes), e.checksum, " ".join(keys), body)

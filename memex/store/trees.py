@@ -8,14 +8,16 @@ from weakref import WeakValueDictionary
 
 from memex.errors import ArchiveError
 from memex.store.log import EventLog
+from memex.store.replicas import SharedTree
 from memex.store.tree import Decode, Tree
 
 
 class Trees:
-    """There is never more than one live copy of a tree, even after the cap has pushed it out."""
+    """There is never more than one current copy of a tree, even after the cap has pushed it out."""
 
     def __init__(self, log: EventLog, decode: Decode, cap_bytes: int) -> None:
         self._log, self._decode, self._cap_bytes = log, decode, cap_bytes
+        self._kind = SharedTree if log.database.shared else Tree
         self._lock = threading.Lock()
         self._live: WeakValueDictionary[tuple[str, str], Tree] = WeakValueDictionary()
         self._recent: OrderedDict[Tree, int] = OrderedDict()
@@ -28,13 +30,16 @@ class Trees:
             with self._lock:
                 tree = self._live.get((tenant, tree_id))
                 if tree is None:
-                    tree = self._live[tenant, tree_id] = Tree(self._log, self._decode, tenant, tree_id)
+                    tree = self._live[tenant, tree_id] = self._kind(self._log, self._decode, tenant, tree_id)
             if self._log.stalled and not tree.loaded:
                 raise ArchiveError("The archive is not answering.")
             with tree.lock:
                 if tree.forgotten:
                     continue
                 tree.load()
+                if isinstance(tree, SharedTree) and tree.origin.stale:
+                    self._drop(tree)
+                    continue
                 try:
                     yield tree
                 finally:
@@ -43,14 +48,23 @@ class Trees:
 
     def discard(self, tree: Tree) -> None:
         """Drop a locked tree whose events have been deleted."""
+        tree.forgotten = True
+        self._drop(tree)
+
+    def outdate(self, tenant: str, tree_id: str) -> None:
+        """Events were added to this tree behind its back, so the next to open it reads it anew."""
+        if tree := self._live.get((tenant, tree_id)):
+            self._drop(tree)
+
+    def _drop(self, tree: Tree) -> None:
         with self._lock:
-            tree.forgotten = True
-            self._live.pop((tree.tenant, tree.id), None)
+            if self._live.get((tree.tenant, tree.id)) is tree:
+                del self._live[tree.tenant, tree.id]
             self.size_bytes -= self._recent.pop(tree, 0)
 
     def _touch(self, tree: Tree) -> None:
         with self._lock:
-            if tree.forgotten:
+            if self._live.get((tree.tenant, tree.id)) is not tree:
                 return
             self.size_bytes += tree.size_bytes - self._recent.pop(tree, 0)
             self._recent[tree] = tree.size_bytes

@@ -14,6 +14,14 @@ class FlakyDatabase(DuckDatabase):
         self.moving = threading.Event()
         self.moving.set()
         super().__init__(data_dir)
+        self._append, self.journal.append = self.journal.append, self._flaky_append
+
+    def _flaky_append(self, rows):
+        self.moving.wait(30)
+        self.writes += 1
+        if self.unreadable or self.fails(self.writes):
+            raise ArchiveError("Cannot write the journal: No space left on device.")
+        self._append(rows)
 
     def query(self, sql, params=()):
         if self.unreadable:
