@@ -80,7 +80,7 @@ class Archive:
             raise ConfigError(f"There is no tenant {tenant!r}; there are {', '.join(self._config.tenants)}.")
         self._tenant, self._adding, self._closed = tenant, threading.Lock(), False
         self._store = Store(self._config, decode)
-        self._memory = Memory(self._config.index, self._config.data_dir, self._store)
+        self._memory = Memory(self._config, self._store)
         self._planner = Planner(self._store, self._memory)
         # The pager plans for a call, and a call names an upstream. Nothing is ever sent to this one.
         client = httpx.AsyncClient(transport=httpx.AsyncBaseTransport(), trust_env=False)

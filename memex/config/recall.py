@@ -43,3 +43,7 @@ class IndexSettings(Section):
     """The cap on all indexes in memory."""
     hot_tokens: Count = Field(300_000, ge=1)
     """The newest part of a workspace or a tenant that is searched in memory; the rest is searched on disk."""
+    segment_chunks: Count = Field(4096, ge=1)
+    """How many new chunks of a tenant are scanned exactly before they move into a LanceDB segment."""
+    segments_mib: Count = Field(1024, ge=1)
+    """The cap on the segments that are open in memory. The tenant being searched may take more."""

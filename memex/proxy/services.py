@@ -20,6 +20,7 @@ from memex.proxy.metrics import Metrics
 from memex.proxy.planner import Planner
 from memex.proxy.quotas import Quotas
 from memex.proxy.recorder import Recorder
+from memex.proxy.short_chats import ShortChats
 from memex.store.archive import Archive
 from memex.store.database import Database
 from memex.store.search import Memory
@@ -37,8 +38,9 @@ class Services:
         self.local_key = secrets.token_urlsafe(32)
         """An admin key for this run, left in the data folder for the CLI."""
         self.archive = Archive(config, decode, database)
-        self.memory = Memory(config.index, config.data_dir, self.archive)
+        self.memory = Memory(config, self.archive)
         self.planner = Planner(self.archive, self.memory)
+        self.short_chats = ShortChats(self.planner)
         self.http = upstreams.new_client()
         self.engines = Engines(self.archive.log, self.http)
         self.lessons = Lessons()

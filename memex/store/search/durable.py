@@ -10,84 +10,107 @@ if TYPE_CHECKING:
     from memex.policies.recall.matches import Floats
 
 
-def key_of(*parts: str | None) -> int:
+def key_of(*parts: object) -> int:
     """A 63-bit key. A chunk's is that of its tenant and text, so equal text is embedded once and tenants share none."""
     return xxh3_64_intdigest(ascii(parts).encode()) >> 1
+
+
+class BrokenIndex(Exception):
+    """The persistent index cannot be used as it is."""
 
 
 class Mark(NamedTuple):
     """How far a session has been indexed."""
 
-    tree: str
     head: str
     """The archive's head when all of it was read, last reply included; else empty."""
     pages: int
     embedded: bool
+    last: str
+    """Its last page, which may be a reply that is yet to be regenerated."""
 
 
 class PageRow(NamedTuple):
     id: str
     version: str
     """Its last entry: a span grows while results join it."""
-    session: str
-    """The last session that was seen to hold it."""
-    shelf: int
-    """The key of its end user, workspace and agent."""
-    last: bool
-    """It ended its session, so it may be a reply that the archive will drop."""
+    place: tuple[int, ...]
+    """Where the archive had it, as a hint; empty if it was not saved yet."""
     embedded: bool
+
+
+class Held(NamedTuple):
+    """A page, and the sessions that hold it."""
+
+    page: PageRow
+    sessions: list[str]
+
+
+class Found(NamedTuple):
+    """The keys of chunks, best first."""
+
+    by_words: list[int]
+    by_vector: list[int]
 
 
 @dataclass(slots=True)
 class Batch:
-    """One tenant's rows that wait to be written. Chunks are named by key and shelf; vectors are float16 bytes."""
+    """Rows of one session that are written together. Chunks are named by key; vectors are float16 bytes."""
 
-    marks: dict[str, Mark] = field(default_factory=dict)
-    pages: dict[str, PageRow] = field(default_factory=dict)
-    links: list[tuple[int, str]] = field(default_factory=list)
-    """A chunk's key, or that of a triple's subject, with a page that has it."""
-    words: dict[tuple[int, int], Sequence[int]] = field(default_factory=dict)
-    vectors: dict[tuple[int, int], bytes] = field(default_factory=dict)
+    session: str
+    shelf: int
+    """The key of its end user, workspace and agent: the namespace of every row here."""
+    generation: str
+    pages: list[PageRow] = field(default_factory=list)
+    links: list[tuple[int, str, float]] = field(default_factory=list)
+    """A chunk's key, or that of a triple's subject, with the id and the time of a page that has it."""
+    words: dict[int, Sequence[int]] = field(default_factory=dict)
+    vectors: dict[int, bytes] = field(default_factory=dict)
+    mark: Mark | None = None
+    dropped: str = ""
+    """A page that the session has no longer. It is not found through it, and is purged with it."""
 
 
 class VectorStore(Protocol):
     """Thread-safe. Every method sees one tenant's rows only."""
 
+    shared: bool
+    """Whether other processes write to it, and to the archive, too."""
+
     def bind(self, encoder: str) -> bool:
         """Say whose vectors follow. True if another encoder's were stored, and all has been dropped."""
 
+    def generation(self, tenant: str) -> str:
+        """Changes whenever rows of the tenant are removed, by whichever process."""
+
     def marks(self, tenant: str, sessions: Sequence[str] | None = None) -> Mapping[str, Mark]: ...
 
-    def pages(self, tenant: str, page_ids: Sequence[str]) -> Mapping[str, PageRow]: ...
+    def pages(self, tenant: str, shelf: int, page_ids: Sequence[str]) -> Mapping[str, PageRow]: ...
 
-    def owned(self, tenant: str, sessions: Sequence[str]) -> list[PageRow]:
-        """The pages last seen in these sessions."""
+    def held(self, tenant: str, page_id: str) -> list[Held]: ...
 
-    def linked(self, tenant: str, keys: Sequence[int], shelves: Collection[int], limit: int) -> list[PageRow]:
+    def linked(self, tenant: str, keys: Sequence[int], shelves: Collection[int], limit: int) -> list[Held]:
         """For each key, the newest `limit` pages that have it."""
 
     def vectors(self, tenant: str, keys: Sequence[int]) -> Mapping[int, bytes]: ...
 
     def search(
         self, tenant: str, shelves: Collection[int], terms: Sequence[int], vector: "Floats | None", limit: int
-    ) -> Mapping[int, bytes | None]:
-        """The keys of the best `limit` chunks by words and of those by vector, with any vector that came along."""
+    ) -> Found:
+        """About `limit` chunks of each kind."""
 
-    def write(self, tenant: str, batch: Batch) -> None:
-        """Rows that are there already are left as they are."""
+    def write(self, tenant: str, batch: Batch) -> bool:
+        """All of it or nothing. False, and nothing, if the batch is of an earlier generation."""
 
-    def upkeep(self, *, idle: bool) -> None:
-        """Merge small files and build indexes, where that is due."""
+    def delete(self, tenant: str, sessions: Sequence[str]) -> None:
+        """Remove the sessions, and the pages and chunks that no other has. `upkeep` takes them out of every file."""
 
-    def delete(self, tenant: str, sessions: Sequence[str], page_ids: Sequence[str]) -> None:
-        """Remove the sessions' marks, the pages, and the chunks that no other page has, from every file.
+    def upkeep(self, *, thorough: bool = False) -> float:
+        """Build and purge what is due, or with `thorough` all that can be. Returns the CPU seconds of any child."""
 
-        Other sessions of the same trees lose their progress, so that they claim the pages that they shared.
-        """
+    def repair(self) -> None:
+        """After a failure: drop whatever is damaged, so that it is indexed again."""
 
     def clear(self) -> None: ...
-
-    def repair(self) -> bool:
-        """After a failure: start afresh if little is lost by that, and say whether it did."""
 
     def close(self) -> None: ...

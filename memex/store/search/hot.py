@@ -40,10 +40,10 @@ class HotIndexes:
             while self.size_bytes > self._cap_bytes and len(self._indexes) > 1:
                 self.size_bytes -= self._indexes.popitem(last=False)[1][1]
 
-    def drop(self, tenant: str, page_ids: frozenset[str]) -> None:
-        """Every index that holds one of these pages."""
+    def drop(self, tenant: str, page_ids: frozenset[str] | None) -> None:
+        """Every index that holds one of these pages, or with None all of the tenant's."""
         with self._lock:
             for key, (index, size) in list(self._indexes.items()):
-                if key[0] == tenant and index.numbers(page_ids):
+                if key[0] == tenant and (page_ids is None or index.numbers(page_ids)):
                     del self._indexes[key]
                     self.size_bytes -= size

@@ -1,25 +1,35 @@
 """Indexing one session, a slice at a time: chunks, then vectors, then triples."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from memex.policies.pages import Page
 from memex.policies.recall.analyzer import terms
+from memex.policies.recall.matches import Ints
 from memex.store.search.durable import Batch, Mark, PageRow, VectorStore, key_of
 from memex.store.search.embedding import Embeddings
 from memex.store.search.health import Health
 from memex.store.search.hot import HotIndexes
+from memex.store.search.index import Index
 from memex.store.search.ingestion import Job
+from memex.store.search.pools import PoolSource
 from memex.store.search.secrets import redact
 
 _SLICE_TOKENS = 3000
 _SLICE_CHUNKS = 48
+_WRITE_S, _WRITE_LINKS = 2.0, 2048
 _FILL_S = 0.25
 _OPEN_PAGES = 10
 """How far back a history may still be regrouped, or its last reply replaced."""
+_WORDS_FIRST_TOKENS = 250_000
+"""More than this is stored by its words before any of it waits for the encoder."""
+
+
+class _Outdated(Exception):
+    """Rows were removed under a job, so what it took for stored may not be."""
 
 
 def _slices(pages: Sequence[Page], places: list[int]) -> Iterator[list[int]]:
@@ -40,65 +50,103 @@ class Indexer:
     hot: HotIndexes
     embeddings: Embeddings
     health: Health
+    source: PoolSource
 
-    def run(self, job: Job, pages: Sequence[Page], batch: Batch) -> Iterator[None]:
-        """Put into `batch` what is not stored yet. At each yield the work may pause, or be dropped for good."""
-        tenant = job.tenant
+    def run(self, job: Job, pages: Sequence[Page]) -> Iterator[None]:
+        """Store what is not stored yet. At each yield the work may pause, or be dropped for good."""
         if job.embed and self.embeddings.encoder(download=True) is None:
+            yield from self._store(job, pages, False, None) if self.embeddings.downloading else ()
             while self.embeddings.downloading:
                 time.sleep(0.05)
                 yield
-        embed = job.embed and self.embeddings.encoder() is not None
-        index = self.hot.get(tenant, job.tree) if job.hot else None
-        numbers = index.follow(pages) if index else np.empty(0, np.intp)
-        start, known = 0, dict[str, PageRow]()
-        with self.health.guard("index"):
-            mark = batch.marks.get(job.session) or self.store.marks(tenant, [job.session]).get(job.session)
-            if mark and mark.embedded >= embed:
-                start = max(0, min(mark.pages, len(pages)) - _OPEN_PAGES)
-            known.update(self.store.pages(tenant, [page.id for page in pages[start:]]))
+        index = self.hot.get(job.tenant, job.tree) if job.hot else None
+        hot = (index, index.follow(pages)) if index else None
+        if hot:
+            self.hot.weigh(job.tenant, job.tree)
+        yield from self._store(job, pages, job.embed and self.embeddings.encoder() is not None, hot)
+        while hot and not self.embeddings.fill(job.tenant, *hot, _FILL_S):
+            yield
+        self.hot.weigh(job.tenant, job.tree)
+
+    def _store(self, job: Job, pages: Sequence[Page], embed: bool, hot: tuple[Index, Ints] | None) -> Iterator[None]:
+        while pages and not job.hot_only:
+            try:
+                while not (yield from self._pass(job, pages, embed, hot)):
+                    pass
+            except _Outdated:
+                yield
+            else:
+                return
+
+    def _pass(
+        self, job: Job, pages: Sequence[Page], embed: bool, hot: tuple[Index, Ints] | None
+    ) -> Generator[None, None, bool]:
+        """False if it has left the vectors to another pass."""
+        tenant, start = job.tenant, 0
+        generation = self.store.generation(tenant)
+        mark = self.store.marks(tenant, [job.session]).get(job.session)
+        if mark and mark.embedded >= embed:
+            start = max(0, min(mark.pages, len(pages)) - _OPEN_PAGES)
+        known = self.store.pages(tenant, job.shelf, [page.id for page in pages[start:]])
+        if words_first := embed and sum(p.tokens for p in pages[start:] if p.id not in known) > _WORDS_FIRST_TOKENS:
+            embed = False
+        places = self.source.places(tenant, job.tree, pages[start:])
 
         def row(at: int, embedded: bool) -> PageRow:
-            page = pages[at]
-            return PageRow(page.id, page.entries[-1].id[:12], job.session, job.shelf, at == len(pages) - 1, embedded)
+            return PageRow(pages[at].id, pages[at].entries[-1].id[:12], places[at - start], embedded)
 
-        todo = []
+        batch, todo, complete = Batch(job.session, job.shelf, generation), list[int](), True
         for at in range(len(pages) - 1, start - 1, -1):
-            old = batch.pages.get(pages[at].id) or known.get(pages[at].id)
-            if old is None or old.embedded < embed or old.version != (new := row(at, old.embedded)).version:
+            old = known.get(pages[at].id)
+            if old is None or old.embedded < embed or old.version != (same := row(at, old.embedded)).version:
                 todo.append(at)
-            elif old != new:
-                batch.pages[new.id] = new
+            else:
+                complete &= old.embedded
+                # Written again if it has moved, or if this session may be new to it.
+                if old != same or not mark or at >= mark.pages - 1:
+                    batch.pages.append(same)
         # What users said is the likeliest to be asked for, and the shortest.
         todo.sort(key=lambda at: pages[at].role != "user")
-        complete = embed
+        written = time.monotonic()
         for part in _slices(pages, todo):
-            texts = {at: redact(pages[at].text) if job.shared else pages[at].text for at in part}
-            chunks = [
-                (at, key_of(tenant, text[low:high]), text[low:high], wanted)
-                for at, text in texts.items()
-                for low, high, wanted in self.hot.chunker.split(text, pages[at].role)
-            ]
-            vectors: dict[int, bytes] = {}
-            missing = [(key, text) for _, key, text, wanted in chunks if wanted and embed]
-            for low in range(0, len(missing), _SLICE_CHUNKS):
-                vectors |= self.embeddings.of_texts(tenant, dict(missing[low : low + _SLICE_CHUNKS]))
-                if low + _SLICE_CHUNKS < len(missing):
-                    yield
-            embedded = embed and len(vectors) == len(dict(missing))
+            embedded = yield from self._slice(job, [pages[at] for at in part], embed, batch)
+            batch.pages += [row(at, embedded) for at in part]
             complete &= embedded
-            batch.pages.update((pages[at].id, row(at, embedded)) for at in part)
-            batch.links += [(key, pages[at].id) for at, key, _, _ in chunks]
-            batch.words.update(((key, job.shelf), terms(text)) for _, key, text, _ in chunks)
-            batch.vectors.update(((key, job.shelf), vector) for key, vector in vectors.items())
+            if hot and embed:
+                self.embeddings.fill(tenant, hot[0], hot[1][np.array(part)], 0, stored=False)
+            if len(batch.links) >= _WRITE_LINKS or time.monotonic() >= written + _WRITE_S:
+                self._write(tenant, batch)
+                batch, written = Batch(job.session, job.shelf, generation), time.monotonic()
+            yield
+        if mark and all(page.id != mark.last for page in pages[start:]):
+            batch.dropped = mark.last
+        complete &= not start or bool(mark and mark.embedded)
+        batch.mark = Mark(job.head, len(pages), complete, pages[-1].id)
+        self._write(tenant, batch)
+        return not words_first
+
+    def _write(self, tenant: str, batch: Batch) -> None:
+        if not self.store.write(tenant, batch):
+            raise _Outdated
+
+    def _slice(self, job: Job, pages: Sequence[Page], embed: bool, batch: Batch) -> Generator[None, None, bool]:
+        """Put their chunks into `batch`. True if each that should have a vector has one."""
+        wanted: dict[int, str] = {}
+        for page in pages:
+            text = redact(page.text) if job.shared else page.text
+            keys = []
+            for chunk in self.hot.chunker.split(text, page.role):
+                piece = text[chunk.start : chunk.end]
+                keys.append(key := key_of(job.tenant, piece))
+                batch.words[key] = terms(piece)
+                if embed and chunk.embed:
+                    wanted[key] = piece
             if extractor := self.hot.extractor:
-                for at, text in texts.items():
-                    triples = extractor.extract(text, pages[at].role)
-                    batch.links += [(key_of(tenant, "subject", triple.subject), pages[at].id) for triple in triples]
-            if index:
-                self.embeddings.fill(tenant, index, numbers[part], 0, stored=False)
-            yield
-        while index and not self.embeddings.fill(tenant, index, numbers, _FILL_S):
-            yield
-        self.hot.weigh(tenant, job.tree)
-        batch.marks[job.session] = Mark(job.tree, job.head, len(pages), complete)
+                keys += [key_of(job.tenant, "subject", triple.subject) for triple in extractor.extract(text, page.role)]
+            batch.links += [(key, page.id, page.time) for key in keys]
+        missing = list(wanted.items())
+        for low in range(0, len(missing), _SLICE_CHUNKS):
+            if low:
+                yield
+            batch.vectors |= self.embeddings.of_texts(job.tenant, dict(missing[low : low + _SLICE_CHUNKS]))
+        return embed and wanted.keys() <= batch.vectors.keys()

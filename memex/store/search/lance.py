@@ -1,145 +1,105 @@
-"""One tenant's chunks in LanceDB: a table of vectors under HNSW, and one of hashed terms under BM25."""
+"""Reading segments: LanceDB tables that never change, of vectors under HNSW or of hashed terms under BM25."""
 
-import threading
-from collections.abc import Collection, Mapping, Sequence
-from datetime import timedelta
-from typing import Any
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+# LanceDB would print notes on its inner workings between the log's JSON lines.
+os.environ.setdefault("LANCEDB_LOG", "error")
 
 import lancedb
 import numpy as np
-import pyarrow as pa
+from lancedb.background_loop import LOOP
 from lancedb.expr import col
-from lancedb.index import FTS, Bitmap, BTree, HnswSq
 from lancedb.query import MatchQuery
 
 from memex.policies.recall.matches import Floats
+from memex.store.search.fresh import Scored
 
-_CACHE_BYTES = 1 << 30
-_HNSW_ROWS = 4096
-"""Fewer vectors are scanned faster than they are looked up."""
-_PARTITION_ROWS = 65_536
-_IDLE_APPENDS, _BUSY_APPENDS, _IDLE_ROWS = 16, 96, 2048
-_KEYS_AT_ONCE = 4096
-_KEEP_VERSIONS = timedelta(seconds=30)
+T = TypeVar("T")
 
-
-def connect(folder: str) -> Any:
-    session = lancedb.Session(index_cache_size_bytes=_CACHE_BYTES, metadata_cache_size_bytes=_CACHE_BYTES // 16)
-    return lancedb.connect(folder, session=session)
+_CACHE_BYTES = 1 << 40
+"""An index is held whole while its segment is open, and freed with it."""
+_ROW_BYTES = 32
+_EF = 160
+"""How many candidates a walk through an HNSW graph keeps."""
+_TIMEOUT_S = 60
 
 
-def _spell(terms: Sequence[int]) -> str:
+def together(jobs: Sequence[Awaitable[T]]) -> list[T | BaseException]:
+    """Run them side by side. One that fails gives its error."""
+
+    async def gather() -> list[T | BaseException]:
+        return await asyncio.wait_for(asyncio.gather(*jobs, return_exceptions=True), _TIMEOUT_S)
+
+    return list(LOOP.run(gather()))
+
+
+def spell(terms: Sequence[int]) -> str:
+    """Terms as text that is nobody's query syntax."""
     return " ".join(map("{:x}".format, terms))
 
 
-def _vectors(rows: Any) -> dict[int, bytes]:
-    if not len(rows):
-        return {}
-    values = rows["vector"].combine_chunks().flatten().to_numpy().reshape(len(rows), -1)
-    return dict(zip(rows["key"].to_pylist(), map(bytes, values.view(np.uint8)), strict=True))
+class Segment:
+    """Keeps each row's key and shelf in memory, so that a search reads the index alone."""
 
+    def __init__(self, folder: Path, name: str, kind: str) -> None:
+        self.name, self.kind = name, kind
+        LOOP.run(self._load(folder))
 
-class Table:
-    """Rows of a key, a shelf and one searchable column. One writer at a time; readers never wait."""
+    async def _load(self, folder: Path) -> None:
+        session = lancedb.Session(index_cache_size_bytes=_CACHE_BYTES, metadata_cache_size_bytes=32 << 20)
+        self._table = await (await lancedb.connect_async(folder, session=session)).open_table(self.name)
+        rows = await self._table.query().select(["key", "shelf"]).with_row_id().to_arrow()
+        self._ids, self._keys, self._shelves = (np.array(rows[name]) for name in ("_rowid", "key", "shelf"))
+        self._by_key = np.argsort(self._keys if self.kind == "vectors" else [])
+        shelves, counts = np.unique(self._shelves, return_counts=True)
+        self._sizes: dict[int, int] = dict(zip(shelves.tolist(), counts.tolist(), strict=True))
+        indexes = await self._table.list_indices()
+        self.size_bytes: int = _ROW_BYTES * len(self._keys) + sum(index.size_bytes or 0 for index in indexes)
 
-    def __init__(self, connection: Any, name: str, column: str, exists: bool) -> None:
-        self._connection, self._name, self._column = connection, name, column
-        self._table: Any = connection.open_table(name) if exists else None
-        self._writing = threading.Lock()
-        self._appends = self._rows = 0
-        self._check = exists
+    def warm(self) -> None:
+        """Read the index now, rather than in the first search."""
+        LOOP.run(self._table.prewarm_index("data_idx"))
 
-    def _append(self, names: Sequence[tuple[int, int]], values: Any) -> None:
-        keys, shelves = (pa.array(column, pa.int64()) for column in zip(*names, strict=True))
-        rows = pa.table({"key": keys, "shelf": shelves, self._column: values})
-        with self._writing:
-            if self._table is None:
-                table = self._connection.create_table(self._name, rows)
-                self._build(table)
-                self._table = table
-            else:
-                self._table.add(rows)
-                self._appends, self._rows = self._appends + 1, self._rows + len(rows)
+    async def _search(self, query: Callable[[int], Any], score: str, shelves: Collection[int], limit: int) -> Scored:
+        here = [shelf for shelf in shelves if shelf in self._sizes]
+        share = sum(map(self._sizes.__getitem__, here)) / len(self._keys)
 
-    def _build(self, table: Any) -> None:
-        """Create the indexes that are missing. `optimize` extends them, and splits partitions as they grow."""
-        have = {index.columns[0] for index in table.list_indices()}
-        rows = table.count_rows()
-        wanted: dict[str, Any] = {"shelf": Bitmap()}
-        if self._column == "terms":
-            plain = {"lower_case": False, "stem": False, "remove_stop_words": False, "ascii_folding": False}
-            wanted["terms"] = FTS(base_tokenizer="whitespace", **plain)
-        else:
-            wanted["key"] = BTree()
-            if rows >= _HNSW_ROWS:
-                wanted["vector"] = HnswSq("dot", m=16, ef_construction=96, target_partition_size=_PARTITION_ROWS)
-        for column, config in wanted.items():
-            if rows and column not in have:
-                table.create_index(column, config=config)
+        async def run(asked: Any) -> Scored:
+            rows = await asked.select([score]).with_row_id().to_arrow()
+            at = self._ids.searchsorted(rows["_rowid"].to_numpy())
+            found = zip(rows[score].to_pylist(), self._keys[at].tolist(), self._shelves[at].tolist(), strict=True)
+            return [(value, key) for value, key, shelf in found if shelf in shelves][:limit]
 
-    def upkeep(self, *, idle: bool) -> None:
-        due = idle and (self._check or self._appends >= _IDLE_APPENDS or self._rows >= _IDLE_ROWS)
-        if self._table is not None and (due or self._appends >= _BUSY_APPENDS):
-            with self._writing:
-                self._build(self._table)
-                self._table.optimize(cleanup_older_than=_KEEP_VERSIONS)
-                self._appends, self._rows, self._check = 0, 0, False
+        # A filter costs more the more rows it lets through, so it is tried without where most would pass.
+        if share >= 0.25:
+            found = await run(query(limit if share == 1 else int(2 * limit / share)))
+            if share == 1 or len(found) == limit:
+                return found
+        return await run(query(limit).where(col("shelf").isin(here))) if here else []
 
-    def delete(self, names: Collection[tuple[int, int]]) -> None:
-        """Indexes and old versions hold copies of a row, so they go too; `upkeep` builds the vectors' index again."""
-        by_shelf: dict[int, list[int]] = {}
-        for key, shelf in names:
-            by_shelf.setdefault(shelf, []).append(key)
-        with self._writing:
-            if (table := self._table) is None or not names:
-                return
-            for shelf, keys in by_shelf.items():
-                for start in range(0, len(keys), _KEYS_AT_ONCE):
-                    table.delete(col("shelf").isin([shelf]) & col("key").isin(keys[start : start + _KEYS_AT_ONCE]))
-            for index in table.list_indices():
-                table.drop_index(index.name)
-            rewrite = {"materialize_deletions": True, "materialize_deletions_threshold": 0.0}
-            table.optimize(
-                cleanup_older_than=timedelta(microseconds=1), delete_unverified=True, compaction_options=rewrite
-            )
-            if self._column == "terms":
-                self._build(table)
-            self._check = True
+    async def by_words(self, shelves: Collection[int], terms: Sequence[int], limit: int) -> Scored:
+        match = MatchQuery(spell(terms), "data")
+        return await self._search(
+            lambda n: self._table.query().nearest_to_text(match).limit(n), "_score", shelves, limit
+        )
 
+    async def by_vector(self, shelves: Collection[int], vector: Floats, limit: int) -> Scored:
+        def query(count: int) -> Any:
+            near = self._table.query().nearest_to(vector).column("data").distance_type("dot")
+            return near.ef(max(_EF, 2 * count)).limit(count)
 
-class Words(Table):
-    def __init__(self, connection: Any, prefix: str, exists: bool) -> None:
-        super().__init__(connection, f"{prefix}_words", "terms", exists)
+        return [(1 - distance, key) for distance, key in await self._search(query, "_distance", shelves, limit)]
 
-    def add(self, rows: Mapping[tuple[int, int], Sequence[int]]) -> None:
-        if rows:
-            self._append(list(rows), pa.array(map(_spell, rows.values()), pa.string()))
-
-    def search(self, shelves: Collection[int], terms: Sequence[int], limit: int) -> list[int]:
-        if self._table is None or not terms:
-            return []
-        query = self._table.search(MatchQuery(_spell(terms), "terms")).where(col("shelf").isin(list(shelves)))
-        return list(query.select(["key", "_score"]).limit(limit).to_arrow()["key"].to_pylist())
-
-
-class Vectors(Table):
-    def __init__(self, connection: Any, prefix: str, exists: bool) -> None:
-        super().__init__(connection, f"{prefix}_vectors", "vector", exists)
-
-    def add(self, rows: Mapping[tuple[int, int], bytes]) -> None:
-        if rows:
-            flat = np.frombuffer(b"".join(rows.values()), np.float16)
-            self._append(list(rows), pa.FixedSizeListArray.from_arrays(flat, len(flat) // len(rows)))
-
-    def get(self, keys: Sequence[int]) -> dict[int, bytes]:
-        found: dict[int, bytes] = {}
-        for start in range(0, len(keys) if self._table is not None else 0, _KEYS_AT_ONCE):
-            query = self._table.search().where(col("key").isin(list(keys[start : start + _KEYS_AT_ONCE])))
-            found |= _vectors(query.select(["key", "vector"]).limit(None).to_arrow())
-        return found
-
-    def search(self, shelves: Collection[int], vector: Floats, limit: int) -> dict[int, bytes]:
-        if self._table is None:
+    async def vectors(self, keys: Sequence[int]) -> dict[int, bytes]:
+        wanted = np.array(keys, np.int64)
+        at = self._by_key[np.minimum(self._keys.searchsorted(wanted, sorter=self._by_key), len(self._keys) - 1)]
+        at = np.unique(at[self._keys[at] == wanted])
+        if not len(at):
             return {}
-        query = self._table.search(vector).distance_type("dot").where(col("shelf").isin(list(shelves)))
-        return _vectors(query.ef(8 * limit).select(["key", "vector", "_distance"]).limit(limit).to_arrow())
+        rows = await self._table.take_row_ids(self._ids[at].tolist()).select(["data"]).to_arrow()
+        values = rows["data"].combine_chunks().flatten().to_numpy().reshape(len(at), -1)
+        return dict(zip(self._keys[at].tolist(), map(bytes, values.view(np.uint8)), strict=True))

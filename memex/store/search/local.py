@@ -1,232 +1,215 @@
-"""The embedded `VectorStore`: LanceDB tables, and beside them a SQLite ledger of which page has which chunk."""
+"""The embedded `VectorStore`.
 
-import json
-import os
+A chunk is first a row in the SQLite ledger, committed together with its links. Upkeep moves such rows into segments,
+LanceDB tables that never change: to merge or to purge is to write a new one, and to swap names in the ledger.
+"""
+
 import shutil
-import sqlite3
 import threading
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from array import array
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from memex.store.search.durable import Batch, Mark, PageRow, key_of
+from memex.store.search.child import Child
+from memex.store.search.durable import Batch, BrokenIndex, Found, Mark, key_of
+from memex.store.search.ledger import LISTED, Ledger, Sql
+from memex.store.search.opened import Open, Opened
+from memex.store.search.sqlite import LedgerFile
 
 if TYPE_CHECKING:
     from memex.policies.recall.matches import Floats
-    from memex.store.search import lance
+    from memex.store.search.fresh import Scored
+    from memex.store.search.lance import Segment
 
-_REBUILD_BYTES = 256 << 20
-"""A damaged index up to this size is rebuilt unasked."""
-_SCHEMA = """
-PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;
-CREATE TABLE IF NOT EXISTS meta (name TEXT PRIMARY KEY, value TEXT);
-CREATE TABLE IF NOT EXISTS marks (tenant INT, session TEXT, tree TEXT, head TEXT, pages INT, embedded INT,
-    PRIMARY KEY (tenant, session)) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS pages (number INTEGER PRIMARY KEY, tenant INT, id TEXT, version TEXT, session TEXT,
-    shelf INT, last INT, embedded INT, UNIQUE (id, tenant));
-CREATE TABLE IF NOT EXISTS links (key INT, page INT, PRIMARY KEY (key, page)) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS chunks (key INT, shelf INT, words INT, vector INT, PRIMARY KEY (key, shelf)) WITHOUT ROWID;
-"""
-_LISTED = "(SELECT value FROM json_each(?))"
-_PAGE = "id, version, session, shelf, last, embedded"
+_SURE_PLACES = 2
 
 
-class LocalStore:
-    """Opens nothing until it is used, and imports LanceDB only for rows that are or go there."""
+def _merged(lists: "Sequence[Scored]", limit: int, sure: int) -> list[int]:
+    """The best of all, and the `sure` best of each: BM25 rates a rare word lower in a small segment."""
+    best = sorted((pair for some in lists for pair in some), reverse=True)[:limit]
+    return list(dict.fromkeys(key for some in (best, *(some[:sure] for some in lists)) for _, key in some))
 
-    def __init__(self, folder: Path, layout: str) -> None:
-        """What was stored under another `layout`, a digest of the settings that shape the rows, is dropped."""
-        self._folder, self._layout = folder, layout
-        self._lock, self._opening = threading.RLock(), threading.RLock()
-        self._db: sqlite3.Connection | None = None
-        self._lance: Any = None
-        self._tables: dict[str, tuple[lance.Words, lance.Vectors]] = {}
-        self._encoder = ""
 
-    def _open(self) -> sqlite3.Connection:
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        db = sqlite3.connect(self._folder / "ledger.sqlite", check_same_thread=False)
-        try:
-            db.executescript(_SCHEMA)
-            meta = dict(db.execute("SELECT name, value FROM meta"))
-        except sqlite3.Error:
-            db.close()
-            raise
-        tables = {path.stem for path in self._folder.glob("*.lance")}
-        lost = any(name not in tables for name, value in meta.items() if value == "table")
-        if lost or meta.get("layout", "" if tables else self._layout) != self._layout:
-            db.close()
-            shutil.rmtree(self._folder)
-            return self._open()
-        with db:
-            db.execute("INSERT OR IGNORE INTO meta VALUES ('layout', ?)", [self._layout])
-        return db
+class LocalStore(Ledger):
+    """Makes no file until there is a row to write, and imports LanceDB only for a tenant that has segments."""
 
-    @contextmanager
-    def _ledger(self) -> Iterator[sqlite3.Connection]:
+    shared = False
+
+    def __init__(self, folder: Path, layout: str, cap_bytes: int, segment_chunks: int) -> None:
+        super().__init__(layout)
+        self._file, self._segment_chunks = LedgerFile(folder.absolute(), layout), segment_chunks
+        self._opened, self._child = Opened(self._file, cap_bytes), Child()
+        self._lock, self._keeping = threading.Lock(), threading.Lock()
+        self._touched: set[int] | None = None
+        """The tenants that may need upkeep; None for all."""
+
+    def _read(self, sql: str, *values: object) -> list[Any]:
+        return self._file.read(sql, *values)
+
+    def _writing(self, owner: int, *, long: bool = False) -> AbstractContextManager[Sql]:
+        return self._file.transaction()
+
+    def _touch(self, owner: int) -> None:
         with self._lock:
-            self._db = self._db or self._open()
-            with self._db:
-                yield self._db
+            if self._touched is not None:
+                self._touched.add(owner)
 
-    def _select(self, sql: str, *values: object) -> list[Any]:
-        if self._db is None and not self._folder.exists():
-            return []
-        with self._ledger() as db:
-            return db.execute(sql, values).fetchall()
+    def _add_chunks(self, sql: Sql, owner: int, batch: Batch) -> None:
+        words = {key: array("i", terms).tobytes() for key, terms in batch.words.items() if terms}
+        for kind, rows, flag in (("words", words, 0), ("vectors", batch.vectors, 1)):
+            linked = "SELECT 1 FROM search_links AS l WHERE l.key = value AND shelf = ? AND vector >= ?"
+            new = sql(f"SELECT value FROM json_each(?) WHERE NOT EXISTS ({linked})", list(rows), batch.shelf, flag)
+            sql.many(
+                "INSERT INTO fresh (tenant, kind, key, shelf, data) VALUES (?, ?, ?, ?, ?)",
+                [(owner, kind, key, batch.shelf, rows[key]) for (key,) in new],
+            )
 
-    def _tenant(self, tenant: str) -> "tuple[lance.Words, lance.Vectors]":
-        # LanceDB would print notes on its inner workings between the log's JSON lines.
-        os.environ.setdefault("LANCEDB_LOG", "error")
-        from memex.store.search import lance
-
-        with self._opening:
-            if tenant not in self._tables:
-                self._lance = self._lance or lance.connect(str(self._folder))
-                prefix = f"{key_of(tenant):016x}"
-                words, vectors = ((self._folder / f"{prefix}_{kind}.lance").exists() for kind in ("words", "vectors"))
-                self._tables[tenant] = (
-                    lance.Words(self._lance, prefix, words),
-                    lance.Vectors(self._lance, prefix, vectors),
-                )
-            return self._tables[tenant]
-
-    def bind(self, encoder: str) -> bool:
-        self._encoder = encoder
-        stored = self._select("SELECT value FROM meta WHERE name = 'encoder'")
-        if changed := bool(stored) and stored[0][0] != encoder:
-            self.clear()
-        return changed
+    def _drop_chunks(self, sql: Sql, owner: int, names: Sequence[tuple[int, int]]) -> None:
+        sql.many("DELETE FROM fresh WHERE key = ? AND shelf = ?", names)
+        # A segment that is being written may have read them already.
+        if self._keeping.locked() or sql("SELECT 1 FROM segments WHERE tenant = ?", owner):
+            sql.many("INSERT INTO doomed (tenant, key, shelf) VALUES (?, ?, ?)", [(owner, *name) for name in names])
 
     def marks(self, tenant: str, sessions: Sequence[str] | None = None) -> Mapping[str, Mark]:
-        sql, values = "SELECT session, tree, head, pages, embedded FROM marks WHERE tenant = ?", [key_of(tenant)]
-        if sessions is None:
-            rows = self._select(sql, *values)
-        else:
-            rows = self._select(f"{sql} AND session IN {_LISTED}", *values, json.dumps(list(sessions)))
-        return {session: Mark(tree, head, pages, bool(embedded)) for session, tree, head, pages, embedded in rows}
+        return super().marks(tenant, sessions) if self._file.used else {}
 
-    def _pages(self, tenant: str, column: str, values: Sequence[str]) -> list[PageRow]:
-        sql = f"SELECT {_PAGE} FROM pages WHERE tenant = ? AND {column} IN {_LISTED}"
-        return [PageRow(*row) for row in self._select(sql, key_of(tenant), json.dumps(list(values)))]
+    def write(self, tenant: str, batch: Batch) -> bool:
+        written = super().write(tenant, batch)
+        self._touch(key_of(tenant))
+        return written
 
-    def pages(self, tenant: str, page_ids: Sequence[str]) -> Mapping[str, PageRow]:
-        return {row.id: row for row in self._pages(tenant, "id", page_ids)}
-
-    def owned(self, tenant: str, sessions: Sequence[str]) -> list[PageRow]:
-        return self._pages(tenant, "session", sessions)
-
-    def linked(self, tenant: str, keys: Sequence[int], shelves: Collection[int], limit: int) -> list[PageRow]:
-        sql = (
-            f"SELECT {_PAGE} FROM links CROSS JOIN pages ON number = page "
-            f"WHERE key = ? AND tenant = ? AND shelf IN {_LISTED} ORDER BY page DESC LIMIT ?"
-        )
-        values = key_of(tenant), json.dumps(list(shelves)), limit
-        return [PageRow(*row) for key in keys for row in self._select(sql, key, *values)]
+    def delete(self, tenant: str, sessions: Sequence[str]) -> None:
+        if self._file.used:
+            super().delete(tenant, sessions)
+            self._opened.renew(key_of(tenant))
+            self._touch(key_of(tenant))
+            self._file.scrub()
 
     def vectors(self, tenant: str, keys: Sequence[int]) -> Mapping[int, bytes]:
-        rows = self._select(
-            f"SELECT DISTINCT key FROM chunks WHERE vector AND key IN {_LISTED}", json.dumps(list(keys))
-        )
-        return self._tenant(tenant)[1].get([key for (key,) in rows]) if rows else {}
+        owner = key_of(tenant)
+
+        def read(state: Open) -> dict[int, bytes]:
+            sql = f"SELECT key, data FROM fresh WHERE key {LISTED} AND +kind = 'vectors' AND +tenant = ?"
+            found = dict(self._read(sql, list(keys), owner))
+            # The ledger knows which are worth looking for: a new text must not have every segment opened.
+            linked = "SELECT 1 FROM search_links AS l WHERE l.key = value AND vector"
+            sql = f"SELECT value FROM json_each(?) WHERE EXISTS ({linked})"
+            if rest := [key for (key,) in self._read(sql, [key for key in keys if key not in found])]:
+                for some in self._opened.ask(state, {"vectors": lambda segment: segment.vectors(rest)})["vectors"]:
+                    found |= some
+            return found
+
+        return self._opened.read(owner, read) if self._file.used else {}
 
     def search(
         self, tenant: str, shelves: Collection[int], terms: Sequence[int], vector: "Floats | None", limit: int
-    ) -> Mapping[int, bytes | None]:
-        if not shelves or not self._select("SELECT 1 FROM meta WHERE name = ?", f"{key_of(tenant):016x}_words"):
-            return {}
-        words, vectors = self._tenant(tenant)
-        near = vectors.search(shelves, vector, limit) if vector is not None else {}
-        return dict.fromkeys(words.search(shelves, terms, limit)) | near
+    ) -> Found:
+        def read(state: Open) -> Found:
+            depth = 4 * limit if state.doomed else limit
+            asks: dict[str, Callable[[Segment], Awaitable[Scored]]] = {}
+            if terms:
+                asks["words"] = lambda segment: segment.by_words(shelves, terms, depth)
+            if vector is not None:
+                asks["vectors"] = lambda segment: segment.by_vector(shelves, vector, depth)
+            lists = self._opened.ask(state, asks)
+            words = [*lists["words"], state.fresh.by_words(shelves, terms, limit)] if terms else []
+            near = [*lists["vectors"], state.fresh.by_vector(shelves, vector, limit)] if vector is not None else []
+            if state.doomed:
+                sql = f"SELECT DISTINCT key FROM search_links WHERE key {LISTED} AND +shelf {LISTED}"
+                keys = [key for some in (*words, *near) for _, key in some]
+                live = {key for (key,) in self._read(sql, keys, list(shelves))}
+                words, near = ([[p for p in some if p[1] in live] for some in each] for each in (words, near))
+            return Found(_merged(words, limit, _SURE_PLACES), _merged(near, limit, 0))
 
-    def write(self, tenant: str, batch: Batch) -> None:
-        owner, names = key_of(tenant), {*batch.words, *batch.vectors}
-        # The ledger learns of a row before LanceDB has it, so that `delete` finds it after any crash.
-        with self._ledger() as db:
-            db.executemany(
-                "INSERT OR IGNORE INTO marks VALUES (?, ?, '', '', 0, 0)",
-                [(owner, session) for session in {row.session for row in batch.pages.values()}],
-            )
-            db.executemany(
-                f"INSERT OR IGNORE INTO pages (tenant, {_PAGE}) VALUES (?, ?, '', ?, ?, ?, 0)",
-                [(owner, row.id, row.session, row.shelf, row.last) for row in batch.pages.values()],
-            )
-            db.executemany(
-                "INSERT OR IGNORE INTO links SELECT ?, number FROM pages WHERE id = ? AND tenant = ?",
-                [(key, page_id, owner) for key, page_id in batch.links],
-            )
-            db.executemany("INSERT OR IGNORE INTO chunks VALUES (?, ?, 0, 0)", sorted(names))
-            if batch.vectors:
-                db.execute("INSERT OR IGNORE INTO meta VALUES ('encoder', ?)", [self._encoder])
-            known = db.execute(f"SELECT * FROM chunks WHERE key IN {_LISTED}", [json.dumps([key for key, _ in names])])
-            have = {(key, shelf): (words, vector) for key, shelf, words, vector in known}
-        words = {name: terms for name, terms in batch.words.items() if not have[name][0]}
-        vectors = {name: vector for name, vector in batch.vectors.items() if not have[name][1]}
-        if words or vectors:
-            self._tenant(tenant)[0].add(words)
-            self._tenant(tenant)[1].add(vectors)
-        with self._ledger() as db:
-            for column, table, added in (("words", "words", words), ("vector", "vectors", vectors)):
-                db.executemany(f"UPDATE chunks SET {column} = 1 WHERE key = ? AND shelf = ?", list(added))
-                if added:
-                    db.execute("INSERT OR IGNORE INTO meta VALUES (?, 'table')", [f"{owner:016x}_{table}"])
-            db.executemany(
-                "UPDATE pages SET version = ?, session = ?, shelf = ?, last = ?, embedded = ? "
-                "WHERE id = ? AND tenant = ?",
-                [(*row[1:], row.id, owner) for row in batch.pages.values()],
-            )
-            marks = [(owner, session, *mark) for session, mark in batch.marks.items()]
-            db.executemany("INSERT OR REPLACE INTO marks VALUES (?, ?, ?, ?, ?, ?)", marks)
+        return self._opened.read(key_of(tenant), read)
 
-    def upkeep(self, *, idle: bool) -> None:
-        for tables in list(self._tables.values()):
-            for table in tables:
-                table.upkeep(idle=idle)
+    def upkeep(self, *, thorough: bool = False) -> float:
+        with self._keeping:
+            if not self._file.used:
+                return 0
+            made = self._made(self._read)
+            with self._lock:
+                owners, self._touched = self._touched, set()
+            try:
+                if not self._file.path.exists():
+                    raise BrokenIndex(f"{self._file.path} is gone")
+                if owners is None or thorough:
+                    self._sweep()
+                    tables = (f"SELECT tenant FROM {table}" for table in ("fresh", "doomed", "segments"))
+                    owners = {owner for (owner,) in self._read(" UNION ".join(tables))}
+                return sum(self._keep(owner, 1 if thorough else self._segment_chunks, made) for owner in owners)
+            except Exception:
+                self._touched = None
+                if self._made(self._read) == made:
+                    raise
+                return 0  # The index was cleared under it.
 
-    def delete(self, tenant: str, sessions: Sequence[str], page_ids: Sequence[str]) -> None:
-        if not self._folder.exists():
-            return
-        pages, values = (
-            f"SELECT number FROM pages WHERE tenant = ? AND id IN {_LISTED}",
-            (key_of(tenant), json.dumps(list(page_ids))),
-        )
-        orphans = self._select(
-            f"WITH gone AS ({pages}) SELECT DISTINCT key, shelf FROM links AS own "
-            "CROSS JOIN pages AS its ON number = page WHERE page IN gone "
-            "AND NOT EXISTS (SELECT 1 FROM links CROSS JOIN pages ON number = page "
-            "WHERE key = own.key AND shelf = its.shelf AND page NOT IN gone)",
-            *values,
-        )
-        for table in self._tenant(tenant) if orphans else ():
-            table.delete(orphans)
-        with self._ledger() as db:
-            db.executemany("DELETE FROM chunks WHERE key = ? AND shelf = ?", orphans)
-            db.execute(f"DELETE FROM links WHERE page IN ({pages})", values)
-            db.execute(f"DELETE FROM pages WHERE number IN ({pages})", values)
-            listed = key_of(tenant), json.dumps(list(sessions))
-            db.execute(f"UPDATE pages SET session = '' WHERE tenant = ? AND session IN {_LISTED}", listed)
-            trees = f"SELECT tree FROM marks WHERE tenant = ? AND session IN {_LISTED}"
-            db.execute(f"UPDATE marks SET head = '', pages = 0 WHERE tree IN ({trees})", listed)
-            db.execute(f"DELETE FROM marks WHERE tenant = ? AND session IN {_LISTED}", listed)
-        with self._ledger() as db:
-            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    @staticmethod
+    def _made(read: Callable[[str], list[Any]]) -> str:
+        return str(read("SELECT value FROM search_meta WHERE name = 'made'")[0][0])
+
+    def _plan(self, owner: int, least_chunks: int) -> dict[str, Any]:
+        folder = self._file.folder
+        with self._file.transaction() as sql:
+            fresh = sql("SELECT kind, count(*), max(row) FROM fresh WHERE tenant = ? GROUP BY kind", owner)
+            segments = sql("SELECT name, kind, rows FROM segments WHERE tenant = ?", owner)
+            doomed = sql("SELECT coalesce(max(row), 0) FROM doomed WHERE tenant = ?", owner)[0][0]
+        return {
+            "folder": str(folder),
+            "owner": owner,
+            "fresh": {kind: last for kind, rows, last in fresh if rows >= least_chunks},
+            "doomed": doomed,
+            "segments": segments,
+            "broken": [n for n, _, _ in segments if n in self._opened.broken or not (folder / f"{n}.lance").is_dir()],
+        }
+
+    def _keep(self, owner: int, least_chunks: int, made: str) -> float:
+        plan = self._plan(owner, least_chunks)
+        if not (plan["fresh"] or plan["broken"] or plan["doomed"]):
+            return 0
+        outcome = self._child.merge(plan) if plan["fresh"] or plan["segments"] else {}
+        lost, added = outcome.get("lost"), outcome.get("added", [])
+        ready = [] if lost else self._opened.warm(owner, {name: kind for name, kind, _ in added})
+        with self._file.transaction() as sql:
+            if self._made(sql) != made:
+                return 0
+            if lost:
+                self._delete(sql, owner, [n for (n,) in sql("SELECT number FROM search_marks WHERE tenant = ?", owner)])
+                for table in ("segments", "doomed"):
+                    sql(f"DELETE FROM {table} WHERE tenant = ?", owner)
+            else:
+                sql(f"DELETE FROM segments WHERE name {LISTED}", outcome.get("removed", []))
+                sql.many(f"INSERT INTO segments VALUES (?, {owner:d}, ?, ?)", added)
+                sql.many(f"DELETE FROM fresh WHERE tenant = {owner:d} AND kind = ? AND row <= ?", plan["fresh"].items())
+                sql("DELETE FROM doomed WHERE tenant = ? AND row <= ?", owner, plan["doomed"])
+        self._opened.renew(owner, ready)
+        self._sweep()
+        self._file.scrub()
+        if lost:
+            raise BrokenIndex(lost)
+        return float(outcome.get("cpu_s", 0))
+
+    def _sweep(self) -> None:
+        """Remove the folders that the ledger does not name: old segments, and what a crash left half made."""
+        names = {name for (name,) in self._read("SELECT name FROM segments")}
+        self._opened.broken &= names
+        for path in self._file.folder.iterdir():
+            if path.is_dir() and path.stem not in names:
+                shutil.rmtree(path)
+
+    def repair(self) -> None:
+        self._touched = None
+        if not self._file.sound():
+            self.clear()
 
     def clear(self) -> None:
-        with self._opening, self._lock:
-            self.close()
-            if self._folder.is_dir():
-                shutil.rmtree(self._folder)
-            self._folder.unlink(missing_ok=True)
-
-    def repair(self) -> bool:
-        small = sum(path.stat().st_size for path in self._folder.rglob("*")) <= _REBUILD_BYTES
-        if small:
-            self.clear()
-        return small
+        self._file.remove(before=self._child.stop)
+        self._opened.clear()
+        self._touched = None
 
     def close(self) -> None:
-        with self._opening, self._lock:
-            if self._db:
-                self._db.close()
-            self._db, self._lance, self._tables = None, None, {}
+        self._child.stop(for_good=True)
+        self._file.close()
+        self._opened.clear()

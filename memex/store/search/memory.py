@@ -1,14 +1,13 @@
 """The one door to search. It is cheap to import and to make: what is heavy loads when it is first needed."""
 
 import logging
-import math
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from memex.config.recall import IndexSettings, RecallPolicy
+from memex.config.schema import Config
 from memex.errors import BadInput, ConfigError, NotFound
 from memex.policies.pages import Page
 from memex.policies.recall import tools
@@ -47,8 +46,6 @@ class Steps(NamedTuple):
     store: VectorStore | None = None
     selectors: "Mapping[str, Selector] | None" = None
     """By the name that a policy gives. Any other name gets `hybrid`."""
-    reread_s: float = math.inf
-    """How often workspaces are read anew from the archive, where other processes write to it too."""
 
 
 class _Loaded(NamedTuple):
@@ -62,13 +59,24 @@ def layout(settings: IndexSettings) -> str:
     return f"{_FORMAT}-{key_of(settings.model_dump_json(include=_SHAPING)):x}"
 
 
+def open_store(config: Config) -> VectorStore:
+    """The persistent index that a configuration asks for."""
+    index = config.index
+    if config.database_url is None:
+        return LocalStore(config.data_dir / "index", layout(index), index.segments_mib << 20, index.segment_chunks)
+    from memex.store.search.pgvector import PostgresStore
+
+    return PostgresStore(config.database_url.get_secret_value(), config.storage.timeout_s, layout(index))
+
+
 class Memory:
     """Thread-safe. `observe` and `status` never block; the rest belongs in a worker thread."""
 
-    def __init__(self, settings: IndexSettings, data_dir: Path, source: PoolSource, steps: Steps | None = None) -> None:
-        self._settings, self._source, self._steps = settings, source, steps or Steps()
-        self._store = self._steps.store or LocalStore(data_dir / "index", layout(settings))
-        self._health, self._workspaces = Health(), Workspaces(source, self._steps.reread_s)
+    def __init__(self, config: Config, source: PoolSource, steps: Steps | None = None) -> None:
+        settings = self._settings = config.index
+        self._source, self._steps = source, steps or Steps()
+        self._store = self._steps.store or open_store(config)
+        self._health, self._workspaces = Health(), Workspaces(source, self._store, self._forgotten_elsewhere)
         self._ingestion = Ingestion(settings, source, self._store, self._health, lambda: self._load().indexer)
         self._loading = threading.Lock()
         self._loaded: _Loaded | None = None
@@ -95,7 +103,9 @@ class Memory:
         hot = HotIndexes(chunker, extractor, settings.hot_mib << 20)
         embeddings = Embeddings(settings, self._store, self._health, self._ingestion.rescan, steps.encoder)
         parts = self._store, hot, embeddings, self._health
-        return _Loaded(Indexer(*parts), Retrieval(settings, Reach(*parts, settings.hot_tokens)), Selector())
+        return _Loaded(
+            Indexer(*parts, self._source), Retrieval(settings, Reach(*parts, settings.hot_tokens)), Selector()
+        )
 
     def start(self) -> None:
         """Begin to ingest in the background, starting with whatever an earlier run left undone."""
@@ -107,6 +117,22 @@ class Memory:
     def reindex(self) -> None:
         """Rebuild the persistent index from the archive, in the background; `status` tells how much is left."""
         self._ingestion.rebuild()
+
+    def rescan(self) -> None:
+        """Take in what has come into the archive by other ways than requests. Does not block."""
+        self._workspaces.reread()
+        self._ingestion.rescan()
+
+    def compact(self) -> None:
+        """Return once no file of the index holds anything that was forgotten."""
+        for tenant in self._source.tenants():
+            self._ingestion.drop_strays(tenant)
+        self._store.upkeep(thorough=True)
+
+    def _forgotten_elsewhere(self, tenant: str) -> None:
+        if self._loaded:
+            self._loaded.indexer.hot.drop(tenant, None)
+            self._loaded.indexer.embeddings.forget()
 
     def observe(self, pool: Pool, *, paged: bool) -> None:
         """Take note of an archived request. `paged` says that something has left its view."""
@@ -235,7 +261,7 @@ class Memory:
                 self._loaded.indexer.embeddings.forget()
 
         self._workspaces.forget(tenant, sessions)
-        self._ingestion.forget(tenant, sessions, page_ids, purge)
+        self._ingestion.forget(tenant, sessions, purge)
 
     def status(self) -> dict[str, object]:
         return {

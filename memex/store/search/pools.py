@@ -59,4 +59,10 @@ class PoolSource(Protocol):
     def pages(self, tenant: str, session: str) -> Sequence[Page]:
         """The whole path, and the last reply if it was never sent back."""
 
-    def page(self, tenant: str, page_id: str) -> Page | None: ...
+    def moved(self, tenant: str, since: float) -> Sequence[Session]:
+        """Those with a request since that time."""
+
+    def places(self, tenant: str, tree_id: str, pages: Sequence[Page]) -> Sequence[tuple[int, ...]]:
+        """For each page, what lets `pages_at` read it without its session; empty if it is not saved yet."""
+
+    def pages_at(self, tenant: str, places: Sequence[tuple[int, ...]]) -> Sequence[Page | None]: ...

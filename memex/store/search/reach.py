@@ -2,7 +2,7 @@
 
 import time
 import weakref
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from memex.policies.pages import Page
 from memex.policies.recall.matches import OUTPUT, Floats, Ints
-from memex.store.search.durable import PageRow, VectorStore, key_of
+from memex.store.search.durable import Held, VectorStore, key_of
 from memex.store.search.embedding import Embeddings
 from memex.store.search.health import Health
 from memex.store.search.hot import HotIndexes
@@ -19,11 +19,11 @@ from memex.store.search.matching import Part
 from memex.store.search.pools import Pool
 from memex.store.search.workspaces import Group, Member
 
-_FAR_CHUNKS = 16
+FAR_CHUNKS = 16
 _FAR_TERMS = 12
 _PAGES_PER_CHUNK, _PAGES_PER_SUBJECT = 2, 64
-_REPLY_S = 600
-"""How long after a request the archive may yet get its reply."""
+_PROMPT_S, _REPLY_S = 10, 600
+"""How long after a request the archive is likely to get its reply, and how long it yet may."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +49,7 @@ class _Held(NamedTuple):
     tokens: int
     whole: bool
     answered: bool
+    read: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +62,10 @@ class Reach:
 
     def _hold(self, circle: Circle, member: Member, index: Index) -> _Held:
         held: _Held | None = member.held
-        awaited = held and not held.answered and time.monotonic() < member.moved + _REPLY_S
+        now = time.monotonic()
+        # The longer a reply has been awaited, the less often the archive is asked for it.
+        awaited = held and not held.answered and held.read < member.moved + _REPLY_S
+        awaited = awaited and held and now - held.read >= (held.read - member.moved - _PROMPT_S) / 8
         if held is None or held.owner() is not index or awaited:
             pages = circle.group.pages(member)
             start, tokens = len(pages), 0
@@ -69,7 +73,7 @@ class Reach:
                 start -= 1
                 tokens += pages[start].tokens
             answered = bool(pages) and pages[-1].messages[-1].role == "assistant"
-            held = member.held = _Held(weakref.ref(index), index.add(pages[start:]), tokens, not start, answered)
+            held = member.held = _Held(weakref.ref(index), index.add(pages[start:]), tokens, not start, answered, now)
         return held
 
     def _near(self, circle: Circle, index: Index) -> tuple[list[tuple[Member, Ints]], bool]:
@@ -84,37 +88,40 @@ class Reach:
                 tokens, whole = tokens + held.tokens, whole and held.whole
         return near, whole
 
-    def _load(
-        self, circle: Circle, rows: Iterable[PageRow], index: Index | None = None
-    ) -> Iterator[tuple[Member, Page]]:
-        group = circle.group
-        for row in {row.id: row for row in rows}.values():
-            member = group.members.get(row.session)
-            if member is None or not circle.admits(member):
-                continue
-            page = index.page(row.id) if index and not row.last else None
-            page = page or group.source.page(group.tenant, row.id)
-            if page is None and row.last:
-                page = next((page for page in group.pages(member)[-2:] if page.id == row.id), None)
-            if page:
-                yield member, page
+    def _load(self, circle: Circle, rows: Sequence[Held], index: Index) -> list[tuple[Member, Page]]:
+        """Each page that the circle may see, with the newest session through which it may."""
+        group, wanted = circle.group, []
+        for row, sessions in rows:
+            members = sorted(filter(None, map(group.members.get, sessions)), key=lambda member: -member.moved)
+            if member := next(filter(circle.admits, members), None):
+                known = index.page(row.id)
+                wanted.append((member, row, known if known and known.entries[-1].id.startswith(row.version) else None))
+        placed = [row for _, row, known in wanted if not known and row.place]
+        read = group.source.pages_at(group.tenant, [row.place for row in placed]) if placed else []
+        pages = {page.id: page for page in read if page}
+        loaded = []
+        for member, row, known in wanted:
+            if not (known or row.id in pages):
+                # Its place was a hint, and the archive has moved it.
+                pages |= {page.id: page for page in group.pages(member)}
+            if page := known or pages.get(row.id):
+                loaded.append((member, page))
+        return loaded
 
     def _far(
         self, circle: Circle, index: Index, terms: Sequence[int], vector: Floats | None, subjects: Collection[str]
     ) -> list[tuple[Member, Ints]]:
         tenant, shelves = circle.group.tenant, circle.group.shelves
-        rows: list[PageRow] = []
+        rows: list[Held] = []
         with self.health.guard("index"):
-            found = self.store.search(tenant, shelves, index.rarest(terms, _FAR_TERMS), vector, _FAR_CHUNKS)
-            self.embeddings.remember({key: data for key, data in found.items() if data})
-            rows += self.store.linked(tenant, list(found), shelves, _PAGES_PER_CHUNK)
+            found = self.store.search(tenant, shelves, index.rarest(terms, _FAR_TERMS), vector, FAR_CHUNKS)
+            rows += self.store.linked(tenant, list({*found.by_words, *found.by_vector}), shelves, _PAGES_PER_CHUNK)
             keys = [key_of(tenant, "subject", subject) for subject in subjects]
             rows += self.store.linked(tenant, keys, shelves, _PAGES_PER_SUBJECT)
-        loaded = sorted(
-            self._load(circle, rows, index), key=lambda pair: (pair[1].time, pair[1].position), reverse=True
-        )
+        loaded = self._load(circle, rows, index)
+        loaded.sort(key=lambda pair: (pair[1].time, pair[1].position), reverse=True)
         numbers = index.add([page for _, page in loaded])
-        self.embeddings.fill(tenant, index, numbers, 0, stored=False)
+        self.embeddings.fill(tenant, index, numbers, 0)
         return [(member, numbers[at : at + 1]) for at, (member, _) in enumerate(loaded)]
 
     def _index(self, circle: Circle) -> Index:
@@ -161,5 +168,5 @@ class Reach:
                 return member, index.pages[number[-1]]
         if not whole:
             with self.health.guard("index"):
-                return next(self._load(circle, self.store.pages(circle.group.tenant, [page_id]).values()), None)
+                return next(iter(self._load(circle, self.store.held(circle.group.tenant, page_id), index)), None)
         return None

@@ -3,16 +3,20 @@
 import itertools
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from memex.errors import NotFound
 from memex.policies.pages import Page
-from memex.store.search.durable import key_of
+from memex.store.search.durable import BrokenIndex, VectorStore, key_of
 from memex.store.search.pools import Pool, PoolSource, Session
 
 _OPENING_PAGES = 64
+_SKEW_S = 5
+"""How much replicas' clocks may differ, and a commit lag behind its request, before a change waits for `_REREAD_S`."""
+_REREAD_S = 60
 
 
 def shelf_of(item: Pool | Session) -> int:
@@ -63,6 +67,8 @@ class Group:
         with self._lock:
             if member := self.members.pop(session, None):
                 del self._trees[member.tree][session]
+                if not self._trees[member.tree]:
+                    del self._trees[member.tree]
 
     def newest(self) -> Iterator[Member]:
         """Copies the members in growing steps: most callers stop early, and requests keep reordering them."""
@@ -90,11 +96,13 @@ class Group:
 
     def abandoned(self, member: Member) -> bool:
         """Whether a newer branch of the same conversation has taken its place."""
-        if len(self._trees[member.tree]) == 1:
+        if len(self._trees.get(member.tree, ())) <= 1:
             return False
         with self._lock:
             newer = list(
-                itertools.takewhile(lambda other: other is not member, reversed(self._trees[member.tree].values()))
+                itertools.takewhile(
+                    lambda other: other is not member, reversed(self._trees.get(member.tree, {}).values())
+                )
             )
         if member.name or not newer:
             return bool(newer)
@@ -115,22 +123,64 @@ def _member(info: Session) -> Member:
 
 
 class Workspaces:
-    """Read from the archive once for each tenant, and then kept current by `note`."""
+    """Read from the archive once for each tenant, and then kept current by `note`.
 
-    def __init__(self, source: PoolSource, reread_s: float) -> None:
-        self._source, self._reread_s = source, reread_s
+    Beside other replicas, each use first asks the archive what they have added, and the store whether they have
+    forgotten anything; if so, `forgotten` is called with the tenant.
+    """
+
+    def __init__(self, source: PoolSource, store: VectorStore, forgotten: Callable[[str], None]) -> None:
+        self._source, self._store, self._forgotten = source, store, forgotten
         self._lock = threading.Lock()
         self._groups: dict[tuple[str, str, str], Group] = {}
         self._loaded: dict[str, float] = {}
+        """When each tenant was last read whole, on the wall clock."""
+        self._followed: dict[str, float] = {}
+        self._generations: dict[str, str] = {}
         self._forgets = 0
         self._last_named: tuple[object, dict[str, Member]] = (None, {})
 
+    def reread(self, tenant: str | None = None) -> None:
+        """The archive has changed by other ways than requests."""
+        with self._lock:
+            self._forgets += 1
+            self._loaded = {name: when for name, when in self._loaded.items() if tenant not in (None, name)}
+
+    def _group(self, tenant: str, user: str, workspace: str) -> Group:
+        key = tenant, user, workspace
+        return self._groups.get(key) or self._groups.setdefault(key, Group(tenant, self._source))
+
+    def _follow(self, tenant: str) -> None:
+        # Where the index is down, forgetting shows at the next whole reading.
+        with suppress(BrokenIndex):
+            generation = self._store.generation(tenant)
+            if self._generations.setdefault(tenant, generation) != generation:
+                self._forgotten(tenant)
+                self.reread(tenant)
+                self._generations[tenant] = generation
+        began = time.time()
+        if (loaded := self._loaded.get(tenant)) is None:
+            return
+        if began > loaded + _REREAD_S:
+            self._loaded[tenant] = began
+            self._load(tenant)
+            return
+        moved = self._source.moved(tenant, self._followed[tenant] - _SKEW_S)
+        for info in sorted(moved, key=lambda info: info.updated):
+            if info.workspace is not None:
+                with self._lock:
+                    group, member = self._group(tenant, info.user, info.workspace), _member(info)
+                    old = group.members.get(info.id)
+                    if old is None or member.moved > old.moved + (_SKEW_S if old.head == info.head else -_SKEW_S):
+                        group.put(member)
+        self._followed[tenant] = began
+
     def note(self, pool: Pool) -> None:
         if pool.workspace is not None and pool.pages:
-            key, first = (pool.tenant, pool.user, pool.workspace), opening(pool.pages)
-            member = Member(pool.session, pool.tree, pool.name, shelf_of(pool), "", time.monotonic(), first or None)
+            head, first = pool.pages[-1].entries[-1].id, opening(pool.pages)
+            member = Member(pool.session, pool.tree, pool.name, shelf_of(pool), head, time.monotonic(), first or None)
             with self._lock:
-                (self._groups.get(key) or self._groups.setdefault(key, Group(pool.tenant, self._source))).put(member)
+                self._group(pool.tenant, pool.user, pool.workspace).put(member)
 
     def of(self, pool: Pool) -> Group | None:
         return None if pool.workspace is None else self.named(pool.tenant, pool.workspace, pool.user)
@@ -139,10 +189,9 @@ class Workspaces:
         """A workspace, or the whole tenant; with no `user`, that of every end user."""
         if workspace is None:
             return self._listed(tenant, workspace, user)
+        if self._store.shared:
+            self._follow(tenant)
         while tenant not in self._loaded:
-            self._load(tenant)
-        if time.monotonic() > self._loaded[tenant] + self._reread_s:
-            self._loaded[tenant] = time.monotonic()
             self._load(tenant)
         if user is not None:
             return self._groups.get((tenant, user, workspace))
@@ -160,7 +209,7 @@ class Workspaces:
         return group
 
     def _load(self, tenant: str) -> None:
-        forgets, began = self._forgets, time.monotonic()
+        forgets, began, wall = self._forgets, time.monotonic(), time.time()
         groups: dict[tuple[str, str, str], Group] = {}
         for info in reversed(self._source.sessions(tenant)):
             if info.workspace is not None:
@@ -170,12 +219,15 @@ class Workspaces:
                 group.put(old if old and old.head == info.head else _member(info))
         with self._lock:
             if forgets == self._forgets:
-                for key, group in groups.items():
-                    for member in self._groups[key].members.values() if key in self._groups else ():
+                for key in [key for key in self._groups if key[0] == tenant]:
+                    # Those noted meanwhile, which this reading may have missed.
+                    for member in self._groups[key].members.values():
                         if member.moved >= began:
-                            group.put(member)
+                            groups.setdefault(key, Group(tenant, self._source)).put(member)
+                    if key not in groups:
+                        del self._groups[key]
                 self._groups |= groups
-                self._loaded[tenant] = time.monotonic()
+                self._loaded[tenant] = self._followed[tenant] = wall
 
     def forget(self, tenant: str, sessions: Iterable[str]) -> None:
         with self._lock:
