@@ -32,6 +32,8 @@ class Room:
     """The least confidence that is worth any tokens."""
     shown: Sequence[str] = ()
     """Text that the view quotes already."""
+    price: float = 0.0
+    """The least confidence that one token must bring."""
 
 
 class Assembler(Protocol):
@@ -58,6 +60,7 @@ class ValuePacker:
         for best, value in ((np.argmax(candidates.features["match"] * away), 1), (wanted.argmax(), 2)):
             opening[best] += value * away[best]
         values = np.concatenate((opening, np.minimum(rest, opening)))
+        values *= values >= room.price
 
         block, misses = Block(room.budget_tokens, room.page_tokens, room.shown), 0
         pages, limits, stamps = candidates.pages.tolist(), part.astype(int).tolist(), facts["stamp"].tolist()

@@ -63,24 +63,34 @@ def locate(settings: IndexSettings, *, download: bool) -> tuple[Path, Path]:
     return fetch(wanted), fetch(["tokenizer.json"])
 
 
+def open_session(model: str | bytes) -> Any:
+    """An ONNX model, from a path or from its bytes, that runs on the calling thread alone."""
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.enable_cpu_mem_arena = False
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def open_tokenizer(path: Path) -> Any:
+    from tokenizers import Tokenizer
+
+    loaded = Tokenizer.from_str(json.dumps(json.loads(path.read_bytes()) | _TOKENIZER_SETTINGS))
+    # From version 1.0 on, a tokenizer is compiled before use.
+    return loaded.compile() if hasattr(loaded, "compile") else loaded
+
+
 class OnnxEncoder:
     """A BERT-style encoder on onnxruntime, on the calling thread alone."""
 
     def __init__(self, settings: IndexSettings, model: Path, tokenizer: Path) -> None:
-        import onnxruntime
-        from tokenizers import Tokenizer
-
-        onnxruntime.disable_telemetry_events()
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        options.enable_cpu_mem_arena = False
-        options.log_severity_level = 3
-        self._session = onnxruntime.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])
+        self._session = open_session(str(model))
         self._inputs = [item.name for item in self._session.get_inputs()]
         self._output = [self._session.get_outputs()[0].name]
-        loaded = Tokenizer.from_str(json.dumps(json.loads(tokenizer.read_bytes()) | _TOKENIZER_SETTINGS))
-        # From version 1.0 on, a tokenizer is compiled before use.
-        self._tokenizer = loaded.compile() if hasattr(loaded, "compile") else loaded
+        self._tokenizer = open_tokenizer(tokenizer)
         self._settings = settings
         identity = xxh3_64(f"{settings.pooling}\0{settings.text_prefix}".encode())
         for path in (model, tokenizer):

@@ -1,0 +1,72 @@
+"""The learned steps of a selector."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from memex.policies.learned import inputs
+from memex.policies.recall.excerpts import GAP, excerpt
+from memex.policies.recall.matches import Floats
+from memex.policies.recall.packing import Assembler, Room, ValuePacker
+from memex.policies.recall.ranking import Candidates, Reranker
+from memex.policies.situation import Recall
+
+Model = Callable[[Mapping[str, Floats]], Floats]
+"""From named columns to log-odds, one for each row."""
+PairScorer = Callable[[str, Sequence[str]], Floats]
+"""From a question and some texts to log-odds, one for each text."""
+
+_READ_TOKENS = 128
+_SALIENCE_WEIGHT = 0.25
+
+
+@dataclass(frozen=True, slots=True)
+class UtilityReranker:
+    """Scores each candidate in its situation."""
+
+    model: Model
+
+    def confidence(self, candidates: Candidates) -> Floats:
+        if not len(candidates.pages):
+            return np.zeros(0, np.float32)
+        return inputs.sigmoid(self.model(inputs.of_candidates(candidates)))
+
+
+@dataclass(frozen=True, slots=True)
+class PricedAssembler:
+    """Buys what is worth its tokens and leaves the rest of the budget, so a clear question costs little."""
+
+    model: Model
+    """The share of all that the answer needs which a page is expected to hold."""
+    price: float
+    """The least of that share which one token must bring."""
+    packer: Assembler = field(default_factory=ValuePacker)
+
+    def assemble(self, candidates: Candidates, confidence: Floats, room: Room) -> Recall:
+        if not len(candidates.pages):
+            return Recall()
+        gain = inputs.sigmoid(self.model(inputs.of_set(candidates, confidence)))
+        floor = float(gain[confidence >= room.floor].min(initial=1))
+        return self.packer.assemble(candidates, gain, replace(room, floor=floor, price=self.price))
+
+
+@dataclass(frozen=True, slots=True)
+class SalienceReranker:
+    """A cross-encoder reads the question with each of the best few, and moves them among themselves."""
+
+    first: Reranker
+    scorer: PairScorer
+    top: int
+
+    def confidence(self, candidates: Candidates) -> Floats:
+        confidence, matches = self.first.confidence(candidates), candidates.matches
+        away = np.flatnonzero(~matches.in_view[candidates.pages])
+        best = away[np.argsort(-confidence[away], kind="stable")[: self.top]]
+        if len(best) < 2:
+            return confidence
+        chunks = matches.chunk_scores()
+        texts = [GAP.join(excerpt(matches.source(at), chunks, _READ_TOKENS)) for at in candidates.pages[best].tolist()]
+        salience, moved = self.scorer(candidates.query.text, texts), confidence.copy()
+        moved[best] = inputs.sigmoid(inputs.logit(confidence[best]) + _SALIENCE_WEIGHT * (salience - salience.mean()))
+        return moved
