@@ -1,10 +1,12 @@
 """HTTP to the configured upstreams, and to nothing else."""
 
+import asyncio
 import os
 import re
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
-from http.cookiejar import DefaultCookiePolicy
+from functools import lru_cache
+from typing import Any
 from urllib.parse import quote
 
 import aiohttp
@@ -25,10 +27,11 @@ _HOP = frozenset(
     {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "content-length", "content-encoding"}
 )
 _NOT_SENT = _HOP | {"host", "accept-encoding", "expect", "proxy-authorization", "cookie", "origin"}
-_NOT_RETURNED = _HOP | {"date", "server", "set-cookie", "alt-svc"}
+_NOT_RETURNED = frozenset(name.encode() for name in (*_HOP, "date", "server", "set-cookie", "alt-svc"))
 _ACCOUNT_HEADERS = ("openai-organization", "openai-project")
 # Under the 5 s after which common servers close an idle connection, so that no request is sent into a closing one.
 _KEEP_ALIVE_S = 4.0
+_RETRY_S = 0.1
 _FAILURES = (httpx.HTTPError, aiohttp.ClientError, OSError)
 # Azure serves only some routes under a deployment.
 _DEPLOYMENT = re.compile(r"(?<=/openai)/deployments/[^/]+$")
@@ -96,23 +99,33 @@ class Upstream:
         timeout = httpx.Timeout(settings.read_timeout_s, connect=settings.connect_timeout_s)
         request = httpx.Request(
             method,
-            self._url(route, query),
+            _parsed_url(self._url(route, query)),
             headers=[(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers.items()],
             content=body,
             extensions={"timeout": timeout.as_dict(), "proxy_url": settings.proxy_url},
         )
         if settings.kind == "litellm":
             return await LiteLLMTransport(settings).handle_async_request(request)
-        retrying = AsyncRetrying(
-            retry=retry_if_exception(_never_arrived),
-            stop=stop_after_attempt(3),
-            wait=wait_exponential(0.1),
-            reraise=True,
-        )
         try:
-            response: httpx.Response = await retrying(self.client.send, request, stream=True)
+            return await self._deliver(request)
         except _FAILURES as error:
             raise self._failure("could not be reached" if _never_arrived(error) else "did not answer", error) from error
+
+    async def _deliver(self, request: httpx.Request) -> httpx.Response:
+        """Only a request that never arrived is sent again. The first try spares itself tenacity's bookkeeping."""
+        try:
+            return await self.client.send(request, stream=True)
+        except _FAILURES as error:
+            if not _never_arrived(error):
+                raise
+        await asyncio.sleep(_RETRY_S)
+        retrying = AsyncRetrying(
+            retry=retry_if_exception(_never_arrived),
+            stop=stop_after_attempt(2),
+            wait=wait_exponential(2 * _RETRY_S),
+            reraise=True,
+        )
+        response: httpx.Response = await retrying(self.client.send, request, stream=True)
         return response
 
     async def chunks(self, response: httpx.Response) -> AsyncIterator[bytes]:
@@ -147,10 +160,14 @@ class Upstream:
         return UpstreamError(f"{subject} {what}: {reason}.")
 
 
-class _Pools(httpx.AsyncBaseTransport):
-    """One pool for direct connections, and one for each outbound proxy."""
+class _Client(httpx.AsyncClient):
+    """Sends straight to a pool: one for direct connections, and one for each outbound proxy.
+
+    So it follows no redirect and, since tenants share it, remembers no cookie.
+    """
 
     def __init__(self) -> None:
+        super().__init__(transport=httpx.AsyncBaseTransport(), trust_env=False)
         self._pools: dict[SecretStr | None, AiohttpTransport] = {}
         self._pool(None)  # Loading the certificates is too slow for a request to wait on.
 
@@ -161,8 +178,14 @@ class _Pools(httpx.AsyncBaseTransport):
             self._pools[proxy_url] = AiohttpTransport(limits=limits, proxy=proxy)
         return self._pools[proxy_url]
 
-    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        return await self._pool(request.extensions.get("proxy_url")).handle_async_request(request)
+    async def send(self, request: httpx.Request, *, stream: bool = False, **_: Any) -> httpx.Response:
+        response = await self._pool(request.extensions.get("proxy_url")).handle_async_request(request)
+        if not stream:
+            try:
+                await response.aread()
+            finally:
+                await response.aclose()
+        return response
 
     async def aclose(self) -> None:
         for pool in self._pools.values():
@@ -171,10 +194,10 @@ class _Pools(httpx.AsyncBaseTransport):
 
 def new_client() -> httpx.AsyncClient:
     """A client on aiohttp's pool: httpx's own costs tens of milliseconds a request with hundreds of streams open."""
-    client = httpx.AsyncClient(transport=_Pools(), trust_env=False)
-    # Tenants share this client, so it must remember no cookie.
-    client.cookies.jar.set_policy(DefaultCookiePolicy(allowed_domains=[]))
-    return client
+    return _Client()
+
+
+_parsed_url = lru_cache(maxsize=256)(httpx.URL)
 
 
 def choose(config: Config, policy: Policy, model: str, client: httpx.AsyncClient, dialect: str = "") -> Upstream:
@@ -203,7 +226,7 @@ def _routes(route: str, dialect: str, model: str) -> bool:
 def returned_headers(response: httpx.Response) -> list[tuple[bytes, bytes]]:
     """The upstream's headers as they go to the client."""
     headers = ((name.lower(), value) for name, value in response.headers.raw)
-    return [(n, v) for n, v in headers if n.decode("latin-1") not in _NOT_RETURNED and not n.startswith(b"x-memex-")]
+    return [(name, value) for name, value in headers if name not in _NOT_RETURNED and not name.startswith(b"x-memex-")]
 
 
 def _never_arrived(error: BaseException) -> bool:

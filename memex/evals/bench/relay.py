@@ -1,40 +1,36 @@
-"""The floor: a FastAPI route that passes bytes on. It parses nothing, checks no key, logs nothing and stores nothing."""
+"""The floor: a FastAPI route that passes bytes on. It parses nothing, checks no key, and keeps no record."""
 
 import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import aclosing
 
-import aiohttp
+import httpx
 import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import StreamingResponse
+from httpx_aiohttp import AiohttpTransport
 
 
 def create_app(upstream_url: str) -> FastAPI:
-    """On aiohttp's client, like Memex. With httpx's own the floor would be several times higher."""
-
-    @asynccontextmanager
-    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as app.state.http:
-            yield
-
-    app = FastAPI(lifespan=lifespan)
+    """With Memex's own client libraries: httpx on aiohttp's pool."""
+    http = httpx.AsyncClient(transport=AiohttpTransport(limits=httpx.Limits()), timeout=600, trust_env=False)
+    app = FastAPI()
 
     @app.post("/v1/chat/completions")
     async def relay(request: Request) -> Response:
-        headers = {"content-type": "application/json"}
-        reply = await app.state.http.post(
-            f"{upstream_url}/chat/completions", data=await request.body(), headers=headers
-        )
-        if reply.content_type != "text/event-stream":
-            return Response(await reply.read(), reply.status, media_type=reply.content_type)
+        url, headers = f"{upstream_url}/chat/completions", {"content-type": "application/json"}
+        outgoing = http.build_request("POST", url, content=await request.body(), headers=headers)
+        reply = await http.send(outgoing, stream=True)
+        kind = reply.headers["content-type"]
+        if not kind.startswith("text/event-stream"):
+            return Response(await reply.aread(), reply.status_code, media_type=kind)
 
         async def chunks() -> AsyncIterator[bytes]:
-            async with reply:
-                async for chunk in reply.content.iter_any():
+            async with aclosing(reply):
+                async for chunk in reply.aiter_raw():
                     yield chunk
 
-        return StreamingResponse(chunks(), reply.status, media_type=reply.content_type)
+        return StreamingResponse(chunks(), reply.status_code, media_type=kind)
 
     return app
 
