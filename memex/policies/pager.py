@@ -58,7 +58,7 @@ def extend(context: Context) -> View | Reason:
         return Reason.WINDOW_SHRANK if shrank else Reason.WINDOW_FULL
     length, window = len(history.entries), budget.window_tokens
     view = replace(previous, length=length, tokens=size, window_tokens=window, splices=splices, over=None)
-    return replace(view, cleared=_cleared(history, view))
+    return view if history.intact and not view.cleared else replace(view, cleared=_cleared(history, view))
 
 
 def start_epoch(context: Context, reason: Reason) -> View:
@@ -156,8 +156,8 @@ def _cleared(history: History, view: View) -> tuple[int, ...]:
         edit = view.edits.get(entry.position)
         return edit is None or not edit.replaces_all(entry.message)
 
-    entries = history.entries
-    return tuple(at for at in view.positions() if entries[at].original is not None and shows(entries[at]))
+    entries, positions = history.entries, () if history.intact else view.positions()
+    return tuple(at for at in positions if entries[at].original is not None and shows(entries[at]))
 
 
 def _draft(context: Context, reason: Reason, tool_names: tuple[str, ...]) -> View:

@@ -27,11 +27,11 @@ class Page:
     def id(self) -> str:
         return page_id(self.entries[0].id)
 
-    @property
+    @cached_property
     def position(self) -> int:
         return self.entries[0].position
 
-    @property
+    @cached_property
     def end(self) -> int:
         """The position after its last message."""
         return self.entries[-1].position + 1
@@ -40,7 +40,7 @@ class Page:
     def time(self) -> float:
         return self.entries[0].time
 
-    @property
+    @cached_property
     def tokens(self) -> int:
         return sum(entry.tokens for entry in self.entries)
 

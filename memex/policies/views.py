@@ -29,6 +29,15 @@ class Reason(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
+class Digest:
+    """One line that a model wrote on the messages from `start` up to `end`."""
+
+    start: int
+    end: int
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
 class History:
     """The path from a conversation's first message to its newest. The system prompt is not part of it."""
 
@@ -36,6 +45,10 @@ class History:
     pages: Sequence[Page]
     floor: int = 0
     """Where the client's own copy resumes, if it has trimmed or compacted what came before."""
+    intact: bool = False
+    """Whether it is known that the client has cleared no message."""
+    digests: Sequence[Digest] = ()
+    """Oldest first, for the catalog."""
 
     def page_index(self, position: int) -> int:
         """The index of the first page that starts at or after `position`."""
@@ -148,4 +161,6 @@ class View:
         pages = [*{page.id: page for page in pinned}.values(), *history.pages[history.page_index(self.epoch.cut) :]]
         cut_short = {at for at, edit in self.edits.items() if edit.results or edit.text is not None}
         cut_short.update(self.cleared)
+        if not cut_short:
+            return pages
         return [page for page in pages if cut_short.isdisjoint(range(page.position, page.end))]

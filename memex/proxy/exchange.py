@@ -17,6 +17,7 @@ from memex.proxy.dialects.base import Outbound, Relay, Round, reply_key
 from memex.proxy.downstream import Downstream
 from memex.proxy.rendering import Rendered, render
 from memex.proxy.services import Services
+from memex.proxy.short_chats import INLINE_BYTES
 from memex.proxy.tool_loop import ToolLoop
 from memex.proxy.upstreams import returned_headers
 from memex.store import plans
@@ -75,7 +76,7 @@ class Exchange:
         ]
 
     async def _plan(self) -> None:
-        call, planner = self._call, self._services.planner
+        call = self._call
         if call.policy.mode == "off" or call.request.stateful or not call.request.messages:
             return
         if call.policy.mode == "shadow":
@@ -85,7 +86,7 @@ class Exchange:
                 await self._services.recorder.shadow(call)
             return
         try:
-            await self._adopt(await self._services.blocking(lambda: render(call, planner.serve(call))))
+            await self._adopt(await self._view())
         except BadInput:
             raise
         except ArchiveError as error:
@@ -94,6 +95,12 @@ class Exchange:
             logger.exception("planning failed", extra={"request": call.id})
             await self._go_unplanned("planner", error)
         self._outcome.plan_s = time.perf_counter() - self._began
+
+    async def _view(self) -> Rendered:
+        call, services = self._call, self._services
+        if turn := services.short_chats.serve(call):
+            return render(call, turn)
+        return await services.blocking(lambda: render(call, services.planner.serve(call)))
 
     async def _adopt(self, rendered: Rendered) -> None:
         """Make a view the one to send. Commit first: a receipt must never name a missing page."""
@@ -108,6 +115,7 @@ class Exchange:
                 self._outcome.degraded.append("archive")
                 rendered, turn = render(call, older), older
         self._rendered, self._outcome.turn = rendered, turn
+        self._services.short_chats.note(call, turn)
         self._outcome.action = "passthrough" if turn.plan.view.untouched else "paged"
         if turn.recall.degraded:
             self._outcome.degraded.append("recall")
@@ -267,10 +275,17 @@ class Exchange:
                     plans.record_reply(turn.match, turn.plan, echo, reply_key(echo), time.time(), rounds, quotes)
                     tree.log.append_soon(tree.unsaved())
 
-        # Shielded: a client may hang up the moment that it has the last word.
-        await asyncio.shield(self._services.blocking(store))
-        if loop.rounds:
-            # The next view replays these rounds, and only the archive has them.
+        brief = not loop.rounds and sum(map(len, outcome.echo)) <= INLINE_BYTES
+        if brief and not tree.log.database.shared and tree.lock.acquire(blocking=False):
+            try:
+                store()
+            finally:
+                tree.lock.release()
+        else:
+            # Shielded: a client may hang up the moment that it has the last word.
+            await asyncio.shield(self._services.blocking(store))
+        if loop.rounds or tree.log.database.shared:
+            # The next view replays these rounds, and only the archive has them. Another replica may plan it.
             await self._services.saved(tree.log.append(()))
 
     def _reply_headers(self, response: httpx.Response) -> list[tuple[bytes, bytes]]:

@@ -1,22 +1,23 @@
 """From a call to its view: match, plan, recall, commit. Blocking, so it runs in a worker thread."""
 
 import logging
+from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
 
 from memex.config.schema import Policy
-from memex.errors import BadInput
+from memex.errors import ArchiveError, BadInput
 from memex.policies import pager, tokens
 from memex.policies.budget import Budget
 from memex.policies.messages import Message
 from memex.policies.pages import PAGE_ID
 from memex.policies.situation import Recall
-from memex.policies.views import Reason, Setup, Splice, View
+from memex.policies.views import History, Reason, Setup, Splice, View
 from memex.proxy import memory_tools
 from memex.proxy.call import Call, Turn
 from memex.proxy.dialects import wire
 from memex.proxy.dialects.base import Changes, Outbound, reply_key
-from memex.store import plans
+from memex.store import digests, plans
 from memex.store.archive import Archive
 from memex.store.events import checksum
 from memex.store.matching import Arrival, Match, Scope
@@ -25,6 +26,7 @@ from memex.store.search import Memory, Pool
 
 logger = logging.getLogger(__name__)
 
+_MOST_RACES = 8
 _MAX_PREAMBLES = 4096
 _REPLY_MESSAGES = 512
 
@@ -38,7 +40,12 @@ class Planner:
 
     def serve(self, call: Call) -> Turn:
         """Archive the history and plan the view of the policy in force."""
-        return self.plan(call, self.match(call), call.policy)
+        for _ in range(_MOST_RACES):
+            turn = self.plan(call, self.match(call), call.policy)
+            # Where another replica took this step first, its plan counts, and the next match finds it.
+            if not self._archive.lost_race(turn.saved):
+                break
+        return turn
 
     def match(self, call: Call, *, keep: bool = True) -> Match:
         """Place the history in its tree. With `keep` false that is a copy, and nothing is ever stored."""
@@ -77,7 +84,8 @@ class Planner:
 
     def history_tokens(self, call: Call, match: Match) -> int:
         """The size of the request as the client sent it."""
-        return self._preamble(call)[2] + sum(tokens.size(entry, call.profile) for entry in match.sent)
+        media_tokens = sum(tokens.count_media(item, call.profile) for item in match.trail.media)
+        return self._preamble(call)[2] + match.trail.sent_tokens + media_tokens
 
     def without_archive(self, turn: Turn) -> Turn | None:
         """The last saved view with the new messages behind it, if that still fits."""
@@ -129,7 +137,9 @@ class Planner:
         view = force or pager.extend(context)
         if isinstance(view, Reason):
             facts = self._facts(call, policy, quotes) if recalls else []
-            view = pager.start_epoch(replace(context, facts=facts), view)
+            view = pager.start_epoch(
+                replace(context, facts=facts, history=self._digested(call, pool, context.history)), view
+            )
         situation = pager.situation(context, view, call.time) if recalls else None
         if situation is None:
             return view, Recall()
@@ -143,6 +153,15 @@ class Planner:
         if situation.epoch_start:
             return view, Recall(degraded=recall.degraded)
         return self._decide(call, context, pool, Reason.WINDOW_FULL, quotes, recalls=recalls)
+
+    def _digested(self, call: Call, pool: Pool, history: History) -> History:
+        settings = call.config.storage.digests
+        if settings and sum(entry.tokens for entry in history.entries) >= settings.range_tokens:
+            with suppress(ArchiveError):  # The catalog does without them, and the commit reports the archive.
+                return replace(
+                    history, digests=digests.along(self._archive.log, pool.tenant, pool.tree, history.entries)
+                )
+        return history
 
     def _facts(self, call: Call, policy: Policy, quotes: list[str]) -> list[str]:
         facts = []

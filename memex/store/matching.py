@@ -11,7 +11,7 @@ from memex.policies.tokens import count_message
 from memex.policies.views import History
 from memex.store import anchoring
 from memex.store.events import Event, Kind, checksum, derive_key, sizes, split_parts
-from memex.store.tree import Branch, Decode, Node, Tree
+from memex.store.tree import Branch, Decode, Node, Trail, Tree
 
 SESSION_PREFIX = "mx_"
 _KEPT_HEAD_MESSAGES = 4
@@ -59,8 +59,7 @@ class Match:
     history: History
     name: str
     workspace: str | None
-    sent: Sequence[Entry]
-    """The entries that the client sent, without any that it has dropped."""
+    trail: Trail
     side_call: bool
     """A one-off request under a conversation's name, such as one for a title."""
 
@@ -89,14 +88,17 @@ class _Matcher:
         self.workspace = self.scope.workspace or (tree.workspace if self.scope.name else None)
         self.root = tree.node(derive_key("root", tree.id, self.workspace, self.scope.dialect))
         self.read: dict[int, Message] = {}
-        self.entries: list[Entry] = []
-        self.sent: list[Entry] = []
-        self.gaps: list[tuple[int, int]] = []
+        known = tree.trail
+        resumes = known is not None and known.root is self.root and known.leads(arrival.messages)
+        self.start = known if known and resumes else Trail(self.root, self.root)
+        self.entries = list(self.start.history.entries)
+        self.sent = list(self.start.sent)
+        self.gaps = list(self.start.gaps)
         self.diverged = False
 
     def run(self) -> Match:
-        node, entries, sent = self.root, self.entries, self.sent
-        for index, raw in enumerate(self.arrival.messages):
+        node, entries, sent, skipped = self.start.last, self.entries, self.sent, len(self.start.raws)
+        for index, raw in enumerate(self.arrival.messages[skipped:], skipped):
             step = node.last_step
             if step is None or step[0] != raw:
                 step = node.last_step = (raw, *self._follow(node, index))
@@ -108,11 +110,27 @@ class _Matcher:
             sent.append(entry)
         side_call = self._is_side_call()
         branch = self._branch(node)
-        history = History(entries, self._pages(branch), self.gaps[-1][1] if self.gaps else 0)
-        self._record(branch, node, side_call)
-        self.tree.size_bytes += 16 * (len(entries) - len(branch.history.entries if branch.history else ()))
-        branch.history = self.tree.last_history = history
-        return Match(self.tree, branch, history, self.scope.name, self.workspace, sent, side_call)
+        trail = self._trail(node, self._pages(branch))
+        self._record(branch, trail, side_call)
+        self.tree.size_bytes += 32 * (len(entries) - len(branch.history.entries if branch.history else ()))
+        branch.history, self.tree.trail = trail.history, trail
+        return Match(self.tree, branch, trail.history, self.scope.name, self.workspace, trail, side_call)
+
+    def _trail(self, last: Node, pages: list[Page]) -> Trail:
+        start, new = self.start, self.sent[len(self.start.sent) :]
+        intact = start.history.intact and all(entry.original is None for entry in new)
+        return Trail(
+            root=self.root,
+            last=last,
+            # The tree's copies of the bytes, so that the request's own can be freed.
+            raws=[*start.raws, *(entry.message.raw for entry in new)],
+            history=History(self.entries, pages, self.gaps[-1][1] if self.gaps else 0, intact=intact),
+            sent=self.sent,
+            gaps=self.gaps,
+            tokens=start.tokens + sum(entry.tokens for entry in self.entries[len(start.history.entries) :]),
+            sent_tokens=start.sent_tokens + sum(entry.tokens for entry in new),
+            media=[*start.media, *(item for entry in new for item in entry.message.media)],
+        )
 
     def _message(self, index: int) -> Message:
         if index not in self.read:
@@ -232,25 +250,27 @@ class _Matcher:
 
     def _pages(self, branch: Branch) -> list[Page]:
         """Reuse the pages of an earlier history, as far as it is the same."""
-        earlier = branch.history or self.tree.last_history
+        earlier = branch.history or (self.tree.trail.history if self.tree.trail else None)
         if earlier is None:
             return paginate(self.entries)
         same = min(len(earlier.entries), len(self.entries))
-        same = next((at for at in range(same) if earlier.entries[at] is not self.entries[at]), same)
+        if earlier is not self.start.history:
+            same = next((at for at in range(same) if earlier.entries[at] is not self.entries[at]), same)
         whole = earlier.page_index(same)
         if whole and earlier.pages[whole - 1].end > same:
             whole -= 1
         return paginate(self.entries, earlier.pages[:whole])
 
-    def _record(self, branch: Branch, last: Node, side_call: bool) -> None:
+    def _record(self, branch: Branch, trail: Trail, side_call: bool) -> None:
         """Add what an exact export needs. The head goes last, so that it never names what was not saved."""
-        tree, scope = self.tree, self.scope
+        tree, scope, last = self.tree, self.scope, trail.last
         branch = tree.branches.setdefault(branch.id, branch)
         parts = self._preamble()
         if branch.preamble is None or branch.preamble.checksum != checksum(b"".join(parts)):
             self._note(branch, Kind.PREAMBLE, last.id, {"sizes": sizes(parts)}, b"".join(parts))
         before = branch.history.entries if branch.history else ()
-        for entry in self.sent:
+        recorded_before = len(self.start.sent) if branch.history is self.start.history else 0
+        for entry in self.sent[recorded_before:]:
             if entry.position < len(before) and before[entry.position] is entry:
                 continue
             node = tree.nodes[entry.id]
@@ -262,8 +282,7 @@ class _Matcher:
         full = {**meta, **more, "gaps": [list(gap) for gap in self.gaps]}
         if branch.head is None or branch.head.parent != last.id or branch.head.meta != full:
             event = self._event(Kind.HEAD, secrets.token_hex(16), last.id, full)
-            event.session, event.position = branch.id, len(self.entries)
-            event.tokens = sum(entry.tokens for entry in self.entries)
+            event.session, event.position, event.tokens = branch.id, len(self.entries), trail.tokens
             tree.add(event)
 
     def _note(self, branch: Branch, kind: Kind, parent: str, meta: dict[str, object], body: bytes) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
-from memex.policies.messages import Entry, Message
+from memex.policies.messages import Entry, Media, Message
 from memex.policies.views import History, View
 from memex.store.events import Event, Kind
 from memex.store.log import EventLog
@@ -67,6 +67,29 @@ class Branch:
     """The proxy's own cache of edited messages."""
 
 
+@dataclass(slots=True, eq=False)
+class Trail:
+    """A matched history. One that goes on from it costs a comparison of bytes, and then its new messages."""
+
+    root: Node
+    last: Node
+    raws: Sequence[bytes] = ()
+    history: History = field(default_factory=lambda: History((), (), intact=True))
+    sent: Sequence[Entry] = ()
+    """The entries that the client sent, without any that it has dropped."""
+    gaps: Sequence[tuple[int, int]] = ()
+    tokens: int = 0
+    sent_tokens: int = 0
+    media: Sequence[Media] = ()
+    """Those of `sent`, which the counts leave out."""
+    plain: bool = False
+    """Set by the proxy once it has served this history as it came."""
+
+    def leads(self, messages: Sequence[bytes]) -> bool:
+        """Whether `messages` begin with these very bytes."""
+        return list(messages[: len(self.raws)]) == self.raws
+
+
 class Tree:
     """Hold `lock` for all use."""
 
@@ -91,7 +114,8 @@ class Tree:
         self.rounds: dict[tuple[str, str], Event] = {}
         """By plan and reply key."""
         self.workspace: str | None = None
-        self.last_history: History | None = None
+        self.trail: Trail | None = None
+        """The last request's."""
         self._pending: list[Event] = []
 
     def load(self) -> None:
@@ -99,7 +123,7 @@ class Tree:
         if not self.loaded:
             self._clear()
             kinds = f"kind NOT IN ('{Kind.TRACE}', '{Kind.PURGE}')"
-            for event in self.log.select(f"tree = ? AND tenant = ? AND {kinds}", [self.id, self.tenant]):
+            for event in self.log.of_tree(self.tenant, self.id, kinds):
                 self._apply(event)
             self.loaded = True
 
