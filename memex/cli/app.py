@@ -8,17 +8,20 @@ from memex import __version__
 from memex.cli import (
     bench_evidence,
     bench_kv,
+    bench_search,
     eval_answers,
     eval_fidelity,
     eval_quality,
     eval_recall,
     kv,
+    maintenance,
     mcp,
     reading,
     reindex,
     replaying,
     run,
     serving,
+    train,
     transfer,
 )
 from memex.cli.bench import overhead
@@ -60,9 +63,14 @@ app.command(rich_help_panel=_ARCHIVE)(reading.search)
 app.command(rich_help_panel=_ARCHIVE)(reading.forget)
 app.command(rich_help_panel=_ARCHIVE)(reindex.reindex)
 app.command(rich_help_panel=_ARCHIVE)(transfer.export)
+app.command("import", rich_help_panel=_ARCHIVE)(transfer.import_)
+app.command(rich_help_panel=_ARCHIVE)(transfer.backup)
+app.command(rich_help_panel=_ARCHIVE)(maintenance.verify)
+app.command(rich_help_panel=_ARCHIVE)(maintenance.compact)
 
 app.command(rich_help_panel=_MEASURE)(report)
 app.command(rich_help_panel=_MEASURE)(replaying.replay)
+app.command(rich_help_panel=_MEASURE)(train.train)
 app.add_typer(evaluate, name="eval", rich_help_panel=_MEASURE)
 app.add_typer(bench, name="bench", rich_help_panel=_MEASURE)
 
@@ -73,5 +81,6 @@ evaluate.command("quality")(eval_quality.quality)
 evaluate.command("fidelity")(eval_fidelity.fidelity)
 bench.callback(invoke_without_command=True)(overhead)
 bench.command("kv")(bench_kv.kv)
+bench.command("search")(bench_search.search)
 bench.command("shadow")(bench_evidence.shadow)
 bench.command("ledger")(bench_evidence.ledger)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -9,6 +10,7 @@ from datetime import UTC, datetime
 from memex.policies import tokens
 from memex.policies.pages import Page
 from memex.policies.quoting import quote
+from memex.policies.views import Digest
 
 _LINE_TOKENS = 34
 _SAMPLE_PAGES = 32
@@ -22,7 +24,9 @@ _FILLER = frozenset(
 )
 
 
-def catalog(pages: Sequence[Page], limit_tokens: int, tool_names: Sequence[str], now: float) -> str:
+def catalog(
+    pages: Sequence[Page], limit_tokens: int, tool_names: Sequence[str], now: float, digests: Sequence[Digest] = ()
+) -> str:
     """List `pages` in at most `limit_tokens`: the newest one by one, older ones in ever wider ranges."""
     if not pages:
         return ""
@@ -30,13 +34,33 @@ def catalog(pages: Sequence[Page], limit_tokens: int, tool_names: Sequence[str],
     if tool_names:
         note += f" Find them with {tool_names[0]}, or read them by number with {tool_names[1]}."
     lines = min(len(pages), (limit_tokens - tokens.count(note)) // _LINE_TOKENS)
+    digests = [digest for digest in digests if pages[0].position < digest.end <= pages[-1].end]
     while lines > 0:
-        text = quote("catalog", note, "\n".join(_lines(_ranges(pages, lines), now)))
+        listed, rest = _digest_lines(pages, digests, lines // 2, now)
+        if rest:
+            listed += _lines(_ranges(rest, min(len(rest), lines - len(listed))), now)
+        text = quote("catalog", note, "\n".join(listed))
         if tokens.count(text) <= limit_tokens:
             return text
         lines = lines * 4 // 5
     text = f"[Messages #{pages[0].position}-{pages[-1].end - 1} were archived.]"
     return text if tokens.count(text) <= limit_tokens else ""
+
+
+def _digest_lines(
+    pages: Sequence[Page], digests: Sequence[Digest], count: int, now: float
+) -> tuple[list[str], Sequence[Page]]:
+    """At most `count` lines on the oldest pages, and the pages after those. Neighbouring digests share a line."""
+    lines, step = [], math.ceil(len(digests) / count) if count else 0
+    for start in range(0, len(digests), step) if step else ():
+        group = digests[start : start + step]
+        if end := bisect_left(pages, group[-1].end, key=lambda page: page.position):
+            words = Counter(word for digest in group for word in _WORD.findall(digest.text) if word not in _FILLER)
+            text = group[0].text if len(group) == 1 else ", ".join(word for word, _ in words.most_common(2 * _TOPICS))
+            when = "" if (day := _day(pages[0].time)) == _day(now) else f" {day}"
+            lines.append(f"#{pages[0].position}-{pages[end - 1].end - 1}{when}: {text}")
+            pages = pages[end:]
+    return lines, pages
 
 
 def _ranges(pages: Sequence[Page], count: int) -> list[Sequence[Page]]:

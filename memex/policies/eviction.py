@@ -61,7 +61,7 @@ class _Eviction:
             cut = self._keep_tail(movable, catalog_tokens)
         gone = [page for index, page in enumerate(self.pages[:cut]) if index not in self.kept]
         room = min(catalog_tokens, self.room - BRIDGE_TOKENS)
-        notes.append(catalog(gone, room, self.tool_names, self.pages[-1].time))
+        notes.append(catalog(gone, room, self.tool_names, self.pages[-1].time, self.history.digests))
         if text := "\n\n".join(filter(None, notes)):
             at = NO_TASK if task is None else self.pages[task].position
             self.edits[at] = replace(self.edits.get(at, Edit()), append=text)

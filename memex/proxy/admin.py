@@ -10,12 +10,12 @@ from pydantic import BaseModel, ConfigDict, Field
 from memex import __version__
 from memex.errors import NotFound
 from memex.policies.pages import Page
+from memex.proxy import upkeep
 from memex.proxy.access import Data, Health
 from memex.proxy.dialects import wire
 from memex.proxy.services import Services
 from memex.store.archive import Transcript
 from memex.store.database import FORMAT_VERSION
-from memex.store.forgetting import forget
 
 router = APIRouter()
 
@@ -111,11 +111,8 @@ def page(access: Data, page_id: str) -> Json:
 @router.delete("/memex/v1/sessions/{session:path}")
 async def delete(access: Data, session: str) -> Json:
     services = access.services
-    tenant = await services.blocking(lambda: access.find(lambda name: services.archive.named(name, session))[0].tenant)
-    gone = await services.blocking(lambda: forget(services.archive, tenant, session))
-    await services.blocking(lambda: services.memory.forget(tenant, gone.sessions, gone.page_ids))
-    services.quotas.remeasure(tenant)
-    purged = await services.engines.forget(services.config, tenant, [*gone.sessions, *gone.quoting_sessions])
+    found = await services.blocking(lambda: access.find(lambda tenant: services.archive.named(tenant, session)))
+    gone, purged = await upkeep.forget(services, found[0].tenant, found)
     return Json({"forgotten": gone.sessions, "pages": len(gone.page_ids), "kv_purge_pending": not purged})
 
 
@@ -137,7 +134,7 @@ def search(access: Data, asked: SearchQuery) -> Json:
 
 def _archive_state(services: Services) -> str:
     log = services.archive.log
-    return "stalled" if log.stalled else "failing" if log.problem else "ok"
+    return "stalled" if log.stalled else "failing" if log.problem or log.database.problem else "ok"
 
 
 def _export(transcript: Transcript) -> bytes:

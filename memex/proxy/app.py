@@ -12,13 +12,14 @@ from starlette.routing import Route
 from memex import __version__
 from memex.errors import BadInput, MemexError
 from memex.policies import tokens
-from memex.proxy import admin, dashboard, evidence_routes, mcp, search_routes
+from memex.proxy import admin, archive_routes, dashboard, evidence_routes, mcp, search_routes
 from memex.proxy.admin import Json
 from memex.proxy.clients import PathAliases
 from memex.proxy.dialects import DIALECTS
 from memex.proxy.gateway import Gateway
 from memex.proxy.guards import SmallBodies
 from memex.proxy.services import Services
+from memex.proxy.upkeep import keep_archive
 
 _PURGE_RETRY_S = 15
 
@@ -28,7 +29,7 @@ def create_app(services: Services, *, upkeep: bool = True) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        keeper = asyncio.create_task(_keep_up(services)) if upkeep else None
+        keeper = asyncio.gather(_keep_up(services), keep_archive(services)) if upkeep else None
         try:
             yield
         finally:
@@ -43,6 +44,7 @@ def create_app(services: Services, *, upkeep: bool = True) -> FastAPI:
     app.router.routes += [Route(path, gateway) for path in ("/v1/{route:path}", *bare)]
     app.router.routes.append(Route("/mcp", mcp.Endpoint(), methods=["POST"]))
     app.include_router(admin.router)
+    app.include_router(archive_routes.router)
     app.include_router(search_routes.router)
     app.include_router(evidence_routes.router)
     app.include_router(dashboard.router)

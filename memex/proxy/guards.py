@@ -13,6 +13,8 @@ _BEFORE_VALUES = (b",", b"[", b"{")
 _SLICE_BYTES = 1 << 20
 _MAX_NAME_CHARS = 512
 _MAX_ADMIN_BODY_MIB = 4
+_IMPORT_ROUTES = ("/memex/v1/archive", "/memex/v1/sessions")
+"""They check the key before they read, and have limits of their own."""
 _NAME_HEADERS = ("x-memex-session", "x-memex-workspace", "x-memex-agent")
 
 
@@ -63,4 +65,5 @@ class SmallBodies:
             return message
 
         guarded = scope["type"] == "http" and scope["path"].startswith(("/memex/", "/mcp"))
+        guarded = guarded and scope["path"] not in _IMPORT_ROUTES
         await self._app(scope, capped if guarded else receive, send)

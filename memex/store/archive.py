@@ -144,11 +144,17 @@ class Archive:
         """All that the session has said, what its client dropped and the last reply included."""
         with self._branch(tenant, session) as (tree, branch, head):
             entries = tree.read(tree.nodes[head.parent].path())
-            for raw in self._reply(branch, head):
-                message = self.decode(head.meta["dialect"], raw)
-                key, when = node_id(entries[-1].id, message), branch.reply.time if branch.reply else head.time
-                entries.append(Entry(key, len(entries), when, count_message(message), message))
+            if branch.reply and (raws := self._reply(branch, head)):
+                entries += self._reply_entries(tree.nodes[head.parent].record, branch.reply, raws)
             return paginate(entries)
+
+    def _reply_entries(self, asked: Event, reply: Event, raws: Sequence[bytes]) -> list[Entry]:
+        """A reply under the ids that its echo would have."""
+        entries, key = [], asked.key
+        for position, raw in enumerate(raws, asked.position + 1):
+            message = self.decode(asked.meta["dialect"], raw)
+            entries.append(Entry(key := node_id(key, message), position, reply.time, count_message(message), message))
+        return entries
 
     def page(self, tenant: str, page_id: str) -> Page | None:
         """The page with this id, in whichever of the tenant's sessions."""
@@ -169,23 +175,25 @@ class Archive:
         return None
 
     def places(self, tenant: str, tree_id: str, pages: Sequence[Page]) -> list[tuple[int, ...]]:
-        """Where each page's messages lie, as a hint for `pages_at`; empty for a page that is not saved as such."""
+        """Where each page lies, as a hint for `pages_at`; empty for one that is not saved."""
         with self.trees.open(tenant, tree_id) as tree:
-            nodes = [[tree.nodes.get(entry.id) for entry in page.entries] for page in pages]
-            found = [tuple(node.event.seq if node and node.event else 0 for node in span) for span in nodes]
+            found = [_place(tree, page) for page in pages]
         return [seqs if all(seqs) else () for seqs in found]
 
     def pages_at(self, tenant: str, places: Sequence[tuple[int, ...]]) -> list[Page | None]:
         """The pages at these places, without loading their trees. Places can change, so check each page's id."""
-        entries = {
-            seq: Entry(e.key, e.position, e.time, e.tokens, self.decode(e.meta["dialect"], e.body))
-            for seq, e in self.log.reader.whole(seq for place in places for seq in place).items()
-            if e.kind == Kind.MESSAGE and e.tenant == tenant
-        }
-        return [
-            Page(tuple(entries[seq] for seq in place)) if place and all(seq in entries for seq in place) else None
-            for place in places
-        ]
+        found = self.log.reader.whole(seq for place in places for seq in place)
+        return [self._page_of([found.get(seq) for seq in place], tenant) for place in places]
+
+    def _page_of(self, found: Sequence[Event | None], tenant: str) -> Page | None:
+        events = [event for event in found if event and event.tenant == tenant]
+        kinds = [event.kind for event in events] if len(events) == len(found) else []
+        if kinds == [Kind.MESSAGE, Kind.REPLY]:
+            return paginate(self._reply_entries(events[0], events[1], split_parts(events[1], events[1].body)))[0]
+        if set(kinds) != {Kind.MESSAGE}:
+            return None
+        entries = (Entry(e.key, e.position, e.time, e.tokens, self.decode(e.meta["dialect"], e.body)) for e in events)
+        return Page(tuple(entries))
 
     @contextmanager
     def _branch(self, tenant: str, session: str) -> Iterator[tuple[Tree, Branch, Event]]:
@@ -217,6 +225,18 @@ def open_database(config: Config) -> Database:
         ) from None
     storage = config.storage
     return PostgresDatabase(config.database_url.get_secret_value(), storage.timeout_s, storage.connections)
+
+
+def _place(tree: Tree, page: Page) -> tuple[int, ...]:
+    """The `seq` of each message; for a reply that was never sent back, that of the question and then its own."""
+    first = page.entries[0]
+    if first.id in tree.nodes:
+        return tuple(tree.nodes[entry.id].record.seq if entry.id in tree.nodes else 0 for entry in page.entries)
+    for branch in reversed(tree.branches.values()):
+        reply, digest = branch.reply, first.message.digest.hex()
+        if reply and reply.meta["digest"] == digest and node_id(reply.parent, first.message) == first.id:
+            return tree.nodes[reply.parent].record.seq, reply.seq
+    return ()
 
 
 def _info(head: Event) -> SessionInfo:

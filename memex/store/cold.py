@@ -10,7 +10,7 @@ from memex.store.events import EMPTY, Kind
 from memex.store.log import EventLog
 from memex.store.reading import among, batches
 
-_DAY_S = 86_400
+DAY_S = 86_400
 _HOT = f"frame = 0 AND checksum <> '{EMPTY}'"
 _HOT_MESSAGES = f"FROM events WHERE tenant = ? AND frame = 0 AND kind = '{Kind.MESSAGE}'"
 _ROUND_ROWS = 100_000
@@ -29,7 +29,7 @@ def cool_due(archive: Archive, settings: StorageSettings, now: float) -> Iterato
     log = archive.log
     for tenant in archive.tenants():
         if settings.cold_after_days is not None:
-            yield from _cool(log, tenant, "time < ?", [now - settings.cold_after_days * _DAY_S], whole_frames=True)
+            yield from _cool(log, tenant, "time < ?", [now - settings.cold_after_days * DAY_S], whole_frames=True)
         hot = dict(log.database.query(f"SELECT tree, sum(tokens) {_HOT_MESSAGES} GROUP BY tree", [tenant]))
         for tree in hot:
             if hot[tree] > settings.session_hot_tokens:

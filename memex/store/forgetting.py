@@ -25,12 +25,7 @@ class Forgotten:
     """Other sessions whose views had quoted those pages. Each starts a new epoch."""
 
 
-def forget(archive: Archive, tenant: str, session: str) -> Forgotten:
-    """Delete one branch by its id, or all that share a name."""
-    return forget_all(archive, tenant, archive.named(tenant, session))
-
-
-def forget_all(archive: Archive, tenant: str, found: Collection[SessionInfo]) -> Forgotten:
+def forget(archive: Archive, tenant: str, found: Collection[SessionInfo]) -> Forgotten:
     """Delete these sessions. The copies go first, so that whatever stops this half way, it can be repeated."""
     sessions, trees = {info.id for info in found}, sorted({info.tree for info in found})
     pages: set[str] = set()
