@@ -6,10 +6,13 @@ its own. Padded to one page, it lets a single read put the payload straight into
 
 from __future__ import annotations
 
+import fcntl
 import json
+import mmap
 import os
 import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,7 +58,56 @@ def compress(header: Header, block: memoryview) -> Parts:
 
 
 def read_header(fd: int) -> Header:
-    page = os.pread(fd, HEADER_BYTES, 0)
+    return _unpack(os.pread(fd, HEADER_BYTES, 0), os.fstat(fd).st_size)
+
+
+def read_into(fd: int, name: str, block: memoryview) -> Header:
+    """Fill `block` with the verified raw bytes of the file."""
+    size = os.fstat(fd).st_size
+    # Only a raw block has this size, so its header and payload can come in one request to the disk.
+    header = _unpack(_read_raw(fd, block) if size == HEADER_BYTES + len(block) else os.pread(fd, HEADER_BYTES, 0), size)
+    if header.name != name or header.raw_bytes != len(block):
+        raise DamagedBlockError("it holds another block")
+    if header.planes:
+        _decompress(fd, header, block)
+    if _checksum(block) != header.checksum:
+        raise DamagedBlockError("its checksum does not match")
+    return header
+
+
+def _read_raw(fd: int, block: memoryview) -> bytes:
+    """Fill `block`, and return the header's page."""
+    page = memoryview(mmap.mmap(-1, HEADER_BYTES, flags=mmap.MAP_PRIVATE))  # Aligned, as a direct read needs.
+    done = _read_direct(fd, [page, block])
+    while done < HEADER_BYTES + len(block):
+        count = os.preadv(fd, [page[done:], block[max(0, done - HEADER_BYTES) :]], done)
+        if not count:
+            raise DamagedBlockError("it has the wrong length")
+        done += count
+    return bytes(page)
+
+
+def _read_direct(fd: int, buffers: list[memoryview]) -> int:
+    """Have the disk fill the buffers, which spares a copy through the page cache. Returns the bytes read.
+
+    That is none if the file is in the page cache already, or if the platform, file system or alignment forbids it.
+    """
+    try:
+        os.preadv(fd, [bytearray(1)], sum(map(len, buffers)) - 1, os.RWF_NOWAIT)
+    except BlockingIOError:
+        flags = fcntl.fcntl(fd, fcntl.F_GETFL)
+        try:
+            with suppress(OSError):
+                fcntl.fcntl(fd, fcntl.F_SETFL, flags | os.O_DIRECT)
+                return os.preadv(fd, buffers, 0)
+        finally:
+            fcntl.fcntl(fd, fcntl.F_SETFL, flags)
+    except (AttributeError, OSError):
+        pass
+    return 0
+
+
+def _unpack(page: bytes, file_bytes: int) -> Header:
     try:
         layout = json.loads(page[8:])
         meta = layout.pop("__metadata__")
@@ -74,27 +126,8 @@ def read_header(fd: int) -> Header:
         intact = False
     if not intact:
         raise DamagedBlockError("its header is unreadable")
-    if os.fstat(fd).st_size != HEADER_BYTES + (sum(header.planes) or header.raw_bytes):
+    if file_bytes != HEADER_BYTES + (sum(header.planes) or header.raw_bytes):
         raise DamagedBlockError("it has the wrong length")
-    return header
-
-
-def read_into(fd: int, name: str, block: memoryview) -> Header:
-    """Fill `block` with the verified raw bytes of the file."""
-    header = read_header(fd)
-    if header.name != name or header.raw_bytes != len(block):
-        raise DamagedBlockError("it holds another block")
-    if header.planes:
-        _decompress(fd, header, block)
-    else:
-        done = 0
-        while done < len(block):
-            count = os.preadv(fd, [block[done:]], HEADER_BYTES + done)
-            if not count:
-                raise DamagedBlockError("it has the wrong length")
-            done += count
-    if _checksum(block) != header.checksum:
-        raise DamagedBlockError("its checksum does not match")
     return header
 
 
@@ -102,18 +135,23 @@ def _decompress(fd: int, header: Header, block: memoryview) -> None:
     import numpy as np
     import zstandard
 
-    items = np.frombuffer(block, np.uint8).reshape(-1, header.item_bytes)
+    items = np.frombuffer(block, f"<u{header.item_bytes}")
     plane = np.empty(len(items), np.uint8)
     decompressor = zstandard.ZstdDecompressor()
-    offset = HEADER_BYTES
-    for index, size in enumerate(header.planes):
+    frames = memoryview(os.pread(fd, sum(header.planes), HEADER_BYTES))
+    for index, size in enumerate(reversed(header.planes)):
+        frames, frame = frames[:-size], frames[-size:]
         try:
             # A reader never makes more than fits, whatever size a damaged frame claims.
-            decompressor.stream_reader(os.pread(fd, size, offset)).readinto(plane.data)
+            decompressor.stream_reader(frame).readinto(plane.data)
         except zstandard.ZstdError as error:
             raise DamagedBlockError("it does not decompress") from error
-        items[:, index] = plane
-        offset += size
+        # From the highest byte down. Shifts are vectorized, and a strided copy of bytes is not.
+        if index:
+            items <<= 8
+            items |= plane
+        else:
+            items[:] = plane
 
 
 def _pack(header: Header) -> bytes:

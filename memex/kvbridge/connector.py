@@ -148,9 +148,10 @@ class MemexKVConnector(KVConnectorBase_V1):  # type: ignore[misc]
     def register_kv_caches(self, kv_caches: dict[str, Any]) -> None:
         self.shutdown()
         # Layers that share another's cache appear twice.
-        layers = list({layer.data_ptr(): layer for layer in kv_caches.values()}.values())
+        layers = {layer.data_ptr(): layer for layer in kv_caches.values()}.values()
+        blocks, block_tokens = self._kv_cache_config.num_blocks, self._vllm_config.cache_config.block_size
         with _refusal():
-            self._device = TorchDevice(layers, self._kv_cache_config.num_blocks)
+            self._device = TorchDevice([identity.in_use(layer, blocks, block_tokens) for layer in layers], blocks)
             description = identity.describe(self._vllm_config, self._device.layout)
             self._first_rank = description["rank"] == 0
             self._namespace = namespace_of(description)
@@ -160,7 +161,7 @@ class MemexKVConnector(KVConnectorBase_V1):  # type: ignore[misc]
             except OSError as error:
                 if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # A full disk may clear.
                     raise UnsupportedError(f"its folder is not writable: {error}") from None
-        self._store = BlockStore(self._settings, self._namespace, self._device)
+            self._store = BlockStore(self._settings, self._namespace, self._device)
         self._janitor = Janitor(self._store, self._settings, description)
         logger.info("Memex KV blocks are in %s", self._settings.path / self._namespace)
 

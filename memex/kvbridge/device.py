@@ -6,8 +6,9 @@ The inside of a block differs by attention backend, so it is moved as bytes and 
 from __future__ import annotations
 
 import math
+import mmap
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,22 +42,31 @@ class TorchDevice:
         self._cuda = self._device.type == "cuda"
         self._staged = staged or self._cuda
         self.item_bytes = min(layer.element_size() for layer in layers)
-        pages = [_pages(layer, num_blocks) for layer in layers]
+        self._pages = [_pages(layer, num_blocks) for layer in layers]
         # Everything that decides what a block's bytes mean, and nothing of the cache's size.
         self.layout = [[str(layer.dtype), list(layer.shape[1:]), _inner_order(layer)] for layer in layers]
-        self._views = _widen(_fuse(pages))
+        self._views = _widen(_fuse(self._pages))
         self.block_bytes = sum(_row_bytes(view) for view in self._views)
 
     def allocate(self, slots: int, batch_blocks: int) -> memoryview:
-        # Zeroed, so that the pages exist before the first load has to wait for them.
-        self._host = torch.zeros((slots, self.block_bytes), dtype=torch.uint8, device="cpu")
+        # Whole pages of its own, as pinning and direct reads need. Zeroed, so that no load waits for them to exist.
+        memory = mmap.mmap(-1, slots * self.block_bytes, flags=mmap.MAP_PRIVATE)
+        with suppress(AttributeError, OSError):
+            memory.madvise(mmap.MADV_HUGEPAGE)
+        self._host = torch.frombuffer(memory, dtype=torch.uint8).zero_().view(slots, self.block_bytes)
         if self._cuda:
             # torch's own pinned allocator would round the size up to a power of two.
             runtime = torch.cuda.cudart()
             status = runtime.cudaHostRegister(self._host.data_ptr(), self._host.numel(), 0)
-            torch.cuda.check_error(status)
+            if status != runtime.cudaError.success:
+                raise UnsupportedError(f"CUDA could not pin {len(memory) >> 20} MiB ({status}); lower max_ram_mib")
         self._inbound, self._outbound = self._lane(batch_blocks), self._lane(batch_blocks)
-        return memoryview(self._host.view(-1).numpy())
+        # NumPy copies by memcpy, and on the calling thread: torch would take the cores that the model runs on.
+        self._arrays = [] if self._staged else [(view.numpy(), rows.numpy()) for view, rows in self._split(self._host)]
+        if self._cuda:
+            # The staging memory may have been freed by work that is still queued on the engine's stream.
+            torch.cuda.synchronize(self._device)
+        return memoryview(memory)
 
     def close(self) -> None:
         if self._cuda:
@@ -70,9 +80,9 @@ class TorchDevice:
         lane = self._inbound
         with self._on(lane):
             if not self._staged:
-                for view, rows in self._split(self._host):
+                for cache, host in self._arrays:
                     for slot, block_id in zip(slots, block_ids, strict=True):
-                        view[block_id].copy_(rows[slot])
+                        cache[block_id] = host[slot]
             elif slots:
                 index, runs = self._plan(slots, block_ids)
                 for staged, host in runs:
@@ -85,9 +95,9 @@ class TorchDevice:
         lane = self._outbound
         with self._on(lane):
             if not self._staged:
-                for view, rows in self._split(self._host):
+                for cache, host in self._arrays:
                     for slot, block_id in zip(slots, block_ids, strict=True):
-                        rows[slot].copy_(view[block_id])
+                        host[slot] = cache[block_id]
             elif slots:
                 index, runs = self._plan(slots, block_ids)
                 for view, rows in self._split(lane.staging[: len(slots)]):
@@ -104,11 +114,11 @@ class TorchDevice:
     @contextmanager
     def _on(self, lane: _Lane) -> Iterator[None]:
         # The engine may have made its tensors in inference mode, which is set per thread.
-        with torch.inference_mode():
+        with torch.inference_mode(), ExitStack() as stack:
             if self._cuda:
                 # A new thread starts on device 0, where it would open a context of its own.
                 torch.cuda.set_device(self._device)
-                torch.cuda.set_stream(lane.stream)
+                stack.enter_context(torch.cuda.stream(lane.stream))
             yield
 
     def _mark(self, stream: Any) -> Callable[[], object]:
@@ -151,24 +161,28 @@ def _pages(layer: torch.Tensor, num_blocks: int) -> torch.Tensor:
 
 
 def _fuse(pages: list[torch.Tensor]) -> list[torch.Tensor]:
-    """One `[blocks, layers, ...]` view if the layers are evenly spaced in one allocation."""
+    """One `[blocks, layers, ...]` view if the layers are evenly spaced in memory. It does not keep them alive."""
     first = pages[0]
     step = pages[1].data_ptr() - first.data_ptr() if len(pages) > 1 else 0
     even = step > 0 and all(
-        page.untyped_storage().data_ptr() == first.untyped_storage().data_ptr()
-        and page.data_ptr() == first.data_ptr() + position * step
+        page.data_ptr() == first.data_ptr() + position * step
         and (page.shape, page.stride()) == (first.shape, first.stride())
         for position, page in enumerate(pages)
     )
     if not even:
         return pages
-    shape, stride = first.shape, first.stride()
-    return [first.as_strided((shape[0], len(pages), *shape[1:]), (stride[0], step, *stride[1:]))]
+    shape = (first.shape[0], len(pages), *first.shape[1:])
+    strides = (first.stride(0), step, *first.stride()[1:])
+    # vLLM's growable CUDA cache gives each layer a storage of its own within one range of addresses. The gaps
+    # between them are not mapped, and no element of this view lies in one.
+    span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    storage = torch._C._construct_storage_from_data_pointer(first.data_ptr(), first.device, span)
+    return [first.new_empty(0).set_(storage, 0, shape, strides)]
 
 
 def _widen(views: list[torch.Tensor]) -> list[torch.Tensor]:
     """Indexing kernels move one element a thread, so make the elements as wide as the alignment allows."""
-    spans = [span for view in views for span in (view.shape[-1], view.storage_offset(), *view.stride()[:-1])]
+    spans = [n for view in views for n in (view.data_ptr(), view.storage_offset(), view.shape[-1], *view.stride()[:-1])]
     dtype = {8: torch.int64, 4: torch.int32, 2: torch.int16, 1: torch.uint8}[math.gcd(8, *spans)]
     return [view.view(dtype) for view in views]
 

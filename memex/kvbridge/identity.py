@@ -37,6 +37,16 @@ def check(config: Any, cache: Any) -> None:
         raise UnsupportedError('kv_load_failure_policy must be "recompute", or a damaged file would fail a request')
 
 
+def in_use(layer: Any, num_blocks: int, block_tokens: int) -> Any:
+    """The rows of a `[rows, heads, tokens, content]` layer that hold the engine's blocks.
+
+    In some layouts a growable cache hands over all the rows that it reserved, with no memory behind the rest.
+    """
+    if layer.dim() != 4:
+        raise UnsupportedError(f"a layer of shape {tuple(layer.shape)} is not [blocks, heads, tokens, content]")
+    return layer[: num_blocks * max(1, block_tokens // layer.shape[2])]
+
+
 def describe(config: Any, layout: object) -> dict[str, Any]:
     """Everything but the tokens that a block's bytes depend on, for the calling worker."""
     import vllm

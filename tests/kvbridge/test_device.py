@@ -1,9 +1,14 @@
+"""These need torch. Where only vLLM's environment has it, `test_real_vllm` runs them there."""
+
+import ctypes
 import itertools
+import mmap
 
 import pytest
 
 torch = pytest.importorskip("torch", reason="torch is not installed")
 
+from memex.kvbridge import identity  # noqa: E402
 from memex.kvbridge.device import TorchDevice  # noqa: E402
 from memex.kvbridge.settings import UnsupportedError  # noqa: E402
 
@@ -41,13 +46,34 @@ def test_whole_blocks_move_between_caches_and_nothing_else_changes(layout, devic
         back.close()
 
 
-def test_layers_of_one_allocation_move_in_one_scatter():
-    device = TorchDevice(make_layers("LBHNC", torch.bfloat16, "cpu"), 12, staged=True)
+def growable_layers():
+    """As vLLM lays them out on CUDA: a storage for each layer, in one mapping whose gaps may not be touched."""
+    page, size = mmap.PAGESIZE, SIZES["B"] * SIZES["H"] * SIZES["N"] * SIZES["C"]
+    memory = mmap.mmap(-1, 2 * page * SIZES["L"])
+    layers = [torch.frombuffer(memory, dtype=torch.int16, count=size, offset=2 * page * i) for i in range(SIZES["L"])]
+    for layer in layers:
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(layer.data_ptr() + page), ctypes.c_size_t(page), 0) == 0
+    return [layer.random_(1000).view([SIZES[axis] for axis in "BHNC"]) for layer in layers]
+
+
+@pytest.mark.parametrize("make", [lambda: make_layers("LBHNC", torch.bfloat16, "cpu"), growable_layers])
+def test_evenly_spaced_layers_move_in_one_scatter(make):
+    layers = make()
+    expected = [layer[[1, 4, 5, 11]] for layer in layers]
+    device = TorchDevice(layers, 12, staged=True)
     device.allocate(8, 4)
+    device.gather([3, 1, 2, 4], [1, 4, 5, 11])()
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         device.scatter([3, 1, 2, 4], [7, 0, 3, 2])()
     calls = [event.name for event in profile.events() if event.cpu_parent is None]
     assert (calls.count("aten::copy_"), calls.count("aten::index_copy_")) == (1, 1)
+    assert all(torch.equal(layer[[7, 0, 3, 2]], want) for layer, want in zip(layers, expected, strict=True))
+
+
+@pytest.mark.parametrize(("block_tokens", "rows"), [(4, 3), (8, 6)])
+def test_rows_that_are_only_reserved_are_not_taken_for_parts_of_a_block(block_tokens, rows):
+    [layer, *_] = make_layers("LHBNC", torch.float32, "cpu")
+    assert torch.equal(identity.in_use(layer, 3, block_tokens), layer[:rows])
 
 
 def test_the_layout_tells_orders_apart_and_ignores_the_size_of_the_cache():
@@ -59,6 +85,8 @@ def test_the_layout_tells_orders_apart_and_ignores_the_size_of_the_cache():
 def test_a_cache_that_is_not_blocks_first_is_refused():
     with pytest.raises(UnsupportedError, match=r"shape \(2, 12, 4, 8\) is not 12 blocks"):
         TorchDevice([torch.zeros(2, 12, 4, 8)], 12)
+    with pytest.raises(UnsupportedError, match=r"shape \(96,\) is not"):
+        identity.in_use(torch.zeros(96), 12, 4)
 
 
 def test_the_store_benchmark_restores_what_it_saved(tmp_path):
