@@ -6,6 +6,7 @@ import typer
 
 from memex import __version__
 from memex.cli import (
+    bench_archive,
     bench_evidence,
     bench_kv,
     bench_search,
@@ -80,6 +81,7 @@ evaluate.command("qa")(eval_answers.qa)
 evaluate.command("quality")(eval_quality.quality)
 evaluate.command("fidelity")(eval_fidelity.fidelity)
 bench.callback(invoke_without_command=True)(overhead)
+bench.command("archive")(bench_archive.archive)
 bench.command("kv")(bench_kv.kv)
 bench.command("search")(bench_search.search)
 bench.command("shadow")(bench_evidence.shadow)

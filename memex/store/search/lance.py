@@ -23,7 +23,7 @@ T = TypeVar("T")
 _CACHE_BYTES = 1 << 40
 """An index is held whole while its segment is open, and freed with it."""
 _ROW_BYTES = 32
-_EF = 160
+_EF = 300
 """How many candidates a walk through an HNSW graph keeps."""
 _TIMEOUT_S = 60
 
@@ -89,10 +89,11 @@ class Segment:
 
     async def by_vector(self, shelves: Collection[int], vector: Floats, limit: int) -> Scored:
         def query(count: int) -> Any:
-            near = self._table.query().nearest_to(vector).column("data").distance_type("dot")
+            near = self._table.query().nearest_to(vector).column("data").distance_type("l2")
             return near.ef(max(_EF, 2 * count)).limit(count)
 
-        return [(1 - distance, key) for distance, key in await self._search(query, "_distance", shelves, limit)]
+        # Between vectors of unit length, the squared distance is 2 - 2 cos.
+        return [(1 - distance / 2, key) for distance, key in await self._search(query, "_distance", shelves, limit)]
 
     async def vectors(self, keys: Sequence[int]) -> dict[int, bytes]:
         wanted = np.array(keys, np.int64)

@@ -1,0 +1,1 @@
+"""`memex bench search`: the real search path over a synthetic archive, at two sizes."""
