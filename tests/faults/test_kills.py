@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 
-from tests.faults.traffic import Agent, Receipts, assert_whole
+from tests.faults.traffic import POLICY, Agent, Receipts, assert_whole
 from tests.support.process import LONG, Server, eventually, memex
 
 KILLS = 200 if LONG else 5
@@ -21,7 +21,7 @@ def talk_until_killed(agent, server):
 def test_a_kill_at_any_moment_loses_nothing_that_was_acknowledged(tmp_path, upstream):
     rng, receipts, checked = random.Random(1), Receipts(upstream), set()
     everyone = [Agent(f"agent{number}") for number in range(4)]
-    with Server(tmp_path, upstream.url, defaults={"window_tokens": 3000}) as server, ThreadPoolExecutor(4) as pool:
+    with Server(tmp_path, upstream.url, defaults=POLICY) as server, ThreadPoolExecutor(4) as pool:
         for kill in range(KILLS):
             if kill % 3 == 2:
                 everyone.append(Agent(f"agent{len(everyone)}"))

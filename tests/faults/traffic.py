@@ -8,6 +8,9 @@ from memex.evals.scripted import Say
 from tests.proxy.test_paging import png
 from tests.support.chat import assistant, post, prose, step, strict, system, user
 
+POLICY = {"window_tokens": 2500, "low_water": 0.7, "recall": {"budget_tokens": 200}}
+"""Frequent evictions that leave long trails of receipts."""
+
 _RECEIPT = re.compile(rb"archived as page (p[0-9a-f]{12})")
 
 
