@@ -123,7 +123,7 @@ def _sources(stack: ExitStack, path: Path, name: str | None, workspace: str | No
 
     with _file_errors(f"Cannot read {path}"):
         if (path / FILE_NAME).is_file():
-            packed = stack.enter_context(tempfile.TemporaryFile())
+            packed = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             with closing(DuckDatabase(path)) as database:
                 packed.writelines(portable.dump(database))
             return [packed]

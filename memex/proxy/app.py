@@ -29,11 +29,11 @@ def create_app(services: Services, *, upkeep: bool = True) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        keeper = asyncio.gather(_keep_up(services), keep_archive(services)) if upkeep else None
+        keepers = [asyncio.create_task(keep(services)) for keep in (_keep_up, keep_archive) if upkeep]
         try:
             yield
         finally:
-            if keeper:
+            for keeper in keepers:
                 keeper.cancel()
             await services.close()
 

@@ -59,7 +59,6 @@ def export_archive(services: Admin, tenant: str | None = None) -> StreamingRespo
 async def import_archive(services: Admin, request: Request) -> Json:
     folder = services.config.data_dir
     try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder) as file:
             async for chunk in request.stream():
                 await asyncio.to_thread(file.write, chunk)

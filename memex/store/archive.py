@@ -6,15 +6,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from memex.config.schema import Config
-from memex.errors import ArchiveConflict, ConfigError, NotFound
+from memex.errors import ArchiveConflict, ArchiveDamaged, ConfigError, NotFound
 from memex.policies.messages import Entry
-from memex.policies.pages import PAGE_ID, Page, paginate
+from memex.policies.pages import PAGE_ID, Page, page_id, paginate
 from memex.policies.tokens import count_message
 from memex.store.database import Database
 from memex.store.events import Event, Kind, split_parts
 from memex.store.log import EventLog
 from memex.store.matching import SESSION_PREFIX, Arrival, Match, match, node_id, read_message
-from memex.store.tree import Branch, Decode, Tree, sent_positions
+from memex.store.tree import Branch, Decode, Node, Tree, sent_positions
 from memex.store.trees import Trees
 
 # PostgreSQL would read every row for a DISTINCT; this hops along its index.
@@ -134,7 +134,7 @@ class Archive:
     def transcript(self, tenant: str, session: str) -> Transcript:
         """The newest history exactly as it was sent, system prompt included."""
         with self._branch(tenant, session) as (tree, branch, head):
-            path = tree.nodes[head.parent].path()
+            path = _path(tree, head)
             sent = [path[position] for position in sent_positions(len(path), head.meta["gaps"])]
             messages = self.log.bodies([branch.spellings.get(node.id, node.record) for node in sent])
             *system, tools = self._parts(branch.preamble) or [b""]
@@ -143,7 +143,7 @@ class Archive:
     def pages(self, tenant: str, session: str) -> list[Page]:
         """All that the session has said, what its client dropped and the last reply included."""
         with self._branch(tenant, session) as (tree, branch, head):
-            entries = tree.read(tree.nodes[head.parent].path())
+            entries = tree.read(_path(tree, head))
             if branch.reply and (raws := self._reply(branch, head)):
                 entries += self._reply_entries(tree.nodes[head.parent].record, branch.reply, raws)
             return paginate(entries)
@@ -223,8 +223,19 @@ def open_database(config: Config) -> Database:
         raise ConfigError(
             "database_url needs the PostgreSQL driver: install Memex with its extra [postgres]."
         ) from None
+    with suppress(OSError):  # A replica can do without: it only spools imports there.
+        config.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     storage = config.storage
     return PostgresDatabase(config.database_url.get_secret_value(), storage.timeout_s, storage.connections)
+
+
+def _path(tree: Tree, head: Event) -> list[Node]:
+    """Raises `ArchiveDamaged` rather than return the part of a history that follows a missing message."""
+    path = tree.node(head.parent).path()
+    if not path or path[0].position:
+        missing = page_id(path[0].record.parent if path else head.parent)
+        raise ArchiveDamaged(f"Page {missing} is missing from the archive.")
+    return path
 
 
 def _place(tree: Tree, page: Page) -> tuple[int, ...]:

@@ -23,8 +23,8 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     # Left alone, its cache grows to the size of the file. No stored value is over 1 MiB.
     "memory_limit": "192MiB",
 }
-# Small row groups keep checkpoints short.
-_ATTACH = "ATTACH '{}' AS {} (TYPE duckdb, ROW_GROUP_SIZE 16384, STORAGE_VERSION 'v1.4.0')"
+# Small blocks keep a small archive small and a damaged block's toll low. Small row groups keep checkpoints short.
+_ATTACH = "ATTACH '{}' AS {} (TYPE duckdb, BLOCK_SIZE 32768, ROW_GROUP_SIZE 16384, STORAGE_VERSION 'v1.4.0')"
 _TYPES = {
     "serial": "BIGINT NOT NULL",
     "name": "TEXT NOT NULL",

@@ -11,6 +11,7 @@ import zstandard
 FRAME_BYTES = 192 << 10
 """Larger frames compress better, and one page costs more to read."""
 _COLD_LEVEL = 15
+_MOST_BYTES = 1 << 28
 _BODIES = msgspec.msgpack.Decoder(dict[int, bytes])
 
 
@@ -22,8 +23,8 @@ def compress(data: bytes) -> bytes:
 def expand(stored: bytes) -> bytes:
     """Empty if it is damaged, which the checksum of whatever needed it then shows."""
     try:
-        # Streamed, so that a damaged header's idea of the size is never allocated.
-        return zstandard.ZstdDecompressor().decompressobj().decompress(stored)
+        # A damaged header's idea of the size must never be allocated.
+        return zstandard.decompress(stored) if zstandard.frame_content_size(stored) <= _MOST_BYTES else b""
     except zstandard.ZstdError:
         return b""
 

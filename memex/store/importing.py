@@ -61,7 +61,10 @@ def load(archive: Archive, file: IO[bytes]) -> Imported:
 def _compare(archive: Archive, file: IO[bytes], contents: portable.Contents) -> dict[tuple[str, str], _Overlap | None]:
     present = set(archive.log.database.query("SELECT DISTINCT tenant, tree FROM events"))
     overlaps: dict[tuple[str, str], _Overlap | None] = {}
+    dialects: set[str] = set()
     for event in portable.read(file, contents):
+        if event.kind in (Kind.MESSAGE, Kind.HEAD) and event.meta["dialect"] not in dialects:
+            dialects.add(_known_dialect(archive, event.meta["dialect"]))
         if (tree := (event.tenant, event.tree)) not in overlaps:
             overlaps[tree] = _overlap(archive.log.of_tree(*tree)) if tree in present else None
         if (known := overlaps[tree]) is None:
@@ -79,6 +82,14 @@ def _compare(archive: Archive, file: IO[bytes], contents: portable.Contents) -> 
                 "Forget it here first, or import into an empty archive."
             )
     return overlaps
+
+
+def _known_dialect(archive: Archive, name: str) -> str:
+    try:
+        archive.decode(name, b'{"role":"user","content":"?"}')
+    except KeyError:
+        raise BadInput(f"The file holds messages of the API {name[:40]!r}, which this Memex cannot read.") from None
+    return name
 
 
 def _overlap(events: list[Event]) -> _Overlap:

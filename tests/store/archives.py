@@ -1,0 +1,59 @@
+"""Filling an archive, and reading all of it back."""
+
+import base64
+import json
+import random
+from contextlib import closing
+
+from memex.config.loader import build_config
+from memex.proxy.dialects import decode
+from memex.store.archive import Archive
+from memex.store.matching import Arrival, Scope
+from tests.support.chat import assistant, long_chat, post, step, user
+
+ODD = "nul \0, lone \ud83d, 长城 🙂 '; DROP TABLE events; -- 100% ? $1"
+PICTURE = "data:image/png;base64," + base64.b64encode(random.Random(1).randbytes(9000)).decode()
+
+
+def open_archive(folder, **settings):
+    return closing(Archive(build_config({"data_dir": folder, **settings}), decode))
+
+
+def put(archive, messages, *, tenant="default", now=1000.0, **scope):
+    """Archive a history without a proxy, and return its session's id."""
+    raws = [json.dumps(message).encode() for message in messages if message["role"] != "system"]
+    with archive.admit(Arrival(Scope(tenant, **scope), raws, now)) as match:
+        saved = match.tree.commit()
+    saved.result()
+    return match.branch.id
+
+
+def held(archive, session, tenant="default"):
+    return [json.loads(raw) for raw in archive.transcript(tenant, session).messages]
+
+
+def fill(rig):
+    """A paged chat with recall, a fork of it, and an agent's run with a picture. Returns the paged history."""
+    history = long_chat(20, {3: "The heron nests by the quarry."})
+    for question in ("Where does the heron nest?", ODD):
+        history += [user(question)]
+        assert post(rig, history, {"x-memex-session": "chat"}).headers["x-memex-action"] == "paged"
+        history += [assistant("OK.")]
+    post(rig, [*history[:9], user("Another way.")], {"x-memex-session": "chat"}).raise_for_status()
+    seen = user([{"type": "text", "text": "Look."}, {"type": "image_url", "image_url": {"url": PICTURE}}])
+    post(rig, [seen, *step("a", "one", "two")], {"x-memex-workspace": "team"}, user="ann").raise_for_status()
+    return history[:-1]
+
+
+def everything(archive):
+    """Every event with its body, apart from where it lies."""
+    events = archive.log.select("kind <> 'reset'")
+    fields = ("kind", "key", "tenant", "tree", "session", "parent", "position", "role", "tokens", "time", "quotes")
+    return [
+        (*(getattr(event, name) for name in fields), event.meta, body)
+        for event, body in zip(events, archive.log.bodies(events), strict=True)
+    ]
+
+
+def files_with(folder, marker):
+    return [path.name for path in folder.rglob("*") if path.is_file() and marker.encode() in path.read_bytes()]

@@ -1,0 +1,171 @@
+"""Several proxies on one PostgreSQL."""
+
+import json
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+
+import psycopg
+import pytest
+
+from memex.errors import ArchiveError, ConfigError
+from memex.evals.rig import run_proxy
+from memex.evals.scripted import Say, tool_call
+from tests.store.archives import everything, held, open_archive, put
+from tests.store.wire import Wire
+from tests.support.chat import assistant, long_chat, post, prose, strict, system, tool_names, user
+from tests.support.process import Server, eventually
+
+POLICY = {"window_tokens": 2000}
+
+
+@pytest.fixture
+def replicas(database_url, upstream):
+    """Two proxies that share nothing but the database."""
+    settings = {"database_url": database_url, "index": {"encoder": None}, "defaults": POLICY}
+    with run_proxy(upstream.url, settings) as one, run_proxy(upstream.url, settings) as other:
+        yield one, other
+
+
+def extends(view, previous):
+    return view[: len(previous)] == previous
+
+
+def test_two_processes_keep_one_append_only_view_and_killing_one_loses_nothing(database_url, upstream, tmp_path):
+    rng, history, previous, epochs, sessions = random.Random(7), [system()], [], [], set()
+
+    def script(seen):
+        last = seen.json["messages"][-1]
+        if "memory_search" in tool_names(seen) and last["role"] == "user" and "Search" in last["content"][:20]:
+            return Say(
+                None, [tool_call(f"call_{len(upstream.seen)}", "memory_search", {"query": "violin", "limit": 1})]
+            )
+        return Say(prose(rng, 40))
+
+    upstream.script = strict(script, check_schema=False)
+    with ExitStack() as stack:
+        for name in "ab":
+            (tmp_path / name).mkdir()
+        servers = [Server(tmp_path / name, upstream.url, database_url=database_url, defaults=POLICY) for name in "ab"]
+        servers = list(ThreadPoolExecutor().map(stack.enter_context, servers))
+        for turn in range(40):
+            history.append(user(f"{'Search' if turn % 5 == 4 else 'Turn'} {turn}: {prose(rng, 50)}"))
+            before, server = len(upstream.seen), servers[turn % len(servers)]
+            response = post(server, history)
+            if turn == 25:
+                servers.pop().kill()
+                kept = servers[0].http.get(f"/memex/v1/sessions/{response.headers['x-memex-session']}/export").json()
+                assert kept["messages"] == history
+                assert kept["reply"][0]["content"] == response.json()["choices"][0]["message"]["content"]
+            assert response.headers["x-memex-action"] != "degraded"
+            if epochs[-1:] == [response.headers["x-memex-prefix"]]:
+                assert extends(upstream.seen[before].json["messages"], previous), turn
+            previous = upstream.seen[-1].json["messages"]
+            epochs.append(response.headers["x-memex-prefix"])
+            sessions.add(response.headers["x-memex-session"])
+            history.append(assistant(response.json()["choices"][0]["message"]["content"]))
+        assert len(sessions) == 1 and 2 < len(set(epochs)) < 14 and len(upstream.seen) > 43
+        assert servers[0].http.get("/memex/v1/verify").json()["ok"]
+
+
+def test_of_two_replicas_that_plan_the_same_step_the_first_decides(replicas, upstream, monkeypatch):
+    history, meeting = [*long_chat(20), user("And now?")], threading.Barrier(2)
+    for rig, fact in zip(replicas, ("One thinks so.", "The other differs."), strict=True):
+
+        def facts(*_, fact=fact):
+            meeting.wait(30)
+            return [fact]
+
+        monkeypatch.setattr(rig.services.planner, "_facts", facts)
+    responses = list(ThreadPoolExecutor().map(lambda rig: post(rig, history), replicas))
+    assert {response.headers["x-memex-action"] for response in responses} == {"paged"}
+    assert len({response.headers["x-memex-session"] for response in responses}) == 1
+    assert upstream.seen[0].body == upstream.seen[1].body
+    assert len(replicas[0].services.archive.log.select("kind = 'message'")) == len(history) - 1
+
+
+def test_chats_that_open_alike_on_both_replicas_at_once_all_survive(replicas):
+    def chat(number):
+        history = [user("Hi"), assistant("OK.")]
+        for turn in range(4):
+            history.append(user(f"Chat {number}, turn {turn}"))
+            response = post(replicas[(number + turn) % 2], history)
+            assert response.headers["x-memex-action"] == "passthrough"
+            history.append(assistant("OK."))
+        return response.headers["x-memex-session"], history[:-1]
+
+    for session, history in ThreadPoolExecutor(8).map(chat, range(8)):
+        assert [held(rig.services.archive, session) for rig in replicas] == [history] * 2
+
+
+def test_an_export_is_exact_when_another_replica_saw_another_spelling(replicas):
+    one, other = replicas
+    history = [user("Hi"), assistant("OK."), user("More")]
+    session = post(one, history[:1]).headers["x-memex-session"]
+    post(other, [user([{"type": "text", "text": "Hi"}])])
+    post(one, history)
+    assert held(other.services.archive, session) == history
+
+
+def test_what_one_replica_forgets_another_neither_serves_nor_writes_back(replicas, upstream):
+    one, other = replicas
+    history = [user("A secret."), assistant("OK."), user("Repeat it.")]
+    session = post(one, history[:1]).headers["x-memex-session"]
+
+    def forget_in_mid_reply(_):
+        other.http.delete(f"/memex/v1/sessions/{session}").raise_for_status()
+        return Say("A secret.")
+
+    upstream.script = forget_in_mid_reply
+    assert post(one, history).is_success
+    assert b"secret" not in b"".join(event[-1] for event in everything(one.services.archive))
+    upstream.script = lambda _: Say()
+    again = post(one, history).headers["x-memex-session"]
+    assert again != session and held(other.services.archive, again) == history
+
+
+@pytest.mark.parametrize("fault", [Wire.cut, Wire.freeze])
+def test_a_database_that_is_down_or_silent_degrades_in_the_open_and_recovers(database_url, start, upstream, fault):
+    with closing(Wire(database_url)) as wire:
+        models = {"tiny": {"context_tokens": 2500}}
+        rig = start({"database_url": wire.url, "storage": {"timeout_s": 2}, "models": models}, tools=False)
+        history = [*long_chat(20), user("Go on.")]
+        eventually(lambda: post(rig, history).headers["x-memex-action"] == "paged")
+        committed = upstream.seen[-1].json["messages"]
+        fault(wire)
+        history += [assistant("OK."), user("Thanks.")]
+        response = post(rig, history)
+        assert response.headers["x-memex-action"] == "degraded" and "archive" in response.headers["x-memex-degraded"]
+        assert upstream.seen[-1].json["messages"] == [*committed, *history[-2:]]
+        unknown = [*long_chat(30), user("Who are you?")]
+        assert post(rig, unknown).headers["x-memex-action"] == "degraded"
+        assert upstream.seen[-1].json["messages"] == unknown
+        assert post(rig, unknown, model="tiny").status_code == 503
+        assert rig.http.get("/readyz").json() == {"status": "degraded"}
+        assert 'memex_degraded_total{part="archive"} 3' in rig.http.get("/metrics").text
+        wire.mend()
+        eventually(lambda: post(rig, history).headers["x-memex-action"] == "paged")
+        assert json.loads(
+            rig.http.get(f"/memex/v1/sessions/{response.headers['x-memex-session']}/messages").content
+        ) == {"messages": history}
+        assert rig.http.get("/readyz").json() == {"status": "ok"} and rig.http.get("/memex/v1/verify").json()["ok"]
+        start()
+
+
+def test_connections_that_the_server_has_ended_cost_no_query(database_url, tmp_path):
+    with open_archive(tmp_path, database_url=database_url) as archive, psycopg.connect(database_url) as admin:
+        session = put(archive, [user("Hi")])
+        others = "datname = current_database() AND pid <> pg_backend_pid()"
+        assert admin.execute(f"SELECT pg_terminate_backend(pid, 20000) FROM pg_stat_activity WHERE {others}").rowcount
+        assert held(archive, session) == [user("Hi")]
+
+
+@pytest.mark.parametrize(
+    ("url", "kind"),
+    [("mysql://u:hunter2@db/x", ConfigError), ("postgresql://u:hunter2@/x?host=/nowhere/at/all", ArchiveError)],
+)
+def test_a_bad_url_is_refused_without_its_password(tmp_path, url, kind):
+    with pytest.raises(kind, match="database_url") as raised:
+        open_archive(tmp_path, database_url=url)
+    assert "hunter2" not in str(raised.value)
