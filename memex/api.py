@@ -146,6 +146,8 @@ class Archive:
         """Append Chat Completions messages to a session, which is made if it is new. They are on disk on return."""
         if not session:
             raise BadInput("A session needs a name.", param="session")
+        if not messages:
+            raise BadInput("Give at least one message.", param="messages")
         with self._adding:
             call = self._call(session, messages, _ANY_MODEL, self._config.tenants[self._tenant].policy, workspace)
             if not call.request.messages:
@@ -182,6 +184,8 @@ class Archive:
         self, query: str, *, session: str | None = None, workspace: str | None = None, limit: int = 10
     ) -> list[Hit]:
         """The best pages first. With neither `session` nor `workspace`, all of the tenant's are searched."""
+        if not isinstance(query, str):
+            raise BadInput("The query must be a text.", param="query")
         if limit < 1:
             raise BadInput("limit must be 1 or more.", param="limit")
         return self._memory.search(self._tenant, query, session=self._branch(session), workspace=workspace, limit=limit)

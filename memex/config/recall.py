@@ -1,5 +1,6 @@
 """Settings for recall and search."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -14,10 +15,22 @@ class RecallPolicy(Section):
     budget_tokens: Count = 1800
     top_k: Count = Field(100, ge=1)
     """The most pages that one recall quotes."""
-    page_tokens: Count = Field(600, ge=32)
+    page_tokens: Count = Field(800, ge=32)
     """The most that it quotes of one page."""
     gate: bool = True
     """Whether turns that need no recall go without."""
+    model: str | None = None
+    """The file of `learned`: absolute, or within `models` in the data folder. By default `TENANT.onnx` there."""
+    reranker: str | None = None
+    """A folder or a downloaded hub name with an ONNX cross-encoder."""
+    rerank_top: Count = Field(16, ge=2, le=256)
+
+    def model_path(self, data_dir: Path, tenant: str) -> Path:
+        return data_dir / "models" / Path(self.model or f"{tenant}.onnx").expanduser()
+
+    def portable(self, data_dir: Path, tenant: str) -> "RecallPolicy":
+        """The same policy for a proxy with another data folder."""
+        return self.model_copy(update={"model": str(self.model_path(data_dir, tenant).absolute())})
 
 
 class IndexSettings(Section):

@@ -40,7 +40,7 @@ def build_server(run: Callable[[Tool, dict[str, Any]], str]) -> "MCPServer[None]
         return call("memory_search", query=query, limit=limit)
 
     @tool
-    def memory_open(page_id: str, offset: int | None = None) -> str:
+    def memory_open(page_id: str | int, offset: int | None = None) -> str:
         """Read an archived page by the id that a search gave. Give offset to go on in a long page."""
         return call("memory_open", page_id=page_id, offset=offset)
 

@@ -11,7 +11,7 @@ from memex.policies.recall.analyzer import UNSPACED
 _LINE = re.compile(r"\S[^\n]*")
 # Ends of sentences, then of records and of escaped lines in one-line JSON.
 _BREAK = re.compile(r"(?<=[^\d\s][.!?])\s+(?=[^a-z])|(?<=\d\d[.!?])\s+|(?<=[。！？；])|(?<=[}\]],)\s*|(?<=\\n)")
-_VARYING = re.compile(r"\w*\d\w*")
+_VARYING = re.compile(r"\b[^\W\d]*\d\w*")
 _SENTENCE = re.compile(rf"(?:(?<!\S)[^\W\d_]+[,:]? ){{4}}|[{UNSPACED}]{{6}}")
 _TAGGED = re.compile(
     r"\s*(?:<[\w-]*(?:returncode|output|stdout|result|response|observation)|observation:|exit code)", re.I

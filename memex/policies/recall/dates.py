@@ -15,7 +15,7 @@ _ABSOLUTE = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
         rf"(?<!\d){_YEAR}[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)(?!\d)",
-        rf"(?:{_YEAR}年)?(?P<month>\d\d?)月(?:(?P<day>\d\d?)[日号])?",
+        rf"(?:{_YEAR}年)?(?P<month>(?<!\d)(?:1[0-2]|0?[1-9]))月(?:(?P<day>\d\d?)[日号])?",
         rf"\b{_DAY} (?:of )?(?P<month>{_MONTH})\b(?:,? ?{_YEAR})?",
         rf"\b(?P<month>{_MONTH})\.?[ -]{_DAY}(?:(?:, ?|[ -]){_YEAR})?",
         rf"\b(?P<month>{_MONTH}),? (?:of )?{_YEAR}",
@@ -23,13 +23,18 @@ _ABSOLUTE = [
         rf"\b(?:in|during|of) {_YEAR}\b",
     )
 ]
-_COUNTS = {word: n for n, word in enumerate(["a", "two", "three", "four", "five", "six", "seven", "eight"], 1)}
+_COUNTS = {word: n for n, word in enumerate("a two three four five six seven eight nine ten".split(), 1)}  # noqa: SIM905
+_HAN_DIGITS = {"两": 2} | {digit: n for n, digit in enumerate("一二三四五六七八九", 1)}
+_HAN_NUMBER = re.compile(
+    "(?:([二三]?)(十))?([一二两三四五六七八九]?)(?<=[一二两三四五六七八九十])(?=[月日号天周]|个月)"
+)
 _UNIT_DAYS = {"day": 1, "week": 7, "month": 30, "year": 365, "天": 1, "周": 7, "个月": 30}
 _AGO = re.compile(rf"\b(\d{{1,3}}|one|{'|'.join(_COUNTS)}) (day|week|month|year)s? ago\b|(\d{{1,3}})(天|周|个月)前")
 _WEEKDAY = re.compile(rf"\b(?:last|on) ({'|'.join(_WEEKDAYS)})\b")
 _DAYS_BACK = {
     "day before yesterday": (2, 2), "yesterday": (1, 1), "last night": (1, 0), "last weekend": (8, 1),
     "last week": (13, 1), "past week": (7, 0), "last month": (61, 1), "past month": (31, 0),
+    "this morning": (0, 0), "earlier today": (0, 0), "this week": (6, 0),
     "前天": (2, 2), "昨天": (1, 1), "上周": (13, 1), "上个月": (61, 1),
 }  # fmt: skip
 _STAMPED = re.compile(r"\s*(?:[\[(（【]|(?:date|session|time|today)\b|\d)[^\n\])）】]{5,60}", re.IGNORECASE)
@@ -76,8 +81,14 @@ def stamp(text: str) -> int | None:
     return period.first if period and period.first == period.last else None
 
 
+def _arabic(number: re.Match[str]) -> str:
+    tens = _HAN_DIGITS.get(number[1], 1) if number[2] else 0
+    return str(10 * tens + _HAN_DIGITS.get(number[3], 0)) if number[0] else ""
+
+
 def period(text: str, today: int) -> Period | None:
     """The period that `text` asks about. A date without a year is the latest such date up to `today`."""
+    text = text if text.isascii() else _HAN_NUMBER.sub(_arabic, text)
     lower = text.lower()
     if found := _AGO.search(lower):
         count, unit = found[1] or found[3], _UNIT_DAYS[found[2] or found[4]]

@@ -1,6 +1,8 @@
 """What can be said of a page before any question is asked."""
 
 import re
+from collections.abc import Sequence
+from itertools import chain
 
 from memex.policies.pages import Page
 from memex.policies.recall import dates
@@ -8,7 +10,10 @@ from memex.policies.recall.analyzer import terms
 from memex.policies.recall.chunker import is_output
 from memex.policies.recall.matches import ASSISTANT, OUTPUT, USER
 
+Row = tuple[object, ...]
+
 _OPENING_CHARS = 600
+_USUAL_ECHO = 0.25
 _LEAD = re.compile(
     r"\s*(?:[\[(][^\n\])]{0,60}[\])]:?\s*)?(?:([A-Z][^\W\d]{1,20})(?: [A-Z]\w{1,20})?(?: \([^\n)]{0,60}\))?: )?"
 )
@@ -25,15 +30,15 @@ _FIRST_PERSON = re.compile(r"\b(?:i|my|we|our)\b|我")
 _SPECIFIC = re.compile(r"\d[\d,.:]*|(?<=[a-z] )[A-Z][a-z]")
 
 
-def describe(page: Page, text: str, length: int, chunks: int) -> tuple[object, ...]:
-    """One row of `matches.FACTS`."""
-    role, sizes = page.role, (page.tokens, length, chunks, int(page.time // dates.DAY_S))
+def describe(page: Page, text: str, chunks: Sequence[Sequence[int]], before: Sequence[Sequence[int]]) -> Row:
+    """One row of `matches.FACTS`, from the terms of its chunks and, if known, of those of the page before it."""
+    role, sizes = page.role, (page.tokens, sum(map(len, chunks)), len(chunks), int(page.time // dates.DAY_S))
     if role == "tool" or (role == "user" and is_output(text)):
-        return OUTPUT, False, False, False, False, 0, *sizes, 0, 0.0, 0.0
+        return OUTPUT, False, False, False, False, 0, *sizes, 0, 0.0, 0.0, 0.0
     lead = _LEAD.match(text)
     assert lead
     opening = text[lead.end() : lead.end() + _OPENING_CHARS]
-    lower = opening.lower()
+    lower, own = opening.lower(), set(chain.from_iterable(chunks))
     return (
         ASSISTANT if role == "assistant" else USER,
         bool(_CORRECTS.search(lower)),
@@ -45,4 +50,5 @@ def describe(page: Page, text: str, length: int, chunks: int) -> tuple[object, .
         dates.stamp(text) or 0,
         min(len(_FIRST_PERSON.findall(lower)), 4) / 4,
         min(len(_SPECIFIC.findall(opening)), 4) / 4,
+        len(own.intersection(chain.from_iterable(before))) / (len(own) + 1) if before else _USUAL_ECHO,
     )

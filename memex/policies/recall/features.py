@@ -108,27 +108,29 @@ def features(matches: Matches, query: Query, seen: Glance, pages: Ints) -> dict[
     page_lexical, cosine = seen.page_lexical[pages], seen.cosine[pages]
     coverage = np.minimum(seen.bm25[pages] / max(float(matches.weights.sum()), 1e-6), 1.2)
     order = np.argsort(-match, kind="stable")
-    rank, rank_in_kind = np.empty_like(match), np.empty_like(match)
-    rank[order] = np.arange(len(pages))
+    rank_in_kind = np.empty_like(match)
     alike = facts["kind"][order, None] == np.arange(3)
     rank_in_kind[order] = alike.cumsum(axis=0)[alike] - 1
     apart = np.float32(_roles_differ(matches))
     user, assistant = (facts["kind"] == USER) * apart, (facts["kind"] == ASSISTANT) * apart
+    output = facts["kind"] == OUTPUT
     named = (facts["speaker"][:, None] == np.fromiter(query.weights, np.int64)).any(axis=1)
-    length = np.log(facts["tokens"].astype(np.float32) / 50)
-    long = np.maximum(length - 0.5, 0)
+    long = np.maximum(np.log(facts["tokens"].astype(np.float32) / _SHORT_TOKENS), 0)
+    # One line that stands out from its page is a fact in passing, which the measures of a whole page miss.
+    stands_out = np.fmax(cosine - matches.page_cosine[pages], 0)
+    # Where no page has the question's words, those that have one or two of them have them by chance.
+    unworded = 1 - min(float(coverage.max(initial=0)), 1)
     values = {
         "match": match,
-        "rank": -np.log1p(rank) / 4,
         "rank_in_kind": -np.log1p(rank_in_kind) / 4,
         "coverage": coverage,
         "cosine": np.where(cosine == cosine, cosine, 0.6 * coverage),
-        "nearest": np.maximum(dense, 0) ** 4,
         "either": np.maximum(lexical, dense),
         "words_over_meaning": lexical - dense,
+        "words_over_meaning_unworded": (lexical - dense) * unworded,
         "context": _bm25(context, (lengths[close] * borrowed).sum(axis=1), matches.weights),
         "surroundings": _bm25(wide[1:], wide[0], matches.weights),
-        "common_topic": np.einsum("pk,k->p", nearby, _TOPIC),
+        "common_topic": nearby @ _TOPIC,
         "answers_match": nearby[:, 3] * everyone["asks"][around[:, 3]],
         "follows_short_match": nearby[:, 3] * brevity[:, 1],
         "precedes_match": nearby[:, 5],
@@ -137,23 +139,25 @@ def features(matches: Matches, query: Query, seen: Glance, pages: Ints) -> dict[
         "standing": 0 * match if matches.standing is None else matches.standing[pages],
         "dated": seen.dated[pages],
         "named_speaker": named - 0.5 * (named.any() & (facts["speaker"] != 0)),
-        "length": np.minimum(length, 0.5),
-        "specific": facts["specific"],
+        "specific": facts["specific"] * (1 - user / 2),
         "first_person": facts["own"] * (1 - user),
+        "echo": facts["echo"] * (1 - assistant) * ~output,
         "rule": facts["rules"],
         "rule_for_request": facts["rules"] & query.requests,
-        "output": facts["kind"] == OUTPUT,
-        "user": user,
-        "assistant_asked_of_user": assistant * (query.of_self and not query.to_assistant),
-        "opens_day": seen.days[pages] != seen.days[around[:, 3]],
         "words_for_request": page_lexical * query.requests,
-        "user_words": user * page_lexical,
+        "output": output,
+        "output_meaning": output * dense,
+        "output_stands_out": output * stands_out,
+        "user": user,
         "user_meaning": user * dense,
-        "user_asked_of": user * query.of_self,
         "user_acknowledges": user * facts["answers"],
         "user_long": user * long,
+        "assistant": assistant,
         "assistant_asked_of": assistant * query.to_assistant,
+        "assistant_asked_of_user": assistant * (query.of_self and not query.to_assistant),
+        "assistant_for_overview": assistant * query.overview,
+        "assistant_answers": assistant * nearby[:, 3] * (query.to_assistant or query.overview),
         "assistant_echoes": assistant * nearby[:, 3] * (not query.to_assistant),
         "assistant_long": assistant * long,
     }
-    return {name: np.asarray(column, np.float32) for name, column in values.items()}
+    return dict(zip(values, np.array(list(values.values()), np.float32), strict=True))

@@ -5,28 +5,36 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from memex.policies.recall.matches import Floats
+from memex.policies.recall.matches import Flags, Floats
 from memex.policies.recall.query import is_step
 from memex.policies.recall.ranking import Candidates
 from memex.policies.situation import Situation
 
 _READ_CHARS = 1000
 _TERSE_WORDS = 8
+_DIRECT_CHARS = 200
 _GLIMPSE_TOKENS = 160
 _LOOKS_BACK = re.compile(
-    r"\b(?:remind|remember|recall|earlier|previous(?:ly)?|last time|so far|ago|again|summari[sz]e|recap|back to"
-    r"|(?:did|have|had|was|were) (?:i|we|you)|(?:i|we|you) (?:said|told|mentioned|agreed|discussed|decided|gave)"
-    r"|(?:what|when|where|who|which|how)\b[^.?!\n]{0,40}\b(?:did|was|were|my|our|(?:am|do) i|(?:are|do) we))\b"
-    r"|记得|之前|以前|上次|刚才|说过|提到|曾经|我[^。？，]{0,20}(?:什么|哪|多少|多久|多大|几|谁)"
+    r"\b(?:remind|remember|recall|summari[sz]e|summary|recap|forg[eo]t\w*|escapes me|slipped my mind|lost track"
+    r"|(?:did|have|had|was|were) (?:i|we|you) (?!do\b)|as (?:discussed|agreed|before)|(?:my|our|the) usual"
+    r"|(?:i|we|you)(?:'ve|'d| have| had)? (?:said|told|mentioned|agreed|discussed|decided|gave|suggested|recommended)"
+    r"|(?:earlier|previous(?:ly)?|last time|so far|ago|again|back to)\b[^.!\n]{0,120}\?"
+    r"|(?:what|when|where|who|which|how|why)\b[^.?!\n]{0,40}\b(?:did|was|were|my|our|am i|are we)\b[^.!\n]{0,200}(?:\?|$))"
+    r"|\bthe (?:other|first|second)(?: ones?\W*$|s?\?)|另一|记得|之前|以前|上次|刚才|说过|提到|曾经|忘了|我[^。？，]{0,20}(?:什么|哪|多少|多久|多大|几|谁)"
 )
 _ASKS = re.compile(
-    r"[?？؟]|\b(?:please|i need|i want|i'd like|i wonder|i forg[eo]t|let's|let me know)\b"
-    r"|(?:^|[.!:,\n]\s*)(?:(?:and|now|so|then|also|just) )?(?:what|which|who|whose|when|where|why|how|is|are|do"
+    r"[?？؟]|\b(?:please|i need|i want|i'd like|i would like|wonder(?:ing)?|curious|let's|let me know|not sure|unsure"
+    r"|no idea|any idea|(?:can't|cannot|don't) (?:find|know|think|place)|looking for|earlier|last time)\b"
+    r"|(?:^|[.!:,\n]\s*)(?:(?:and|now|so|then|also|just) )?(?:(?:what|which|who|whose|when|where|why|how|is|are|do"
     r"|does|can|could|would|should|tell|give|show|list|name|state|quote|repeat|find|look|write|draft|make|create"
     r"|explain|describe|print|say|get|read|open|put|prepare|calculate|order|set|implement|translate|rewrite"
     r"|compare|use|add|fix|update|change|check|run|send|book|plan|suggest|recommend|help|answer|continue)\b"
-    r"|什么|哪|多少|多久|谁|怎么|如何|吗|呢|请|告诉|帮我|给我"
+    # Any other order: a sentence that opens with a bare word and its object.
+    r"|(?!(?:and|but|so|then|now|also|in|on|at|for|with|of|to|by|from|as|if|since|after|before|all|both|not|about"
+    r"|today|because|while|though|maybe|love|thanks|that|\w+(?:ly|ed|ing))\b)[a-z]{3,12} (?:me|us|my|our|the|an?) )"
+    r"|什么|哪|多少|多久|谁|怎么|如何|吗|呢|几|是否|是不是|有没有|请|告诉|帮我|给我"
 )
+_LATER_SENTENCE = re.compile(r"[.!]\s+\S|[。！]\S")
 _ACKNOWLEDGES = re.compile(
     r"(?:\W|ok(?:ay)?|yes|yeah|no|sure|thanks?|you|thx|great|good|nice|cool|perfect|got it|sounds|go|on|ahead|continue"
     r"|please|hi|hello|hey|bye|好的?|谢谢|嗯|继续|你好){0,40}"
@@ -50,7 +58,35 @@ class Gate(Protocol):
 
 def _words(situation: Situation) -> str:
     text = situation.query
-    return (text if len(text) <= 2 * _READ_CHARS else f"{text[:_READ_CHARS]}\n{text[-_READ_CHARS:]}").strip().lower()
+    text = text if len(text) <= 2 * _READ_CHARS else f"{text[:_READ_CHARS]}\n{text[-_READ_CHARS:]}"
+    return text.strip().lower().replace("’", "'")
+
+
+def _is_direct(text: str) -> bool:
+    """Whether the message is little more than a question. One that tells much has brought its own context."""
+    return len(text) <= _DIRECT_CHARS and len(_LATER_SENTENCE.findall(text)) <= 1
+
+
+class _Rivalry(NamedTuple):
+    """The view against the archive."""
+
+    ratio: float
+    """Of the best match in view to the best out of it."""
+    held: float
+    """The share of the question's words, by weight, that the view holds."""
+    adds: bool
+    """Whether the best match out of view has one that the view lacks."""
+
+
+def _rivalry(candidates: Candidates, seen: Flags) -> _Rivalry:
+    matches, match = candidates.matches, candidates.features["match"]
+    outside = int(np.argmax(np.where(seen, -np.inf, match)))
+    held = matches.counts[:, matches.in_view].any(axis=1)
+    return _Rivalry(
+        float(match[seen].max(initial=0)) / max(float(match[outside]), 1e-6),
+        float(matches.weights[held].sum()) / max(float(matches.weights.sum()), 1e-6),
+        bool(matches.counts[~held, candidates.pages[outside]].any()),
+    )
 
 
 class RelativeGate:
@@ -70,24 +106,33 @@ class RelativeGate:
         seen = candidates.matches.in_view[candidates.pages]
         if seen.all():
             return Allowance(0)
-        match, cosine, coverage = (candidates.features[name] for name in ("match", "cosine", "coverage"))
+        cosine, coverage = candidates.features["cosine"], candidates.features["coverage"]
         # Around 1 for the closest that unrelated conversations usually come.
         strength = max(float(cosine[~seen].max()) / 0.3, float(coverage[~seen].max()) / 0.25)
-        budget, floor = situation.budget_tokens, float(confidence[~seen].max())
-        lean = Allowance(max(budget // 4, min(budget, _GLIMPSE_TOKENS)), 0.03 * floor)
-        glimpse = Allowance(min(budget, _GLIMPSE_TOKENS), 0.3 * floor)
+        budget, best = situation.budget_tokens, float(confidence[~seen].max())
+        nothing, glimpse = Allowance(0), Allowance(min(budget, _GLIMPSE_TOKENS), 0.3 * best)
+        lean = Allowance(max(budget // 3, glimpse.budget_tokens), 0.01 * best)
         if is_step(situation):
-            return lean if strength >= 1 else Allowance(0)
-        looks_back = bool(_LOOKS_BACK.search(_words(situation)))
-        if strength < 1:
-            return Allowance(0) if strength < 0.6 else lean if looks_back else glimpse
-        inside, outside = int(np.argmax(match * seen)), int(np.argmax(match * ~seen))
-        rival = float(match[inside] / max(match[outside], 1e-6)) if seen[inside] else 0.0
-        if rival >= 0.85 and not (looks_back or situation.epoch_start):
-            # The view is on the subject. Only a word of the question that it lacks is a reason to look further.
-            held = candidates.matches.counts[:, candidates.matches.in_view].any(axis=1)
-            adds = candidates.matches.counts[~held, candidates.pages[outside]].any()
-            return glimpse if adds or rival < 1 else Allowance(0)
-        if situation.spent_tokens > max(budget, situation.window_tokens // 4):
-            return lean if looks_back or rival < 0.5 else glimpse
-        return Allowance(budget, 0.001 * floor)
+            return Allowance(max(budget // 4, glimpse.budget_tokens), 0.03 * best) if strength >= 1 else nothing
+        if strength < 0.4:
+            return nothing
+        text = _words(situation)
+        looks_back, direct = bool(_LOOKS_BACK.search(text)), _is_direct(text)
+        asks = looks_back or bool(_ASKS.search(text))
+        # In a window this small an epoch is a few turns long whatever recall does, so there is little cache to save.
+        cheap = situation.window_tokens < 3 * budget or situation.spent_tokens < budget // 2
+        if not looks_back:
+            view = _rivalry(candidates, seen)
+            if view.ratio >= 0.85 and (view.held >= 0.6 or not direct) and not (asks and situation.epoch_start):
+                # The view is on the subject. Only a word of the question that it lacks is a reason to look further.
+                if not view.adds:
+                    return nothing
+                if not (asks and cheap):
+                    return glimpse
+            if strength < 1:
+                return lean if direct else glimpse if strength >= 0.8 else nothing
+        # Recall may take a quarter of the window at its full rate, and then goes on at a lower one.
+        left = budget if cheap else situation.window_tokens // 4 - situation.spent_tokens
+        if left > lean.budget_tokens:
+            return Allowance(min(budget, left), 0.001 * best)
+        return lean if looks_back or direct else glimpse

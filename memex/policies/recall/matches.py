@@ -29,6 +29,7 @@ FACTS = np.dtype(
         ("stamp", np.int32),  # The day that its text opens with, or 0.
         ("own", np.float32),  # How much of it is in the first person.
         ("specific", np.float32),  # How rich it is in names and numbers.
+        ("echo", np.float32),  # The share of its terms that the page before it has too.
     ],
     align=True,
 )

@@ -15,7 +15,7 @@ from memex.policies.situation import Recall
 
 _EXCERPT_TOKENS, _OUTPUT_EXCERPT_TOKENS = 110, 60
 # The share of a long page's use that lies in the part that matched.
-_EXCERPT_WORTH, _OUTPUT_EXCERPT_WORTH = 0.3, 0.8
+_EXCERPT_WORTH, _OUTPUT_EXCERPT_WORTH = 0.2, 0.8
 _LABEL_TOKENS = 8
 _MISSES = 4
 _OMITTED = 10
@@ -56,8 +56,9 @@ class ValuePacker:
         wanted = confidence * (away & (confidence >= room.floor))
         opening = wanted * (worth + (1 - worth) * part / size) / (part + _LABEL_TOKENS)
         rest = wanted * (1 - worth) / size * (whole > part)
-        # The safety net: whoever said it and however long it is, the plainest match gets in, and so does the likeliest.
-        for best, value in ((np.argmax(candidates.features["match"] * away), 1), (wanted.argmax(), 2)):
+        # The safety net: whoever said it and however long it is, the likeliest gets in, and so do the plainest matches.
+        for scores, value in ((wanted, 4), (candidates.features["match"], 2), (candidates.features["cosine"], 1)):
+            best = np.argmax(scores * away)
             opening[best] += value * away[best]
         values = np.concatenate((opening, np.minimum(rest, opening)))
         values *= values >= room.price

@@ -18,7 +18,8 @@ _FOLLOW_UP = re.compile(
 )
 _TO_ASSISTANT = re.compile(
     r"\b(?:did you|you(?:'ve| have| had)? (?:\w+ly )?(?:\w+[^e\W]ed|said|told|gave|wrote|made|sent|were|came up)"
-    r"|your (?:\w+ )?(?:answer|advice|suggestion|recommendation|explanation|list|reply|response|plan)s?)\b"
+    r"|your (?:\w+ )?(?:answer|advice|suggestion|recommendation|explanation|list|reply|response|plan)s?"
+    r"|our (?:previous|last|earlier) (?:\w+ )?(?:conversation|chat|discussion|game)|we (?:discussed|outlined|wrote))\b"
     r"|你(?:之前|以前|曾经?|刚才|上次|当时)?(?:给我|跟我|和我|向我)?(?:说|推荐|建议|提到|告诉|写)",
     re.IGNORECASE,
 )
@@ -28,12 +29,31 @@ _REQUESTS = re.compile(
     re.IGNORECASE,
 )
 _OF_SELF = re.compile(r"\b(?:I|[Mm]y)\b|我")
+_OVERVIEW = re.compile(
+    r"\b(?:summar(?:y|i[sz]e)|recap|overview of (?:my|our|how|what))\b|总结|回顾|概括", re.IGNORECASE
+)
+_OWN_PAST = re.compile(
+    r"\b(?:(?:did|have|had) (?:I|we)|(?:I|we)(?:'ve| have| had)? (?:brought up|mentioned|said|told|raised|discussed))\b"
+    r"|我(?:之前|以前|曾经?)?(?:说过|提到|提过)",
+    re.IGNORECASE,
+)
 # Words that say that something is asked for, not what.
 _FRAMING = frozenset(
     terms(
         "remind remember recall tell mention conversation chat earlier previous previously please wondering many "
-        "kind type say discuss talk 记得 请问 之前 告诉"
+        "kind type say discuss talk summary summarize recap comprehensive throughout across aspect different only "
+        "记得 请问 之前 告诉 曾经 提到"
     )
+)
+# The same in whole phrases, which would pull the query's vector towards any talk of talking.
+_FRAMES = re.compile(
+    r"\b(?:(?:can|could|would) you (?:please )?)?(?:remind me(?: of| about)?|(?:walk|take) me through|(?:give me"
+    r"|provide) an? (?:\w+ (?:and \w+ )?)?(?:summary|recap|overview) of|summari[sz]e|list)\b"
+    r"|\b(?:the|in(?: what| which)?) (?:chronological )?order(?: in which| how)?\b(?! to)"
+    r"|\b(?:I|we)(?:'ve| have)? (?:brought up|mentioned|raised|talked about)\b|\b(?:different|various) aspects of\b"
+    r"|\b(?:in|from|during|across|throughout|over) (?:all )?(?:our|my) (?:\w+ )?(?:conversation|chat|discussion"
+    r"|session|message)s?\b|(?<=[.?] )(?:mention|name|give|answer with) (?:only|just)\b[^.?]{0,40}\.?",
+    re.IGNORECASE,
 )
 
 
@@ -49,6 +69,8 @@ class Query:
     requests: bool = False
     """It asks for advice or for work, to which standing instructions apply."""
     now: float = 0.0
+    overview: bool = False
+    """It asks for a summary."""
 
 
 def _ends(text: str) -> str:
@@ -81,10 +103,12 @@ def _weigh(*parts: tuple[str, float]) -> dict[int, float]:
 def from_text(text: str, now: float = 0.0) -> Query:
     text = _ends(text)
     focus = _focus(text)
-    weights = _weigh((focus, 1), (text, 0.4)) if focus != text else _weigh((text, 1))
-    to_assistant = bool(_TO_ASSISTANT.search(focus))
-    requests = not to_assistant and bool(_REQUESTS.search(focus))
-    return Query(focus, weights, to_assistant, bool(_OF_SELF.search(focus)), requests, now)
+    subject = " ".join(_FRAMES.sub("", focus).split()).lstrip(",:; ") if _FRAMES.search(focus) else focus
+    subject = subject if terms(subject) else focus
+    weights = _weigh((subject, 1), (focus * (subject != focus), 0.15), (text * (focus != text), 0.4))
+    to_assistant, overview = bool(_TO_ASSISTANT.search(focus)), bool(_OVERVIEW.search(focus))
+    requests = bool(_REQUESTS.search(focus)) and not (to_assistant or overview or _OWN_PAST.search(focus))
+    return Query(subject, weights, to_assistant, bool(_OF_SELF.search(focus)), requests, now, overview)
 
 
 def is_step(situation: Situation) -> bool:

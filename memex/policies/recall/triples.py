@@ -9,7 +9,10 @@ from memex.policies.messages import Role
 
 _READ_CHARS = 20_000
 _QUESTION_WORDS = 32
-_CLAUSE = re.compile(r"[.!;]\s+|\n|[。！；，]|,? (?:and|but) (?=(?:my|our|the|i|we) )|(?<=[?？])", re.IGNORECASE)
+_CLAUSE = re.compile(
+    r"(?<!\b[dm]r)(?<!\bm[rs]s)(?<!\bms)(?<!\bst)[.!;]\s+|\n|[。！；，]|,? (?:and|but) (?=(?:my|our|the|i|we) )|(?<=[?？])",
+    re.IGNORECASE,
+)
 _OPENER = re.compile(
     r"(?:[\s*#-]|\[[^\]]{0,60}\]|(?:actually|also|correction|update|note|by the way|btw|fyi|oh|sorry|no|now|remember)"
     r"(?: that)?[,:]? |其实|更正一下|更正：?)*",
@@ -25,7 +28,7 @@ _STATEMENTS = [
         rf"{_SUBJECT} (?:now )?(?P<predicate>lives in|works (?:at|for|as)|(?:runs|listens|expires) on|costs) {_OBJECT}",
         rf"{_SUBJECT} (?:{_CHANGED}|(?:is|are)(?: now)?(?! not )) {_OBJECT}",
         rf"(?P<subject>[A-Za-z_][\w.-]{{1,50}}) ?= ?{_OBJECT}",
-        r"(?P<subject>[^\x00-\x7f]{2,16}?)(?:现在)?(?:是|改成了?|改为|换成了?)(?P<object>[^?？]{1,60})",
+        r"(?P<subject>[^\x00-\x7f]{2,16}?)(?:现在)?(?:是|改成了?|改为|换成了?)(?P<object>[^?？谁什哪吗]{1,60})",
     )
 ]
 _PRONOUNS = frozenset(

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from memex.policies.pages import Page
 from memex.policies.recall.analyzer import terms
 from memex.policies.recall.chunker import Chunk, Chunker
-from memex.policies.recall.facts import describe
+from memex.policies.recall.facts import Row, describe
 from memex.policies.recall.matches import ASSISTANT, FACTS, OUTPUT, Floats, Ints, Source
 from memex.policies.recall.triples import Extractor, Triple
 from memex.store.search.encoder import Vectors
@@ -24,6 +24,7 @@ _EXACT_CHUNKS = 1536
 _CENTRE_CHUNKS = 256
 _BATCH_TERMS = 1 << 18
 _PAGE_BYTES = 1500
+_ECHO_CHARS = 8000
 
 
 class Column:
@@ -43,6 +44,14 @@ class Column:
         start = len(self.values)
         self.resize(start + len(items))
         self.values[start:] = items
+
+
+class _Analyzed(NamedTuple):
+    page: Page
+    text: str
+    chunks: list[Chunk]
+    terms: list[list[int]]
+    facts: Row
 
 
 class Measured(NamedTuple):
@@ -99,24 +108,30 @@ class Index:
         # Lists compare by identity first, so a reused prefix costs next to nothing.
         while shared and (pages[shared - 1] is not before[shared - 1] or pages[:shared] != before[:shared]):
             shared, step = max(0, shared - step), step * 2
-        numbers = np.concatenate((numbers[:shared], self.add(pages[shared:])))
+        numbers = np.concatenate((numbers[:shared], self.add(pages[shared:], pages[shared - 1] if shared else None)))
         self._path = pages, numbers
         return numbers
 
-    def add(self, pages: Sequence[Page]) -> Ints:
-        """Index the words of those that are new."""
+    def add(self, pages: Sequence[Page], before: Page | None = None) -> Ints:
+        """Index the words of those that are new. `before` is the page that the first of them follows."""
         # A span keeps its id while results join it, so its last entry tells its versions apart.
         keys = [(page.id, page.entries[-1].id) for page in pages]
         if any(key not in self._numbers for key in keys):
             with self._adding:
-                batch: dict[tuple[str, str], tuple[Page, str, list[Chunk], list[list[int]]]] = {}
-                size = 0
-                for key, page in zip(keys, pages, strict=True):
+                batch: dict[tuple[str, str], _Analyzed] = {}
+                size, found = 0, list[list[int]]()
+                for key, page, earlier in zip(keys, pages, [before, *pages], strict=False):
                     if key in self._numbers or key in batch:
+                        found = []
                         continue
+                    if earlier is None or earlier.end != page.position or page.role == "tool":
+                        found = []
+                    elif not found:
+                        found = [terms(earlier.text[:_ECHO_CHARS])]
                     text = self._clean(page.text)
                     chunks = self._chunker.split(text, page.role) or [Chunk(0, 0, False)]
-                    batch[key] = page, text, chunks, [terms(text[start:end]) for start, end, _ in chunks]
+                    previous, found = found, [terms(text[start:end]) for start, end, _ in chunks]
+                    batch[key] = _Analyzed(page, text, chunks, found, describe(page, text, found, previous))
                     size += len(text) // 6
                     if size > _BATCH_TERMS:
                         self._append(batch)
@@ -124,19 +139,18 @@ class Index:
                 self._append(batch)
         return np.fromiter(map(self._numbers.__getitem__, keys), np.intp, len(keys))
 
-    def _append(self, batch: dict[tuple[str, str], tuple[Page, str, list[Chunk], list[list[int]]]]) -> None:
+    def _append(self, batch: dict[tuple[str, str], _Analyzed]) -> None:
         if not batch:
             return
-        pages, texts, chunks, found = zip(*batch.values(), strict=True)
+        pages, texts, chunks, found, facts = zip(*batch.values(), strict=True)
         lengths = [len(some) for page in found for some in page]
         flat = np.array([term for page in found for some in page for term in some], np.int64)
-        facts = [describe(p, text, sum(map(len, each)), len(each)) for p, text, _, each in batch.values()]
         sizes = np.array([len(some) for some in chunks])
-        stated = [self._extractor.extract(text, p.role) for p, text, _, _ in batch.values()] if self._extractor else []
+        stated = [self._extractor.extract(text, p.role) for p, text, *_ in batch.values()] if self._extractor else []
         with self._lock:
             page_base, chunk_base = len(self.pages), len(self._state.values)
             self._postings.add(flat, np.arange(chunk_base, chunk_base + len(lengths)).repeat(lengths))
-            self._facts.extend(facts)
+            self._facts.extend(list(facts))
             self._first.extend((chunk_base + sizes.cumsum() - sizes).tolist())
             self._norm.resize(page_base + len(pages))
             self._spans.extend([chunk[:2] for some in chunks for chunk in some])

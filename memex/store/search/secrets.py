@@ -15,9 +15,11 @@ _PLUGINS = (
 )
 _NAME = r"(?:pass(?:word|wd|phrase|code)|pwd|secret|(?:api|access|private|secret)[ _-]?key|token|密码|密钥)"
 # What chats hold and source files do not, and keys newer than those rules.
-_OWN_RULES = (
+_KEY_RULES = (
     r"\b(?:sk-|[sr]k_test_|github_pat_|hf_|gsk_|xai-|AIza|npm_|whsec_|ya29\.)(?=[\w-]{0,80}[0-9A-Z])[\w-]{20,}",
     r"(?i)\b(?:bearer|authorization: basic) (?P<value>[\w.~+/=-]{16,})",
+)
+_NAMED_RULES = (
     rf"(?i){_NAME}(?:\\?[\"'])? ?(?:[:=]|is:?) ?\\?[\"'`](?P<value>[^\"'`\n]{{4,200}})[\"'`]",
     rf"(?i){_NAME}(?: (?:for|to|of|on) [\w .-]{{1,40}}?)? ?(?:[:=：是]|is(?: now)?:?) ?"
     r"(?P<value>(?=[!-~]{0,80}[\d!@#$%^&*])[!-'*-~]{6,200})(?![!-~])",
@@ -29,15 +31,20 @@ _PRIVATE_KEY = re.compile(
     re.DOTALL,
 )
 # The rules are slow, so they see only lines that could hold something.
-_SUSPECT = re.compile(rf"[\w+/=-]{{16}}|://[^\s/]*@|key|xox|\bA[KP]|{_NAME}", re.IGNORECASE | re.ASCII)
+_SHAPED = re.compile(r"(?<![\w+/=-])[\w+/=-]{16}|://[^\s/]{0,512}@|xox|\bA[KP]|\beyJ", re.ASCII)
+_SUSPECT = re.compile(rf"{_SHAPED.pattern}|KEY=|(?i:{_NAME})", re.ASCII)
 _TOKEN_END = re.compile(r"(?:[\w+/=-]|\.(?=\w))*", re.ASCII)
 
 
 @cache
-def _rules() -> tuple[re.Pattern[str], ...]:
+def _rules(shaped: bool) -> tuple[re.Pattern[str], ...]:
+    """Those for a named value and, where the text holds something `shaped` like a key, all the others."""
+    if not shaped:
+        return tuple(map(re.compile, _NAMED_RULES))
+
     from detect_secrets.plugins.base import RegexBasedDetector
 
-    rules = [re.compile(rule) for rule in _OWN_RULES]
+    rules = [re.compile(rule) for rule in (*_NAMED_RULES, *_KEY_RULES)]
     for name in _PLUGINS.split():
         for item in vars(import_module(f"detect_secrets.plugins.{name}")).values():
             if isinstance(item, type) and issubclass(item, RegexBasedDetector) and item is not RegexBasedDetector:
@@ -52,7 +59,7 @@ def _spans(text: str) -> Iterator[tuple[int, int]]:
         end = text.find("\n", suspect.end(), start + _WINDOW_CHARS)
         # Windows within one long line overlap, so that no secret falls between two.
         end, done = (end, end) if end >= 0 else (start + _WINDOW_CHARS, start + _WINDOW_CHARS - 256)
-        for rule in _rules():
+        for rule in _rules(bool(_SHAPED.search(text, start, end))):
             for found in rule.finditer(text[start:end]):
                 low, high = found.span("value" if "value" in rule.groupindex else 0)
                 low += len(found[0]) - len(found[0].lstrip()) if "value" not in rule.groupindex else 0

@@ -1,0 +1,86 @@
+"""Which turns get recall."""
+
+import pytest
+
+from memex.config.recall import RecallPolicy
+from memex.policies.recall.gate import RelativeGate
+from memex.policies.situation import Situation
+from tests.support.recall import filler, select
+
+TURNS = filler(said={6: "My dentist is Dr Okoro.", 12: "我的牙医姓欧阳。", 18: "Mein Zahnarzt heißt Vogel."})
+MANY = filler(300, {at: f"Note {at} on the dentist: bring form {at * 7} along next time." for at in range(0, 280, 2)})
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        "Who is my dentist?",
+        "who's my dentist",
+        "dentist name",
+        "Remind me of the dentist.",
+        "The name of my dentist escapes me.",
+        "I can’t find the name of the dentist.",
+        "No idea what that dentist is called.",
+        "Email my dentist that I am running late.",
+        "Draft a note to the dentist.",
+        "It has been a long week and the car broke down. I also have a toothache. Which dentist was it again?",
+    ],
+)
+@pytest.mark.parametrize("spent", [0, 5000])
+def test_a_need_is_heard_however_it_is_put(question, spent):
+    assert "Okoro" in select(TURNS, question, spent_tokens=spent).text
+
+
+@pytest.mark.parametrize(
+    ("question", "answer"),
+    [
+        ("我的牙医姓什么", "欧阳"),
+        ("我的牙医是不是姓王。", "欧阳"),
+        ("Sag mir bitte, wie mein Zahnarzt heißt.", "Vogel"),
+    ],
+)
+def test_other_languages_get_through(question, answer):
+    assert answer in select(TURNS, question).text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "Thanks!",
+        "ok, sounds good",
+        "Go on.",
+        "谢谢",
+        "I walked past the dentist today.",
+        "The weather is lovely again.",
+    ],
+)
+def test_a_turn_that_asks_nothing_is_not_even_searched_for(text):
+    assert not RelativeGate().opens(Situation(text))
+
+
+def test_a_question_that_nothing_matches_gets_nothing():
+    assert not select(TURNS, "What is the capital of Peru?").text
+
+
+def test_a_question_that_the_view_answers_gets_nothing():
+    turns = [*TURNS, "The dentist has a chair.", "A dentist chair reclines."]
+    assert not select(turns, "How far does a dentist chair recline?").text
+
+
+def test_recall_slows_down_once_it_has_had_its_share_of_the_window():
+    sizes = [select(MANY, "Which forms did the dentist want?", spent_tokens=spent).tokens for spent in (0, 1000, 4000)]
+    assert 1700 < sizes[0] <= 1800 and 900 < sizes[1] <= 1000 and 500 < sizes[2] <= 600
+
+
+def test_a_small_window_has_no_cache_to_save():
+    assert select(MANY, "Which forms did the dentist want?", spent_tokens=1800, window_tokens=4000).tokens > 1700
+
+
+def test_an_agent_at_work_gets_recall_only_when_an_epoch_starts():
+    assert not select(MANY, "Book the dentist.", steps_since=6).text
+    assert 0 < select(MANY, "Book the dentist.", steps_since=6, epoch_start=True).tokens <= 450
+
+
+def test_without_the_gate_every_turn_is_searched_for():
+    assert "Okoro" in select(TURNS, "I walked past the dentist today.", policy=RecallPolicy(gate=False)).text
