@@ -166,6 +166,8 @@ class Arms:
         self.upstream.seen.clear()
         if not response.is_success:
             raise MemexError(f"The proxy answered {response.status_code}: {response.text[:300]}")
+        if response.headers["x-memex-action"] == "degraded":
+            raise MemexError("The proxy is degraded, so the figures would mislead. The warning above says why.")
         return dict(response.json())
 
     def _complete(self, body: Json, question: str, answer: Answer) -> Json:

@@ -77,7 +77,7 @@ def _votes(label: Json) -> dict[str, float]:
 
 
 def from_feedback(labels: Sequence[Json], pages_of: Callable[[str], Sequence[Json]]) -> Iterator[Labelled]:
-    """`labels` and a session's pages are as the routes give them. A question needs one useful page of its own session."""
+    """`labels` and a session's pages are as the routes give them. A question needs a useful page in its session."""
     sessions: defaultdict[tuple[str, str], dict[tuple[str, int], list[Json]]] = defaultdict(lambda: defaultdict(list))
     for label in labels:
         sessions[label["tree"], label["session"]][label["query"], label["length"]].append(label)

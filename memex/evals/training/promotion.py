@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from memex.policies.situation import Recall
 Outcomes = NDArray[np.float64]
 """A row for each question: its evidence recall in percent, and the tokens that recall took."""
 
+HELD_OUT = "held out"
 LEAST_CONVERSATIONS, LEAST_QUESTIONS = 3, 30
 _RESAMPLES = 2000
 _SAVING = 0.1
@@ -39,6 +40,8 @@ def split(examples: Sequence[Example], share: float, seed: int) -> tuple[list[Ex
         # Each source with two conversations or more has one on either side.
         count = min(max(sum(draw < share for draw in drawn.values()), 1), len(order) - 1)
         held |= {(source, name) for name in order[:count]}
+    if not held:
+        raise BadInput("The labels must come from several conversations, so that some can be held out.")
     sides = [[one for one in examples if ((one.source, one.conversation) in held) is side] for side in (False, True)]
     return sides[0], sides[1]
 
@@ -97,8 +100,23 @@ def compare(groups: Sequence[object], current: Outcomes, new: Outcomes) -> Compa
     return Comparison(len(sizes), len(groups), (old_recall, new_recall), gain, (old_tokens, new_tokens))
 
 
-def decide(held_out: Comparison, parts: dict[str, Comparison]) -> tuple[bool, str]:
-    """Whether to promote, and why. Any one of `parts` on which the model is clearly worse forbids it."""
+def trial(
+    current: Selector, new: Selector, unseen: Sequence[Example], apart: Sequence[Example], policy: RecallPolicy
+) -> dict[str, Comparison]:
+    """On all held-out conversations, on those of each source if there are several, and on each set kept apart."""
+    everyone, sources = [*unseen, *apart], {example.source for example in unseen}
+    before, after = outcomes(current, everyone, policy), outcomes(new, everyone, policy)
+    parts: defaultdict[str, list[int]] = defaultdict(list, {HELD_OUT: list(range(len(unseen)))})
+    for at, example in enumerate(everyone):
+        if at >= len(unseen) or len(sources) > 1:
+            parts[f"{example.source}, {HELD_OUT if at < len(unseen) else 'never trained on'}"].append(at)
+    groups = [(example.source, example.conversation) for example in everyone]
+    return {name: compare([groups[at] for at in rows], before[rows], after[rows]) for name, rows in parts.items()}
+
+
+def decide(parts: Mapping[str, Comparison]) -> tuple[bool, str]:
+    """Whether to promote, and why. Any one part on which the model is clearly worse forbids it."""
+    held_out = parts[HELD_OUT]
     gain, saving = held_out.gain, held_out.saving
     figures = f"on held-out data recall changes by {gain} points and recall tokens by {-saving:+.0%}"
     if held_out.conversations < LEAST_CONVERSATIONS or held_out.questions < LEAST_QUESTIONS:
