@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from memex.policies.recall.triples import Extractor, Fact
     from memex.store.search.encoder import Encoder
     from memex.store.search.indexer import Indexer
+    from memex.store.search.learned import Selectors
     from memex.store.search.reach import Circle
     from memex.store.search.retrieval import Retrieval
 
@@ -45,13 +46,14 @@ class Steps(NamedTuple):
     extractor: "Extractor | None" = None
     store: VectorStore | None = None
     selectors: "Mapping[str, Selector] | None" = None
-    """By the name that a policy gives. Any other name gets `hybrid`."""
+    """By the name that a policy gives. Any other name gets the built-in one."""
 
 
 class _Loaded(NamedTuple):
     indexer: "Indexer"
     retrieval: "Retrieval"
     hybrid: "Selector"
+    selectors: "Selectors"
 
 
 def layout(settings: IndexSettings) -> str:
@@ -74,7 +76,7 @@ class Memory:
 
     def __init__(self, config: Config, source: PoolSource, steps: Steps | None = None) -> None:
         settings = self._settings = config.index
-        self._source, self._steps = source, steps or Steps()
+        self._source, self._steps, self._data_dir = source, steps or Steps(), config.data_dir
         self._store = self._steps.store or open_store(config)
         self._health, self._workspaces = Health(), Workspaces(source, self._store, self._forgotten_elsewhere)
         self._ingestion = Ingestion(settings, source, self._store, self._health, lambda: self._load().indexer)
@@ -94,6 +96,7 @@ class Memory:
         from memex.store.search.embedding import Embeddings
         from memex.store.search.hot import HotIndexes
         from memex.store.search.indexer import Indexer
+        from memex.store.search.learned import Selectors
         from memex.store.search.reach import Reach
         from memex.store.search.retrieval import Retrieval
 
@@ -104,7 +107,10 @@ class Memory:
         embeddings = Embeddings(settings, self._store, self._health, self._ingestion.rescan, steps.encoder)
         parts = self._store, hot, embeddings, self._health
         return _Loaded(
-            Indexer(*parts, self._source), Retrieval(settings, Reach(*parts, settings.hot_tokens)), Selector()
+            Indexer(*parts, self._source),
+            Retrieval(settings, Reach(*parts, settings.hot_tokens)),
+            Selector(),
+            Selectors(self._data_dir),
         )
 
     def start(self) -> None:
@@ -172,12 +178,13 @@ class Memory:
         """Gate, search, rank and pack. Whatever is broken costs only what it would have found."""
         try:
             loaded = self._load()
-            selector = (self._steps.selectors or {}).get(policy.selector, loaded.hybrid)
+            given = (self._steps.selectors or {}).get(policy.selector)
+            selector, broken = (given, None) if given else loaded.selectors.choose(pool.tenant, policy, loaded.hybrid)
             recall = loaded.retrieval.recall(pool, self._around(pool, output=False), situation, policy, selector)
         except Exception:  # Recall is never the reason that a request fails.
             logger.exception("recall failed", extra={"session": pool.session})
             return Recall(degraded="recall")
-        return replace(recall, degraded=self._health.degraded)
+        return replace(recall, degraded=self._health.degraded or broken)
 
     def candidates(self, pool: Pool, situation: Situation) -> "Candidates | None":
         """What the reranker would be given, whatever the gate says: for baselines and for training."""
