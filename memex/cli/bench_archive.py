@@ -1,6 +1,5 @@
 """`memex bench archive`."""
 
-import asyncio
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -39,6 +38,8 @@ def archive(
     as_json: AsJson = False,
 ) -> None:
     """The cold tier's size, a session of 10M tokens, memory over thousands of sessions, and a replica's capacity."""
+    import asyncio
+
     from memex.evals import bench_archive as bench
 
     if Part.cold in (only or ()) and not text:

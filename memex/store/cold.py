@@ -19,8 +19,7 @@ _FRAMES_AT_ONCE = 4
 
 def cool_all(log: EventLog) -> int:
     """Move every body to the cold tier, and return how many that was."""
-    log.flush()
-    tenants = log.database.query(f"SELECT DISTINCT tenant FROM events WHERE {_HOT}")
+    tenants = log.survey(f"SELECT DISTINCT tenant FROM events WHERE {_HOT}")
     return sum(moved for (tenant,) in tenants for moved in _cool(log, tenant, "true", ()))
 
 
@@ -30,7 +29,7 @@ def cool_due(archive: Archive, settings: StorageSettings, now: float) -> Iterato
     for tenant in archive.tenants():
         if settings.cold_after_days is not None:
             yield from _cool(log, tenant, "time < ?", [now - settings.cold_after_days * DAY_S], whole_frames=True)
-        hot = dict(log.database.query(f"SELECT tree, sum(tokens) {_HOT_MESSAGES} GROUP BY tree", [tenant]))
+        hot: dict[str, int] = dict(log.survey(f"SELECT tree, sum(tokens) {_HOT_MESSAGES} GROUP BY tree", [tenant]))
         for tree in hot:
             if hot[tree] > settings.session_hot_tokens:
                 yield from _spill(log, tenant, [tree], settings.session_hot_tokens)
@@ -48,7 +47,7 @@ def _spill(log: EventLog, tenant: str, trees: Sequence[str], capacity_tokens: in
     """Leave the newest `capacity_tokens` of these trees hot."""
     groups = [(f"tree IN ({marks(len(group))})", group) for group in batches(trees)]
     sql = f"SELECT seq, tokens {_HOT_MESSAGES} AND "
-    messages = [row for where, group in groups for row in log.database.query(sql + where, [tenant, *group])]
+    messages = [row for where, group in groups for row in log.survey(sql + where, [tenant, *group])]
     for seq, tokens in sorted(messages, reverse=True):
         capacity_tokens -= tokens
         if capacity_tokens < 0:
@@ -63,7 +62,7 @@ def _cool(
     """With `whole_frames`, a remainder waits for more: a small frame compresses badly."""
     last = 0
     sql = f"SELECT tree, seq FROM events WHERE tenant = ? AND {_HOT} AND {where} AND seq > ? ORDER BY seq"
-    while found := log.database.query(f"{sql} LIMIT {_ROUND_ROWS}", [tenant, *params, last]):
+    while found := log.survey(f"{sql} LIMIT {_ROUND_ROWS}", [tenant, *params, last]):
         last = found[-1][1]
         ready: list[dict[int, bytes]] = []
         bodies, checksums, size = dict[int, bytes](), dict[int, str](), 0

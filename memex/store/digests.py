@@ -25,7 +25,7 @@ class Range:
 
 def wanted(archive: Archive, tenant: str, range_tokens: int) -> Iterator[Range]:
     """The ranges that have no digest yet, oldest first in each conversation."""
-    query = archive.log.database.query
+    query = archive.log.survey
     own = f"tenant = ? AND ((kind = '{Kind.MESSAGE}' AND frame <> 0) OR kind = '{Kind.DIGEST}')"
     left = f"sum(CASE WHEN kind = '{Kind.DIGEST}' THEN -tokens ELSE tokens END)"
     for (tree,) in query(

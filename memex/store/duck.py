@@ -35,6 +35,8 @@ _TYPES = {
 }
 _INSERT = f"INSERT INTO events (seq, {', '.join(EVENT_COLUMNS)}) SELECT unnest(?){', unnest(?)' * len(EVENT_COLUMNS)}"
 _JOURNAL_ROWS, _JOURNAL_BYTES = 400, 1 << 20
+_READS = ("SELECT", "WITH")
+_PATIENCE_S = 30
 _SIGNS_OF_DAMAGE = ("corrupt", "not a valid duckdb", "could not read enough bytes", "failure while replaying")
 
 
@@ -46,8 +48,8 @@ class DuckDatabase:
 
     def __init__(self, data_dir: Path) -> None:
         self.path = data_dir / FILE_NAME
-        self._fresh = data_dir / "compacting.duckdb"
-        self._lock = threading.RLock()
+        self._log, self._fresh = data_dir / f"{FILE_NAME}.wal", data_dir / "compacting.duckdb"
+        self._lock = threading.Condition(threading.RLock())
         self._connection: duckdb.DuckDBPyConnection | None = None
         self._closed = self._in_transaction = False
         self._seq = self._snapshots = 0
@@ -65,10 +67,13 @@ class DuckDatabase:
             raise self._in_use() from None
         except OSError as error:
             raise ArchiveError(f"Cannot create the data folder {data_dir}: {error.strerror}.") from error
+        journal = data_dir / "archive.journal"
         try:
+            if not self.path.exists() and any(p.exists() and p.stat().st_size for p in (journal, self._log)):
+                raise ArchiveDamaged(f"{self.path} is missing. Restore a backup, or empty the folder to start anew.")
             migrate(self, str(self.path), _TYPES)
             # Only now: a newer format's journal is not ours to read.
-            self._journal = Journal(data_dir / "archive.journal")
+            self._journal = Journal(journal)
         except ArchiveError:
             self.close()
             raise
@@ -93,20 +98,26 @@ class DuckDatabase:
                 raise self._in_use() from error
             failure = _translated(error, f"Cannot open {self.path}")
             advice = " It was left as it is. Restore a backup." if isinstance(failure, ArchiveDamaged) else ""
-            raise type(failure)(f"{failure}{advice}") from error
+            raise type(failure)(f"{str(failure).rstrip('.!')}.{advice}") from error
         self._seq = 0
         self._keep_private()
         return connection
 
     def _keep_private(self) -> None:
         # DuckDB makes its log anew after each checkpoint, under whatever umask the process has.
-        for path in (self.path, f"{self.path}.wal"):
+        for path in (self.path, self._log):
             with suppress(OSError):
                 os.chmod(path, 0o600)
 
     def query(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
         with self._lock:
-            self._drain()
+            try:
+                self._drain()
+            except ArchiveError:
+                if not sql.startswith(_READS):
+                    raise
+                with self.snapshot() as query:
+                    return query(sql, params)
             return self._execute(sql, params)
 
     def _execute(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
@@ -115,7 +126,7 @@ class DuckDatabase:
             return _run(self._connection, sql, params)
         except ArchiveError as error:
             # A failed write can leave the instance unusable; closing it also rolls back.
-            if not (isinstance(error, ArchiveDamaged) and sql.startswith(("SELECT", "WITH"))):
+            if not (isinstance(error, ArchiveDamaged) and sql.startswith(_READS)):
                 self._disconnect()
             raise
 
@@ -126,15 +137,17 @@ class DuckDatabase:
         return self._seq
 
     def _insert(self, rows: Sequence[Row]) -> None:
-        self._execute(_INSERT, [list(column) for column in zip(*rows, strict=True)])
+        self._execute(_INSERT, _columns(rows))
         self._seq = rows[-1][0]
         self._keep_private()
 
+    def _undrained(self) -> list[Row]:
+        """After a crash or a failure, the table may have some of the journal's rows already."""
+        return [row for row in self._journal.rows if row[0] > self._last_seq()] if self._journal else []
+
     def _drain(self) -> None:
         if self._journal and self._journal.rows:
-            # After a crash or a failure, the table may have them already.
-            last = self._last_seq()
-            if rows := [row for row in self._journal.rows if row[0] > last]:
+            if rows := self._undrained():
                 self._insert(rows)
             self._journal.clear()
 
@@ -156,30 +169,38 @@ class DuckDatabase:
 
     def _cursor(self) -> duckdb.DuckDBPyConnection:
         with self._lock:
-            self.query("SELECT 1")
-            assert self._connection is not None
+            self._connection = self._connection or self._connect()
             return self._connection.cursor().execute("USE archive")
 
     @contextmanager
     def snapshot(self) -> Iterator[Query]:
-        with self._lock:
-            cursor = self._cursor()
-            self._snapshots += 1
+        def begin() -> None:
+            _run(cursor, "BEGIN; SELECT 1 FROM settings", ())
+            if rows:
+                # A full disk keeps them out of the table. This transaction never commits, so it needs no room.
+                _run(cursor, _INSERT, _columns(rows))
 
         def query(sql: str, params: Sequence[object]) -> list[Row]:
             try:
                 return _run(cursor, sql, params)
             except ArchiveDamaged:
                 # That has ended the transaction. The reader goes on, to say what else is damaged.
-                _run(cursor, "ROLLBACK; BEGIN", ())
+                _run(cursor, "ROLLBACK", ())
+                begin()
                 raise
 
+        with self._lock:
+            with suppress(ArchiveError):
+                self._drain()
+            rows, cursor = self._undrained(), self._cursor()
+            begin()
+            self._snapshots += 1
         try:
-            query("BEGIN; SELECT 1 FROM settings", ())
             yield query
         finally:
             with self._lock, suppress(duckdb.Error):
                 self._snapshots -= 1
+                self._lock.notify_all()
                 cursor.close()
 
     def insert_events(self, rows: Sequence[Row]) -> Sequence[int]:
@@ -208,7 +229,7 @@ class DuckDatabase:
                     run(f"INSERT INTO {table} SELECT * FROM archive.{table}")
                 run("CHECKPOINT fresh")
                 with self._lock:
-                    if self._snapshots:
+                    if not self._lock.wait_for(lambda: not self._snapshots, _PATIENCE_S):
                         raise ArchiveError("A backup, export or check is reading the archive. Compact it after that.")
                     self._drain()
                     _add_the_rest(cursor)
@@ -226,7 +247,7 @@ class DuckDatabase:
         # The old file's log must never be replayed onto the new file.
         self.query("CHECKPOINT archive")
         self._disconnect()
-        Path(f"{self.path}.wal").unlink(missing_ok=True)
+        self._log.unlink(missing_ok=True)
         self._fresh.replace(self.path)
         sync_folder(self.path.parent)
 
@@ -235,8 +256,9 @@ class DuckDatabase:
             path.unlink()
 
     def size_bytes(self) -> int:
-        self.query("SELECT 1")
-        return sum(path.stat().st_size for path in (self.path, Path(f"{self.path}.wal")) if path.exists())
+        with self._lock, suppress(ArchiveError):
+            self._drain()
+        return sum(path.stat().st_size for path in (self.path, self._log) if path.exists())
 
     def _disconnect(self) -> None:
         connection, self._connection = self._connection, None
@@ -260,6 +282,10 @@ def _add_the_rest(cursor: duckdb.DuckDBPyConnection) -> None:
         _run(cursor, "INSERT INTO blobs SELECT * FROM archive.blobs WHERE key = ?", key)
     last = _run(cursor, "SELECT coalesce(max(seq), 0) FROM events", ())[0]
     _run(cursor, "INSERT INTO events SELECT * FROM archive.events WHERE seq > ?", last)
+
+
+def _columns(rows: Sequence[Row]) -> list[list[object]]:
+    return [list(column) for column in zip(*rows, strict=True)]
 
 
 def _attach(path: Path, name: str) -> str:

@@ -59,7 +59,7 @@ def load(archive: Archive, file: IO[bytes]) -> Imported:
 
 
 def _compare(archive: Archive, file: IO[bytes], contents: portable.Contents) -> dict[tuple[str, str], _Overlap | None]:
-    present = set(archive.log.database.query("SELECT DISTINCT tenant, tree FROM events"))
+    present = set(archive.log.survey("SELECT DISTINCT tenant, tree FROM events"))
     overlaps: dict[tuple[str, str], _Overlap | None] = {}
     dialects: set[str] = set()
     for event in portable.read(file, contents):

@@ -162,7 +162,7 @@ class EventLog:
         trees, keys = list({e.tree for e, _ in copied}), [e.key for e, _ in copied if e.kind in _STEPS]
         sql = f"SELECT tree, seq FROM events WHERE kind = '{Kind.RESET}' AND tree IN ({marks(len(trees))})"
         sql += f" UNION ALL SELECT key, seq FROM events WHERE key IN ({marks(len(keys))})" if keys else ""
-        found = dict(self.database.query(sql, [*trees, *keys]))
+        found: dict[str, int] = dict(self.database.query(sql, [*trees, *keys]))
         for event, origin in copied:
             origin.reset |= found.get(event.tree, 0) > origin.seen
             origin.stale |= origin.reset or event.key in found
@@ -198,8 +198,14 @@ class EventLog:
         """The size of a tenant's bodies and attachments, as stored."""
         self.flush()
         sql = "SELECT coalesce(sum(octet_length(body)), 0) FROM {} WHERE tenant = ?"
-        tables = ("events", "blobs", "frames")
-        return sum(int(self.database.query(sql.format(table), [tenant])[0][0]) for table in tables)
+        with self.database.snapshot() as query:
+            return sum(int(query(sql.format(table), [tenant])[0][0]) for table in ("events", "blobs", "frames"))
+
+    def survey(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
+        """A query that may read the whole archive. It has no deadline, and holds up no write."""
+        self.flush()
+        with self.database.snapshot() as query:
+            return query(sql, params)
 
     @contextmanager
     def rewriting(self, tenants: Iterable[str], tree: str | None = None) -> Iterator[None]:

@@ -129,7 +129,7 @@ def read(file: IO[bytes], contents: Contents) -> Iterator[Event]:
     """The events, from the file's start. Raises `BadInput`, at the latest after the last: read it once before use."""
     file.seek(0)
     unpacker = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True, closefd=False)
-    stream, digest, number = io.BufferedReader(unpacker), hashlib.sha256(), 0  # type: ignore[type-var]
+    stream, digest, number = io.BufferedReader(unpacker), hashlib.sha256(), 0
     while True:
         with _at_line(number := number + 1):
             line = stream.readline(_MOST_LINE_BYTES)

@@ -4,12 +4,14 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from memex.errors import ArchiveError
 from memex.store.log import EventLog
 from memex.store.replicas import SharedTree
 from memex.store.tree import Decode, Tree
+
+_RECORD_BYTES = 900
 
 
 class Trees:
@@ -21,6 +23,8 @@ class Trees:
         self._lock = threading.Lock()
         self._live: WeakValueDictionary[tuple[str, str], Tree] = WeakValueDictionary()
         self._recent: OrderedDict[Tree, int] = OrderedDict()
+        self._needed: WeakKeyDictionary[Tree, int] = WeakKeyDictionary()
+        """Each tree's size after its first use, which no cap can take from it."""
         self.size_bytes = 0
 
     @contextmanager
@@ -66,7 +70,22 @@ class Trees:
         with self._lock:
             if self._live.get((tree.tenant, tree.id)) is not tree:
                 return
+            if tree.size_bytes > max(self._cap_bytes, 2 * self._needed.setdefault(tree, tree.size_bytes)):
+                # Chats that open alike share a tree, which can outgrow the cap alone and never fall idle.
+                _shed(tree)
+                del self._needed[tree]
             self.size_bytes += tree.size_bytes - self._recent.pop(tree, 0)
             self._recent[tree] = tree.size_bytes
             while self.size_bytes > self._cap_bytes and len(self._recent) > 1:
                 self.size_bytes -= self._recent.popitem(last=False)[1]
+
+
+def _shed(tree: Tree) -> None:
+    """Let go of a locked tree's text. Requests under way keep what they hold, and the next one reads its own again."""
+    for node in tree.nodes.values():
+        node.entry = node.last_step = None
+    for branch in tree.branches.values():
+        branch.history, branch.rendered = None, {}
+    tree.trail = None
+    tree.views.clear()
+    tree.size_bytes = _RECORD_BYTES * (len(tree.nodes) + len(tree.plans) + 3 * len(tree.branches))

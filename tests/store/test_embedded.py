@@ -6,7 +6,7 @@ import stat
 
 import pytest
 
-from memex.errors import ArchiveDamaged, ArchiveInUse
+from memex.errors import ArchiveDamaged, ArchiveError, ArchiveInUse
 from memex.store.duck import FILE_NAME
 from memex.store.verification import verify
 from tests.store.archives import files_with, fill, held, open_archive, put
@@ -85,6 +85,24 @@ def test_a_damaged_file_is_refused_and_left_as_it_is(crashed, name, at):
     assert (crashed / name).read_bytes() == data
 
 
+def test_a_journal_without_its_archive_is_refused(crashed):
+    (crashed / FILE_NAME).unlink()
+    with pytest.raises(ArchiveDamaged, match="is missing"):
+        open_archive(crashed)
+
+
+def test_rows_that_a_full_disk_keeps_in_the_journal_can_still_be_read(crashed, monkeypatch):
+    def full(*_):
+        raise ArchiveError("No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("memex.store.duck.DuckDatabase._insert", full)
+        with open_archive(crashed) as archive:
+            assert len(held(archive, "chat")) == verify(archive).pages == 5
+    with open_archive(crashed) as archive:
+        assert len(archive.log.select("kind = 'message'")) == 5
+
+
 def test_a_flipped_bit_on_disk_is_reported_by_page_and_stops_compaction(tmp_path):
     with open_archive(tmp_path) as archive:
         session = put(archive, [user(f"{MARKER} " + "long " * 2000), assistant("Fine.")])
@@ -106,3 +124,12 @@ def test_trees_stay_under_the_cap_and_come_back(tmp_path):
         sessions = [put(archive, [user(f"{n} " + "word " * 2000)]) for n in range(150)]
         assert 500_000 < archive.trees.size_bytes <= 1 << 20
         assert put(archive, [user("0 " + "word " * 2000), assistant("A"), user("B")]) == sessions[0]
+
+
+def test_chats_that_open_alike_stay_under_the_cap_too(tmp_path):
+    with open_archive(tmp_path, storage={"cache_mib": 1}) as archive:
+        chats = [[user("Hi"), assistant("Yes?"), user(f"{n} " + "word " * 8000)] for n in range(60)]
+        sessions = [put(archive, chat) for chat in chats]
+        assert archive.trees.size_bytes <= 1 << 20
+        longer = [*chats[0], assistant("A"), user("B")]
+        assert put(archive, longer) == sessions[0] and held(archive, sessions[0]) == longer

@@ -91,7 +91,7 @@ def test_saved_conversations_are_imported_found_and_continued(start, tmp_path):
 
 
 def test_one_exported_session_comes_back_in_its_own_bytes(start, tmp_path):
-    body = '{"model": "m", "messages": [{"role": "developer", "content": "Be brief"}, { "content":"\\u0041", "role":"user" }]}'
+    body = '{"model":"m","messages":[{"role":"developer","content":"Hush"},{ "content":"\\u0041", "role":"user" }]}'
     start().http.post("/v1/chat/completions", content=body, headers={"x-memex-session": "chat"})
     run("export", "chat", "-o", tmp_path / "one.json", "--data-dir", tmp_path / "data")
     start({"data_dir": tmp_path / "other"})
