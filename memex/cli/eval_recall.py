@@ -16,7 +16,7 @@ _TITLES = {
     "matrix": "By budget and top-K",
     "speed": "Warm selection in the longest conversation",
     "planted": "Planted facts that reach the upstream",
-    "gate": "A chat that needs no recall, at a window of 8,000; cost is against sending everything",
+    "gate": "The gate, turn by turn at a window of 8,000; cost is against sending everything",
 }
 
 
@@ -30,6 +30,7 @@ def recall(
     matrix: Annotated[bool, typer.Option("--matrix", help="Add budgets 600 and 3600, and top-K 5 and 20.")] = False,
     limit: Annotated[int | None, typer.Option(min=1, help="Only this many conversations of each path.")] = None,
     speed: Annotated[bool, typer.Option("--speed", help="Time selection in the longest conversation.")] = False,
+    gate: Annotated[bool, typer.Option("--gate", help="Replay the first conversation turn by turn.")] = False,
     seed: Annotated[int, typer.Option(help="For the generated conversations.")] = 0,
     keep: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep the vectors here for the next run.")] = None,
     config_file: ConfigFile = None,
@@ -52,6 +53,8 @@ def recall(
     conversations = [conversation for path in paths or () for conversation in datasets.load(path)[:limit]]
     if speed and not (conversations and config.index.encoder):
         raise BadInput("--speed needs a path and an encoder.")
+    if gate and not conversations:
+        raise BadInput("--gate needs a path; without one, the gate is measured on a generated chat anyway.")
     report: dict[str, list[dict[str, Any]]] = {}
     with stage(config.index, keep) as staged:
         if conversations:
@@ -64,13 +67,14 @@ def recall(
         else:
             samples = generated.samples(seed)
             with output.progress("Indexing and asking", None):
-                report["gate"] = [generated.gate(staged, policies[0], samples[0].messages)]
+                report["gate"] = [generated.gate(staged, policies[0], samples[0].name, samples[0].messages)]
                 report["planted"] = [generated.facts(staged, policies[0], sample) for sample in samples]
+        if gate:
+            report["gate"] = [generated.gate(staged, policies[0], conversations[0].name, conversations[0].messages())]
         if speed:
             longest = max(conversations, key=lambda conversation: sum(len(turn.said) for turn in conversation.turns))
-            history = [{"role": turn.role, "content": turn.text} for turn in longest.turns]
             questions = [question.text for question in longest.questions]
-            report["speed"] = [generated.speed(staged, config.index, history, questions)]
+            report["speed"] = [generated.speed(staged, config.index, longest.messages(), questions)]
     if as_json:
         output.print_json(json.loads(json.dumps(report, default=asdict)))
         return

@@ -45,6 +45,10 @@ class Conversation:
     turns: tuple[Turn, ...]
     questions: tuple[Question, ...]
 
+    def messages(self) -> list[dict[str, Any]]:
+        """As a Chat Completions history."""
+        return [{"role": turn.role, "content": turn.text} for turn in self.turns]
+
 
 def _locomo(sample: dict[str, Any]) -> Conversation:
     chat = sample["conversation"]

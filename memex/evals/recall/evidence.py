@@ -58,7 +58,7 @@ def measure(
     """Each question is one request: the whole history, then the question. Baselines get the first policy's budget."""
     scores = []
     for conversation in conversations:
-        history = [{"role": turn.role, "content": turn.text} for turn in conversation.turns]
+        history = conversation.messages()
         pool = None
         for policy in policies:
             stage.use(policy, max(WINDOW_TOKENS, policy.budget_tokens * WINDOW_TOKENS // 1800))

@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 from memex.config.recall import IndexSettings, RecallPolicy
@@ -12,47 +12,59 @@ from memex.evals.cost import Meter
 from memex.evals.recall import planted
 from memex.evals.recall.planted import Chat, Planted
 from memex.evals.recall.stage import WINDOW_TOKENS, Stage
+from memex.policies import tokens
 from memex.policies.situation import Situation
 from memex.store.search.encoder import OnnxEncoder, locate
 
 GATE_WINDOW_TOKENS = 8000
+_AGENT_WINDOW_TOKENS = 24_000
 _RECALL = "<memex-recall>"
 
 
 def facts(stage: Stage, policy: RecallPolicy, sample: Planted) -> dict[str, Any]:
-    """The questions are asked one after another at the end, so each pays for the recall before it."""
-    stage.use(policy, WINDOW_TOKENS if sample.name != "agent run" else 24_000)
-    tokens = sum(page.tokens for page in stage.load(sample.messages).pages)
-    history, found = list(sample.messages), []
+    """Each question is asked on a branch of its own, and again in a row, where it pays for the recall before it."""
+    stage.use(policy, GATE_WINDOW_TOKENS if sample.name != "agent run" else _AGENT_WINDOW_TOKENS)
+    size = sum(page.tokens for page in stage.load(sample.messages).pages)
+    found = [probe for probe in sample.probes if probe.answer in stage.ask(sample.messages, probe.question).text]
+    history, in_a_row = list(sample.messages), 0
     for probe in sample.probes:
-        if probe.answer in stage.ask(history, probe.question).text:
-            found.append(probe)
+        in_a_row += probe.answer in stage.ask(history, probe.question).text
         history += [{"role": "user", "content": probe.question}, {"role": "assistant", "content": "OK."}]
     return {
         "conversation": sample.name,
-        "tokens": tokens,
+        "tokens": size,
         "facts": len(sample.probes),
         "found": len(found),
         "paraphrased": sum(probe.paraphrased for probe in sample.probes),
         "paraphrased_found": sum(probe.paraphrased for probe in found),
+        "found_in_a_row": in_a_row,
     }
 
 
-def gate(stage: Stage, policy: RecallPolicy, messages: Chat) -> dict[str, Any]:
-    """Replay a chat in which no turn needs an old one."""
+def gate(stage: Stage, policy: RecallPolicy, name: str, messages: Chat) -> dict[str, Any]:
+    """Replay a chat turn by turn. Where no turn needs an old one, each time that recall fires is a false alarm."""
     stage.use(policy, GATE_WINDOW_TOKENS)
+    # As in a chat at human speed, the vectors are there before each turn.
+    stage.load(messages)
     direct, paged = Meter(), Meter()
     direct_cost = paged_cost = 0.0
-    requests = fired = breaks = 0
+    requests = breaks = 0
+    sizes = []
     for at in (at for at, message in enumerate(messages) if message["role"] == "user"):
         seen = stage.send(messages[: at + 1])
-        stage.rig.wait_for_index()
         charge = paged.charge(seen.body)
         direct_cost += direct.charge(json.dumps({"model": "direct", "messages": messages[: at + 1]}).encode()).cost
         paged_cost += charge.cost
         requests, breaks = requests + 1, breaks + (not charge.extends)
-        fired += _RECALL in json.dumps(seen.json["messages"][-1])
-    return {"requests": requests, "fired": fired, "prefix_breaks": breaks, "cost": round(paged_cost / direct_cost, 3)}
+        sizes.append(tokens.count("".join(seen.json["messages"][-1]["content"].partition(_RECALL)[1:])))
+    return {
+        "conversation": name,
+        "requests": requests,
+        "fired": sum(map(bool, sizes)),
+        "recall_tokens_a_request": round(fmean(sizes)),
+        "prefix_breaks": breaks,
+        "cost": round(paged_cost / direct_cost, 3),
+    }
 
 
 def speed(stage: Stage, index: IndexSettings, history: Chat, questions: Sequence[str]) -> dict[str, Any]:

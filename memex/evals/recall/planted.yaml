@@ -70,7 +70,7 @@ chat:
 agent:
   task: Audit the services in this repository and tell me what is wrong with them.
   facts:
-    - ["NOTE: the staging database listens on port 6543", "6543", "Which port does the staging database listen on?", "Where do I connect to reach the pre-production DB?"]
+    - ["NOTE: the staging database listens on port 6543", "port 6543", "Which port does the staging database listen on?", "Where do I connect to reach the pre-production DB?"]
     - ["WARNING: the TLS certificate expires on 2031-04-09", "2031-04-09", "When does the TLS certificate expire?", "How long is our HTTPS cert still valid?"]
     - ["The on-call engineer this week is Ingrid Halvorsen", "Halvorsen", "Who is the on-call engineer this week?", "Who should be paged if there is an incident?"]
     - ["Nightly backups are written to the bucket frost-archive-77", "frost-archive-77", "Which bucket are nightly backups written to?", "Where are the daily snapshots stored?"]
@@ -78,14 +78,14 @@ agent:
     - ["# Uploads larger than 1740 MB are rejected by the gateway", "1740 MB", "Which uploads are rejected by the gateway?", "What is the maximum file size that a user can send?"]
     - ["The feature flag for the new checkout is velvet_otter", "velvet_otter", "What is the feature flag for the new checkout?", "Which toggle turns on the redesigned purchase flow?"]
     - ["Rollback completed: production now runs release 8.31.4", "8.31.4", "Which release does production run after the rollback?", "What version is live since we reverted?"]
-    - ["The vendor throttles us at 2750 requests per minute", "2750", "At how many requests per minute does the vendor throttle us?", "What is the third party's rate limit?"]
+    - ["The vendor throttles us at 2750 requests per minute", "2750 requests", "At how many requests per minute does the vendor throttle us?", "What is the third party's rate limit?"]
     - ["DEPRECATED: support for Python 3.9 ends with milestone Juniper", "Juniper", "When does support for Python 3.9 end?", "When do we drop the old interpreter version?"]
     - ["The primary data centre is located in Reykjavik", "Reykjavik", "Where is the primary data centre located?", "In which city are our main servers hosted?"]
     - ["Root cause of the outage: a full disk on host heron-12", "heron-12", "What was the root cause of the outage?", "Why did the site go down?"]
-    - ["Audit logs are retained for 2557 days", "2557", "How long are audit logs retained?", "How long do we keep compliance records?"]
+    - ["Audit logs are retained for 2557 days", "2557 days", "How long are audit logs retained?", "How long do we keep compliance records?"]
     - ["This project is distributed under the EUPL-1.2 licence", "EUPL-1.2", "Under which licence is this project distributed?", "What are the open source terms for reusing the code?"]
     - ["The slowest query is the join on ledger_postings", "ledger_postings", "What is the slowest query?", "Which SQL statement is the performance bottleneck?"]
-    - ["Idle users are logged out after 1380 seconds", "1380", "When are idle users logged out?", "What is the inactivity timeout?"]
+    - ["Idle users are logged out after 1380 seconds", "1380 seconds", "When are idle users logged out?", "What is the inactivity timeout?"]
     - ["The monthly cloud bill came to 18,402 dollars", "18,402", "What did the monthly cloud bill come to?", "How much do we spend on hosting?"]
     - ["Outgoing mail is relayed through pigeon.example.net", "pigeon.example.net", "What is outgoing mail relayed through?", "Which SMTP server sends our emails?"]
     - ["Passwords are hashed with scrypt at cost 32768", "scrypt", "What are passwords hashed with?", "Which algorithm protects stored login credentials?"]

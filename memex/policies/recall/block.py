@@ -18,6 +18,7 @@ _WORD = re.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+")
 _LEAST_TOKENS = 24
 _LABEL_TOKENS = 24
 _END_CHARS = 32
+_SPACED_CHARS = 12
 
 
 class Line(NamedTuple):
@@ -81,12 +82,15 @@ class Block:
             runs = [run for run in runs if not run or defuse(run) not in self._shown]
         body = GAP.join(runs).strip()
         lower = body.lower()
-        words = frozenset(lower.split() if lower.isascii() else _WORD.findall(lower))
+        words = frozenset(lower.split() if lower.count(" ") * _SPACED_CHARS > len(lower) else _WORD.findall(lower))
         # A line with one word of its own may be a correction, so only one that adds none is a repeat.
         if not any(runs) or (not held and any(len(words) > 0.8 * len(o) for o in filter(words.issubset, self._words))):
             return True
         page, year = source.page, to_date(day).year
-        label, body = f"{page.id if source.origin else f'#{page.position}'} {page.role}:", defuse(body)
+        label, body = (
+            f"{page.id if source.origin else f'#{page.position}'} {page.role}:",
+            defuse(body) if "<" in body else body,
+        )
         text, cost, heading = f"{label} {body}\n", _line_tokens(label, body, page), 0
         if (source.origin, day) not in self._headed and (source.origin or not stamped):
             heading = _heading(day, year not in self._years, _place(source.origin))[1]

@@ -19,8 +19,9 @@ _LOOKS_BACK = re.compile(
     r"|(?:did|have|had|was|were) (?:i|we|you) (?!do\b)|as (?:discussed|agreed|before)|(?:my|our|the) usual"
     r"|(?:i|we|you)(?:'ve|'d| have| had)? (?:said|told|mentioned|agreed|discussed|decided|gave|suggested|recommended)"
     r"|(?:earlier|previous(?:ly)?|last time|so far|ago|again|back to)\b[^.!\n]{0,120}\?"
-    r"|(?:what|when|where|who|which|how|why)\b[^.?!\n]{0,40}\b(?:did|was|were|my|our|am i|are we)\b[^.!\n]{0,200}(?:\?|$))"
-    r"|\bthe (?:other|first|second)(?: ones?\W*$|s?\?)|另一|记得|之前|以前|上次|刚才|说过|提到|曾经|忘了|我[^。？，]{0,20}(?:什么|哪|多少|多久|多大|几|谁)"
+    r"|(?:what|when|where|who|which|how|why)\b[^.?!\n]{0,40}\b(?:did|was|were|my|our|am i|are we)\b"
+    r"[^.!\n]{0,200}(?:\?|$))|\bthe (?:other|first|second)(?: ones?\W*$|s?\?)"
+    r"|另一|记得|之前|以前|上次|刚才|说过|提到|曾经|忘了|我[^。？，]{0,20}(?:什么|哪|多少|多久|多大|几|谁)"
 )
 _ASKS = re.compile(
     r"[?？؟]|\b(?:please|i need|i want|i'd like|i would like|wonder(?:ing)?|curious|let's|let me know|not sure|unsure"

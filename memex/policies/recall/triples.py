@@ -10,7 +10,8 @@ from memex.policies.messages import Role
 _READ_CHARS = 20_000
 _QUESTION_WORDS = 32
 _CLAUSE = re.compile(
-    r"(?<!\b[dm]r)(?<!\bm[rs]s)(?<!\bms)(?<!\bst)[.!;]\s+|\n|[。！；，]|,? (?:and|but) (?=(?:my|our|the|i|we) )|(?<=[?？])",
+    r"(?<!\b[dm]r)(?<!\bm[rs]s)(?<!\bms)(?<!\bst)[.!;]\s+|\n|[。！；，]"
+    r"|,? (?:and|but) (?=(?:my|our|the|i|we) )|(?<=[?？])",
     re.IGNORECASE,
 )
 _OPENER = re.compile(

@@ -5,6 +5,7 @@ It only grows. What a query may see is a list of its pages, so forks share one i
 
 import threading
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,6 +71,12 @@ def _signs(vectors: Vectors) -> NDArray[np.uint64]:
     padded = np.zeros((len(vectors), -(-vectors.shape[1] // 64) * 64), np.bool_)
     padded[:, : vectors.shape[1]] = vectors > 0
     return np.packbits(padded, axis=1).view(np.uint64)
+
+
+@cache
+def _cosine_by_distance(size: int) -> Floats:
+    """The likeliest cosine for each number of differing signs, and then NaN."""
+    return np.append(np.cos(np.linspace(0, np.pi, size + 1)), np.nan).astype(np.float32)
 
 
 class Index:
@@ -261,9 +268,8 @@ class Index:
                 differing += np.bitwise_count(column.values ^ word)
             distance = differing[chunks]
             distance[~embedded] = len(vector) + 1
-            cut = np.bincount(distance).cumsum().searchsorted(_EXACT_CHUNKS * 2 // 3)
-            table = np.append(np.cos(np.linspace(0, np.pi, len(vector) + 1)) - offset, np.nan).astype(np.float32)
-            cosine = table.take(distance)
+            cut = np.bincount(distance).cumsum().searchsorted(_EXACT_CHUNKS // 2)
+            cosine = (_cosine_by_distance(len(vector)) - offset).take(distance)
             chosen = distance < cut
             chosen[np.flatnonzero(distance == cut)[-_EXACT_CHUNKS // 3 :]] = True
             chosen[promising] = True

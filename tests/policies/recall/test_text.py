@@ -2,6 +2,7 @@
 
 import json
 from datetime import date
+from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
@@ -56,7 +57,7 @@ def test_a_long_answer_is_cut_between_sentences_with_overlap():
     chunks = LineChunker(64, 16).split(text, "assistant")
     assert all(text[start:end].startswith("Sentence") and text[end - 1] == "." for start, end, _ in chunks)
     assert len(chunks) > 4
-    assert all(later.start < earlier.end for earlier, later in zip(chunks, chunks[1:], strict=False))
+    assert all(later.start < earlier.end for earlier, later in pairwise(chunks))
 
 
 def test_in_output_a_sentence_stands_alone_and_repeats_get_no_vector():
