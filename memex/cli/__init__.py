@@ -6,6 +6,8 @@ import sys
 
 def main() -> None:
     """Run the command line. An expected failure is one message and exit status 1, never a traceback."""
+    # httpx imports its own command line, with rich and pygments, wherever they are installed. This spares it that.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     from memex.cli.app import app
     from memex.cli.output import fail
     from memex.errors import MemexError

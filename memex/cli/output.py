@@ -6,27 +6,30 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _PIPE_WIDTH = 200
 
 
-def console(*, stderr: bool = False) -> Console:
+def console(*, stderr: bool = False) -> "Console":
     """A console that takes strings literally, and does not squeeze tables that go to a pipe."""
+    from rich.console import Console
+
     stream = sys.stderr if stderr else sys.stdout
     return Console(
         stderr=stderr, markup=False, emoji=False, highlight=False, width=None if stream.isatty() else _PIPE_WIDTH
     )
 
 
-def plain(text: object, style: str = "") -> Text:
+def plain(text: object, style: str = "") -> "Text":
     """Any value as inert text."""
+    from rich.text import Text
+
     return Text(_UNPRINTABLE.sub("\ufffd", str(text).replace("\r\n", "\n")), style)
 
 
@@ -40,6 +43,9 @@ def print_json(value: object) -> None:
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
     """Whole numbers get thousands separators. A column whose name starts with `>` is set to the right."""
+    from rich import box
+    from rich.table import Table
+
     table = Table(box=box.SIMPLE_HEAD, title=plain(title) if title else None, title_justify="left", pad_edge=False)
     for name in columns:
         table.add_column(name.lstrip(">"), justify="right" if name.startswith(">") else "left", overflow="fold")
@@ -63,5 +69,5 @@ def progress(label: str, total: int | None) -> Iterator[Callable[[], None]]:
 
 
 def fail(message: str) -> NoReturn:
-    console(stderr=True).print(Text.assemble(("error: ", "bold red"), plain(message)), soft_wrap=True)
+    console(stderr=True).print(plain("").append("error: ", "bold red").append(plain(message)), soft_wrap=True)
     raise SystemExit(1)

@@ -1,6 +1,7 @@
 """Token counts that need no network: exact o200k for text, the providers' published formulas for images."""
 
 import binascii
+import io
 import math
 import threading
 from functools import cache
@@ -40,7 +41,9 @@ def vocabulary() -> bytes:
 def _load() -> "tiktoken.Encoding":
     import tiktoken
 
-    ranks = {binascii.a2b_base64(word): rank for rank, word in enumerate(vocabulary().split()[::2])}
+    # A line at a time: a list of them all would leave megabytes of holes among the objects that stay.
+    lines = io.BytesIO(vocabulary())
+    ranks = {binascii.a2b_base64(line.partition(b" ")[0]): rank for rank, line in enumerate(lines)}
     encoding = tiktoken.Encoding(TOKENIZER, pat_str=_SPLIT, mergeable_ranks=ranks, special_tokens={})
     ranks.clear()  # The native core has its own copy.
     return encoding

@@ -2,7 +2,6 @@
 
 import asyncio
 import errno
-import gc
 import json
 import logging
 import os
@@ -15,12 +14,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import uvicorn
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from memex.config.loader import tenant_files
 from memex.config.schema import Config
 from memex.errors import ConfigError
+from memex.policies import tokens
+from memex.proxy import runtime
 from memex.proxy.app import create_app
 from memex.proxy.auth import is_loopback
+from memex.proxy.gateway import Gateway
 from memex.proxy.litellm_transport import check_installed
 from memex.proxy.services import Services
 
@@ -81,13 +84,15 @@ def serve(config: Config, host: str, port: int, source: Source | None = None) ->
     with listen(host, port) as sock:
         services = Services(config)
         server = _uvicorn(services)
-        # Start-up's objects live for ever; scanning them again would only lengthen every pause.
-        gc.freeze()
+        tokens.count("")  # Loading the vocabulary holds the interpreter, so it must not wait for a request.
+        runtime.tune()
         logger.info("listening", extra={"base_url": f"{url_of(sock)}/v1", "data_dir": config.data_dir})
 
         async def main() -> None:
             watcher = asyncio.create_task(_watch(services, source, host)) if source else None
+            collector = asyncio.create_task(runtime.collect_when_quiet(lambda: services.quotas.open_requests))
             await server.serve([sock])
+            collector.cancel()
             if watcher:
                 watcher.cancel()
 
@@ -121,7 +126,8 @@ def run_thread(server: uvicorn.Server, sock: socket.socket) -> Iterator[None]:
 
 def _uvicorn(services: Services, upkeep: bool = True) -> uvicorn.Server:
     settings = uvicorn.Config(
-        create_app(services, upkeep=upkeep),
+        _shortcut(Gateway(services), create_app(services, upkeep=upkeep)),
+        interface="asgi3",
         log_config=None,
         access_log=False,
         server_header=False,
@@ -131,6 +137,16 @@ def _uvicorn(services: Services, upkeep: bool = True) -> uvicorn.Server:
         timeout_graceful_shutdown=round(services.config.limits.drain_timeout_s),
     )
     return uvicorn.Server(settings)
+
+
+def _shortcut(gateway: Gateway, app: ASGIApp) -> ASGIApp:
+    """`/v1` needs none of FastAPI's layers, which would wrap each request and each chunk of its reply."""
+
+    async def route(scope: Scope, receive: Receive, send: Send) -> None:
+        direct = scope["type"] == "http" and scope["path"].startswith("/v1/")
+        await (gateway if direct else app)(scope, receive, send)
+
+    return route
 
 
 @contextmanager

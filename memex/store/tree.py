@@ -99,11 +99,21 @@ class Tree:
         self.loaded = False
         self.forgotten = False
         """Set when events were deleted under it: nothing more may be written through this copy."""
+        self.nodes: dict[str, Node] = {}
         self._clear()
 
+    def __del__(self) -> None:
+        self._unlink()
+
+    def _unlink(self) -> None:
+        """Parents and children point at each other. Parted, they are freed at once and not by a full collection."""
+        for node in self.nodes.values():
+            node.children, node.last_step = {}, None
+
     def _clear(self) -> None:
+        self._unlink()
         self.size_bytes = _EVENT_BYTES
-        self.nodes: dict[str, Node] = {}
+        self.nodes = {}
         self.branches: dict[str, Branch] = {}
         """Least recently moved first."""
         self.heads: dict[str, list[Branch]] = {}
