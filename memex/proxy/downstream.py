@@ -12,6 +12,7 @@ from memex.config.schema import Limits
 from memex.errors import BadInput, TooLarge
 
 Headers = Iterable[tuple[bytes, bytes]]
+_LEAST_PART_BYTES = 1024
 
 
 class ClientGone(Exception):
@@ -32,11 +33,10 @@ class Downstream:
     async def body(self) -> bytes:
         """The whole body, decompressed."""
         cap = self._limits.max_body_mib << 20
-        too_large = TooLarge(f"The body is over limits.max_body_mib ({self._limits.max_body_mib} MiB).")
         declared = self.headers.get("content-length", "")
         if declared.isdigit() and int(declared) > cap:
-            raise too_large
-        body, more = bytearray(), True
+            raise self._too_large()
+        parts, size, more = list[bytes](), 0, True
         while more:
             try:
                 async with asyncio.timeout(self._limits.client_timeout_s):
@@ -45,14 +45,21 @@ class Downstream:
                 raise ClientGone from None
             if message["type"] == "http.disconnect":
                 raise ClientGone
-            body += message.get("body", b"")
-            more = message.get("more_body", False)
-            if len(body) > cap:
-                raise too_large
+            parts.append(message.get("body", b""))
+            size, more = size + len(parts[-1]), message.get("more_body", False)
+            if size > cap:
+                raise self._too_large()
+            # Tiny parts are joined as they come, since each takes more memory than its bytes.
+            if len(parts) > 1 and len(parts[-2]) < _LEAST_PART_BYTES:
+                parts[-2:] = [parts[-2] + parts[-1]]
+        body = b"".join(parts)
         encoding = self.headers.get("content-encoding", "identity").strip().lower()
         if encoding in ("identity", ""):
-            return bytes(body)
-        return await asyncio.to_thread(_decompress, bytes(body), encoding, self._limits.max_body_mib)
+            return body
+        return await asyncio.to_thread(_decompress, body, encoding, self._limits.max_body_mib)
+
+    def _too_large(self) -> TooLarge:
+        return TooLarge(f"The body is over limits.max_body_mib ({self._limits.max_body_mib} MiB).")
 
     async def while_connected(self, work: Awaitable[None]) -> None:
         """Run `work`, and cancel it if the client hangs up first. Call after `body`."""

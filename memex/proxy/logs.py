@@ -5,6 +5,7 @@ import logging
 from datetime import UTC, datetime
 
 _STANDARD = {*logging.makeLogRecord({}).__dict__, "message", "color_message", "taskName"}
+_encode = json.JSONEncoder(default=str).encode
 
 
 class JsonLines(logging.Formatter):
@@ -19,11 +20,14 @@ class JsonLines(logging.Formatter):
         }
         if record.exc_info:
             line["traceback"] = self.formatException(record.exc_info)
-        return json.dumps(line, default=str)
+        return _encode(line)
 
 
 def configure(level: str) -> None:
     """Send logs to standard error. Libraries speak only of trouble: their info lines quote URLs."""
+    # No line shows its thread, process or place in the source, and looking them up is half the cost of one.
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
+    logging._srcfile = None
     handler = logging.StreamHandler()
     handler.setFormatter(JsonLines())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)

@@ -59,7 +59,7 @@ def render(call: Call, turn: Turn) -> Rendered:
         entry = item[0] if isinstance(item, tuple) else item
         if isinstance(item, Entry):
             messages.append(item.message.raw)
-            total += budget.size(item)
+            total += budget.size(item) if item.message.media else item.tokens
         elif isinstance(item, Splice):
             messages += item.raws
             total += item.tokens

@@ -42,6 +42,9 @@ class Splitter:
 
     def feed(self, chunk: bytes) -> list[Event]:
         """The events that `chunk` completes."""
+        one_line = chunk.startswith(b"data: ") and chunk.find(b"\n") == len(chunk) - 2 and b"\r" not in chunk
+        if one_line and chunk.endswith(b"\n") and not self._buffer:  # As nearly every read of a stream is.
+            return [Event(chunk, "", chunk[6:-2])]
         searched = max(0, len(self._buffer) - 4)
         self._buffer += chunk
         events, start = [], 0

@@ -6,7 +6,7 @@ import re
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 from urllib.parse import quote
 
 import aiohttp
@@ -130,8 +130,10 @@ class Upstream:
 
     async def chunks(self, response: httpx.Response) -> AsyncIterator[bytes]:
         """A reply's body as it arrives."""
+        # httpx's decoder and chunker are two more steps for each chunk, of use only to a compressed reply.
+        plain = "content-encoding" not in response.headers
         try:
-            async for chunk in response.aiter_bytes():
+            async for chunk in cast(httpx.AsyncByteStream, response.stream) if plain else response.aiter_bytes():
                 yield chunk
         except _FAILURES as error:
             raise self._failure("broke off its reply", error) from error

@@ -87,6 +87,8 @@ class _Matcher:
         self.tree, self.arrival, self.scope = tree, arrival, arrival.scope
         self.workspace = self.scope.workspace or (tree.workspace if self.scope.name else None)
         self.root = tree.node(derive_key("root", tree.id, self.workspace, self.scope.dialect))
+        self.preamble = [*arrival.system, arrival.tools]
+        self.preamble_checksum = checksum(b"".join(self.preamble))
         self.read: dict[int, Message] = {}
         known = tree.trail
         resumes = known is not None and known.root is self.root and known.leads(arrival.messages)
@@ -218,25 +220,21 @@ class _Matcher:
         if main is None or main.head is None or main.head.parent == self.entries[-1].id:
             return self._asks_for_title([entry.message for entry in self.sent])
         # A new opening under another system prompt; with the same one it is an edit of the first message.
-        same_prompt = main.preamble is not None and main.preamble.checksum == checksum(b"".join(self._preamble()))
+        same_prompt = main.preamble is not None and main.preamble.checksum == self.preamble_checksum
         return not same_prompt or self._asks_for_title([entry.message for entry in self.sent])
-
-    def _preamble(self) -> list[bytes]:
-        return [*self.arrival.system, self.arrival.tools]
 
     def _branch(self, last: Node) -> Branch:
         """The session that this history continues, or a new one where it forks."""
         node = last
         while node.parent and not node.visited:
             node = node.parent
-        preamble = checksum(b"".join(self._preamble()))
 
         def fit(branch: Branch) -> tuple[bool, bool, bool]:
             replied = branch.reply is not None and node is not last and self._echoes(branch.reply, node)
             return (
                 branch.id == self.arrival.session,
                 replied,
-                bool(branch.preamble and branch.preamble.checksum == preamble),
+                bool(branch.preamble and branch.preamble.checksum == self.preamble_checksum),
             )
 
         branch = max(reversed(self.tree.heads.get(node.id, [])), key=fit, default=None)
@@ -265,9 +263,8 @@ class _Matcher:
         """Add what an exact export needs. The head goes last, so that it never names what was not saved."""
         tree, scope, last = self.tree, self.scope, trail.last
         branch = tree.branches.setdefault(branch.id, branch)
-        parts = self._preamble()
-        if branch.preamble is None or branch.preamble.checksum != checksum(b"".join(parts)):
-            self._note(branch, Kind.PREAMBLE, last.id, {"sizes": sizes(parts)}, b"".join(parts))
+        if branch.preamble is None or branch.preamble.checksum != self.preamble_checksum:
+            self._note(branch, Kind.PREAMBLE, last.id, {"sizes": sizes(self.preamble)}, b"".join(self.preamble))
         before = branch.history.entries if branch.history else ()
         recorded_before = len(self.start.sent) if branch.history is self.start.history else 0
         for entry in self.sent[recorded_before:]:
@@ -280,7 +277,9 @@ class _Matcher:
         meta = {"name": scope.name, "user": scope.user, "agent": scope.agent, "workspace": self.workspace}
         more = {"model": self.arrival.model, "dialect": scope.dialect, "side": side_call}
         full = {**meta, **more, "gaps": [list(gap) for gap in self.gaps]}
-        if branch.head is None or branch.head.parent != last.id or branch.head.meta != full:
+        # A client that goes back to an older branch of a named session makes that the newest again.
+        returned = bool(scope.name) and not side_call and branch is not self._main_branch()
+        if branch.head is None or branch.head.parent != last.id or branch.head.meta != full or returned:
             event = self._event(Kind.HEAD, secrets.token_hex(16), last.id, full)
             event.session, event.position, event.tokens = branch.id, len(self.entries), trail.tokens
             tree.add(event)

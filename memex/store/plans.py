@@ -4,6 +4,7 @@ import logging
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import TypeVar
 
 import msgspec
@@ -134,6 +135,7 @@ def hidden_rounds(tree: Tree, plan: Plan, key: str, count: int) -> tuple[Splice,
     return Splice(count, tuple(split_parts(event, tree.log.bodies([event])[0])), event.tokens), event.quotes
 
 
+@lru_cache(maxsize=1024)
 def _setup_key(setup: Setup) -> str:
     return derive_key(setup.model, setup.system, setup.tools, setup.mode)[:16]
 

@@ -175,3 +175,10 @@ def test_trees_that_were_pushed_out_of_memory_carry_on(start, upstream):
             post(rig, history[:end])
     earlier, _, later, _ = (seen.json["messages"] for seen in upstream.seen)
     assert later[: len(earlier)] == earlier
+
+
+def test_going_back_to_an_older_branch_makes_it_the_newest(start):
+    rig, opening = start(), [user("hi"), assistant("OK.")]
+    for topic in ("cats", "dogs", "cats"):
+        post(rig, [*opening, user(topic)], headers=NAMED)
+    assert exported(rig, "work") == [*opening, user("cats")]

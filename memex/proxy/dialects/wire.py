@@ -55,7 +55,7 @@ def split_object(body: bytes) -> dict[str, bytes]:
 def split_array(raw: bytes, param: str) -> list[bytes]:
     """An array's items, unparsed."""
     try:
-        return list(map(bytes, _ARRAY.decode(raw)))
+        return [bytes(item) for item in _ARRAY.decode(raw)]
     except (ValueError, RecursionError):
         if not isinstance(loads(raw), list):
             raise BadInput(f"'{param}' must be an array.", param=param) from None
@@ -85,7 +85,9 @@ def join_array(items: Iterable[bytes]) -> bytes:
 
 def join_object(fields: Mapping[str, bytes]) -> bytes:
     """The reverse of `split_object`."""
-    return b"{%s}" % b",".join(b"%s:%s" % (dumps(key), value) for key, value in fields.items())
+    # One join, since a value may be megabytes long.
+    parts = [part for key, value in fields.items() for part in (b",", dumps(key), b":", value)]
+    return b"".join([b"{", *parts[1:], b"}"])
 
 
 def expect(value: object, kind: type, param: str) -> Any:
