@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager
 from itertools import count
 from statistics import median
 
@@ -90,12 +90,12 @@ async def streams(server: Server, number: int) -> Figures:
     return {"streams_open": most_open, "stream_errors": results.count(False), "stream_cpu_ms": cpu_ms}
 
 
-async def long_chat(server: Server, size: str, size_tokens: int, turns: int, *, watched: bool) -> Figures:
+async def long_chat(server: Server, size: str, size_tokens: int, turns: int) -> Figures:
     """A long history arrives and is indexed; then come its next turns, whose mean request has `size_tokens`."""
     figures: Figures = {}
     chat = Chat(size, size_tokens - turns * TURN_TOKENS // 2)
     async with _peak_memory(server, figures, f"peak_{size}_mb"):
-        async with _longest_pause(server, figures) if watched else nullcontext():
+        async with _longest_pause(server, figures, f"stall_{size}_ms"):
             figures[f"import_{size}_s"] = await server.turn(chat)
             await server.indexed()
         await server.settle()
@@ -112,7 +112,7 @@ async def long_chat(server: Server, size: str, size_tokens: int, turns: int, *, 
 
 
 @asynccontextmanager
-async def _longest_pause(server: Server, figures: Figures) -> AsyncIterator[None]:
+async def _longest_pause(server: Server, figures: Figures, name: str) -> AsyncIterator[None]:
     """The longest gap in another client's quick stream. No stall of the event loop can be longer than that."""
     longest = 0.0
 
@@ -132,7 +132,7 @@ async def _longest_pause(server: Server, figures: Figures) -> AsyncIterator[None
                 raise MemexError(f"{server.contender.name} broke off a stream.") from listener.exception()
         finally:
             listener.cancel()
-    figures["stall_ms"] = 1000 * longest
+    figures[name] = 1000 * longest
 
 
 @asynccontextmanager

@@ -129,9 +129,7 @@ class _Trial:
     async def _long(self, huge: bool) -> None:
         scale = self.scale
         async with self._running("long histories") as server:
-            self.figures |= await loads.long_chat(server, "long", scale.long_tokens, scale.long_turns, watched=False)
+            self.figures |= await loads.long_chat(server, "long", scale.long_tokens, scale.long_turns)
             if huge:
                 self.say(f"{self.contender.name}: a history of {10 * scale.long_tokens:,} tokens")
-                self.figures |= await loads.long_chat(
-                    server, "huge", 10 * scale.long_tokens, scale.huge_turns, watched=True
-                )
+                self.figures |= await loads.long_chat(server, "huge", 10 * scale.long_tokens, scale.huge_turns)
