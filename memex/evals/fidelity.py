@@ -24,6 +24,7 @@ from memex.proxy.dialects import DIALECTS, wire
 CHECKS = ("order", "roles", "pairing", "text")
 _SYSTEM = ("system", "developer")
 _ADDED = re.compile(r"(?:\s*(?:<memex-(\w+)>\n.*?\n</memex-\1>|\[Messages #\d+-\d+ were archived\.\]))*+", re.DOTALL)
+_CLOSING = "</memex-recall>\n\nWith those records in mind"
 _RECALL = re.compile(r"<memex-recall>\n(.*?)\n</memex-recall>", re.DOTALL)
 _LABEL = re.compile(r"^#(\d+) (user|assistant|tool|system): ", re.MULTILINE)
 _DAY = re.compile(r"\n\d{1,2} \w+(?: \d{4})?$")
@@ -99,6 +100,8 @@ class Checker:
     @staticmethod
     def _added(text: str, original: str) -> str | None:
         """What Memex appended to `original` or to an exact stand-in for it; None if `text` is neither."""
+        for ending in (f": {defuse(original.strip())}", ", reply to the message before them."):
+            text = text[: len(original)] + text[len(original) :].replace(_CLOSING + ending, "</memex-recall>")
         forms = [original]
         if (receipt := _RECEIPT.match(text)) and int(receipt[2]) == len(original):
             forms.append(receipt[0])
