@@ -60,6 +60,9 @@ def train(
         list[Path] | None, typer.Option(exists=True, help="A set to measure on and never train on. Repeat for more.")
     ] = None,
     goal: Annotated[Goal, typer.Option(help="Fewer tokens at the same recall, or the most recall.")] = Goal.TOKENS,
+    tolerance: Annotated[
+        float, typer.Option(min=0, max=20, metavar="POINTS", help="Evidence recall that may be given up for tokens.")
+    ] = 0,
     held_out: Annotated[float, typer.Option(min=0.1, max=0.9, help="The share of conversations held out.")] = 0.35,
     seed: Annotated[int, typer.Option(help="Another number gives another split.")] = 0,
     promote: Annotated[bool, typer.Option(help="Put the model in place if it wins.")] = True,
@@ -102,9 +105,9 @@ def train(
     path = policy.model_path(config.data_dir, tenant)
     (current, name), (seen, unseen) = _current(path), promotion.split(found[0], held_out, seed)
     with output.progress("Training", None):
-        model, card = trainer.train(seen, current, policy, goal.value)
+        model, card = trainer.train(seen, current, policy, tolerance if goal is Goal.TOKENS else None)
         parts = promotion.trial(current, load_selector(model), unseen, found[1], policy)
-    wins, reason = promotion.decide(parts)
+    wins, reason = promotion.decide(parts, tolerance)
     for place in filter(None, (save, path if wins and promote else None)):
         promotion.install(model, place)
     rows = [{"data": label, **part.row()} for label, part in parts.items()]

@@ -116,7 +116,7 @@ def comparison(gains, tokens=1000, conversations=8):
         (comparison([50, -48]), False, "does not beat"),
         (comparison([20] * 15 + [0] * 105), False, "does not beat"),
         (comparison([5], tokens=1200), False, "does not beat"),
-        (comparison([-1], tokens=500), False, "does not beat"),
+        (comparison([-1], tokens=500), False, "worse"),
         (comparison([5], conversations=2), False, "a decision takes"),
     ],
 )
@@ -142,3 +142,8 @@ def test_the_onnx_model_computes_what_was_fitted(units):
     selector = load_selector(network.export({"utility": fitted, "assembler": fitted}, {"price": 0}))
     columns = dict(zip(lists.names, rows.T, strict=True))
     assert selector.reranker.model(columns) == pytest.approx(fitted(columns), abs=1e-3)
+
+
+def test_recall_is_traded_for_tokens_only_as_far_as_the_operator_allows():
+    parts = {promotion.HELD_OUT: comparison([-1], tokens=700)}
+    assert [promotion.decide(parts, tolerance)[0] for tolerance in (0, 0.5, 1)] == [False, False, True]

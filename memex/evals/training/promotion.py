@@ -25,7 +25,7 @@ HELD_OUT = "held out"
 LEAST_CONVERSATIONS, LEAST_QUESTIONS = 3, 30
 _RESAMPLES = 2000
 _SAVING = 0.1
-_SLACK_POINTS = 1.0
+_SLACK_POINTS = 2.0
 _SLACK_TOKENS = 0.05
 
 
@@ -114,8 +114,8 @@ def trial(
     return {name: compare([groups[at] for at in rows], before[rows], after[rows]) for name, rows in parts.items()}
 
 
-def decide(parts: Mapping[str, Comparison]) -> tuple[bool, str]:
-    """Whether to promote, and why. Any one part on which the model is clearly worse forbids it."""
+def decide(parts: Mapping[str, Comparison], tolerance: float = 0) -> tuple[bool, str]:
+    """Whether to promote, and why. `tolerance` is the points of recall that may be given up for tokens."""
     held_out = parts[HELD_OUT]
     gain, saving = held_out.gain, held_out.saving
     figures = f"on held-out data recall changes by {gain} points and recall tokens by {-saving:+.0%}"
@@ -124,10 +124,10 @@ def decide(parts: Mapping[str, Comparison]) -> tuple[bool, str]:
             f"{held_out.questions} questions in {held_out.conversations} conversations are held out, and a decision "
             f"takes {LEAST_QUESTIONS} in {LEAST_CONVERSATIONS}"
         )
-    if worse := [name for name, part in parts.items() if part.gain.high < 0 and part.gain.mean < -_SLACK_POINTS]:
+    if worse := [name for name, part in parts.items() if part.gain.high < -tolerance]:
         return False, f"it is worse than the current selector on {', '.join(worse)}"
     recalls_more = gain.low > 0 and saving > -_SLACK_TOKENS
-    costs_less = saving >= _SAVING and gain.mean >= 0 and gain.low >= -2 * _SLACK_POINTS
+    costs_less = saving >= _SAVING and gain.mean >= -tolerance and gain.low >= -tolerance - _SLACK_POINTS
     return (
         (True, figures) if recalls_more or costs_less else (False, f"it does not beat the current selector: {figures}")
     )

@@ -23,10 +23,11 @@ _FOLDS = 3
 _UNITS, _PENALTIES = (0, 8), (300.0, 100.0, 10.0)
 _RIVALS = 96
 """How many of a question's best candidates it is trained against."""
-_PRICES = (0.0, 0.02, 0.035, 0.05, 0.07, 0.1, 0.15, 0.25)
+_PRICES = (0.0, 0.01, 0.02, 0.035, 0.05, 0.07, 0.1, 0.15, 0.25)
 """In units of one answer's evidence for a whole budget."""
 _FREE_POINTS = 0.05
-_MARGIN_POINTS = 0.5
+_MARGIN_POINTS = 0.25
+"""Kept in hand, since the held-out conversations are others than these."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,9 +88,12 @@ def _by_source(examples: Sequence[Example], found: Outcomes) -> float:
 
 
 def train(
-    examples: Sequence[Example], current: Selector, policy: RecallPolicy, goal: str
+    examples: Sequence[Example], current: Selector, policy: RecallPolicy, tolerance: float | None
 ) -> tuple[bytes, dict[str, Any]]:
-    """An ONNX model and its card. The goal `tokens` turns a lead over `current` into savings; `recall` keeps it."""
+    """An ONNX model and its card.
+
+    Tokens are saved until recall is `tolerance` points under that of `current`; with None, only while that is free.
+    """
     questions = [one for one in map(_question, examples) if (one.votes[one.away] > 0).any()]
     groups = [f"{one.example.source} {one.example.conversation}" for one in questions]
     if len(set(groups)) < _FOLDS:
@@ -117,8 +121,8 @@ def train(
         return _by_source(examples, np.array(found))
 
     least, price = recall_at(0) - _FREE_POINTS, 0.0
-    if goal == "tokens":
-        least = min(least, _by_source(examples, outcomes(current, examples, policy)) + _MARGIN_POINTS)
+    if tolerance is not None:
+        least = min(least, _by_source(examples, outcomes(current, examples, policy)) - tolerance + _MARGIN_POINTS)
     for higher in _PRICES[1:]:
         if recall_at(higher) < least:
             break
@@ -127,7 +131,7 @@ def train(
     heads = {"utility": _calibrated(fit_ranker(everything, units, penalty), everything), "assembler": assembler}
     card = {
         "price": price / max(policy.budget_tokens, 1),
-        "goal": goal,
+        "tolerance": tolerance,
         "hidden_units": units,
         "penalty": penalty,
         "trained_on": dict(Counter(example.source for example in examples)),
