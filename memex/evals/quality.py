@@ -70,7 +70,7 @@ def transcript(pages: Sequence[Json], trace: Json, limit_tokens: int) -> str:
     def priority(at: int) -> tuple[bool, bool, bool, int]:
         return at >= len(pages) - _RECENT_PAGES, pages[at]["id"] in recalled, pages[at]["id"] in held, at
 
-    kept, room = {}, limit_tokens
+    kept, room = dict[int, str](), limit_tokens
     for at in sorted(range(len(pages)), key=priority, reverse=True):
         if pages[at]["tokens"] <= room or not kept:
             kept[at] = f"{pages[at]['role']}: {tokens.clip(pages[at]['text'], room, from_end=True)}"

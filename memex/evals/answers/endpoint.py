@@ -99,7 +99,8 @@ def said(reply: Json) -> str:
         items = reply.get("output") or reply.get("content") or ()
         parts = [part for item in items if item.get("type") != "reasoning" for part in item.get("content") or [item]]
     calls = (f"{p['name']}({p.get('arguments') or json.dumps(p.get('input'))})" for p in parts if "name" in p)
-    return "\n".join([*(part["text"] for part in parts if isinstance(part.get("text"), str)), *calls]).strip()
+    texts = [text for part in parts if isinstance(text := part.get("text"), str)]
+    return "\n".join([*texts, *calls]).strip()
 
 
 @contextmanager

@@ -72,7 +72,8 @@ class Report:
 
     def write(self, folder: Path) -> None:
         columns, cells = self.table()
-        table = "\n".join(f"| {' | '.join(map(_text, row))} |" for row in (columns, ["---"] * len(columns), *cells))
+        rows: list[Sequence[object]] = [columns, ["---"] * len(columns), *cells]
+        table = "\n".join(f"| {' | '.join(map(_text, row))} |" for row in rows)
         parts = [f"# {self.title}", _text(f"Memex {__version__}; {self.settings_line()}"), table, *self.notes]
         try:
             (folder / "report.md").write_text("\n\n".join(parts) + "\n", "utf-8", "replace")

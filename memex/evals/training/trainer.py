@@ -41,7 +41,8 @@ class _Question:
     @property
     def shares(self) -> Floats:
         """Each candidate's part in all that the answer needs, found or not."""
-        return np.maximum(self.votes, 0) / np.float32(max(1, sum(v for v in self.example.labels.values() if v > 0)))
+        total = sum(vote for vote in self.example.labels.values() if vote > 0)
+        return np.asarray(np.maximum(self.votes, 0) / max(1, total), np.float32)
 
 
 def _question(example: Example) -> _Question:
