@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial
 
 from prometheus_client import CollectorRegistry
@@ -162,13 +162,10 @@ class Recorder:
             return
         tree, session, history = match.tree, match.branch.id, match.history
         record = traces.Record(call.id, call.tenant, call.time, tree.id, session, history.entries[-1].id, trace)
-        with ExitStack() as held:
-            held.enter_context(tree.lock)
-            if tree.forgotten:
-                # It may have been another session of the same tree that was forgotten.
-                held.close()
-                if session not in held.enter_context(self._archive.trees.open(call.tenant, tree.id)).branches:
-                    return
+        # Opened anew: since the match, this session or a sibling may have been forgotten, here or on another replica.
+        with self._archive.trees.open(call.tenant, tree.id) as current:
+            if session not in current.branches:
+                return
             traces.save(self._log, record)
         if trace.opened and (asked := history.newest_user()):
             at = Occasion(call.tenant, tree.id, session, asked.message.text, call.id, trace.model, len(history.entries))

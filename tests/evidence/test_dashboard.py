@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.evidence.traffic import ACME, BOLT, FACT, QUESTION, TENANTS, caching, report_of, talk
+from tests.evidence.traffic import ACME, BOLT, CHEAP_CACHE, FACT, QUESTION, TENANTS, caching, report_of, talk
 from tests.support.chat import error, long_chat, post, user
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -81,7 +81,7 @@ def test_an_empty_dashboard_says_how_to_fill_it_in_light_and_dark(start, visit):
 
 
 def test_a_full_dashboard_leads_from_the_totals_to_a_page_and_its_label(start, upstream, visit):
-    rig, upstream.script = start(shadow={"recall": {"selector": "none"}}), caching()
+    rig, upstream.script = start(CHEAP_CACHE, shadow={"recall": {"selector": "none"}}), caching()
     last = talk(rig, long_chat(22, {3: FACT, 21: QUESTION}), model="plain")[-1].headers["x-memex-request"]
     total, page = report_of(rig)["total"], visit(rig)
     expect(page.locator(".tile").first).to_contain_text(f"loses {total['cost_ratio'] - 1:.0%}")

@@ -13,7 +13,7 @@ from memex.evals.agent_run import agent_run
 from memex.evals.rig import run_proxy
 from memex.evals.scripted import Say
 from memex.store import traces
-from tests.evidence.traffic import ACME, BOLT, FACT, QUESTION, TENANTS, caching, report_of, talk, trace_of
+from tests.evidence.traffic import ACME, BOLT, CHEAP_CACHE, FACT, QUESTION, TENANTS, caching, report_of, talk, trace_of
 from tests.support.chat import error, long_chat, post, user
 
 PLAIN = {"model": "plain"}
@@ -128,7 +128,8 @@ def test_the_command_says_the_same_with_the_server_up_and_down_and_keeps_names_i
         return result.stdout
 
     policy = {"window_tokens": 2000, "shadow": {"window_tokens": 1500}}
-    with run_proxy(upstream.url, {"data_dir": tmp_path, "index": {"encoder": None}, "defaults": policy}) as rig:
+    settings = {**CHEAP_CACHE, "data_dir": tmp_path, "index": {"encoder": None}, "defaults": policy}
+    with run_proxy(upstream.url, settings) as rig:
         assert "No traced requests" in run()
         last = talk(rig, long_chat(21), model='=SUM(A1,"[bold]\x1b[2J")')[-1].headers["x-memex-request"]
         rig.http.post("/memex/v1/feedback", json={"request_id": last, "winner": "a", "source": "judge", "by": "m"})

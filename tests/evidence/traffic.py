@@ -10,6 +10,8 @@ from tests.support.chat import post
 FACT = "Please note that my locker combination at the climbing gym is 4417."
 QUESTION = "What is my locker combination at the climbing gym?"
 TENANTS = {"admin_key": "root", "tenants": {"acme": {"keys": "acme-key"}, "bolt": {"keys": "bolt-key"}}}
+CHEAP_CACHE = {"models": {"*": {"cache_read": 0.01}}}
+"""Under this, any paging of a short chat is a loss."""
 ACME, BOLT = ({"x-memex-key": f"{name}-key"} for name in ("acme", "bolt"))
 
 

@@ -6,12 +6,13 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from memex.config.profiles import Profile
 from memex.config.schema import Config
 from memex.proxy.evidence import verdicts
-from memex.proxy.evidence.whatif import WINDOWS, WhatIf
+from memex.proxy.evidence.whatif import WhatIf
 from memex.store import labels, traces
 from memex.store.log import EventLog
 from memex.store.traces import Lane, Record, Selection, Trace
@@ -29,6 +30,7 @@ GROUPS: dict[str, Callable[[Record], str]] = {
 }
 _STEPS_S = (1, 5, 15, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, 86_400)
 _MAX_POINTS = 60
+_LATEST_REQUESTS = 2000
 
 
 @dataclass(slots=True)
@@ -183,9 +185,8 @@ def build(
     first, last = traces.period(log, wanted) or (0, 0)
     step_s = next((s for s in _STEPS_S if last - first < s * _MAX_POINTS), 0)
     step_s = step_s or _STEPS_S[-1] * math.ceil((last - first) / _STEPS_S[-1] / _MAX_POINTS)
-    current = [config.tenants[name].policy.window_tokens for name in wanted.tenants if name in config.tenants]
-    current = current if len(set(current)) <= len(WINDOWS) else []
-    what_if, total, keys = WhatIf(config, profile, [*(windows or WINDOWS), *current]), Tally(), [GROUPS[g] for g in by]
+    latest = list(islice(traces.scan(log, wanted, newest_first=True), _LATEST_REQUESTS))
+    what_if, total, keys = WhatIf(config, profile, windows, latest), Tally(), [GROUPS[name] for name in by]
     groups, points = defaultdict[tuple[str, ...], Tally](Tally), defaultdict[int, Tally](Tally)
     comparisons, unplanned = defaultdict[tuple[str, str, str], _Comparison](_Comparison), 0
     for record in traces.scan(log, wanted):
@@ -206,7 +207,7 @@ def build(
         "timeline": {"step_s": step_s, "points": [{"time": at} | points[at].row() for at in sorted(points)]},
         "comparisons": [{"tenant": key[0]} | comparison.row() for key, comparison in comparisons.items()],
         "unplanned": unplanned,
-        "what_if": what_if.result(current),
+        "what_if": what_if.result(),
         "win_rates": verdicts.pairs(given),
         "page_labels": verdicts.pages(given),
     }

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from memex.store.labels import Label, Usefulness, Verdict
+from memex.store.labels import Label, Usefulness, Verdict, ViewName
 
 _Z = 1.96
 _ORDER = ("served", "shadow", "direct")
@@ -24,7 +24,7 @@ def win_rate(wins: int, losses: int, ties: int) -> tuple[float, float, float]:
 
 def pairs(labels: Sequence[Label]) -> list[dict[str, Any]]:
     """How often `a` beat `b`, for each pair of views, source and author."""
-    groups: defaultdict[tuple[bool, str, str, str, str], Counter[str]] = defaultdict(Counter)
+    groups: defaultdict[tuple[bool, ViewName, ViewName, str, str], Counter[str]] = defaultdict(Counter)
     for label in labels:
         if isinstance(says := label.says, Verdict):
             a, b = sorted((says.a, says.b), key=_ORDER.index)

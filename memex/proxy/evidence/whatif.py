@@ -3,20 +3,21 @@
 Each session's growth is followed through the pager's water marks, with sizes in place of messages.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from memex.config.profiles import Profile
-from memex.config.schema import Config
+from memex.config.schema import Config, Policy
 from memex.policies.budget import Budget
 from memex.policies.views import Reason
 from memex.proxy import memory_tools
 from memex.proxy.evidence.ledger import charge
-from memex.store.traces import Lane, Ledger, Record
+from memex.store.traces import Ledger, Record
 
-WINDOWS = (4_000, 8_000, 16_000, 32_000, 64_000, 128_000, 256_000)
+_WINDOWS = (4_000, 8_000, 16_000, 32_000, 64_000, 128_000, 256_000)
 _ENOUGH = 0.8
 """A larger window keeps more in view, so it is preferred while it gives this much of the best saving."""
 _WORTHWHILE = 0.03
@@ -24,6 +25,8 @@ _MAX_EVICTIONS = 0.2
 """For each request. A window that evicts more often leaves the model little more than its last step."""
 _MAX_CRAMPED = 0.02
 _LEAST_REQUESTS = 20
+_CURRENT_REQUESTS = 100
+"""The current window is the one that most of the last so many requests had."""
 _FILL = 0.85
 """An eviction keeps whole pages, and receipts for the oldest, so it ends somewhat under the low-water mark."""
 _ASSUMED_RECALL = 0.1
@@ -89,14 +92,21 @@ class _Window:
 class WhatIf:
     """Takes traces oldest first. All but the window is as the configuration now has it."""
 
-    def __init__(self, config: Config, profile: Callable[[str], Profile], windows: Sequence[int]) -> None:
+    def __init__(
+        self, config: Config, profile: Callable[[str], Profile], windows: Sequence[int], latest: Sequence[Record]
+    ) -> None:
+        """The `latest` traces, newest first, show the current window and how much recall takes."""
         self._config, self._profile = config, profile
-        self._windows = [_Window(tokens) for tokens in sorted(set(windows))]
+        lanes = (record.trace.served for record in latest[:_CURRENT_REQUESTS])
+        self._current = [size for size, _ in Counter(lane.window_tokens for lane in lanes if lane).most_common(1)]
+        self._windows = [_Window(tokens) for tokens in sorted({*(windows or _WINDOWS), *self._current})]
         self._marks = lru_cache(4096)(self._work_out_marks)
         self._recalled: dict[tuple[str, bool], tuple[float, int]] = {}
         """Tokens and requests, by tenant and by whether it was a user's turn."""
         self._requests = 0
         self._direct_cost = 0.0
+        for record in latest:
+            self._recall(record)
 
     def add(self, record: Record) -> None:
         ledger, lane = record.trace.ledger, record.trace.served
@@ -107,18 +117,17 @@ class WhatIf:
         marks = self._marks(
             record.tenant, record.trace.model, round(ledger.prices.token_ratio, 1), ledger.capacity_tokens
         )
-        recall = self._recall(record.tenant, ledger, lane, marks[-1].recall_tokens)
+        recall = self._recall(record)
         resumes = lane.break_reason != Reason.FIRST_REQUEST
         for window, its_marks in zip(self._windows, marks, strict=True):
             window.step(record.session, ledger, its_marks, recall, resumes)
 
-    def result(self, current: Sequence[int]) -> dict[str, Any]:
-        """`current` are the windows in force."""
+    def result(self) -> dict[str, Any]:
         count, direct = self._requests, self._direct_cost
         rows = [
             {
                 "window_tokens": window.tokens,
-                "current": window.tokens in current,
+                "current": window.tokens in self._current,
                 "cost": round(window.cost),
                 "cost_ratio": round(window.cost / direct, 4) if direct else None,
                 "mean_view_tokens": round(window.sent_tokens / count),
@@ -152,18 +161,24 @@ class WhatIf:
         chosen = [window for window in sound if direct - window.cost >= best * _ENOUGH][-1]
         return chosen.tokens, f"It is the largest that keeps {_ENOUGH:.0%} of the best saving and seldom evicts."
 
-    def _recall(self, tenant: str, ledger: Ledger, lane: Lane, budget_tokens: int) -> float:
-        """What this request's recall took, where that is known; else the tenant's mean so far for its kind."""
-        key = (tenant, ledger.user_turn)
-        tokens, count = self._recalled.get(key, (budget_tokens * _ASSUMED_RECALL, 1))
-        if lane.paged and (ledger.user_turn or lane.break_reason):
+    def _recall(self, record: Record) -> float:
+        """What this request's recall took, where that is known; else the tenant's mean for its kind of request."""
+        lane, user_turn = record.trace.served, record.trace.ledger.user_turn
+        key = (record.tenant, user_turn)
+        tokens, count = self._recalled.get(key) or (
+            self._policy(record.tenant).recall.budget_tokens * _ASSUMED_RECALL,
+            1,
+        )
+        if lane and lane.paged and (user_turn or lane.break_reason):
             self._recalled[key] = tokens + lane.recall_tokens, count + 1
             return lane.recall_tokens
         return tokens / count
 
+    def _policy(self, tenant: str) -> Policy:
+        return self._config.tenants[tenant].policy if tenant in self._config.tenants else self._config.defaults
+
     def _work_out_marks(self, tenant: str, model: str, ratio: float, capacity: int | None) -> list[_Marks]:
-        known, profile = self._config.tenants.get(tenant), self._profile(model)
-        policy = known.policy if known else self._config.defaults
+        policy, profile = self._policy(tenant), self._profile(model)
         names = memory_tools.free_names(()) if policy.tools and profile.tools else ()
         extra = policy.recall.budget_tokens if policy.recall.selector == "rule" else 0
         budgets = (
