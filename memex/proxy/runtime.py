@@ -14,11 +14,21 @@ _TICK_S = 5.0
 _QUIET_CPU_S = 0.02 * _TICK_S
 _WORTH_CPU_S = 2.0
 _OVERDUE_S = 300.0
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
-def tune() -> None:
-    """Call once start-up is over, and then run `collect_when_quiet`."""
+def prepare() -> None:
+    """Call before any thread starts."""
     sys.setswitchinterval(_SWITCH_S)
+    # A heap for each worker would keep the holes of the largest body that each has seen.
+    _glibc("mallopt", _M_ARENA_MAX, 2)
+    # A long history's buffers are reused, instead of being mapped and faulted in for every request.
+    _glibc("mallopt", _M_MMAP_THRESHOLD, 32 << 20)
+    _glibc("mallopt", _M_TRIM_THRESHOLD, 64 << 20)
+
+
+def settle() -> None:
+    """Call once start-up is over, and then run `collect_when_quiet`."""
     gc.set_threshold(_YOUNG_OBJECTS, _YOUNG_PASSES, _NEVER)
     # Start-up's objects live for ever; scanning them again would only lengthen every pause.
     gc.freeze()
@@ -47,5 +57,10 @@ async def collect_when_quiet(open_requests: Callable[[], int]) -> None:
 
 def _trim() -> None:
     """glibc keeps the holes in its heap unless it is asked to give them back."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
+    _glibc("malloc_trim", 0)
+
+
+def _glibc(name: str, *arguments: int) -> None:
+    """Does nothing with any other C library."""
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "gnu_get_libc_version"):
+        getattr(libc, name)(*arguments)

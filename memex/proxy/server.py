@@ -82,10 +82,11 @@ def serve(config: Config, host: str, port: int, source: Source | None = None) ->
     check_servable(config, host)
     os.umask(0o077)
     with listen(host, port) as sock:
+        tokens.count("")  # Loading the vocabulary holds the interpreter, so it must not wait for a request.
+        runtime.prepare()
         services = Services(config)
         server = _uvicorn(services)
-        tokens.count("")  # Loading the vocabulary holds the interpreter, so it must not wait for a request.
-        runtime.tune()
+        runtime.settle()
         logger.info("listening", extra={"base_url": f"{url_of(sock)}/v1", "data_dir": config.data_dir})
 
         async def main() -> None:
