@@ -78,7 +78,7 @@ def test_a_server_takes_over_the_folder_and_hands_it_back(archive, start, tmp_pa
     archive.close()
     rig = start()
     assert rig.http.get("/memex/v1/sessions/home/messages").json()["messages"] == [user(KEY)]
-    with pytest.raises(memex.MemexError, match="in use|open"):
+    with pytest.raises(memex.MemexError, match=r"in use|open"):
         memex.Archive(tmp_path / "data", config=CONFIG)
     post(rig, [user(KEY), assistant("Noted."), user("Bye.")], {"x-memex-session": "home"})
     start({"data_dir": tmp_path / "elsewhere"})

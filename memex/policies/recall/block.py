@@ -78,8 +78,9 @@ class Block:
     def put(self, at: int, source: Source, runs: list[str], day: int, stamped: bool) -> bool:
         """Quote `runs` of the page at place `at`, instead of what was quoted of it. False if there is no room."""
         held = self.lines[at].tokens if at in self.lines else 0
-        if self._shown:
-            runs = [run for run in runs if not run or defuse(run) not in self._shown]
+        # Half a surrogate pair counts as its replacement does, so it can wait for `quote`.
+        runs = [defuse(run) if "<" in run else run for run in runs]
+        runs = [run for run in runs if not run or run not in self._shown]
         body = GAP.join(runs).strip()
         lower = body.lower()
         words = frozenset(lower.split() if lower.count(" ") * _SPACED_CHARS > len(lower) else _WORD.findall(lower))
@@ -87,10 +88,7 @@ class Block:
         if not any(runs) or (not held and any(len(words) > 0.8 * len(o) for o in filter(words.issubset, self._words))):
             return True
         page, year = source.page, to_date(day).year
-        label, body = (
-            f"{page.id if source.origin else f'#{page.position}'} {page.role}:",
-            defuse(body) if "<" in body else body,
-        )
+        label = f"{page.id if source.origin else f'#{page.position}'} {page.role}:"
         text, cost, heading = f"{label} {body}\n", _line_tokens(label, body, page), 0
         if (source.origin, day) not in self._headed and (source.origin or not stamped):
             heading = _heading(day, year not in self._years, _place(source.origin))[1]

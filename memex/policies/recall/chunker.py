@@ -17,6 +17,7 @@ _TAGGED = re.compile(
     r"\s*(?:<[\w-]*(?:returncode|output|stdout|result|response|observation)|observation:|exit code)", re.I
 )
 _SMALLEST_TOKENS = 8
+_BRIEF_CHUNKS = 3
 
 
 class Chunk(NamedTuple):
@@ -63,8 +64,8 @@ def _pieces(text: str, start: int, end: int, limit: int) -> Iterator[tuple[int, 
 class LineChunker:
     """Chunks that end where lines and sentences do.
 
-    People mention a fact in passing and programs print it on one line, so both are cut finely. An assistant's long
-    answer keeps to its subject, and is cut into overlapping runs of `tokens`.
+    People mention a fact in passing and programs print it on one line, so both are cut finely, and so is a brief
+    answer. A long one would take many vectors for one subject, and is cut into overlapping runs of `tokens`.
     """
 
     tokens: int = 128
@@ -77,7 +78,7 @@ class LineChunker:
         limit = max(8, int(self.tokens * per_token))
         if role == "tool" or (role == "user" and is_output(text)):
             return self._records(text, limit, per_token)
-        fine = len(text) <= limit or role == "user"
+        fine = len(text) <= _BRIEF_CHUNKS * limit or role == "user"
         target = int(self.fine_tokens * per_token) if fine else limit
         overlap = 0 if fine else self.overlap_tokens * per_token
         chunks: list[Chunk] = []

@@ -21,7 +21,7 @@ _LOOKS_BACK = re.compile(
     r"|(?:earlier|previous(?:ly)?|last time|so far|ago|again|back to)\b[^.!\n]{0,120}\?"
     r"|(?:what|when|where|who|which|how|why)\b[^.?!\n]{0,40}\b(?:did|was|were|my|our|am i|are we)\b"
     r"[^.!\n]{0,200}(?:\?|$))|\bthe (?:other|first|second)(?: ones?\W*$|s?\?)"
-    r"|另一|记得|之前|以前|上次|刚才|说过|提到|曾经|忘了|我[^。？，]{0,20}(?:什么|哪|多少|多久|多大|几|谁)"
+    r"|另一|记得|之前|以前|上次|刚才|[说荐诉享聊]过|提到|曾|忘了|我[^。？，]{0,20}(?:什么|哪|多少|多久|多大|几|谁)"
 )
 _ASKS = re.compile(
     r"[?？؟]|\b(?:please|i need|i want|i'd like|i would like|wonder(?:ing)?|curious|let's|let me know|not sure|unsure"
@@ -115,10 +115,10 @@ class RelativeGate:
         lean = Allowance(max(budget // 3, glimpse.budget_tokens), 0.01 * best)
         if is_step(situation):
             return Allowance(max(budget // 4, glimpse.budget_tokens), 0.03 * best) if strength >= 1 else nothing
-        if strength < 0.4:
-            return nothing
         text = _words(situation)
         looks_back, direct = bool(_LOOKS_BACK.search(text)), _is_direct(text)
+        if strength < 0.4:
+            return lean if looks_back else nothing
         asks = looks_back or bool(_ASKS.search(text))
         # In a window this small an epoch is a few turns long whatever recall does, so there is little cache to save.
         cheap = situation.window_tokens < 3 * budget or situation.spent_tokens < budget // 2

@@ -118,7 +118,9 @@ class Embeddings:
     def of_query(self, tenant: str, text: str) -> Floats | None:
         if self.encoder() is None:
             return None
-        key = key_of(tenant, "query", text)
+        # A short question is about to be a chunk as well, and is then not embedded again.
+        alike = self._given is None and self._settings.query_prefix == self._settings.text_prefix
+        key = key_of(tenant, text) if alike else key_of(tenant, "query", text)
         found = self._known(tenant, [key], False) or self._encode({key: text}, query=True)
         return unpack([found[key]])[0] if found else None
 

@@ -35,6 +35,7 @@ def test_a_need_is_heard_however_it_is_put(question, spent):
     ("question", "answer"),
     [
         ("我的牙医姓什么", "欧阳"),
+        ("我曾和你分享过一位很会安慰紧张病人的牙医，你还能想起来这个人的称呼吗？", "欧阳"),
         ("我的牙医是不是姓王。", "欧阳"),
         ("Sag mir bitte, wie mein Zahnarzt heißt.", "Vogel"),
     ],
