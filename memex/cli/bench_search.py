@@ -1,9 +1,7 @@
 """`memex bench search`."""
 
-import multiprocessing
 import tempfile
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -12,7 +10,6 @@ import typer
 
 from memex.cli import output
 from memex.cli.options import AsJson
-from memex.config.fields import parse_count
 
 T = TypeVar("T")
 
@@ -20,6 +17,8 @@ _LEAST_TOKENS = 20_000
 
 
 def _sizes(text: str) -> list[int]:
+    from memex.config.fields import parse_count
+
     try:
         sizes = [int(str(parse_count(part))) for part in text.split(",")]
     except ValueError as error:
@@ -31,6 +30,9 @@ def _sizes(text: str) -> list[int]:
 
 def _alone(work: Callable[..., T], *arguments: object) -> T:
     """In a new process, so that its memory and its caches are its own."""
+    import multiprocessing
+    from concurrent.futures import ProcessPoolExecutor
+
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(work, *arguments).result()
 

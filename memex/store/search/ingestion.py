@@ -1,6 +1,7 @@
 """The background thread that keeps the indexes up with the archive: newest first, under a cap on its CPU."""
 
 import logging
+import math
 import threading
 import time
 from collections import OrderedDict, deque
@@ -15,7 +16,7 @@ from memex.store.search.durable import Mark, VectorStore
 from memex.store.search.health import Health
 from memex.store.search.pools import Pool, PoolSource, Session
 from memex.store.search.upkeep import Upkeep
-from memex.store.search.workspaces import shelf_of
+from memex.store.search.workspaces import REPLY_S, shelf_of
 
 if TYPE_CHECKING:
     from memex.store.search.indexer import Indexer
@@ -48,6 +49,7 @@ class Job:
     hot: bool = False
     """Whether the session's own index in memory is to be filled too."""
     hot_only: bool = False
+    """The store is down, so it is stored later."""
     then_embed: bool = False
     """It comes again for its vectors, once all that waits has its words stored."""
     steps: Iterator[None] | None = None
@@ -77,6 +79,8 @@ class Ingestion:
         """The last is the next to run."""
         self._begun: deque[Job] = deque()
         self._compare_at: dict[str, float] = {}
+        self._replying: dict[str, Job] = {}
+        """For each tenant, its newest request since it was last compared."""
         self._rescans = self._rescanned = self._rebuilds = self._rebuilt = self._failures = 0
         self._retry_at = self._repaired_at = 0.0
         self._everything = self._mending = False
@@ -113,9 +117,16 @@ class Ingestion:
         self.start()
 
     def backlog(self) -> int:
-        """Sessions that are not fully indexed; 1 at least while a comparison, a repair or upkeep is under way."""
+        """Sessions that are not fully indexed; 1 at least while a comparison, a repair or upkeep is under way.
+
+        Whoever asks is waiting, so the comparisons that take in the last replies are not put off.
+        """
         with self._lock:
             jobs, unknown = len(self._jobs), self._rescanned < self._rescans or "index" in self._health.problems
+            for tenant in self._replying:
+                self._compare_at[tenant] = min(self._compare_at.get(tenant, math.inf), time.monotonic())
+                self._wake.set()
+                unknown = True
         return max(jobs, int(unknown or self._upkeep.pending)) if self._thread else 0
 
     def observe(self, pool: Pool, paged: bool) -> None:
@@ -132,6 +143,7 @@ class Ingestion:
                 if len(self._jobs) < _HELD_JOBS:
                     job.pages, job.hot = pool.pages, hot
                 self._jobs[pool.tenant, pool.session] = job
+                self._replying[pool.tenant] = job.for_later()
                 self._wake.set()
 
     def forget(self, tenant: str, sessions: Sequence[str], purge: Callable[[], None]) -> None:
@@ -159,6 +171,7 @@ class Ingestion:
 
     def _compare(self, tenant: str) -> None:
         """Queue, behind all that waits, the sessions whose marks differ from the archive."""
+        newest = self._replying.get(tenant)
         marks, sessions = self.drop_strays(tenant)
         jobs, short = list[Job](), list[Job]()
         vectors = self._settings.encoder is not None and "encoder" not in self._health.problems
@@ -174,6 +187,12 @@ class Ingestion:
         # Short chats are searched straight from the archive for as long as all of it fits in memory.
         jobs += short if sum(info.tokens for info in sessions) > self._settings.hot_tokens // 2 else []
         with self._lock:
+            # A job that holds a request's pages lacks the reply, so its session is compared again after it.
+            held = any((tenant, job.session) in self._jobs for job in jobs)
+            if self._replying.get(tenant) is newest and not held:
+                self._replying.pop(tenant, None)
+            elif tenant in self._replying:
+                self._compare_at.setdefault(tenant, time.monotonic() + _COMPARE_S)
             for job in jobs:
                 self._queue_last(job)
         self._upkeep.ask()
@@ -186,6 +205,11 @@ class Ingestion:
         except ArchiveDamaged as error:
             logger.warning("a damaged session is left out of the index", extra={"cause": str(error)})
             return
+        if job.head and pages[-1].messages[-1].role != "assistant" and time.time() < pages[-1].time + REPLY_S:
+            # The reply may be on its way still, and will not move the head.
+            job.head = ""
+            with self._lock:
+                self._compare_at.setdefault(job.tenant, time.monotonic() + _COMPARE_S)
         yield from self._indexer().run(job, pages)
 
     def _advance(self, job: Job) -> None:
@@ -197,8 +221,12 @@ class Ingestion:
         try:
             done = next(job.steps, True)
         except Exception:
-            # It may be the cause, so all the others get their turn first.
-            self._finish(job, job.for_later())
+            if job.hot and not job.hot_only:
+                self._begun.remove(job)
+                job.steps, job.hot_only = None, True
+            else:
+                # It may be the cause, so all the others get their turn first.
+                self._finish(job, job.for_later())
             raise
         self._upkeep.ask()
         if done and job.then_embed:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
-from memex.store.search.durable import Batch, Held, Mark, PageRow, key_of
+from memex.store.search.durable import Batch, BrokenIndex, Held, Mark, PageRow, key_of
 
 TABLES = {
     "search_meta": "name TEXT PRIMARY KEY, value TEXT NOT NULL",
@@ -55,7 +55,7 @@ class Ledger(ABC):
 
     def __init__(self, layout: str) -> None:
         """What was stored under another `layout`, a digest of the settings that shape the rows, is dropped."""
-        self._layout, self._encoder = layout, ""
+        self._layout, self._encoder, self._unbound = layout, "", False
 
     @abstractmethod
     def _read(self, sql: str, *values: object) -> list[Any]:
@@ -74,16 +74,32 @@ class Ledger(ABC):
         """By key and shelf."""
 
     @abstractmethod
+    def _damaged(self) -> bool:
+        """Whether the ledger itself is beyond use."""
+
+    @abstractmethod
     def clear(self) -> None: ...
 
     def bind(self, encoder: str) -> bool:
-        self._encoder = encoder
+        self._encoder, self._unbound = encoder, True
         stored = self._read("SELECT value FROM search_meta WHERE name = 'encoder'")
         if changed := bool(stored) and stored[0][0] != encoder:
             self.clear()
+            # Before a replica that still has the old one can write again.
+            with self._writing(0) as sql:
+                put_meta(sql, "encoder", encoder)
+        self._unbound = False
         return changed
 
+    def repair(self) -> None:
+        if self._damaged():
+            self.clear()
+        if self._unbound:
+            self.bind(self._encoder)
+
     def _generation(self, meta: Mapping[str, str], owner: int) -> str:
+        if meta.get("layout") != self._layout or self._encoder not in ("", meta.get("encoder", self._encoder)):
+            raise BrokenIndex("it was made with other `index` settings or another encoder; replicas must have the same")
         return meta.get("made", "") + meta.get(str(owner), "")
 
     def _meta(self, read: Callable[..., list[Any]], owner: int) -> dict[str, str]:

@@ -201,8 +201,10 @@ class LocalStore(Ledger):
 
     def repair(self) -> None:
         self._touched = None
-        if not self._file.sound():
-            self.clear()
+        super().repair()
+
+    def _damaged(self) -> bool:
+        return not self._file.sound()
 
     def clear(self) -> None:
         self._file.remove(before=self._child.stop)

@@ -89,7 +89,7 @@ class PostgresStore(Ledger):
     def __init__(self, url: str, timeout_s: float, layout: str) -> None:
         super().__init__(layout)
         self._connections = Connections(url, timeout_s, _CONNECTIONS)
-        self._ready = self._damaged = False
+        self._ready = self._saw_damage = False
 
     @contextmanager
     def _connect(self, *, patient: bool = False) -> Iterator[_Statements]:
@@ -108,7 +108,7 @@ class PostgresStore(Ledger):
                 state = getattr(error, "sqlstate", None)
                 if state is None or state.startswith(_AWAY):
                     raise
-                self._damaged |= state in _DAMAGE
+                self._saw_damage |= state in _DAMAGE
                 raise BrokenIndex(str(error).partition("\n")[0]) from error
 
     def _prepare(self, *, anew: bool) -> None:
@@ -130,7 +130,7 @@ class PostgresStore(Ledger):
                     sql(f"CREATE INDEX {index}")
                 put_meta(sql, "layout", self._layout)
                 put_meta(sql, "made", secrets.token_hex(8))
-        self._ready, self._damaged = True, False
+        self._ready, self._saw_damage = True, False
 
     def _read(self, sql: str, *values: object) -> list[Any]:
         with self._connect() as run:
@@ -142,13 +142,6 @@ class PostgresStore(Ledger):
             sql("SELECT pg_advisory_xact_lock_shared(?), pg_advisory_xact_lock(?)", _SCHEMA_LOCK, owner)
             sql("SET LOCAL synchronous_commit = off")
             yield sql
-
-    def _generation(self, meta: Mapping[str, str], owner: int) -> str:
-        if meta.get("layout") != self._layout or (
-            self._encoder and meta.get("encoder", self._encoder) != self._encoder
-        ):
-            raise BrokenIndex("a replica that started later has other `index` settings; restart this one with them")
-        return super()._generation(meta, owner)
 
     def _add_chunks(self, sql: Sql, owner: int, batch: Batch) -> None:
         words = [(key, batch.shelf, owner, _salted(owner, terms)) for key, terms in batch.words.items() if terms]
@@ -208,9 +201,8 @@ class PostgresStore(Ledger):
                 sql(f"VACUUM (FULL, ANALYZE) {', '.join(_TABLES)}")
         return 0
 
-    def repair(self) -> None:
-        if self._damaged:
-            self.clear()
+    def _damaged(self) -> bool:
+        return self._saw_damage
 
     def clear(self) -> None:
         self._prepare(anew=True)

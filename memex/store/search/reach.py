@@ -17,13 +17,14 @@ from memex.store.search.hot import HotIndexes
 from memex.store.search.index import Index
 from memex.store.search.matching import Part
 from memex.store.search.pools import Pool
-from memex.store.search.workspaces import Group, Member
+from memex.store.search.workspaces import REPLY_S, Group, Member
 
-FAR_CHUNKS = 16
+FAR_CHUNKS = 12
 _FAR_TERMS = 12
 _PAGES_PER_CHUNK, _PAGES_PER_SUBJECT = 2, 64
-_PROMPT_S, _REPLY_S = 10, 600
-"""How long after a request the archive is likely to get its reply, and how long it yet may."""
+_PROMPT_S = 10
+"""How long after a request the archive is likely to get its reply."""
+_FAR_TOKENS = 3_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +65,7 @@ class Reach:
         held: _Held | None = member.held
         now = time.monotonic()
         # The longer a reply has been awaited, the less often the archive is asked for it.
-        awaited = held and not held.answered and held.read < member.moved + _REPLY_S
+        awaited = held and not held.answered and held.read < member.moved + REPLY_S
         awaited = awaited and held and now - held.read >= (held.read - member.moved - _PROMPT_S) / 8
         if held is None or held.owner() is not index or awaited:
             pages = circle.group.pages(member)
@@ -126,7 +127,7 @@ class Reach:
 
     def _index(self, circle: Circle) -> Index:
         # Sessions that have aged out and pages from disk pile up in it, until it starts afresh.
-        cap_tokens = 4 * self.hot_tokens + 500_000
+        cap_tokens = 4 * self.hot_tokens + _FAR_TOKENS
         return self.hot.get(circle.group.tenant, circle.name, shared=circle.shared, cap_tokens=cap_tokens)
 
     def part(

@@ -13,6 +13,8 @@ from memex.policies.pages import Page
 from memex.store.search.durable import BrokenIndex, VectorStore, key_of
 from memex.store.search.pools import Pool, PoolSource, Session
 
+REPLY_S = 600
+"""How long after a request the archive may yet get its reply."""
 _OPENING_PAGES = 64
 _SKEW_S = 5
 """How much replicas' clocks may differ, and a commit lag behind its request, before a change waits for `_REREAD_S`."""

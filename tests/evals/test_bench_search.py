@@ -1,0 +1,34 @@
+"""`memex bench search` at its smallest, with segments built in this process."""
+
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from memex.cli import bench_search
+from memex.cli.app import app
+from memex.evals.bench_search import measuring
+from memex.store.search import child
+
+
+def test_it_reports_both_tiers_exactness_and_sizes(tmp_path, monkeypatch):
+    from memex.store.search.merging import merge
+
+    monkeypatch.setattr(child.Child, "merge", lambda self, plan: merge(plan))
+    monkeypatch.setattr(bench_search, "_alone", lambda work, *arguments: work(*arguments))
+    monkeypatch.setattr(measuring, "_EMBED_S", 0)
+    command = ["bench", "search", "--tokens", "20k", "--queries", "3", "--work-dir", str(tmp_path), "--json"]
+    result = CliRunner().invoke(app, command)
+    assert result.exit_code == 0, result.output
+    (row,) = (report := json.loads(result.stdout))["sizes"]
+    assert list(row["tiers"]) == ["hot", "cold"] and row["segment_rows"] == [row["vectors"]]
+    assert row["top_10_kept"] >= 0.95 and row["index_mib"] > 0
+    for tier in row["tiers"].values():
+        assert abs(tier["tokens"] - 20_000) < 2000 and tier["source_in_top_10"] >= 0.9
+    bench_search._print(report)
+
+
+@pytest.mark.parametrize("flags", [["--tokens", "many"], ["--tokens", "5"], ["--build-only"]])
+def test_bad_options_are_refused_by_name(flags):
+    result = CliRunner().invoke(app, ["bench", "search", *flags])
+    assert result.exit_code == 2 and flags[0] in result.output
