@@ -26,7 +26,7 @@ def shadow(
     result = asyncio.run(run)
     if as_json:
         return print_json(result)
-    columns = ["shadow policy", ">median, ms", ">95th percentile, ms", ">CPU, ms", ">median ratio"]
+    columns = ["shadow policy", ">median, ms", ">95th percentile, ms", ">CPU, ms", ">median ratio", "by round"]
     return print_table(columns, (list(row.values()) for row in result["rows"]), f"{result['requests']:,} requests each")
 
 

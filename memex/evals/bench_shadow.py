@@ -57,6 +57,10 @@ async def run(rounds: int, turns: int, pause_s: float, vectors: bool, say: Calla
             "p95_ms": round(1000 * quantiles(waits[name], n=20)[-1], 2),
             "cpu_ms": round(1000 * cpu_s[name] / len(waits[name]), 2),
             "median_ratio": round(median(waits[name]) / median(waits["none"]), 3),
+            "round_ratios": sorted(
+                round(median(waits[name][at : at + turns]) / median(waits["none"][at : at + turns]), 2)
+                for at in range(0, rounds * turns, turns)
+            ),
         }
         for name in names
     ]

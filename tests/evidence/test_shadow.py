@@ -11,6 +11,7 @@ from memex.proxy.planner import Planner
 from memex.store import plans
 from tests.evidence.traffic import FACT, QUESTION, talk, trace_of
 from tests.support.chat import in_turn, long_chat, post, user
+from tests.support.faults import FlakyDatabase
 
 
 def test_shadow_mode_forwards_the_bytes_and_records_what_it_would_have_served(start, upstream):
@@ -89,6 +90,15 @@ def test_a_broken_shadow_cannot_touch_the_reply(start, monkeypatch, policy, faul
     released.set()
     assert {(reply.status_code, "x-memex-degraded" in reply.headers) for reply in replies} == {(200, False)}
     assert trace_of(rig, replies[-1])["unplanned"] == "failed"
+
+
+def test_shadow_mode_answers_while_the_archive_is_down(start, upstream, tmp_path):
+    database = FlakyDatabase(tmp_path / "data")
+    rig, database.unreadable = start(database=database, mode="shadow"), True
+    replies = talk(rig, long_chat(20))
+    database.unreadable = False
+    assert {reply.status_code for reply in replies} == {200}
+    assert [seen.body for seen in upstream.seen] == [reply.request.content for reply in replies]
 
 
 def test_shadow_mode_passes_on_a_history_that_it_cannot_read(start, upstream):

@@ -15,7 +15,10 @@ export const setKey = (key) => (key ? sessionStorage.setItem(KEY, key) : session
 /** `path` is a list of segments. Empty parameters are left out. */
 export async function call(method, path, params = {}, body = undefined) {
   const query = new URLSearchParams(Object.entries(params).filter(([, value]) => value));
-  const headers = { "content-type": "application/json", ...(hasKey() && { "x-memex-key": sessionStorage.getItem(KEY) }) };
+  const headers = {
+    "content-type": "application/json",
+    ...(hasKey() && { "x-memex-key": sessionStorage.getItem(KEY) }),
+  };
   const url = `memex/v1/${path.map(encodeURIComponent).join("/")}?${query}`;
   const reply = await fetch(url, { method, headers, body: JSON.stringify(body), cache: "no-store" }).catch(() => {
     throw new Refusal("The proxy does not answer.", 0);

@@ -25,7 +25,8 @@ function offer(found) {
 function showFilters(names) {
   for (const [name, value] of Object.entries(filters())) {
     const options = name in known && [...new Set([...known[name], value])].filter(Boolean).sort();
-    if (options) control(name).replaceChildren(new Option(`All ${name}s`, ""), ...options.map((one) => new Option(one, one)));
+    if (options)
+      control(name).replaceChildren(new Option(`All ${name}s`, ""), ...options.map((one) => new Option(one, one)));
     control(name).value = value;
     control(name).hidden = !names.includes(name) || (options.length < 2 && !value);
   }
@@ -33,7 +34,10 @@ function showFilters(names) {
 }
 
 function route() {
-  const [page, id, requestId] = location.hash.split("/").slice(1).map((part) => part || undefined);
+  const [page, id, requestId] = location.hash
+    .split("/")
+    .slice(1)
+    .map((part) => part || undefined);
   if (page === "search") return [page, id ? [] : ["tenant"], () => search(filters(), id)];
   if (page === "sessions" && id) return [page, [], () => session(id, requestId)];
   if (page === "sessions") return [page, ["tenant"], () => sessions(filters(), offer)];
@@ -41,7 +45,14 @@ function route() {
 }
 
 function signIn(error) {
-  const input = h("input", { type: "password", required: "", pattern: "[ -~]+", autocomplete: "off", "aria-label": "Key", placeholder: "Key" });
+  const input = h("input", {
+    type: "password",
+    required: "",
+    pattern: "[ -~]+",
+    autocomplete: "off",
+    "aria-label": "Key",
+    placeholder: "Key",
+  });
   const submit = (event) => {
     event.preventDefault();
     changeKey(input.value.trim());

@@ -57,7 +57,9 @@ export function chart({ name, series, format, label, title = label, most, pick, 
     ]);
     const every = Math.ceil(96 / slot);
     const labels = series[0].values.map((_, at) =>
-      at % every || (at && x(at) > width - 36) ? null : svg("text", { x: x(at), y: height - 5, "text-anchor": "middle" }, label(at)),
+      at % every || (at && x(at) > width - 36)
+        ? null
+        : svg("text", { x: x(at), y: height - 5, "text-anchor": "middle" }, label(at)),
     );
     const rule = (at, kind) => svg("line", { class: kind, x1: x(at), x2: x(at), y1: MARGIN.top, y2: y(0) });
     const cursor = svg("g", {});
@@ -67,7 +69,9 @@ export function chart({ name, series, format, label, title = label, most, pick, 
     };
     const show = (event) => {
       const at = under(event);
-      const lines = series.map((one) => h("div", key(one.kind, one.name), h("b", one.values[at] === null ? "–" : format(one.values[at]))));
+      const lines = series.map((one) =>
+        h("div", key(one.kind, one.name), h("b", one.values[at] === null ? "–" : format(one.values[at]))),
+      );
       cursor.replaceChildren(rule(at, "cursor"));
       tip.replaceChildren(h("strong", title(at)), ...lines);
       tip.hidden = false;
@@ -79,10 +83,15 @@ export function chart({ name, series, format, label, title = label, most, pick, 
     };
     const events = { onpointermove: show, onpointerleave: hide, onclick: (event) => pick?.(under(event)) };
     const drawn = series.map((one) => marks(one, x, y, slot));
-    box.replaceChildren(svg("svg", { width, height, ...events }, grid, labels, drawn, chosen >= 0 && rule(chosen, "chosen"), cursor), tip);
+    box.replaceChildren(
+      svg("svg", { width, height, ...events }, grid, labels, drawn, chosen >= 0 && rule(chosen, "chosen"), cursor),
+      tip,
+    );
   }
 
-  new ResizeObserver(([{ contentRect }]) => contentRect.width > 100 && draw(contentRect.width, contentRect.height)).observe(box);
+  new ResizeObserver(
+    ([{ contentRect }]) => contentRect.width > 100 && draw(contentRect.width, contentRect.height),
+  ).observe(box);
   return box;
 }
 

@@ -49,7 +49,16 @@ export const problem = (error) => h("p.problem", { role: "alert" }, error.messag
 /** A column whose name starts with ">" is set to the right. `attributes(index)` are a row's. */
 export function table(columns, rows, attributes = () => ({})) {
   const side = (tag, at) => (columns[at].startsWith(">") ? `${tag}.right` : tag);
-  const head = h("tr", columns.map((name, at) => h(side("th", at), name.replace(/^>/, ""))));
-  const body = rows.map((cells, row) => h("tr", attributes(row), cells.map((cell, at) => h(side("td", at), cell))));
+  const head = h(
+    "tr",
+    columns.map((name, at) => h(side("th", at), name.replace(/^>/, ""))),
+  );
+  const body = rows.map((cells, row) =>
+    h(
+      "tr",
+      attributes(row),
+      cells.map((cell, at) => h(side("td", at), cell)),
+    ),
+  );
   return h(".scroll", h("table", h("thead", head), h("tbody", body)));
 }

@@ -37,4 +37,12 @@ export function choice(tenant, about, choices, given) {
 export const ours = (labels) => labels.filter((label) => label.source === "person" && label.by === BY);
 
 export const usefulness = (tenant, about, given) =>
-  choice(tenant, about, [["Useful", { useful: true }], ["Not useful", { useful: false }]], given);
+  choice(
+    tenant,
+    about,
+    [
+      ["Useful", { useful: true }],
+      ["Not useful", { useful: false }],
+    ],
+    given,
+  );

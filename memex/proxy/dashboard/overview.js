@@ -2,7 +2,22 @@
 
 import { get } from "./api.js";
 import { chart, legend } from "./charts.js";
-import { card, change, counted, dollars, empty, h, key, millis, percent, short, table, tag, when, whole } from "./dom.js";
+import {
+  card,
+  change,
+  counted,
+  dollars,
+  empty,
+  h,
+  key,
+  millis,
+  percent,
+  short,
+  table,
+  tag,
+  when,
+  whole,
+} from "./dom.js";
 import { picture } from "./window.js";
 
 const SOURCES = { judge: "model-labelled", person: "person", opened: "opened by the model" };
@@ -33,7 +48,12 @@ function nothing() {
     "No requests in this period",
     h("p", "Point a client at this proxy, and what each request cost will appear here."),
     h("pre", `export OPENAI_BASE_URL=${base}`),
-    h("p", "With ", h("code", "mode: shadow"), " requests go upstream untouched, and this page shows what Memex would have done."),
+    h(
+      "p",
+      "With ",
+      h("code", "mode: shadow"),
+      " requests go upstream untouched, and this page shows what Memex would have done.",
+    ),
   );
 }
 
@@ -45,13 +65,35 @@ function tiles(total, { unit, format }) {
     ? `${short(total.reported_cached_tokens)} tokens reported, ${short(total.modelled_cached_tokens)} modelled`
     : "The upstream reports no cached tokens";
   const troubles = { degraded: total.degraded, "over budget": total.over_budget, unanswered: total.unbilled };
-  const trouble = Object.entries(troubles).map(([name, count]) => count > 0 && [", ", h("span.bad", `${whole(count)} ${name}`)]);
+  const trouble = Object.entries(troubles).map(
+    ([name, count]) => count > 0 && [", ", h("span.bad", `${whole(count)} ${name}`)],
+  );
   return h(
     ".tiles",
-    tile("Input cost", tag(total.basis), format(total[`cost${unit}`]), change(total.cost_ratio), `Direct, warm cache, modelled: ${format(total[`direct_cost${unit}`])}`, projected),
+    tile(
+      "Input cost",
+      tag(total.basis),
+      format(total[`cost${unit}`]),
+      change(total.cost_ratio),
+      `Direct, warm cache, modelled: ${format(total[`direct_cost${unit}`])}`,
+      projected,
+    ),
     tile("Cache reuse", tag(total.basis), percent(total.cache_reuse), null, cached),
-    tile("Tokens forwarded", null, short(total.view_tokens), h("span.muted", `of ${short(total.history_tokens)}`), `${counted(total.paged, "request")} paged, ${counted(total.prefix_breaks, "prefix break")}`),
-    tile("Requests", null, whole(total.requests), null, `Median planning ${millis(total.plan_ms_p50)}, first byte ${millis(total.first_byte_ms_p50)}`, trouble),
+    tile(
+      "Tokens forwarded",
+      null,
+      short(total.view_tokens),
+      h("span.muted", `of ${short(total.history_tokens)}`),
+      `${counted(total.paged, "request")} paged, ${counted(total.prefix_breaks, "prefix break")}`,
+    ),
+    tile(
+      "Requests",
+      null,
+      whole(total.requests),
+      null,
+      `Median planning ${millis(total.plan_ms_p50)}, first byte ${millis(total.first_byte_ms_p50)}`,
+      trouble,
+    ),
   );
 }
 
@@ -61,10 +103,16 @@ function overTime({ step_s: step, points }, { unit, format }) {
   const times = Array.from({ length: (last - first) / step + 1 }, (_, at) => first + at * step);
   const values = (name) => times.map((time) => byTime.get(time)?.[name] ?? null);
   const clock = { hour: "2-digit", minute: "2-digit", ...(step < 60 && { second: "2-digit" }) };
-  const parts = step >= DAY_S / 2 ? { month: "short", day: "numeric" } : last - first > DAY_S ? { weekday: "short", ...clock } : clock;
+  const parts =
+    step >= DAY_S / 2
+      ? { month: "short", day: "numeric" }
+      : last - first > DAY_S
+        ? { weekday: "short", ...clock }
+        : clock;
   const axis = {
     label: (at) => when(times[at], parts),
-    title: (at) => `${when(times[at], { month: "short", day: "numeric", ...clock })}, ${counted(byTime.get(times[at])?.requests ?? 0, "request")}`,
+    title: (at) =>
+      `${when(times[at], { month: "short", day: "numeric", ...clock })}, ${counted(byTime.get(times[at])?.requests ?? 0, "request")}`,
   };
   const [direct, through] = [values(`direct_cost${unit}`), values(`cost${unit}`)];
   const kinds = through.map((value, at) => (value > direct[at] ? "loss" : "tail"));
@@ -75,8 +123,16 @@ function overTime({ step_s: step, points }, { unit, format }) {
   const reuse = [{ name: "Prompt tokens cached", kind: "prefix", shape: "area", values: values("cache_reuse") }];
   const title = unit ? "Input cost" : "Input cost, in fresh tokens";
   return [
-    card(title, [legend(costs), kinds.includes("loss") && key("loss", "Loss")], chart({ name: "Input cost over time", series: costs, format, ...axis })),
-    card("Cache reuse", legend(reuse), chart({ name: "Cache reuse over time", series: reuse, format: percent, most: 1, ...axis })),
+    card(
+      title,
+      [legend(costs), kinds.includes("loss") && key("loss", "Loss")],
+      chart({ name: "Input cost over time", series: costs, format, ...axis }),
+    ),
+    card(
+      "Cache reuse",
+      legend(reuse),
+      chart({ name: "Cache reuse over time", series: reuse, format: percent, most: 1, ...axis }),
+    ),
   ];
 }
 
@@ -88,19 +144,34 @@ function newestView(trace) {
 
 function whatIf({ windows, recommended, reason }) {
   // Of the windows that page nothing, one says all.
-  const shown = windows.filter((row, at) => !at || windows[at - 1].paged || row.current || row.window_tokens === recommended);
+  const shown = windows.filter(
+    (row, at) => !at || windows[at - 1].paged || row.current || row.window_tokens === recommended,
+  );
   const scale = Math.max(1, ...shown.map((row) => row.cost_ratio));
   const rows = shown.map((row) =>
     h(
       ".option",
       { title: `Mean view ${whole(row.mean_view_tokens)} tokens, ${counted(row.evictions, "eviction")}` },
       h("b", short(row.window_tokens)),
-      h(".meter", h(row.cost_ratio > 1.005 ? "i.loss" : "i.tail", { style: { width: `${(100 * row.cost_ratio) / scale}%` } })),
+      h(
+        ".meter",
+        h(row.cost_ratio > 1.005 ? "i.loss" : "i.tail", { style: { width: `${(100 * row.cost_ratio) / scale}%` } }),
+      ),
       change(row.cost_ratio),
-      h("span", row.window_tokens === recommended && tag("recommended", "good"), row.current && tag("current"), row.over_budget > 0 && tag(`${short(row.over_budget)} over`, "bad")),
+      h(
+        "span",
+        row.window_tokens === recommended && tag("recommended", "good"),
+        row.current && tag("current"),
+        row.over_budget > 0 && tag(`${short(row.over_budget)} over`, "bad"),
+      ),
     ),
   );
-  return card("Cost under other windows", tag("modelled"), h(".options", rows), h("p.note", recommended && `Recommended: ${whole(recommended)} tokens. `, reason));
+  return card(
+    "Cost under other windows",
+    tag("modelled"),
+    h(".options", rows),
+    h("p.note", recommended && `Recommended: ${whole(recommended)} tokens. `, reason),
+  );
 }
 
 function comparison({ tenant, requests, paged, differing, overlap, served, shadow }) {
@@ -113,33 +184,61 @@ function comparison({ tenant, requests, paged, differing, overlap, served, shado
     both("Prefix breaks", (side) => whole(side.prefix_breaks)),
     both("Pages only here, mean", (side) => side.mean_own_pages),
   ];
-  const note = paged ? `They differ on ${whole(differing)} of ${counted(paged, "paged request")}, and share ${percent(overlap)} of their pages.` : "Neither has paged a request yet.";
-  return card("Served and shadow policy", `${tenant}, ${counted(requests, "request")}`, table(["", ">Served", ">Shadow"], rows), h("p.note", note));
+  const note = paged
+    ? `They differ on ${whole(differing)} of ${counted(paged, "paged request")}, and share ${percent(overlap)} of their pages.`
+    : "Neither has paged a request yet.";
+  return card(
+    "Served and shadow policy",
+    `${tenant}, ${counted(requests, "request")}`,
+    table(["", ">Served", ">Shadow"], rows),
+    h("p.note", note),
+  );
 }
 
 function answers({ win_rates: rates, page_labels: pages }) {
   if (!rates.length && !pages.length) return null;
   const at = (share) => `${100 * share}%`;
   const rows = rates.map((row) => [
-    [h("div", `${row.a} vs ${row.b} `, row.control && tag("control")), h(".muted", [SOURCES[row.source], row.by].filter(Boolean).join(": "))],
+    [
+      h("div", `${row.a} vs ${row.b} `, row.control && tag("control")),
+      h(".muted", [SOURCES[row.source], row.by].filter(Boolean).join(": ")),
+    ],
     whole(row.labels),
-    h(".interval", h("i", { style: { left: at(row.low), width: at(row.high - row.low) } }), h("b", { style: { left: at(row.win_rate) } })),
+    h(
+      ".interval",
+      h("i", { style: { left: at(row.low), width: at(row.high - row.low) } }),
+      h("b", { style: { left: at(row.win_rate) } }),
+    ),
     [h("b", percent(row.win_rate)), h(".muted", `${percent(row.low)} to ${percent(row.high)}`)],
   ]);
-  const counts = pages.map((row) => h("p.note", `Pages (${SOURCES[row.source]}): ${whole(row.useful)} useful, ${whole(row.not_useful)} not.`));
-  return card("Labels", "Ties count half; 95% intervals", rows.length > 0 && table(["Pair", ">Labels", "", ">Win rate"], rows), counts);
+  const counts = pages.map((row) =>
+    h("p.note", `Pages (${SOURCES[row.source]}): ${whole(row.useful)} useful, ${whole(row.not_useful)} not.`),
+  );
+  return card(
+    "Labels",
+    "Ties count half; 95% intervals",
+    rows.length > 0 && table(["Pair", ">Labels", "", ">Win rate"], rows),
+    counts,
+  );
 }
 
 function groups({ rows }, { unit, format }) {
-  const cells = [...rows].sort((a, b) => b.cost - a.cost).slice(0, 100).map((row) => [
-    row.tenant,
-    h("span.line", row.model),
-    whole(row.requests),
-    percent(row.cache_reuse),
-    format(row[`cost${unit}`] ?? 0),
-    format(row[`direct_cost${unit}`] ?? 0),
-    [change(row.cost_ratio), row.shadowed > 0 && [h("span.muted", "; if active "), change(row.projected_cost_ratio)]],
-    tag(row.basis),
-  ]);
-  return card("By tenant and model", null, table(["Tenant", "Model", ">Requests", ">Cached", ">Cost", ">Direct", ">Result", "Basis"], cells));
+  const cells = [...rows]
+    .sort((a, b) => b.cost - a.cost)
+    .slice(0, 100)
+    .map((row) => [
+      row.tenant,
+      h("span.line", row.model),
+      whole(row.requests),
+      percent(row.cache_reuse),
+      format(row[`cost${unit}`] ?? 0),
+      format(row[`direct_cost${unit}`] ?? 0),
+      [change(row.cost_ratio), row.shadowed > 0 && [h("span.muted", "; if active "), change(row.projected_cost_ratio)]],
+      tag(row.basis),
+    ]);
+  return card(
+    "By tenant and model",
+    null,
+    table(["Tenant", "Model", ">Requests", ">Cached", ">Cost", ">Direct", ">Result", "Basis"], cells),
+  );
 }

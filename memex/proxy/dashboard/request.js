@@ -13,7 +13,14 @@ export async function request(tenant, id) {
     get(["feedback"], { tenant, request_id: id }),
   ]);
   const names = ["served", "shadow"].filter((name) => trace[name]);
-  return [ledger(trace), h(".row", names.map((name) => view(trace, name))), names.length > 0 && pages(trace, names, ours(labels))];
+  return [
+    ledger(trace),
+    h(
+      ".row",
+      names.map((name) => view(trace, name)),
+    ),
+    names.length > 0 && pages(trace, names, ours(labels)),
+  ];
 }
 
 function ledger(trace) {
@@ -58,7 +65,8 @@ function view(trace, name) {
 function pages(trace, names, given) {
   // First what the model opened, then this request's candidates by score, then the rest in their order.
   const score = (page, name) => trace[name].scores[page.id] ?? trace[name].omitted_scores[page.id];
-  const rank = (page) => (trace.opened.includes(page.id) ? 2 : Math.max(...names.map((name) => score(page, name) ?? -1)));
+  const rank = (page) =>
+    trace.opened.includes(page.id) ? 2 : Math.max(...names.map((name) => score(page, name) ?? -1));
   const listed = [...trace.pages].sort((a, b) => rank(b) - rank(a));
   const notable = (page) => rank(page) >= 0 || names.some((name) => page[name] !== page[names[0]]);
   const state = (page, name) => {
@@ -71,18 +79,49 @@ function pages(trace, names, given) {
     [text(trace.tenant, page), trace.opened.includes(page.id) && tag("opened by the model")],
     whole(page.tokens),
     ...names.map((name) => state(page, name)),
-    usefulness(trace.tenant, { request_id: trace.id, page_id: page.id }, given.find((label) => label.page_id === page.id)),
+    usefulness(
+      trace.tenant,
+      { request_id: trace.id, page_id: page.id },
+      given.find((label) => label.page_id === page.id),
+    ),
   ];
-  const columns = [">#", "Role", "Page", ">Tokens", ...names.map((name) => (name === "served" ? "Served" : "Shadow")), ">For this request"];
+  const columns = [
+    ">#",
+    "Role",
+    "Page",
+    ">Tokens",
+    ...names.map((name) => (name === "served" ? "Served" : "Shadow")),
+    ">For this request",
+  ];
   const body = table(columns, listed.map(row), (at) => ({ class: notable(listed[at]) ? null : "common" }));
   const narrows = listed.some(notable) && !listed.every(notable);
   body.classList.add("pages", narrows ? "narrowed" : "all");
-  const toggle = narrows && h("label", h("input", { type: "checkbox", onchange: () => body.classList.toggle("narrowed") }), "Show all in view");
+  const toggle =
+    narrows &&
+    h("label", h("input", { type: "checkbox", onchange: () => body.classList.toggle("narrowed") }), "Show all in view");
   const { overlap } = trace;
-  const counts = overlap && `${whole(overlap.both)} in both, ${whole(overlap.only_served)} only served, ${whole(overlap.only_shadow)} only shadow`;
-  const choices = [["Served", { winner: "a" }], ["Tie", { winner: "tie" }], ["Shadow", { winner: "b" }]];
-  const verdict = trace.pair?.[1] === "shadow" && choice(trace.tenant, { request_id: trace.id }, choices, given.find((label) => label.b === "shadow"));
-  return card(overlap ? "The two selections" : "The selection", [h("span", counts), toggle], body, verdict && h(".verdict", "Which view is better for this request?", verdict));
+  const counts =
+    overlap &&
+    `${whole(overlap.both)} in both, ${whole(overlap.only_served)} only served, ${whole(overlap.only_shadow)} only shadow`;
+  const choices = [
+    ["Served", { winner: "a" }],
+    ["Tie", { winner: "tie" }],
+    ["Shadow", { winner: "b" }],
+  ];
+  const verdict =
+    trace.pair?.[1] === "shadow" &&
+    choice(
+      trace.tenant,
+      { request_id: trace.id },
+      choices,
+      given.find((label) => label.b === "shadow"),
+    );
+  return card(
+    overlap ? "The two selections" : "The selection",
+    [h("span", counts), toggle],
+    body,
+    verdict && h(".verdict", "Which view is better for this request?", verdict),
+  );
 }
 
 /** A page's hint, which opens to its whole text. */

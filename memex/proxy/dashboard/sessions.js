@@ -12,11 +12,19 @@ const names = new Map();
 export async function sessions({ tenant }, offer) {
   const { sessions: found, total } = await get(["sessions"], { tenant, limit: SESSIONS });
   offer({ tenant: found.map((one) => one.tenant) });
-  if (!total) return empty("No sessions yet", h("p", "Each conversation that passes through the proxy is archived and listed here."));
+  if (!total)
+    return empty(
+      "No sessions yet",
+      h("p", "Each conversation that passes through the proxy is archived and listed here."),
+    );
   found.forEach((one) => names.set(one.id, one.name));
   const largest = Math.max(1, ...found.map((one) => one.tokens));
   const rows = found.map((one) => [
-    [h("a.line", { href: `#/sessions/${one.id}` }, one.name || one.id), one.side_call && tag("side call"), one.workspace && tag(one.workspace)],
+    [
+      h("a.line", { href: `#/sessions/${one.id}` }, one.name || one.id),
+      one.side_call && tag("side call"),
+      one.workspace && tag(one.workspace),
+    ],
     one.tenant,
     h("span.line", one.model),
     whole(one.messages),
@@ -24,14 +32,20 @@ export async function sessions({ tenant }, offer) {
     h(".meter", h("i.tail", { style: { width: `${(100 * one.tokens) / largest}%` } })),
     when(one.updated),
   ]);
-  const aside = found.length < total ? `The newest ${whole(found.length)} of ${whole(total)}` : counted(total, "session");
+  const aside =
+    found.length < total ? `The newest ${whole(found.length)} of ${whole(total)}` : counted(total, "session");
   return card("Sessions", aside, table(["Session", "Tenant", "Model", ">Messages", ">Tokens", "", ">Updated"], rows));
 }
 
 export async function session(id, requestId) {
   const { requests, cursor } = await get(["requests"], { session: id, limit: REQUESTS });
   const search = h("a", { href: `#/search/${id}` }, "Search this session");
-  if (!requests.length) return empty("No traces of this session", h("p", "They have passed their retention, or it was imported. Its messages are still archived."), search);
+  if (!requests.length)
+    return empty(
+      "No traces of this session",
+      h("p", "They have passed their retention, or it was imported. Its messages are still archived."),
+      search,
+    );
   requests.reverse();
   const chosen = requestId ? requests.findIndex((one) => one.id === requestId) : requests.length - 1;
   const link = (at) => `#/sessions/${id}/${requests[at].id}`;
@@ -51,8 +65,12 @@ export async function session(id, requestId) {
     pick: (at) => location.replace(link(at)),
     chosen,
   });
-  const step = (text, at) => h("button", { disabled: chosen >= 0 && requests[at] ? null : "", onclick: () => location.replace(link(at)) }, text);
-  const place = chosen < 0 ? "An earlier request" : `Request ${whole(chosen + 1)} of ${cursor ? "the newest " : ""}${whole(requests.length)}`;
+  const step = (text, at) =>
+    h("button", { disabled: chosen >= 0 && requests[at] ? null : "", onclick: () => location.replace(link(at)) }, text);
+  const place =
+    chosen < 0
+      ? "An earlier request"
+      : `Request ${whole(chosen + 1)} of ${cursor ? "the newest " : ""}${whole(requests.length)}`;
   return [
     h(".heading", h("h1", names.get(id) || id), search),
     card("Tokens of each request", legend(series.filter((one) => one.shape !== "dashes")), growth),

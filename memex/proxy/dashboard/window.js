@@ -38,17 +38,27 @@ export function picture(lane) {
   const hot = runs.filter((run) => run.state !== "archived");
   const ribbons = parts.map((part) => {
     const sources = hot.filter((run) => PART_OF[run.state] === part.state);
-    const shares = sources.map((run) => ({ tokens: run.state === "receipt" ? (run.last - run.first + 1) * 30 : run.tokens }));
+    const shares = sources.map((run) => ({
+      tokens: run.state === "receipt" ? (run.last - run.first + 1) * 30 : run.tokens,
+    }));
     return spread(shares, part.x, part.width).map((share, at) => ribbon(part.state, sources[at], share));
   });
-  const block = ({ state, x, width }, y, text) => svg("rect", { class: state, x, y, width, height: BAR }, svg("title", {}, text));
+  const block = ({ state, x, width }, y, text) =>
+    svg("rect", { class: state, x, y, width, height: BAR }, svg("title", {}, text));
   const sum = (items) => items.reduce((total, item) => total + item.tokens, 0);
   const receipts = sum(hot.filter((run) => run.state === "receipt"));
   const drawing = svg(
     "svg",
-    { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", role: "img", "aria-label": "What the view holds of the history" },
+    {
+      viewBox: `0 0 ${WIDTH} ${HEIGHT}`,
+      preserveAspectRatio: "none",
+      role: "img",
+      "aria-label": "What the view holds of the history",
+    },
     ribbons,
-    [...cold, ...hot].map((run) => block(run, 0, `#${run.first} to #${run.last}: ${STATES[run.state]}, ${whole(run.tokens)} tokens`)),
+    [...cold, ...hot].map((run) =>
+      block(run, 0, `#${run.first} to #${run.last}: ${STATES[run.state]}, ${whole(run.tokens)} tokens`),
+    ),
     block({ state: "free", x: 0, width: WIDTH }, HEIGHT - BAR, "Free"),
     parts.map((part) => block(part, HEIGHT - BAR, `${PARTS[part.state]}: ${whole(part.tokens)} tokens`)),
   );
@@ -57,13 +67,20 @@ export function picture(lane) {
     h(
       ".caption",
       h("span", h("b", "History"), ` ${whole(sum(runs))} tokens`),
-      h(".keys", key("archived", "Cold, in the archive ", h("b", short(sum(cold)))), receipts > 0 && key("receipt", "Behind receipts ", h("b", short(receipts)))),
+      h(
+        ".keys",
+        key("archived", "Cold, in the archive ", h("b", short(sum(cold)))),
+        receipts > 0 && key("receipt", "Behind receipts ", h("b", short(receipts))),
+      ),
     ),
     drawing,
     h(
       ".caption",
       h("span", h("b", "Hot view"), ` ${whole(lane.tokens)} of ${whole(lane.window_tokens)} tokens`),
-      h(".keys", parts.map((part) => key(part.state, `${PARTS[part.state]} `, h("b", short(part.tokens))))),
+      h(
+        ".keys",
+        parts.map((part) => key(part.state, `${PARTS[part.state]} `, h("b", short(part.tokens)))),
+      ),
     ),
   );
 }
