@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from memex.policies.recall.matches import Flags, Floats
-from memex.policies.recall.query import is_step
+from memex.policies.recall.query import is_step, spoken
 from memex.policies.recall.ranking import Candidates
 from memex.policies.situation import Situation
 
@@ -58,7 +58,7 @@ class Gate(Protocol):
 
 
 def _words(situation: Situation) -> str:
-    text = situation.query
+    text = spoken(situation.query)
     text = text if len(text) <= 2 * _READ_CHARS else f"{text[:_READ_CHARS]}\n{text[-_READ_CHARS:]}"
     return text.strip().lower().replace("’", "'")
 

@@ -10,6 +10,7 @@ from memex.policies.situation import Situation
 
 _READ_CHARS = 2000
 _FOCUS_CHARS = 320
+_CLIENT_TAGS = ("system-reminder", "environment_details", "environment_context")
 _SENTENCE = re.compile(r"[^\n。！？]+?(?:[.!?]+(?=\s|$)|[。！？]|$)", re.MULTILINE)
 _FOLLOW_UP = re.compile(
     r"^\W*(?:and|but|also|so|what about|how about|why)\b|\b(?:it|that|those|them|they|he|she|him|her|there|one|other)\b"
@@ -73,6 +74,14 @@ class Query:
     """It asks for a summary."""
 
 
+def spoken(text: str) -> str:
+    """A user message without the blocks that its client added."""
+    for tag in _CLIENT_TAGS if "</" in text else ():
+        first, *rest = text.split(f"<{tag}>")
+        text = first + "".join(part.rpartition(f"</{tag}>")[2] for part in rest)
+    return text
+
+
 def _ends(text: str) -> str:
     return text if len(text) <= 2 * _READ_CHARS else f"{text[:_READ_CHARS]}\n{text[-_READ_CHARS:]}"
 
@@ -113,21 +122,21 @@ def from_text(text: str, now: float = 0.0) -> Query:
 
 def is_step(situation: Situation) -> bool:
     """Whether an agent is at work, and nobody has just asked anything."""
-    return bool(situation.steps_since) or is_output(situation.query)
+    return bool(situation.steps_since) or is_output(spoken(situation.query))
 
 
 def from_situation(situation: Situation) -> Query:
-    """A follow-up borrows its subject from the turns before it; a step of an agent run, from its task."""
-    before = [_ends(text) for _, text in reversed(situation.recent)]
+    """A follow-up borrows its subject from the turns before it; a step of an agent run, from its task and last move."""
+    last = dict(situation.recent)
     if is_step(situation):
-        task = _focus(_ends(situation.query if not is_output(situation.query) else situation.task))
-        step = _focus(before[0]) if before else ""
+        task = _focus(_ends(spoken(situation.task if is_output(spoken(situation.query)) else situation.query)))
+        step = _focus(_ends(last.get("assistant", "")))
         return Query(_focus(f"{task}\n{step}"), _weigh((task, 1), (step, 0.7)), now=situation.now)
-    query = from_text(situation.query, situation.now)
-    said = next((text for role, text in reversed(situation.recent) if role == "user"), "")
+    query = from_text(spoken(situation.query), situation.now)
+    said = spoken(last.get("user", ""))
     subject_terms = len(query.weights) // (1 if query.text.isascii() else 3)
     if not said or not (subject_terms == 0 or (subject_terms <= 2 and _FOLLOW_UP.search(query.text))):
         return query
     said = _focus(_ends(said))
-    weights = _weigh((query.text, 1), (said, 0.7), (_focus(before[0]), 0.2))
+    weights = _weigh((query.text, 1), (said, 0.7), (_focus(_ends(last.get("assistant", ""))), 0.2))
     return replace(query, text=f"{said} {query.text}", weights=weights)

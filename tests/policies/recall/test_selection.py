@@ -174,6 +174,17 @@ def test_the_question_at_the_end_of_a_long_message_is_what_counts():
     assert "flowerpot" in select(filler(said={4: KEY}), f"{prose(random.Random(1), 3000)}. {WHERE}", policy=ONE).text
 
 
+def test_what_a_client_adds_to_a_message_is_not_searched_for():
+    added = "<environment_details>\n" + "src/river/stone.py\n" * 40 + "</environment_details>"
+    asked = f"<system-reminder>Is the garden window open?</system-reminder>{WHERE}\n{added}"
+    assert select(filler(said={4: KEY}), asked).text == select(filler(said={4: KEY}), WHERE).text != ""
+
+
+def test_a_step_of_an_agent_is_searched_for_by_its_last_move():
+    turns = filler(said={5: "The invoice exporter reads BILLING_URL.", 39: "Next I will fix the invoice exporter."})
+    assert "BILLING_URL" in select(turns, "Tidy up.", steps_since=38, epoch_start=True).text
+
+
 def test_a_reranker_can_be_replaced():
     class Oldest:
         def confidence(self, candidates):
