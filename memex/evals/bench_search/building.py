@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +23,7 @@ from memex.store.search import Memory, Pool, Steps
 from memex.store.search.encoder import Encoder
 
 _NEVER = 1 << 40
+_BULK_CHUNKS = 950_000
 _LATE_SHARE = 0.03
 """This much is added at the usual settings, so that the index has the small segments and new rows of one in use."""
 
@@ -81,10 +82,10 @@ def _wait(memory: Memory, backlog: int) -> None:
             raise MemexError(f"Indexing failed: {status['index_problems']}")
         if status["index_backlog"] <= backlog:
             return
-        time.sleep(0.02)
+        time.sleep(0.1)
 
 
-def _fill(site: Site, numbers: range, encoder: Encoder, **index: object) -> None:
+def _fill(site: Site, numbers: range, encoder: Encoder, **index: Any) -> None:
     config = site.config(cpu_share=1, embed_after_tokens=0 if site.single else _NEVER, **index)
     with opened(config, encoder) as (archive, memory):
         have = {info.name for info in archive.sessions(TENANT)}
@@ -92,7 +93,7 @@ def _fill(site: Site, numbers: range, encoder: Encoder, **index: object) -> None
         for number in (number for number in numbers if str(number) not in have):
             pool = admit(archive, str(number), site.texts(number), None if site.single else WORKSPACE)
             memory.observe(pool, paged=False)
-            _wait(memory, 2)
+            _wait(memory, 8)
         memory.rescan()
         _wait(memory, 0)
         if index:
@@ -120,9 +121,9 @@ def build(site: Site) -> None:
     with site.vectors_file.open("ab") as record:
         record.truncate(record.tell() - record.tell() % corpus.RECORD.itemsize)
         encoder = BagEncoder(record)
-        stages = {
-            # Vectors come a hundred times faster than from a model, so segments are built once, at the end.
-            "bulk": lambda: _fill(site, range(early), encoder, segment_chunks=_NEVER),
+        stages: dict[str, Callable[[], None]] = {
+            # Vectors come a hundred times faster than from a model, so each goes straight into a large segment.
+            "bulk": lambda: _fill(site, range(early), encoder, segment_chunks=_BULK_CHUNKS),
             "late": lambda: _fill(site, range(early, site.sessions), encoder),
         }
         if "cold" in site.tiers:

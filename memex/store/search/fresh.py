@@ -54,8 +54,8 @@ class Fresh:
             names, data = self._new("words", start := len(self._lengths))
             if data:
                 lengths = np.array([len(some) // 4 for some in data])
-                chunks = np.arange(start, start + len(data)).repeat(lengths)
-                self._postings.add(np.frombuffer(b"".join(data), np.int32), chunks)
+                rows = np.arange(start, start + len(data)).repeat(lengths)
+                self._postings.add(np.frombuffer(b"".join(data), np.int32), rows)
                 self._word_names = np.concatenate((self._word_names, names))
                 self._lengths = np.concatenate((self._lengths, lengths))
             names, lengths = self._word_names, self._lengths

@@ -101,6 +101,7 @@ class Ingestion:
         if self._thread:
             self._thread.join(_CLOSE_S)
         self._store.close()
+        self._upkeep.join(_CLOSE_S)
 
     def rescan(self) -> None:
         """Compare every tenant with the archive."""
@@ -254,7 +255,8 @@ class Ingestion:
             return self._work_in_memory()
         if (rebuilds := self._rebuilds) > self._rebuilt:
             self._store.clear()
-            self._rebuilt, self._everything = rebuilds, True
+            self._health.recover("index")
+            self._rebuilt, self._everything, self._mending = rebuilds, True, False
         elif "index" in self._health.problems and not self._mending:
             self._repair(now)
         elif (asked := self._rescans) > self._rescanned:

@@ -152,14 +152,21 @@ class LocalStore(Ledger):
 
     def _plan(self, owner: int, least_chunks: int) -> dict[str, Any]:
         folder = self._file.folder
+        rows = "FROM fresh WHERE tenant = ?1 AND kind = ?2"
+        # Row numbers bound the count from above, and are known without reading the rows.
+        due = (
+            f"SELECT CASE WHEN (SELECT max(row) {rows}) - (SELECT min(row) {rows}) + 1 >= ?3 "
+            f"THEN (SELECT count(*) {rows}) >= ?3 END"
+        )
+        kinds = [kind for kind in ("words", "vectors") if self._read(due, owner, kind, least_chunks)[0][0]]
         with self._file.transaction() as sql:
-            fresh = sql("SELECT kind, count(*), max(row) FROM fresh WHERE tenant = ? GROUP BY kind", owner)
+            fresh = {kind: sql(f"SELECT coalesce(max(row), 0) {rows}", owner, kind)[0][0] for kind in kinds}
             segments = sql("SELECT name, kind, rows FROM segments WHERE tenant = ?", owner)
             doomed = sql("SELECT coalesce(max(row), 0) FROM doomed WHERE tenant = ?", owner)[0][0]
         return {
             "folder": str(folder),
             "owner": owner,
-            "fresh": {kind: last for kind, rows, last in fresh if rows >= least_chunks},
+            "fresh": fresh,
             "doomed": doomed,
             "segments": segments,
             "broken": [n for n, _, _ in segments if n in self._opened.broken or not (folder / f"{n}.lance").is_dir()],

@@ -23,8 +23,8 @@ from memex.store.search.sqlite import FILE_NAME, Statements
 
 _GROWTH = 16
 """A segment is merged with the newer ones once it is no more than this many times their size."""
-_SEGMENT_ROWS = 2_000_000
-_GRAPH_ROWS = 1_000_000
+_SEGMENT_ROWS = 1_000_000
+"""None grows past this by merging, which bounds a build's memory and what one forgotten row costs."""
 _BATCH_ROWS = 8192
 _PLAIN = {"lower_case": False, "stem": False, "remove_stop_words": False, "ascii_folding": False}
 
@@ -95,7 +95,7 @@ class _Merge:
             return []
         count = table.count_rows()
         table.create_index("shelf", config=Bitmap())
-        graphs = HnswSq("l2", num_partitions=-(-count // _GRAPH_ROWS), m=16, ef_construction=48)
+        graphs = HnswSq("l2", num_partitions=1, m=16, ef_construction=48)
         table.create_index(
             "data", config=FTS(base_tokenizer="whitespace", **_PLAIN) if self._kind == "words" else graphs
         )

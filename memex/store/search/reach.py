@@ -20,6 +20,7 @@ from memex.store.search.pools import Pool
 from memex.store.search.workspaces import REPLY_S, Group, Member
 
 FAR_CHUNKS = 12
+"""How many chunks a search takes from disk by words, and how many by vector. Each costs the reading of a page."""
 _FAR_TERMS = 12
 _PAGES_PER_CHUNK, _PAGES_PER_SUBJECT = 2, 64
 _PROMPT_S = 10
@@ -110,12 +111,18 @@ class Reach:
         return loaded
 
     def _far(
-        self, circle: Circle, index: Index, terms: Sequence[int], vector: Floats | None, subjects: Collection[str]
+        self,
+        circle: Circle,
+        index: Index,
+        terms: Sequence[int],
+        vector: Floats | None,
+        subjects: Collection[str],
+        depth: int,
     ) -> list[tuple[Member, Ints]]:
         tenant, shelves = circle.group.tenant, circle.group.shelves
         rows: list[Held] = []
         with self.health.guard("index"):
-            found = self.store.search(tenant, shelves, index.rarest(terms, _FAR_TERMS), vector, FAR_CHUNKS)
+            found = self.store.search(tenant, shelves, index.rarest(terms, _FAR_TERMS), vector, depth)
             rows += self.store.linked(tenant, list({*found.by_words, *found.by_vector}), shelves, _PAGES_PER_CHUNK)
             keys = [key_of(tenant, "subject", subject) for subject in subjects]
             rows += self.store.linked(tenant, keys, shelves, _PAGES_PER_SUBJECT)
@@ -137,14 +144,15 @@ class Reach:
         vector: Floats | None,
         seconds: float,
         subjects: Collection[str] = (),
+        hits: int = 0,
     ) -> Part:
-        """Oldest first. Up to `seconds` go to vectors that ingestion has not made yet."""
+        """Oldest first, and enough for `hits` results. Up to `seconds` go to vectors that are not made yet."""
         tenant, index = circle.group.tenant, self._index(circle)
         found, whole = self._near(circle, index)
         if found:
             self.embeddings.fill(tenant, index, np.concatenate([some for _, some in reversed(found)]), seconds)
         if not whole:
-            found += self._far(circle, index, terms, vector, subjects)
+            found += self._far(circle, index, terms, vector, subjects, max(FAR_CHUNKS, hits))
         self.hot.weigh(tenant, circle.name, shared=circle.shared)
         found.reverse()
         numbers = np.concatenate([np.empty(0, np.intp), *(some for _, some in found)])

@@ -147,7 +147,7 @@ class LedgerFile:
                 # First, so that whatever a crash leaves of the rest is never taken for an index.
                 self.path.unlink(missing_ok=True)
                 for path in self.folder.iterdir():
-                    shutil.rmtree(path) if path.is_dir() else path.unlink()
+                    shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
             else:
                 self.folder.unlink(missing_ok=True)
 

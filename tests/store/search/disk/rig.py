@@ -40,7 +40,7 @@ class Encoder:
 
 
 class Host:
-    """One process's archive and search. `hot_tokens` is 1, so all but the newest page is found on disk or not at all."""
+    """One process's archive and search. With `hot_tokens` at 1, only the newest page is searched in memory."""
 
     def __init__(self, folder, database_url=None, encoder=None, **index):
         index = {"hot_tokens": 1, "cpu_share": 1, **index}

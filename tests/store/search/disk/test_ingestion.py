@@ -149,7 +149,8 @@ def test_a_session_forgotten_behind_its_back_is_dropped_at_the_next_start(embedd
 
 def test_memory_stays_capped_across_a_thousand_sessions(embedded):
     host, alive = embedded(hot_mib=1, embed_after_tokens=0), weakref.WeakSet()
-    host.encoder.encode = lambda texts, query=False, row=host.encoder.encode(["same"]): row.repeat(len(texts), axis=0)
+    row = host.encoder.encode(["same"])
+    host.encoder.encode = lambda texts, query=False: row.repeat(len(texts), axis=0)
     hot, real = host.memory._load().indexer.hot, host.memory._load().indexer.hot.get
     hot.get = lambda *arguments, **named: (alive.add(index := real(*arguments, **named)), index)[1]
     host.settle()

@@ -67,12 +67,14 @@ def test_reindex_makes_the_index_anew_with_the_server_down(embedded, tmp_path):
     host.close()
     config = tmp_path / "memex.yaml"
     config.write_text(json.dumps({"data_dir": "data", "index": {"encoder": None}}))
-    generations = []
-    for _ in range(2):
+    generations = set()
+    for damage in (False, True, False):
         result = CliRunner().invoke(app, ["reindex", "--config", str(config), "--json"])
         assert result.exit_code == 0, result.output
         assert json.loads(result.stdout)["sessions"] == 1
         with closing(open_store(load_config(config))) as store:
             assert [mark.pages for mark in store.marks("t").values()] == [2]
-            generations.append(store.generation("t"))
-    assert generations[0] != generations[1]
+            generations.add(store.generation("t"))
+        if damage:
+            (host.index / "ledger.sqlite").write_bytes(b"no database" * 999)
+    assert len(generations) == 3
