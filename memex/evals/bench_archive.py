@@ -108,7 +108,7 @@ async def _cpu_of_turn(server: Server, chat: Chat) -> float:
     before = server.cpu_s()
     await server.turn(chat)
     if server.action != "paged":
-        raise MemexError(f"A long history was not paged, but {server.action}.")
+        raise MemexError(f"A long history was not paged, but {server.action}: {await server.status()}")
     return server.cpu_s() - before
 
 
@@ -123,7 +123,12 @@ async def long_session(scale: Scale) -> Figures:
                 figures["warm_cpu_s"] = statistics.median([await _cpu_of_turn(server, chat) for _ in range(9)])
                 figures["memory_mb"] = server.memory_bytes() / 1e6
             async with running(_memex(data_dir=folder), upstream.url) as server:
-                return figures | {"restarted_cpu_s": await _cpu_of_turn(server, chat)}
+                figures["restarted_cpu_s"] = await _cpu_of_turn(server, chat)
+            # What is left without the index that recall builds in memory.
+            async with running(
+                _memex(data_dir=folder, defaults={"recall": {"selector": "none"}}), upstream.url
+            ) as server:
+                return figures | {"restarted_without_recall_cpu_s": await _cpu_of_turn(server, chat)}
 
 
 async def many_sessions(scale: Scale) -> Figures:
