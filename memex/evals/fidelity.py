@@ -61,15 +61,13 @@ class Checker:
         faults = [Fault("pairing", rule) for rule in sorted(rules.violations(view) - rules.violations(history))]
         if list(view[: self._lead]) != list(history[: self._lead]):
             return [*faults, Fault("text", "the system prompt differs")]
-        pinned, at = self._pinned(history), len(history)
+        at, in_tail = len(history), True
         for index in range(len(view) - 1, self._lead - 1, -1):
             shown = view[index]
             self.counts["messages"] += 1
-            # The tail has no holes, so a message is the one before the last match, or else one that is pinned.
-            expected = [at - 1, *(place for place in pinned if place < at < len(history))]
-            place = next((p for p in expected if p >= self._lead and self._stands_for(shown, p)), None)
+            place = next((p for p in self._expected(at, len(history), in_tail) if self._stands_for(shown, p)), None)
             if place is not None:
-                at = place
+                at, in_tail = place, in_tail and place == at - 1
                 faults += self._edits(shown, place, len(history)) if shown != history[place] else ()
             elif not self._is_note(shown):
                 return [*faults, self._diagnose(shown, index, len(history))]
@@ -80,10 +78,14 @@ class Checker:
             self._neutral[place] = _read(self._messages[place])
         return self._neutral[place]
 
-    def _pinned(self, history: Sequence[Json]) -> list[int]:
-        """The newest user message and those that open the conversation, newest first."""
-        users = [at for at, message in enumerate(history) if message["role"] == "user"]
-        return [*users[-1:], *reversed([at for count, at in enumerate(users) if at == users[0] + count])]
+    def _expected(self, at: int, length: int, in_tail: bool) -> Iterator[int]:
+        """What may stand before message `at`. The tail has no holes, and only pinned user messages precede it."""
+        if in_tail and at > self._lead:
+            yield at - 1
+        if at < length:
+            users = [place for place in range(at) if self._messages[place]["role"] == "user"]
+            yield from users[-1:] if in_tail else ()
+            yield from reversed([place for count, place in enumerate(users) if place == users[0] + count])
 
     def _is_note(self, shown: Json) -> bool:
         text = _read(shown).text

@@ -8,6 +8,7 @@ import pytest
 
 from memex.evals.fidelity import Checker
 from memex.evals.replay import stage
+from memex.policies.materializer import BRIDGE
 from tests.evals.commands import as_json, config, run
 from tests.support.chat import assistant, long_chat, post, prose, step, user
 
@@ -85,3 +86,9 @@ def test_the_command_passes_awkward_text_and_fails_on_a_fault(tmp_path, monkeypa
     monkeypatch.setattr("memex.policies.receipts.defuse", str.upper)
     broken = run(*command)
     assert broken.exit_code == 1 and "never sent in that form" in broken.stdout
+
+
+def test_the_request_that_began_an_epoch_may_stay_ahead_of_the_tail_but_a_hole_in_a_chat_may_not():
+    sent = [user("Task"), assistant("A"), user("Do it"), *step(1, "x"), *step(2, "y"), assistant("B"), user("Next")]
+    assert Checker(sent).check([sent[0], assistant(BRIDGE), sent[2], *sent[5:]]) == []
+    assert "order" in {fault.check for fault in Checker(sent).check([*sent[:3], *sent[5:]])}

@@ -67,6 +67,8 @@ class SalienceReranker:
             return confidence
         chunks = matches.chunk_scores()
         texts = [GAP.join(excerpt(matches.source(at), chunks, _READ_TOKENS)) for at in candidates.pages[best].tolist()]
-        salience, moved = self.scorer(candidates.query.text, texts), confidence.copy()
-        moved[best] = inputs.sigmoid(inputs.logit(confidence[best]) + _SALIENCE_WEIGHT * (salience - salience.mean()))
+        odds = inputs.logit(confidence[best]) + _SALIENCE_WEIGHT * self.scorer(candidates.query.text, texts)
+        # They trade places and the confidences stay, so none sinks under a page that was never read.
+        moved = confidence.copy()
+        moved[best[np.argsort(-odds, kind="stable")]] = confidence[best]
         return moved
