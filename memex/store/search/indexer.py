@@ -21,7 +21,7 @@ from memex.store.search.secrets import redact
 _SLICE_TOKENS = 3000
 _SLICE_CHUNKS = 48
 _WRITE_S, _WRITE_LINKS = 2.0, 2048
-_FILL_S = 0.25
+_FILL_S, _HOT_PAGES = 0.25, 1000
 _OPEN_PAGES = 10
 """How far back a history may still be regrouped, or its last reply replaced."""
 _WORDS_FIRST_TOKENS = 250_000
@@ -55,18 +55,37 @@ class Indexer:
     def run(self, job: Job, pages: Sequence[Page]) -> Iterator[None]:
         """Store what is not stored yet. At each yield the work may pause, or be dropped for good."""
         if job.embed and self.embeddings.encoder(download=True) is None:
-            yield from self._store(job, pages, False, None) if self.embeddings.downloading else ()
+            if self.embeddings.downloading:
+                yield from self._store(job, pages, False, None)
             while self.embeddings.downloading:
                 time.sleep(0.05)
                 yield
-        index = self.hot.get(job.tenant, job.tree) if job.hot else None
-        hot = (index, index.follow(pages)) if index else None
-        if hot:
-            self.hot.weigh(job.tenant, job.tree)
+        hot = (yield from self._follow(job, pages)) if job.hot else None
         yield from self._store(job, pages, job.embed and self.embeddings.encoder() is not None, hot)
-        while hot and not self.embeddings.fill(job.tenant, *hot, _FILL_S):
-            yield
+        if hot:
+            yield from self._fill(job, *hot)
+
+    def _fill(self, job: Job, index: Index, numbers: Ints) -> Iterator[None]:
+        """The vectors that storing did not bring: those from an earlier run, and those of unredacted text."""
+        for end in range(len(numbers), 0, -_HOT_PAGES):
+            if len(index.wanted(some := numbers[max(0, end - _HOT_PAGES) : end])):
+                while not self.embeddings.fill(job.tenant, index, some, _FILL_S):
+                    yield
+                self.hot.weigh(job.tenant, job.tree)
+                yield
         self.hot.weigh(job.tenant, job.tree)
+
+    def _follow(self, job: Job, pages: Sequence[Page]) -> Generator[None, None, tuple[Index, Ints]]:
+        """The session's index in memory. A long new history goes in from its end, which is asked for first."""
+        index = self.hot.get(job.tenant, job.tree)
+        if len(pages) - len(index.pages) > _HOT_PAGES:
+            for end in range(len(pages), _HOT_PAGES, -_HOT_PAGES):
+                index.add(pages[end - _HOT_PAGES : end], pages[end - _HOT_PAGES - 1])
+                self.hot.weigh(job.tenant, job.tree)
+                yield
+        numbers = index.follow(pages)
+        self.hot.weigh(job.tenant, job.tree)
+        return index, numbers
 
     def _store(self, job: Job, pages: Sequence[Page], embed: bool, hot: tuple[Index, Ints] | None) -> Iterator[None]:
         while pages and not job.hot_only:

@@ -11,7 +11,7 @@ import weakref
 import pytest
 
 from memex.errors import ArchiveDamaged, ArchiveError
-from memex.store.search import ingestion, local
+from memex.store.search import indexer, ingestion, local
 from tests.store.search.disk.rig import PATIENCE_S, chatter
 from tests.support.process import eventually
 
@@ -41,6 +41,18 @@ def test_a_growing_session_has_only_its_new_text_embedded(embedded):
     host.say("long", *texts)
     assert sorted(host.settle().encoder.texts) == sorted(texts)
     assert host.find("m35")[0] == texts[35]
+
+
+def test_a_long_history_is_stored_by_its_words_first_and_held_in_memory_in_slices(embedded, monkeypatch):
+    monkeypatch.setattr(indexer, "_HOT_PAGES", 7)
+    monkeypatch.setattr(indexer, "_WORDS_FIRST_TOKENS", 50)
+    host, stored = embedded(embed_after_tokens=0).settle(), []
+    host.encoder.before = lambda texts: stored.extend(host.memory._store.marks("t").values())
+    pool = host.say("long", *(f"Message number m{number}." for number in range(30)))
+    index = host.settle().memory._loaded.indexer.hot.get("t", pool.tree)
+    assert (stored[0].pages, stored[0].embedded) == (30, False)
+    assert index.pages[0].position == 23 and len(index.pages) == 30
+    assert not len(index.wanted(index.follow(pool.pages)))
 
 
 def test_a_session_that_awaits_its_reply_is_not_taken_for_done(embedded):
