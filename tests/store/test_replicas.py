@@ -1,5 +1,6 @@
 """Several proxies on one PostgreSQL."""
 
+import copy
 import json
 import random
 import threading
@@ -12,10 +13,11 @@ import pytest
 from memex.errors import ArchiveError, ConfigError
 from memex.evals.rig import run_proxy
 from memex.evals.scripted import Say, tool_call
+from tests.promises.world import World
 from tests.store.archives import everything, held, open_archive, put
 from tests.store.wire import Wire
 from tests.support.chat import assistant, long_chat, post, prose, strict, system, tool_names, user
-from tests.support.process import Server, eventually
+from tests.support.process import LONG, Server, eventually
 
 POLICY = {"window_tokens": 2000}
 
@@ -67,6 +69,59 @@ def test_two_processes_keep_one_append_only_view_and_killing_one_loses_nothing(d
             history.append(assistant(response.json()["choices"][0]["message"]["content"]))
         assert len(sessions) == 1 and 2 < len(set(epochs)) < 14 and len(upstream.seen) > 43
         assert servers[0].http.get("/memex/v1/verify").json()["ok"]
+
+
+@pytest.mark.parametrize("seed", range(6 if LONG else 1))
+@pytest.mark.parametrize("dialect", ["chat", "responses", "messages"])
+def test_forks_retries_and_hidden_rounds_are_append_only_on_any_replica(database_url, tmp_path, dialect, seed):
+    with World(tmp_path) as world:
+        url, rng, trail = world.provider.url, world.rng, []
+        settings = {
+            "database_url": database_url,
+            "index": {"encoder": None},
+            "upstreams": {"main": {"base_url": url, "kind": "anthropic" if dialect == "messages" else "openai"}},
+            "defaults": {"window_tokens": 3000},
+        }
+        rigs = [world.enter_context(run_proxy(url, settings)) for _ in range(2)]
+        rng.seed(seed)
+        chat, extended = world.chat(dialect), 0
+        for _ in range(40 if LONG else 18):
+            if trail and rng.random() < 0.1:
+                del trail[max(1, len(trail) - 3) :]
+                chat = copy.deepcopy(trail[-1][0])
+            world.speak(chat)
+            sent, order = copy.deepcopy(chat.history), rng.sample(rigs, 2)
+            world.rig = order[0]
+            response, first = world.send(copy.deepcopy(chat))
+            reason = world.break_reason(response)
+            world.rig = order[1]
+            response, rounds = world.send(chat)
+            assert rounds[0].blocks == first[0].blocks and response.headers["x-memex-action"] != "degraded"
+            extends_last = bool(trail) and rounds[0].extends(trail[-1][1])
+            assert extends_last or reason
+            assert world.archived(response) == sent
+            extended += extends_last
+            trail.append((copy.deepcopy(chat), rounds[-1]))
+        assert extended > 5 and not world.provider.refusals
+
+
+def test_a_workspace_is_shared_across_replicas_and_so_is_forgetting(replicas, upstream):
+    (one, other), team = replicas, {"x-memex-workspace": "team"}
+    session = post(one, [user("The vault code is xylophone7431.")], team).headers["x-memex-session"]
+    asking = [user("What is the vault code?")]
+    eventually(
+        lambda: (
+            post(other, [user(f"What is the vault code? {len(upstream.seen)}")], team)
+            and "xylophone" in upstream.seen[-1].text
+        )
+    )
+    post(other, asking, team)
+    assert "xylophone" in upstream.seen[-1].text
+    one.http.delete(f"/memex/v1/sessions/{session}").raise_for_status()
+    post(other, [*asking, assistant("OK."), user("The vault code, again?")], team)
+    assert "xylophone" not in upstream.seen[-1].text
+    assert "xylophone" not in other.http.post("/memex/v1/search", json={"query": "vault code"}).text
+    assert b"xylophone" not in b"".join(event[-1] for event in everything(one.services.archive))
 
 
 def test_of_two_replicas_that_plan_the_same_step_the_first_decides(replicas, upstream, monkeypatch):
