@@ -53,10 +53,11 @@ class Retrieval:
         vector: Floats | None,
         seconds: float,
         in_view: frozenset[str],
+        limit: int = 0,
     ) -> Matches | None:
         subjects = subjects_in(query.text) if self.settings.triples else []
         if circle:
-            parts = [self.reach.part(circle, list(query.weights), vector, seconds, subjects), *parts]
+            parts = [self.reach.part(circle, list(query.weights), vector, seconds, subjects, limit), *parts]
         if not (parts := [part for part in parts if len(part.numbers)]):
             return None
         matches = match(parts, query, vector, in_view)
@@ -100,7 +101,8 @@ class Retrieval:
         query = queries.from_text(text, time.time())
         vector = self.reach.embeddings.of_query(tenant, query.text)
         seconds = self.settings.catch_up_s if patient else _TOP_UP_S
-        matches = self._match([self._own(pool, seconds)] if pool else [], circle, query, vector, seconds, in_view)
+        own = [self._own(pool, seconds)] if pool else []
+        matches = self._match(own, circle, query, vector, seconds, in_view, limit)
         return hits(matches, query, limit, pool.session if pool else "") if matches else []
 
     def facts(self, pool: Pool | None, circle: Circle | None, subject: str) -> list[Fact]:
