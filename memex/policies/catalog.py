@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from itertools import filterfalse
 
 from memex.policies import tokens
 from memex.policies.pages import Page
@@ -92,7 +93,7 @@ def _words(group: Sequence[Page]) -> Counter[str]:
     found: Counter[str] = Counter()
     for page in group[:: math.ceil(len(group) / _SAMPLE_PAGES)]:
         opening = page.messages[0].searchable[:_SAMPLE_CHARS].lower()
-        found.update(word for word in dict.fromkeys(_WORD.findall(opening)) if word not in _FILLER)
+        found.update(filterfalse(_FILLER.__contains__, dict.fromkeys(_WORD.findall(opening))))
     return found
 
 

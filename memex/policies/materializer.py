@@ -9,7 +9,8 @@ from memex.policies.budget import Budget
 from memex.policies.messages import Entry, Role
 from memex.policies.views import NO_TASK, Edit, Epoch, History, Splice, View
 
-BRIDGE = "[Part of the conversation was archived here.]"
+# It reads as a reply to the catalog before it. Small models echo a bracketed notice, or a bare "OK.", as their answer.
+BRIDGE = "Noted. I will use the archived messages where they help."
 BRIDGE_TOKENS = 20
 
 

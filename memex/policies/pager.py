@@ -63,8 +63,10 @@ def extend(context: Context) -> View | Reason:
 
 def start_epoch(context: Context, reason: Reason) -> View:
     """A fresh view: the history whole if it can be, else cut to the low-water mark."""
-    budget = context.budget
-    view = _draft(context, reason, budget.tool_names if context.shared else ())
+    budget, previous = context.budget, context.previous
+    # A history that is cut again will need the tools, so a draft without them would be wasted.
+    cut_again = reason in _CUTS and previous is not None and previous.epoch.cut > 0
+    view = _draft(context, reason, budget.tool_names if context.shared or cut_again else ())
     taken_out = view.epoch.cut or any(edit.results or edit.text is not None for edit in view.edits.values())
     if taken_out and budget.tool_names and not view.epoch.tool_names:
         view = _draft(context, reason, budget.tool_names)
@@ -92,7 +94,8 @@ def situation(context: Context, view: View, now: float) -> Situation | None:
     limit = min(budget.recall_tokens, room(context, view)) if fresh_epoch else budget.recall_tokens
     if limit < _LEAST_RECALL_TOKENS:
         return None
-    before = history.entries[max(0, target.position - _RECENT_MESSAGES) : target.position]
+    end = len(history.entries) if later else target.position
+    before = history.entries[max(0, end - _RECENT_MESSAGES) : end]
     return Situation(
         query=target.message.text,
         recent=tuple((entry.message.role, entry.message.searchable) for entry in before),

@@ -11,7 +11,7 @@ class Situation:
     query: str
     """The newest user text."""
     recent: tuple[tuple[str, str], ...] = ()
-    """Role and text of the few messages before it, oldest first."""
+    """Role and text of the few messages before it, or inside an agent run of the last few; oldest first."""
     task: str = ""
     in_view: frozenset[str] = frozenset()
     """Ids of the pages that the view holds whole."""
