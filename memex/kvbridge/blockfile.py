@@ -64,22 +64,23 @@ def read_header(fd: int) -> Header:
 def read_into(fd: int, name: str, block: memoryview) -> Header:
     """Fill `block` with the verified raw bytes of the file."""
     size = os.fstat(fd).st_size
-    # Only a raw block has this size, so its header and payload can come in one request to the disk.
-    header = _unpack(_read_raw(fd, block) if size == HEADER_BYTES + len(block) else os.pread(fd, HEADER_BYTES, 0), size)
+    if not HEADER_BYTES < size <= HEADER_BYTES + len(block):
+        raise DamagedBlockError("it has the wrong length")
+    header = _unpack(_read(fd, size, block), size)
     if header.name != name or header.raw_bytes != len(block):
         raise DamagedBlockError("it holds another block")
     if header.planes:
-        _decompress(fd, header, block)
+        _decompress(header, block)
     if _checksum(block) != header.checksum:
         raise DamagedBlockError("its checksum does not match")
     return header
 
 
-def _read_raw(fd: int, block: memoryview) -> bytes:
-    """Fill `block`, and return the header's page."""
+def _read(fd: int, size: int, block: memoryview) -> bytes:
+    """Put the payload in `block` and return the header's page, in one request to the disk."""
     page = memoryview(mmap.mmap(-1, HEADER_BYTES, flags=mmap.MAP_PRIVATE))  # Aligned, as a direct read needs.
-    done = _read_direct(fd, [page, block])
-    while done < HEADER_BYTES + len(block):
+    done = _read_direct(fd, size, [page, block])
+    while done < size:
         count = os.preadv(fd, [page[done:], block[max(0, done - HEADER_BYTES) :]], done)
         if not count:
             raise DamagedBlockError("it has the wrong length")
@@ -87,13 +88,13 @@ def _read_raw(fd: int, block: memoryview) -> bytes:
     return bytes(page)
 
 
-def _read_direct(fd: int, buffers: list[memoryview]) -> int:
+def _read_direct(fd: int, size: int, buffers: list[memoryview]) -> int:
     """Have the disk fill the buffers, which spares a copy through the page cache. Returns the bytes read.
 
     That is none if the file is in the page cache already, or if the platform, file system or alignment forbids it.
     """
     try:
-        os.preadv(fd, [bytearray(1)], sum(map(len, buffers)) - 1, os.RWF_NOWAIT)
+        os.preadv(fd, [bytearray(1)], size - 1, os.RWF_NOWAIT)
     except BlockingIOError:
         flags = fcntl.fcntl(fd, fcntl.F_GETFL)
         try:
@@ -131,27 +132,26 @@ def _unpack(page: bytes, file_bytes: int) -> Header:
     return header
 
 
-def _decompress(fd: int, header: Header, block: memoryview) -> None:
+def _decompress(header: Header, block: memoryview) -> None:
+    """`block` starts with the compressed planes, and ends up with the raw bytes."""
     import numpy as np
     import zstandard
 
     items = np.frombuffer(block, f"<u{header.item_bytes}")
-    plane = np.empty(len(items), np.uint8)
+    planes = np.empty((len(header.planes), len(items)), np.uint8)
     decompressor = zstandard.ZstdDecompressor()
-    frames = memoryview(os.pread(fd, sum(header.planes), HEADER_BYTES))
-    for index, size in enumerate(reversed(header.planes)):
-        frames, frame = frames[:-size], frames[-size:]
+    for plane, size in zip(planes, header.planes, strict=True):
         try:
             # A reader never makes more than fits, whatever size a damaged frame claims.
-            decompressor.stream_reader(frame).readinto(plane.data)
+            decompressor.stream_reader(block[:size]).readinto(plane.data)
         except zstandard.ZstdError as error:
             raise DamagedBlockError("it does not decompress") from error
-        # From the highest byte down. Shifts are vectorized, and a strided copy of bytes is not.
-        if index:
-            items <<= 8
-            items |= plane
-        else:
-            items[:] = plane
+        block = block[size:]
+    # Shifts are vectorized, and a strided copy of bytes is not.
+    items[:] = planes[-1]
+    for plane in planes[-2::-1]:
+        items <<= 8
+        items |= plane
 
 
 def _pack(header: Header) -> bytes:

@@ -1,3 +1,4 @@
+import mmap
 import os
 import random
 import shutil
@@ -8,6 +9,7 @@ import time
 
 import pytest
 
+from memex.evals.bench_kv.serving import drop_page_cache
 from memex.kvbridge import folder as folder_module
 from memex.kvbridge import janitor, store
 from tests.kvbridge.real_vllm import on_full_disk
@@ -54,6 +56,18 @@ def test_blocks_come_back_exactly_after_a_restart(rig, ram_blocks):
     assert all(second.load(keys))
     assert second.seen.counts["loaded_bytes:disk"] == 40 * BLOCK_BYTES
     assert set(second.store.ram.stored()) == set(keys[:ram_blocks])
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+@pytest.mark.parametrize("offset", [0, 1])  # A direct read refuses the second.
+def test_a_block_that_is_not_in_the_page_cache_comes_back_at_any_alignment(rig, compressed, offset):
+    store = rig()
+    store.save(A)
+    assert not compressed or compress_all(store.folder)
+    drop_page_cache([store.path(A[0])])
+    block = memoryview(mmap.mmap(-1, offset + BLOCK_BYTES))[offset:]
+    store.folder.read(store.store.namespace, A[0], block)
+    assert block == content(A[0])
 
 
 def test_another_namespace_sees_nothing(rig):
