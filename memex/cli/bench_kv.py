@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import signal
 import tempfile
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,8 +11,15 @@ from typing import Annotated, Any
 import typer
 
 COLUMNS = {
-    "First request": ("no_cache", "memex_first", "example_first"),
-    "Cached prefix": ("native", "memex_native", "memex_ram", "memex_disk", "memex_compressed", "example_hit"),
+    "First request, against no cache": ("no_cache", "memex_first", "example_first"),
+    "Cached prefix, against a native hit": (
+        "native",
+        "memex_native",
+        "memex_ram",
+        "memex_disk",
+        "memex_compressed",
+        "example_hit",
+    ),
 }
 
 
@@ -28,8 +36,9 @@ def kv(
         str | None, typer.Option(help="Prefix lengths. Default: 512,1024,2000, or 2048,8192,32768 with --store.")
     ] = None,
     concurrency: Annotated[str, typer.Option(help="Requests at once. Above 1, at the shortest length.")] = "1,4,16",
-    prefills: Annotated[int, typer.Option(min=1, help="Samples of a first request.")] = 3,
-    repeats: Annotated[int, typer.Option(min=1, help="Samples of each kind of hit.")] = 5,
+    rounds: Annotated[int, typer.Option(min=1, help="Starts of the servers with and without the connector.")] = 2,
+    prefills: Annotated[int, typer.Option(min=1, help="First requests to time in a round, at least.")] = 2,
+    repeats: Annotated[int, typer.Option(min=1, help="Samples of each kind of hit in a round.")] = 5,
     compression: Annotated[bool, typer.Option(help="Also start a bfloat16 server and compress its blocks.")] = True,
     work_dir: Annotated[
         Path | None, typer.Option(exists=True, file_okay=False, help="A folder on the disk to measure.")
@@ -45,6 +54,7 @@ def kv(
     lengths = _numbers(tokens or ("2048,8192,32768" if store else "512,1024,2000"), "--tokens", 16 if store else 512)
     levels = _numbers(concurrency, "--concurrency", 1)
     result: dict[str, Any]
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Unwind, so that no server is left running.
     with tempfile.TemporaryDirectory(prefix="memex-bench-kv-", dir=work_dir) as name:
         work = Path(name).absolute()
         try:
@@ -52,8 +62,8 @@ def kv(
                 result = _store(work, lengths, repeats)
             elif vllm:
                 cases = [serving.Case(n, level) for level in levels for n in (lengths if level == 1 else lengths[:1])]
-                result = {"cases": serving.run(vllm, work, cases, prefills, repeats, _say)}
-                if compression:
+                result = serving.run(vllm, work, serving.Plan(cases, rounds, prefills, repeats), _say)
+                if compression and not result["interrupted"]:
                     _say("compressing bfloat16 blocks")
                     result["compression"] = serving.compression(vllm, work, lengths[-1])
             else:
@@ -65,6 +75,9 @@ def kv(
         typer.echo(json.dumps(result, indent=2))
     else:
         (_print_store if store else _print_serving)(result)
+    if result.get("interrupted"):
+        _say("error: interrupted, so the figures are incomplete")
+        raise typer.Exit(130)
 
 
 def _store(work: Path, lengths: list[int], repeats: int) -> dict[str, Any]:
@@ -96,11 +109,11 @@ def _print_serving(result: dict[str, Any]) -> None:
     cases = result["cases"]
     for title, names in COLUMNS.items():
         headings = (f"{case['prefix_tokens']} × {case['concurrency']}" for case in cases)
-        table = Table("tokens × requests", *headings, title=f"{title}: time to first token, and ratio to {names[0]}")
+        table = Table("tokens × requests", *headings, title=title, caption="time to first token (ratio)")
         for name in names:
             table.add_row(name, *(_cell(case["ttft_s"].get(name), case["ratio"].get(name)) for case in cases))
         Console().print(table)
-    if failure := cases[-1]["example_failure"]:
+    if failure := result["example_failure"]:
         typer.echo(f"The ExampleConnector failed: {failure}")
     if packed := result.get("compression"):
         typer.echo(f"Cold {packed['dtype']} blocks take {packed['ratio']:.1%} of their raw size.")
@@ -108,7 +121,7 @@ def _print_serving(result: dict[str, Any]) -> None:
 
 def _cell(seconds: float | None, ratio: float | None) -> str:
     if seconds is None:
-        return "failed"
+        return "not measured"
     return f"{1000 * seconds:.0f} ms" + ("" if ratio is None else f" ({ratio:.2f})")
 
 

@@ -1,27 +1,28 @@
 """The connector inside a real vLLM. Three server starts in all; blocks of 32 tokens keep the prompts short."""
 
 import asyncio
-import json
 import os
 import shlex
 import subprocess
-import sys
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
 import httpx
 import pytest
 
-from memex.evals.bench_kv.server import VllmServer, free_port, wait_until
+from memex.evals.bench_kv.server import VllmServer, wait_until
 from memex.evals.bench_kv.serving import prose
+from memex.evals.rig import run_proxy
 from memex.kvbridge import stamps
 from memex.kvbridge.folder import Folder
 from memex.kvbridge.settings import MIB, Settings
 from memex.proxy import vllm
 from tests.kvbridge.real_vllm import on_full_disk, vllm_command
+from tests.support.chat import long_chat, user
+
+pytestmark = pytest.mark.xdist_group("vllm")
 
 BLOCK = 32
 WINDOW = 1024
@@ -177,10 +178,14 @@ def test_preempted_requests_resume_from_the_store_and_the_cap_holds_under_churn(
 def test_aborts_leak_no_blocks_and_store_nothing_wrong(client):
     prompt, salt = client.prompt(6 * BLOCK + 5), new_salt()
     expected = client.complete(prompt, new_salt())
-    for patience_s in (0.3, 0.8, 0.01, 0.02, 0.05):  # In the prefill, and then around the load.
-        with suppress(httpx.TimeoutException):
-            client.server.http.post("/v1/completions", json=client.body(prompt, salt, 500), timeout=patience_s)
+    body = client.body(prompt, salt, 500, stream=True)
+    saved = client.count("memex_kv_saved_bytes_total")
+    with client.server.http.stream("POST", "/v1/completions", json=body):  # Left once its first chunk is stored.
+        wait_until(lambda: client.count("memex_kv_saved_bytes_total") > saved, "a save")
+    for patience_s in (0, 0.005, 0.02, 0.05):  # Around the load.
         client.server.drop_native_cache()  # vLLM refuses while any block is still held.
+        with client.server.http.stream("POST", "/v1/completions", json=body):
+            time.sleep(patience_s)
     output, (_, loaded, _) = client.restore(prompt, salt)
     assert output == same(expected) and loaded > 0
 
@@ -225,39 +230,59 @@ def kill_during_a_save(client, prompt, salt):
     return False
 
 
+def as_tenant(name):
+    return {"authorization": f"Bearer {name}-dummy-key-for-tests", "x-memex-session": "chat"}
+
+
 @pytest.fixture
-def proxy(client, tmp_path):
-    """`memex serve` in front of the server, with two tenants whose keys are their names."""
-    config = {
-        "data_dir": str(tmp_path / "data"),
+def proxy(client):
+    """Memex in front of the server, with two tenants. It is told nothing of the model's window."""
+    settings = {
         "upstreams": {"main": {"kind": "vllm", "base_url": f"{client.server.url}/v1"}},
-        "defaults": {"tools": False, "recall": {"selector": "none"}},
+        "index": {"encoder": None},
+        "defaults": {"tools": False},  # This model is too small to call them.
         "tenants": {name: {"keys": [f"{name}-dummy-key-for-tests"]} for name in ("acme", "zeta")},
     }
-    (tmp_path / "memex.yaml").write_text(json.dumps(config))
-    port = free_port()
-    command = [sys.executable, "-m", "memex", "serve", "--config", tmp_path / "memex.yaml", "--port", str(port)]
-    with (
-        subprocess.Popen(command) as process,
-        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=300, trust_env=False) as http,
-    ):
+    with run_proxy(client.server.url, settings) as rig:
+        yield rig.http
 
-        def ready():
-            assert process.poll() is None
-            with suppress(httpx.TransportError):
-                return http.get("/readyz").is_success
 
-        try:
-            wait_until(ready, "the proxy")
-            yield http
-        finally:
-            process.kill()
+def test_a_conversation_of_five_windows_answers_a_question_about_an_early_turn(client, proxy):
+    def ask(http, messages):
+        body = {"model": client.server.model, "messages": messages, "max_tokens": 24, "temperature": 0}
+        return http.post("/v1/chat/completions", json=body, headers=as_tenant("acme"))
+
+    def answer(reply):
+        return reply.raise_for_status().json()["choices"][0]["message"]["content"]
+
+    history = long_chat(44, facts={4: "Please note that the code of the cellar door is 7351."})
+    history.append(user("According to the notes above, what is the code of the cellar door?"))
+    assert len(client.server.tokenize(" ".join(message["content"] for message in history))) >= 5 * WINDOW
+
+    direct = ask(client.server.http, history)
+    assert direct.status_code == 400 and "context length" in direct.text
+    tail = ask(client.server.http, [history[0], *history[-13:]])
+    assert "7351" not in answer(tail) and tail.json()["usage"]["prompt_tokens"] > 0.75 * WINDOW
+    paged = ask(proxy, history)
+    assert "7351" in answer(paged)
+    assert (paged.headers["x-memex-action"], paged.headers["x-memex-budget"]) == ("paged", "ok")
+
+
+@pytest.mark.parametrize("route", ["responses", "messages"])
+def test_in_the_other_dialects_too_only_the_same_tenant_gets_a_hit(client, proxy, route):
+    def loaded_tokens(tenant):
+        client.server.drop_native_cache()
+        before = client.server.metrics().tokens("external_kv_transfer")
+        proxy.post(f"/v1/{route}", json=body, headers=as_tenant(tenant)).raise_for_status()
+        client.server.settle()
+        return client.server.metrics().tokens("external_kv_transfer") - before
+
+    turns, limit = ("input", "max_output_tokens") if route == "responses" else ("messages", "max_tokens")
+    body = {"model": client.server.model, turns: [user("apple " * 2 * BLOCK)], limit: 1, "cache_salt": "the same"}
+    assert [loaded_tokens(tenant) >= 2 * BLOCK for tenant in ("acme", "zeta", "acme")] == [False, False, True]
 
 
 def test_a_conversation_through_the_proxy_survives_a_kill_during_a_save(client, proxy):
-    def as_tenant(name):
-        return {"authorization": f"Bearer {name}-dummy-key-for-tests", "x-memex-session": "chat"}
-
     def chat(tenant, **fields):
         body = {"model": client.server.model, "messages": messages, "max_tokens": 12, "temperature": 0, **fields}
         before = client.server.metrics().tokens("external_kv_transfer")
@@ -326,3 +351,13 @@ def test_with_three_ranks_a_full_disk_ends_in_recomputation_and_the_ram_tier_sti
         # What vLLM asks for after a change of weights.
         assert server.http.post("/reset_prefix_cache?reset_external=true").json()["success"]
         assert client.measure(prompt, salt) == (same(expected), (0, 0, len(prompt)))
+
+
+def test_the_device_tests_pass_where_torch_is():
+    python = os.environ.get("MEMEX_TEST_TORCH_PYTHON")
+    if not python:
+        pytest.skip("MEMEX_TEST_TORCH_PYTHON is not set; see .ci/programs/vllm")
+    tests = Path(__file__).with_name("test_device.py")
+    command = [python, "-m", "pytest", "--noconftest", "-c", os.devnull, "-p", "no:cacheprovider", tests]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=tests.parents[2])
+    assert result.returncode == 0 and " passed" in result.stdout, result.stdout + result.stderr

@@ -56,7 +56,7 @@ def _measure(work: Path, tokens: int, repeats: int, cuda: bool) -> dict[str, Any
 
     def timed(restore: Callable[[], object], cold: bool) -> float:
         if cold:
-            drop_page_cache(list(work.rglob("*.safetensors")))
+            drop_page_cache(work.rglob("*.safetensors"))
         cache.zero_()
         _synchronize(cuda)
         started = time.perf_counter()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import random
 import shlex
 import signal
 import socket
@@ -35,7 +36,7 @@ class VllmServer:
     def __init__(
         self, command: str, folder: Path, connector: Mapping[str, Any] | None = None, args: Sequence[str] = ()
     ) -> None:
-        port = free_port()
+        port = _free_port()
         self.url = f"http://127.0.0.1:{port}"
         self.http = httpx.Client(base_url=self.url, timeout=REQUEST_TIMEOUT_S, trust_env=False)
         self.log = folder / f"vllm-{port}.log"
@@ -63,7 +64,7 @@ class VllmServer:
         env = ["env", f"PYTHONPATH={imports}", "VLLM_SERVER_DEV_MODE=1", "VLLM_NO_USAGE_STATS=1"]
         with self.log.open("ab") as log:
             self._process = subprocess.Popen(
-                [*env, *self._argv], stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+                [*env, *self._argv], stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=0
             )
         return self
 
@@ -124,21 +125,26 @@ class Metrics:
     """One scrape. Names are without the `vllm:` in front."""
 
     def __init__(self, text: str) -> None:
-        self._samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+        self._lines = text.splitlines()
 
     def get(self, name: str, **labels: str) -> float:
-        matches = (s for s in self._samples if s.name == f"vllm:{name}" and labels.items() <= s.labels.items())
-        return sum(sample.value for sample in matches)
+        # Parsing the whole scrape would take as long as a request.
+        text = "\n".join(line for line in self._lines if line.startswith(f"vllm:{name}{{"))
+        samples = (sample for family in text_string_to_metric_families(text) for sample in family.samples)
+        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
     def tokens(self, source: str) -> float:
         """Prompt tokens from `local_compute`, `local_cache_hit` or `external_kv_transfer`, by vLLM's own count."""
         return self.get("prompt_tokens_by_source_total", source=source)
 
 
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+def _free_port() -> int:
+    """Below the range that the system hands out by itself, since vLLM binds it only after its slow imports."""
+    for port in random.SystemRandom().sample(range(20_000, 32_000), 100):
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise ServerError("there is no free port for vLLM")
 
 
 def wait_until(
