@@ -1,12 +1,14 @@
 """Running a measuring command in this process, with no encoder to download."""
 
 import json
+import random
 
 import yaml
 from typer.testing import CliRunner
 
 from memex.cli.app import app
 from memex.policies.recall.analyzer import terms
+from tests.support.chat import prose
 
 
 def config(folder, **settings):
@@ -31,3 +33,12 @@ def read_off(messages):
     text = "\n".join(m.get("content") or "" for m in messages).replace(question, "")
     sentences = text.replace("? ", "\n").replace(". ", "\n").splitlines()
     return max(sentences, key=lambda sentence: len(set(terms(sentence)) & set(terms(question))))
+
+
+def locomo(name, town):
+    rng = random.Random(name)
+    turns = [{"speaker": "AB"[at % 2], "dia_id": f"D1:{at}", "text": prose(rng, 40)} for at in range(80)]
+    turns[10]["text"] = f"My cousin opened a bakery in {town} last spring."
+    chat = {"speaker_a": "A", "session_1_date_time": "1:00 pm on 8 May, 2023", "session_1": turns}
+    question = {"question": "Where did the cousin open a bakery?", "answer": town, "evidence": ["D1:10"], "category": 4}
+    return {"sample_id": name, "conversation": chat, "qa": [question]}

@@ -1,23 +1,13 @@
 """`memex eval qa`, on a small file in LoCoMo's format."""
 
 import json
-import random
 
 import pytest
 
 from memex.evals.qa import contains, f1
 from memex.evals.scripted import Say
-from tests.evals.commands import as_json, config, read_off
-from tests.support.chat import prose, size, strict
-
-
-def locomo(name, town):
-    rng = random.Random(name)
-    turns = [{"speaker": "AB"[at % 2], "dia_id": f"D1:{at}", "text": prose(rng, 40)} for at in range(80)]
-    turns[10]["text"] = f"My cousin opened a bakery in {town} last spring."
-    chat = {"speaker_a": "A", "session_1_date_time": "1:00 pm on 8 May, 2023", "session_1": turns}
-    question = {"question": "Where did the cousin open a bakery?", "answer": town, "evidence": ["D1:10"], "category": 4}
-    return {"sample_id": name, "conversation": chat, "qa": [question]}
+from tests.evals.commands import as_json, config, locomo, read_off
+from tests.support.chat import size, strict
 
 
 def test_answers_are_graded_under_each_arm_and_the_report_quotes_no_data(upstream, tmp_path):

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from starlette.responses import JSONResponse
 
 from memex.errors import BadInput, NotFound
 from memex.evals.quality import transcript
@@ -93,6 +94,26 @@ def test_traffic_that_was_never_paged_has_nothing_to_compare(upstream, tmp_path)
         post(rig, [user("Hi")])
     with pytest.raises(NotFound, match="two views"):
         run("eval", "quality", "-c", config(tmp_path), "--dry-run")
+
+
+@pytest.mark.parametrize(("route", "field"), [("messages", "messages"), ("responses", "input")])
+def test_a_request_is_answered_and_judged_in_its_own_api(upstream, tmp_path, route, field):
+    def model(seen):
+        text = "Verdict: tie" if seen.json["model"] == "judge" else "4417"
+        message = {"type": "message", "id": "m", "role": "assistant"}
+        if route == "messages":
+            assert seen.json["max_tokens"] and seen.headers["x-api-key"] == "k"
+            return JSONResponse(message | {"content": [{"type": "text", "text": text}]})
+        return JSONResponse({"id": "r", "output": [message | {"content": [{"type": "output_text", "text": text}]}]})
+
+    upstream.script = model
+    main = {"base_url": upstream.url, "kind": "anthropic" if route == "messages" else "openai", "api_key": "k"}
+    settings = {"upstreams": {"main": main}, "defaults": {"window_tokens": 1500}, "index": {"encoder": None}}
+    with run_proxy("", settings | {"data_dir": tmp_path / "data"}) as rig:
+        body = {"model": "m", field: [*long_chat(20, {5: FACT})[1:], user(QUESTION)], "max_tokens": 50}
+        rig.http.post(f"/v1/{route}", json=body).raise_for_status()
+    report = as_json("eval", "quality", "-c", config(tmp_path, **settings), "--judge", "judge", "--controls", 0)
+    assert report["results"][0]["ties"] == 1 and [seen.path for seen in upstream.seen] == [f"/v1/{route}"] * 5
 
 
 def test_of_a_long_history_the_judge_reads_the_newest_and_what_either_view_recalled():

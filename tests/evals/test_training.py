@@ -1,5 +1,6 @@
 """`memex train`: from feedback to a model that the proxy serves, and the rule between the two."""
 
+import json
 import random
 from types import SimpleNamespace
 
@@ -12,7 +13,7 @@ from memex.evals.scripted import ScriptedUpstream
 from memex.evals.training import network, promotion
 from memex.evals.training.examples import Asked, from_feedback
 from memex.store.search.learned import load_selector
-from tests.evals.commands import as_json, config, run
+from tests.evals.commands import as_json, config, locomo, run
 from tests.support.chat import assistant, post, prose, user
 
 POLICY = {"window_tokens": 1500, "tools": False, "recall": {"selector": "learned", "budget_tokens": 200}}
@@ -67,6 +68,18 @@ def test_feedback_trains_a_model_that_is_promoted_and_served_and_a_second_that_i
         assert "Not promoted: it does not beat the current selector" in second and model.read_bytes() == written
         with proxy(upstream, tmp_path) as rig:
             assert found(rig, upstream, 101) == len(TOPICS) > before
+
+
+def test_a_small_labelled_set_is_measured_but_promotes_nothing(tmp_path):
+    for name, numbers in (("train", range(8)), ("test", [9])):
+        (tmp_path / f"{name}.json").write_text(json.dumps([locomo(f"c{number}", "Ghent") for number in numbers]))
+    command = ("train", tmp_path / "train.json", "-c", config(tmp_path), "--save", tmp_path / "m.onnx", "--test")
+    report = as_json(*command, tmp_path / "test.json")
+    assert [row["data"] for row in report["results"]] == ["held out", "LoCoMo, never trained on"]
+    assert not report["promoted"] and "a decision takes" in report["reason"] and "non-commercial" in report["notes"][0]
+    assert load_selector(tmp_path / "m.onnx") and not (tmp_path / "data").exists()
+    with pytest.raises(BadInput, match="also to be trained on"):
+        run(*command, tmp_path / "train.json")
 
 
 def test_without_labels_the_command_says_where_they_come_from(upstream, tmp_path):

@@ -1,6 +1,5 @@
 """Putting questions after a history: with its recent tail only, with all of it, or through the real proxy."""
 
-import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -8,6 +7,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, TypeVar
 
+from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
@@ -65,7 +65,7 @@ class _Relayed(Response):
         self._fetch = fetch
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await (await asyncio.to_thread(self._fetch))(scope, receive, send)
+        await (await run_in_threadpool(self._fetch))(scope, receive, send)
 
 
 def in_parallel(work: Callable[[T], R], items: Sequence[T], workers: int) -> list[R]:
