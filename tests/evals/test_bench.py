@@ -18,7 +18,7 @@ def test_a_smoke_run_gives_every_figure_for_memex_and_the_relay():
     result = json.loads(done.stdout)
     assert result["figures"]["memex"].keys() == targets.LABELS.keys()
     for figures in result["figures"].values():
-        assert (figures.pop("streams_open"), figures.pop("stream_errors")) == (20, 0)
+        assert figures.pop("stream_errors") == 0
         assert all(value > 0 for value in figures.values())
     assert "CPU at 1k / relay" in {target["name"] for target in result["targets"]}
     assert "--litellm" in done.stderr

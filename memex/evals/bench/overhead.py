@@ -18,13 +18,12 @@ from memex.evals.bench.loads import MB, Figures
 from memex.evals.bench.servers import Contender, Server
 from memex.evals.bench.targets import MEMEX, WORDS_ONLY
 
-_STARTS = 3
-
 
 @dataclass(frozen=True, slots=True)
 class Scale:
     """How large each load is."""
 
+    starts: int = 3
     short_requests: int = 3000
     busy_s: float = 5
     streams: int = 500
@@ -36,7 +35,17 @@ class Scale:
     settings: dict[str, object] = field(default_factory=dict)
 
 
-SMOKE = Scale(20, 0.3, 20, 3000, 4, 2, 0, {"defaults": {"window_tokens": 2000}, "index": {"encoder": None}})
+SMOKE = Scale(
+    starts=1,
+    short_requests=20,
+    busy_s=0.3,
+    streams=20,
+    long_tokens=3000,
+    long_turns=4,
+    huge_turns=2,
+    deferred_s=0,
+    settings={"defaults": {"window_tokens": 2000}, "index": {"encoder": None}},
+)
 """Shows that everything runs. Its figures mean nothing."""
 
 
@@ -90,11 +99,11 @@ class _Trial:
         return servers.running(self.contender, self.upstream_url)
 
     async def _start(self) -> None:
-        times = []
-        for number in range(1, _STARTS + 1):
-            async with self._running(f"start {number} of {_STARTS}") as server:
+        times, starts = [], self.scale.starts
+        for number in range(1, starts + 1):
+            async with self._running(f"start {number} of {starts}") as server:
                 times.append(server.start_s)
-                if number == _STARTS:
+                if number == starts:
                     await server.settle()
                     self.figures |= {"start_s": median(times), "idle_mb": server.memory_bytes() / MB}
 
