@@ -21,7 +21,7 @@ _NAME_HEADERS = ("x-memex-session", "x-memex-workspace", "x-memex-agent")
 def check_values(body: bytes, limits: Limits) -> None:
     """Raises `BadInput` for JSON with too many values: parsed, `{},` takes twenty times its size."""
     cap = limits.max_json_values
-    if len(body) > cap and sum(map(body.count, _BEFORE_VALUES)) > cap and _has_more_values(body, cap):
+    if len(body) > 2 * cap and sum(map(body.count, _BEFORE_VALUES)) > cap and _has_more_values(body, cap):
         raise BadInput(f"The body is over limits.max_json_values ({cap}).")
 
 

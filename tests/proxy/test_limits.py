@@ -42,7 +42,8 @@ def test_a_tenant_past_its_rate_gets_a_429_and_others_do_not(start):
 
 def test_a_full_tenant_is_refused_until_it_forgets(start):
     settings = {"tenants": {"a": {"quota": {"storage_mib": 1}}}}
-    session = post(start(settings), [user([png(9, 9, 1_000_000)])]).headers["x-memex-session"]
+    noise = {"type": "file", "file": {"file_data": random.Random(0).randbytes(1_200_000).hex()}}
+    session = post(start(settings), [user([noise])]).headers["x-memex-session"]
     rig = start(settings)
     refused = post(rig, [user("hi")])
     assert (refused.status_code, refused.headers["x-should-retry"]) == (429, "false") and "storage_mib" in refused.text
