@@ -3,22 +3,21 @@
 import re
 from collections.abc import Mapping
 
+from memex.store.database import VALUE_BYTES
 from memex.store.events import checksum
 
 _LEAST_BYTES = 2048
-_MOST_BYTES = 1 << 20
-"""Anything longer is stored in pieces, so that no one value strains the database."""
 # Base64 that fills a JSON string or a data URL. A NUL cannot occur in JSON, so it can mark the place.
 _ATTACHMENT = re.compile(rb'(?<=[",])[A-Za-z0-9+/\\]{%d,}+={0,2}(?=")' % _LEAST_BYTES)
 _MARK = re.compile(rb"\0([0-9a-f]{32})\0")
 
 
 def pack(tenant: str, body: bytes, *, whole: bool) -> tuple[bytes, dict[str, bytes]]:
-    """The body with marks in place of its attachments, and those by key. `whole` moves the rest out too."""
+    """The body with marks for its attachments, and their pieces by key. The rest goes too if long or `whole`."""
     blobs: dict[str, bytes] = {}
 
     def move(data: bytes) -> bytes:
-        pieces = [data[start : start + _MOST_BYTES] for start in range(0, len(data), _MOST_BYTES)]
+        pieces = [data[start : start + VALUE_BYTES] for start in range(0, len(data), VALUE_BYTES)]
         keys = [checksum(tenant.encode() + b"\0" + piece) for piece in pieces]
         blobs.update(zip(keys, pieces, strict=True))
         return b"".join(b"\0%s\0" % key.encode() for key in keys)
@@ -27,7 +26,7 @@ def pack(tenant: str, body: bytes, *, whole: bool) -> tuple[bytes, dict[str, byt
     if len(body) < _LEAST_BYTES or b"\0" in body:
         return body, blobs
     body = _ATTACHMENT.sub(lambda found: move(found[0]), body)
-    return move(body) if len(body) >= (_LEAST_BYTES if whole else _MOST_BYTES) else body, blobs
+    return move(body) if len(body) >= (_LEAST_BYTES if whole else VALUE_BYTES) else body, blobs
 
 
 def unpack(body: bytes, blobs: Mapping[str, bytes]) -> bytes:

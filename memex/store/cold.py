@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from memex.config.storage import StorageSettings
 from memex.store import frames
 from memex.store.archive import Archive
-from memex.store.database import marks
+from memex.store.database import VALUE_BYTES, marks
 from memex.store.events import EMPTY, Kind
 from memex.store.log import EventLog
 from memex.store.reading import among, batches
@@ -82,12 +82,20 @@ def _cool(
             yield _store(log, tenant, ready, checksums)
 
 
+def _sealed(bodies: dict[int, bytes]) -> list[tuple[dict[int, bytes], bytes]]:
+    """One frame, or several where the text compresses badly."""
+    frame, items = frames.seal(bodies), list(bodies.items())
+    if len(frame) <= VALUE_BYTES or len(items) == 1:
+        return [(bodies, frame)]
+    return [*_sealed(dict(items[: len(items) // 2])), *_sealed(dict(items[len(items) // 2 :]))]
+
+
 def _store(log: EventLog, tenant: str, groups: list[dict[int, bytes]], checksums: dict[int, str]) -> int:
     """Compress outside the transaction, and inside it pass over any frame whose rows have changed since."""
-    sealed = [frames.seal(bodies) for bodies in groups]
+    sealed = [pair for bodies in groups for pair in _sealed(bodies)]
     query, moved = log.database.query, 0
     with log.rewriting([tenant]):
-        for bodies, frame in zip(groups, sealed, strict=True):
+        for bodies, frame in sealed:
             rows = among(list(bodies))
             expected = {(seq, tenant, checksums[seq], 0) for seq in bodies}
             if set(query(f"SELECT seq, tenant, checksum, frame FROM events WHERE {rows}")) == expected:

@@ -15,6 +15,9 @@ EVENT_COLUMNS = (
     *("meta", "quotes", "checksum", "blobs", "body"),
 )
 
+VALUE_BYTES = 64 << 10
+"""About the most that one stored body holds. DuckDB keeps 2,048 values of a column in memory to read any of them."""
+
 # Only ever appended to: an archive's format version is the number of these that it has had.
 # Each back end fills in its own column types and indexes.
 MIGRATIONS: tuple[tuple[str, ...], ...] = (

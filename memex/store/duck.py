@@ -20,11 +20,11 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
     "threads": 1,
-    # Left alone, its cache grows to the size of the file. No stored value is over 1 MiB.
-    "memory_limit": "192MiB",
 }
-# Small blocks keep a small archive small and a damaged block's toll low. Small row groups keep checkpoints short.
-_ATTACH = "ATTACH '{}' AS {} (TYPE duckdb, BLOCK_SIZE 32768, ROW_GROUP_SIZE 16384, STORAGE_VERSION 'v1.4.0')"
+# Left alone, DuckDB's cache grows to the size of the file. Its indexes count too, and cannot be paged out.
+_CACHE_BYTES, _INDEX_ROW_BYTES, _MOST_ROOM = 256 << 20, 40, 16
+# Small blocks keep a small archive small. Each checkpoint rewrites a table's last row group, so those are small too.
+_ATTACH = "ATTACH '{}' AS {} (TYPE duckdb, BLOCK_SIZE 32768, ROW_GROUP_SIZE 2048, STORAGE_VERSION 'v1.4.0')"
 _TYPES = {
     "serial": "BIGINT NOT NULL",
     "name": "TEXT NOT NULL",
@@ -52,7 +52,9 @@ class DuckDatabase:
         self._lock = threading.Condition(threading.RLock())
         self._connection: duckdb.DuckDBPyConnection | None = None
         self._closed = self._in_transaction = False
-        self._seq = self._snapshots = 0
+        self._seq = self._snapshots = self._sized_for = 0
+        self._room = 1
+        """Doubles whenever the memory limit has proved too low."""
         self._journal: Journal | None = None
         # DuckDB's own lock lapses whenever the file is reopened or replaced.
         self._claim = filelock.FileLock(data_dir / "archive.lock", timeout=0, mode=0o600, thread_local=False)
@@ -89,7 +91,9 @@ class DuckDatabase:
     def _connect(self) -> duckdb.DuckDBPyConnection:
         if self._closed:
             raise ArchiveError("The archive is closed.")
-        connection = duckdb.connect(config={**_SETTINGS, "temp_directory": f"{self.path}.tmp"})
+        connection = duckdb.connect(
+            config={**_SETTINGS, "temp_directory": f"{self.path}.tmp", "memory_limit": self._limit()}
+        )
         try:
             connection.execute(_attach(self.path, "archive")).execute("USE archive")
         except duckdb.Error as error:
@@ -102,6 +106,9 @@ class DuckDatabase:
         self._seq = 0
         self._keep_private()
         return connection
+
+    def _limit(self) -> str:
+        return f"{self._room * _CACHE_BYTES + _INDEX_ROW_BYTES * self._sized_for}B"
 
     def _keep_private(self) -> None:
         # DuckDB makes its log anew after each checkpoint, under whatever umask the process has.
@@ -125,6 +132,8 @@ class DuckDatabase:
         try:
             return _run(self._connection, sql, params)
         except ArchiveError as error:
+            if "Out of Memory" in str(error.__cause__):
+                self._room = min(2 * self._room, _MOST_ROOM)
             # A failed write can leave the instance unusable; closing it also rolls back.
             if not (isinstance(error, ArchiveDamaged) and sql.startswith(_READS)):
                 self._disconnect()
@@ -134,6 +143,9 @@ class DuckDatabase:
         """Of the rows in the table."""
         if not self._seq or not self._connection:
             self._seq = self._execute("SELECT coalesce(max(seq), 0) FROM events")[0][0]
+        if self._seq > 1.1 * self._sized_for + _JOURNAL_ROWS:
+            self._sized_for = self._seq
+            self._execute(f"SET memory_limit = '{self._limit()}'")
         return self._seq
 
     def _insert(self, rows: Sequence[Row]) -> None:
@@ -143,7 +155,8 @@ class DuckDatabase:
 
     def _undrained(self) -> list[Row]:
         """After a crash or a failure, the table may have some of the journal's rows already."""
-        return [row for row in self._journal.rows if row[0] > self._last_seq()] if self._journal else []
+        last = self._last_seq()
+        return [row for row in self._journal.rows if row[0] > last] if self._journal else []
 
     def _drain(self) -> None:
         if self._journal and self._journal.rows:
@@ -217,6 +230,8 @@ class DuckDatabase:
 
     def compact(self) -> None:
         """Copy the rows to a new file beside the writes, then stop them only to copy what they have added."""
+        with self._lock:
+            self._last_seq()
         try:
             with closing(self._cursor()) as cursor:
                 run = partial(_run, cursor, params=())

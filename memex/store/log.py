@@ -146,13 +146,20 @@ class EventLog:
             self._trees[hash(tree) % _FILTER_SLOTS] = 1
         with self.database.transaction(locks) if locks else nullcontext():
             events = self._current(events)
-            for key, (tenant, data) in {k: (e.tenant, v) for e in events for k, v in packed[e][1].items()}.items():
-                if not self.database.query("SELECT 1 FROM blobs WHERE key = ?", [key]):
-                    self.database.query("INSERT INTO blobs VALUES (?, ?, ?)", [key, tenant, frames.compress(data)])
+            self._write_blobs({key: (e.tenant, data) for e in events for key, data in packed[e][1].items()})
             seqs = self.database.insert_events([_row(e, *packed[e]) for e in events]) if events else ()
         for event, seq in zip(events, seqs, strict=True):
             event.seq = seq
             event.body = b""
+
+    def _write_blobs(self, moved: dict[str, tuple[str, bytes]]) -> None:
+        query = self.database.query
+        for keys in batches(list(moved), 32):
+            known = {key for (key,) in query(f"SELECT key FROM blobs WHERE key IN ({marks(len(keys))})", keys)}
+            if rows := [(key, moved[key][0], frames.compress(moved[key][1])) for key in keys if key not in known]:
+                query(
+                    f"INSERT INTO blobs VALUES {', '.join(['(?, ?, ?)'] * len(rows))}", [v for row in rows for v in row]
+                )
 
     def _current(self, events: Sequence[Event]) -> Sequence[Event]:
         """Those that may be written. `replicas` explains."""
@@ -240,8 +247,8 @@ class EventLog:
         for tenant in {tenant for tenant, _ in named}:
             for (keys,) in query("SELECT DISTINCT blobs FROM events WHERE tenant = ? AND blobs <> ''", [tenant]):
                 named.difference_update((tenant, key) for key in keys.split())
-        for _, key in named:
-            query("DELETE FROM blobs WHERE key = ?", [key])
+        for unused in batches([key for _, key in named]):
+            query(f"DELETE FROM blobs WHERE key IN ({marks(len(unused))})", unused)
         for frame, seqs in cold.items():
             self._thin(frame, seqs)
 

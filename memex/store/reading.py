@@ -99,7 +99,7 @@ class Reader:
             for (frame,) in self.query(f"SELECT body FROM frames WHERE {among(ids, 'id')}", ()):
                 cold |= frames.unseal(frame)
         parts: dict[str, bytes] = {}
-        for batch in batches(sorted({key for _, _, keys, _ in rows for key in keys.split()}), 16):
+        for batch in batches(sorted({key for _, _, keys, _ in rows for key in keys.split()}), 128):
             found = self.query(f"SELECT key, body FROM blobs WHERE key IN ({marks(len(batch))})", batch)
             parts |= {key: frames.expand(body) for key, body in found}
         packed = ((seq, keys, cold.get(seq, b"") if frame else body) for seq, frame, keys, body in rows)

@@ -43,10 +43,10 @@ def test_a_pool_over_its_capacity_spills_its_oldest_pages_and_loses_none(backend
 
 def test_old_pages_go_cold_once_they_fill_a_frame(tmp_path):
     with open_archive(tmp_path) as archive:
-        old, new = put(archive, [user("old " * 60_000)]), put(archive, [user("new " * 60_000)], now=9 * DAY_S)
+        old, new = (put(archive, [user(f"{day} " * 25_000)] * 5, now=day * DAY_S) for day in (0, 9))
         assert cool(archive, 10 * DAY_S, cold_after_days=None) == 0
-        assert cool(archive, 10 * DAY_S) == 1
-        assert (hot_positions(archive, old), hot_positions(archive, new)) == ([], [0])
+        assert cool(archive, 10 * DAY_S) == 4
+        assert (hot_positions(archive, old), hot_positions(archive, new)) == ([4], [0, 1, 2, 3, 4])
 
 
 @needs_data

@@ -1,12 +1,14 @@
 """What holds on every back end."""
 
+import base64
+import random
 import threading
 
 import pytest
 
 from memex.errors import ArchiveDamaged, ArchiveError
 from memex.store import cold, frames
-from memex.store.database import FORMAT_VERSION
+from memex.store.database import FORMAT_VERSION, VALUE_BYTES
 from memex.store.events import Event, Kind
 from memex.store.forgetting import forget
 from memex.store.verification import verify
@@ -36,6 +38,17 @@ def test_any_body_comes_back_exactly_hot_and_cold(archive):
     for _ in range(2):
         events = archive.log.select("tenant = ?", ["t"])
         assert archive.log.bodies(events) == bodies and [event.meta for event in events] == [meta] * 5
+        cold.cool_all(archive.log)
+
+
+def test_no_stored_value_is_large_however_the_text_compresses(archive):
+    noise = random.Random(0).randbytes
+    texts = [base64.b85encode(noise(size)).decode() for size in (400_000, *[45_000] * 8)]
+    session = put(archive, history := [user(text) for text in texts])
+    for _ in range(2):
+        for table in ("events", "blobs", "frames"):
+            assert not archive.log.database.query(f"SELECT 1 FROM {table} WHERE octet_length(body) > {VALUE_BYTES}")
+        assert held(archive, session) == history
         cold.cool_all(archive.log)
 
 
