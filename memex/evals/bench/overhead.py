@@ -1,6 +1,7 @@
 """One run of the overhead benchmark: the same loads on each contender in turn, and the ratios between them."""
 
 import asyncio
+import math
 import os
 import platform
 import time
@@ -117,7 +118,9 @@ class _Trial:
         await loads.short_chat(server, "warm")
         await server.settle()
         before = server.cpu_s()
-        waits = await loads.short_chats(server, self.scale.short_requests, 2 * self.scale.busy_s)
+        # Memex gets them all: it indexes short chats only once there are many.
+        most_s = math.inf if self.contender.archives else 2 * self.scale.busy_s
+        waits = await loads.short_chats(server, self.scale.short_requests, most_s)
         due = time.monotonic() + self.scale.deferred_s
 
         async def close_account() -> None:
