@@ -1,6 +1,7 @@
 """`memex bench`, with no subcommand: the overhead of a request."""
 
 import shutil
+import signal
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -44,6 +45,7 @@ def overhead(
     program = _program(litellm) if litellm else None
     if program is None:
         _note(f"To compare with LiteLLM, pass --litellm litellm-env after: {_INSTALL}")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are ended too.
     result = overhead.run(overhead.SMOKE if smoke else overhead.Scale(), only or list(Part), program, _note)
     if as_json:
         print_json(result)
