@@ -19,6 +19,7 @@ from memex.policies.materializer import BRIDGE
 from memex.policies.messages import Message
 from memex.policies.quoting import defuse
 from memex.policies.recall.excerpts import GAP
+from memex.policies.recall.query import spoken
 from memex.proxy.dialects import DIALECTS, wire
 
 CHECKS = ("order", "roles", "pairing", "text")
@@ -102,7 +103,7 @@ class Checker:
     @staticmethod
     def _added(text: str, original: str) -> str | None:
         """What Memex appended to `original` or to an exact stand-in for it; None if `text` is neither."""
-        for ending in (f": {defuse(original.strip())}", ", reply to the message before them."):
+        for ending in (f": {defuse(spoken(original).strip())}", ", reply to the message before them."):
             text = text[: len(original)] + text[len(original) :].replace(_CLOSING + ending, "</memex-recall>")
         forms = [original]
         if (receipt := _RECEIPT.match(text)) and int(receipt[2]) == len(original):

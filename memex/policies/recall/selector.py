@@ -1,19 +1,22 @@
 """The steps from matches to a recall, each one replaceable."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from memex.config.recall import RecallPolicy
+from memex.policies import tokens
+from memex.policies.quoting import defuse
 from memex.policies.recall.excerpts import GAP, excerpt
 from memex.policies.recall.gate import Gate, RelativeGate
 from memex.policies.recall.matches import Matches
 from memex.policies.recall.packing import Assembler, Room, ValuePacker
-from memex.policies.recall.query import Query
+from memex.policies.recall.query import Query, is_step, spoken
 from memex.policies.recall.ranking import SEARCH_WEIGHTS, Filter, LinearReranker, RelevanceFilter, Reranker
 from memex.policies.recall.tools import Hit
 from memex.policies.situation import Recall, Situation
 
+_RESTATED_CHARS = 240
 _HIT_TOKENS = 140
 _LEAST_COSINE = 0.2
 
@@ -33,8 +36,19 @@ class Selector:
         budget, floor = situation.budget_tokens, 0.0
         if policy.gate:
             budget, floor = self.gate.allowance(situation, candidates, confidence)
-        room = Room(budget, policy.top_k, policy.page_tokens, floor, situation.shown)
-        return self.assembler.assemble(candidates, confidence, room)
+        closing, cost = _closing(situation, budget)
+        room = Room(budget - cost, policy.top_k, policy.page_tokens, floor, situation.shown)
+        recall = self.assembler.assemble(candidates, confidence, room)
+        return replace(recall, text=recall.text + closing, tokens=recall.tokens + cost) if recall.text else recall
+
+
+def _closing(situation: Situation, budget_tokens: int) -> tuple[str, int]:
+    """A line that leads back to the user's message, and its tokens. Without it, a model may answer the last quote."""
+    asked = spoken(situation.query).strip()
+    lead = f": {defuse(asked)}" if len(asked) <= _RESTATED_CHARS else ", reply to the message before them."
+    text = f"\n\nWith those records in mind{lead}"
+    cost = tokens.count(f">{text}") - 1  # The line breaks join the bracket that ends the block.
+    return ("", 0) if is_step(situation) or cost > budget_tokens // 3 else (text, cost)
 
 
 def hits(matches: Matches, query: Query, limit: int, session: str) -> list[Hit]:
