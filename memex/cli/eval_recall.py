@@ -41,12 +41,13 @@ def recall(
     With no path, it plants facts in generated conversations and measures the gate. No model is called.
     """
     from memex.config.loader import load_config
+    from memex.config.schema import DEFAULT_TENANT
     from memex.errors import BadInput
     from memex.evals.recall import datasets, evidence, generated
     from memex.evals.recall.stage import stage
 
     config = load_config(config_file)
-    base = config.defaults.recall
+    base = config.defaults.recall.portable(config.data_dir, DEFAULT_TENANT)
     budgets = dict.fromkeys([*(budget or [base.budget_tokens]), *((600, 3600) if matrix else ())])
     top_ks = dict.fromkeys([*(top_k or [base.top_k]), *((5, 20) if matrix else ())])
     policies = [base.model_copy(update={"budget_tokens": b, "top_k": k}) for b, k in product(budgets, top_ks)]
@@ -74,7 +75,7 @@ def recall(
         if speed:
             longest = max(conversations, key=lambda conversation: sum(len(turn.said) for turn in conversation.turns))
             questions = [question.text for question in longest.questions]
-            report["speed"] = [generated.speed(staged, config.index, longest.messages(), questions)]
+            report["speed"] = generated.speed(staged, config.index, longest.messages(), questions)
     if as_json:
         output.print_json(json.loads(json.dumps(report, default=asdict)))
         return

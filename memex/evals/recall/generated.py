@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import cycle, islice
 from statistics import fmean, median
 from typing import Any
 
@@ -13,11 +14,13 @@ from memex.evals.recall import planted
 from memex.evals.recall.planted import Chat, Planted
 from memex.evals.recall.stage import WINDOW_TOKENS, Stage
 from memex.policies import tokens
+from memex.policies.recall.query import from_situation
 from memex.policies.situation import Situation
 from memex.store.search.encoder import OnnxEncoder, locate
 
 GATE_WINDOW_TOKENS = 8000
 _AGENT_WINDOW_TOKENS = 24_000
+_TIMED_QUESTIONS, _SHORT_WORDS = 100, 10
 _RECALL = "<memex-recall>"
 
 
@@ -67,29 +70,40 @@ def gate(stage: Stage, policy: RecallPolicy, name: str, messages: Chat) -> dict[
     }
 
 
-def speed(stage: Stage, index: IndexSettings, history: Chat, questions: Sequence[str]) -> dict[str, Any]:
-    """Medians of a whole selection, its embedding included, and of that embedding alone. No question comes twice."""
+def speed(stage: Stage, index: IndexSettings, history: Chat, questions: Sequence[str]) -> list[dict[str, Any]]:
+    """Medians of a whole selection, its embedding included, and of that embedding alone.
+
+    An embedding's time grows with the question and the rest hardly does, so the questions are also asked cut short.
+    """
     policy = RecallPolicy(gate=False)
     stage.use(policy, WINDOW_TOKENS)
     pool, memory = stage.load(history), stage.rig.services.memory
     encoder = OnnxEncoder(index, *locate(index, download=False))
     base = Situation("Warm up?", in_view=frozenset(page.id for page in pool.pages[-4:]), budget_tokens=1800)
     memory.recall(pool, base, policy)
-    embedding, selection = [], []
-    for question in dict.fromkeys(f"{question} " for question in questions):
-        began = time.perf_counter()
-        encoder.encode([question], query=True)
-        between = time.perf_counter()
-        memory.recall(pool, replace(base, query=question), policy)
-        embedding.append(between - began)
-        selection.append(time.perf_counter() - between)
-    return {
-        "tokens": sum(page.tokens for page in pool.pages),
-        "questions": len(selection),
-        "embedding_ms": round(1000 * median(embedding), 2),
-        "selection_ms": round(1000 * median(selection), 2),
-        "ratio": round(median(selection) / median(embedding), 2),
-    }
+    rows = []
+    for words in (None, _SHORT_WORDS):
+        embedding, selection = [], []
+        for number, question in enumerate(islice(cycle(questions), _TIMED_QUESTIONS)):
+            # The number keeps it out of every cache.
+            situation = replace(base, query=f"{' '.join(question.split()[:words])} {number}")
+            text = from_situation(situation).text
+            began = time.perf_counter()
+            encoder.encode([text], query=True)
+            between = time.perf_counter()
+            memory.recall(pool, situation, policy)
+            embedding.append(between - began)
+            selection.append(time.perf_counter() - between)
+        rows.append(
+            {
+                "tokens": sum(page.tokens for page in pool.pages),
+                "questions": f"first {words} words" if words else "whole",
+                "embedding_ms": round(1000 * median(embedding), 2),
+                "selection_ms": round(1000 * median(selection), 2),
+                "ratio": round(median(selection) / median(embedding), 2),
+            }
+        )
+    return rows
 
 
 def samples(seed: int) -> list[Planted]:

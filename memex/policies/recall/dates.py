@@ -37,6 +37,7 @@ _DAYS_BACK = {
     "this morning": (0, 0), "earlier today": (0, 0), "this week": (6, 0),
     "前天": (2, 2), "昨天": (1, 1), "上周": (13, 1), "上个月": (61, 1),
 }  # fmt: skip
+_ANY_DATE = re.compile(rf"\d|day|ago|last|week|month|morning|[天周月]|{'|'.join(MONTHS).lower()}")
 _STAMPED = re.compile(r"\s*(?:[\[(（【]|(?:date|session|time|today)\b|\d)[^\n\])）】]{5,60}", re.IGNORECASE)
 
 
@@ -90,6 +91,8 @@ def period(text: str, today: int) -> Period | None:
     """The period that `text` asks about. A date without a year is the latest such date up to `today`."""
     text = text if text.isascii() else _HAN_NUMBER.sub(_arabic, text)
     lower = text.lower()
+    if not _ANY_DATE.search(lower):
+        return None
     if found := _AGO.search(lower):
         count, unit = found[1] or found[3], _UNIT_DAYS[found[2] or found[4]]
         day = today - unit * (int(count) if count.isdigit() else _COUNTS.get(count, 1))

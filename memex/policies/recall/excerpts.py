@@ -9,9 +9,10 @@ _LABEL_TOKENS = 10
 
 def excerpt(source: Source, scores: Floats, limit_tokens: int) -> list[str]:
     """The best runs of chunks that take about `limit_tokens`, in order. An empty run marks an end that was cut."""
-    text, size, spans = source.text, source.page.tokens, source.spans
+    text, size = source.text, source.page.tokens
     if size <= limit_tokens + _LABEL_TOKENS:
         return [text.strip()]
+    spans: list[tuple[int, int]] = source.spans.tolist()
     values: list[float] = scores[source.first : source.first + len(spans)].tolist()
     best = values.index(max(values))
     room = limit_tokens * len(text) // size

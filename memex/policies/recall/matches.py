@@ -1,6 +1,6 @@
 """What an index found: the raw material of ranking, as one array per measure."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -40,8 +40,8 @@ class Source(NamedTuple):
 
     page: Page
     text: str
-    spans: Sequence[tuple[int, int]]
-    """Its chunks, as offsets into `text`."""
+    spans: Ints
+    """Its chunks, as rows of two offsets into `text`."""
     first: int = 0
     """The place of its first chunk in `Matches`."""
     origin: str = ""

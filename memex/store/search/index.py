@@ -198,7 +198,7 @@ class Index:
 
     def source(self, number: int, place: int, origin: str) -> Source:
         first = int(self._first.values[number])
-        spans = self._spans.values[first : first + self._facts.values["chunks"][number]].tolist()
+        spans = self._spans.values[first : first + self._facts.values["chunks"][number]]
         return Source(self.pages[number], self._texts[number], spans, place, origin)
 
     def _chunks(self, numbers: Ints) -> tuple[Ints, Ints]:
