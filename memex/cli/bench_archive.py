@@ -13,7 +13,7 @@ from memex.errors import BadInput
 _TITLES = {
     "cold": "The cold tier (sizes as a share of the text; reads are of 20 scattered pages; times are CPU)",
     "session": "One long session",
-    "sessions": "Resident MB by the number of sessions, each of 8,000 tokens, with both caches at 32 MiB",
+    "sessions": "Resident MB by the number of sessions, each of 4,000 tokens, with both caches at 32 MiB",
     "replicas": "Short chats from 16 clients (CPU for each request)",
 }
 

@@ -137,7 +137,7 @@ async def many_sessions(scale: Scale) -> Figures:
     async with running(UPSTREAM) as upstream, running(_memex(**settings), upstream.url) as server:
         figures, step = {"0": server.memory_bytes() / 1e6}, scale.sessions // 4
         for number in range(1, 4 * step + 1):
-            await server.turn(Chat(number, 8000))
+            await server.turn(Chat(number, 4000))
             if number % step == 0:
                 figures[str(number)] = server.memory_bytes() / 1e6
         return figures
