@@ -26,6 +26,8 @@ def test_it_reports_both_tiers_exactness_and_sizes(tmp_path, monkeypatch):
     for tier in row["tiers"].values():
         assert abs(tier["tokens"] - 20_000) < 2000 and tier["source_in_top_10"] >= 0.9
     bench_search._print(report)
+    result = CliRunner().invoke(app, [*command[:-1], "--session"])
+    assert result.exit_code == 0 and "20,000" in result.output, result.output
 
 
 @pytest.mark.parametrize("flags", [["--tokens", "many"], ["--tokens", "5"], ["--build-only"]])

@@ -86,18 +86,25 @@ def _wait(memory: Memory, backlog: int) -> None:
 
 
 def _fill(site: Site, numbers: range, encoder: Encoder, **index: Any) -> None:
-    config = site.config(cpu_share=1, embed_after_tokens=0 if site.single else _NEVER, **index)
+    config = site.config(cpu_share=1, embed_after_tokens=_NEVER, **index)
     with opened(config, encoder) as (archive, memory):
         have = {info.name for info in archive.sessions(TENANT)}
         memory.start()
         for number in (number for number in numbers if str(number) not in have):
-            pool = admit(archive, str(number), site.texts(number), None if site.single else WORKSPACE)
+            pool = admit(archive, str(number), site.texts(number), WORKSPACE)
             memory.observe(pool, paged=False)
             _wait(memory, 8)
         memory.rescan()
         _wait(memory, 0)
         if index:
             memory.compact()
+
+
+def _archive(site: Site) -> None:
+    """A session is searched in memory, so it needs no index on disk."""
+    with closing(Archive(site.config(), decode)) as archive:
+        if not archive.sessions(TENANT):
+            admit(archive, "0", site.texts(0), None)
 
 
 def _cool(site: Site) -> None:
@@ -126,6 +133,8 @@ def build(site: Site) -> None:
             "bulk": lambda: _fill(site, range(early), encoder, segment_chunks=_BULK_CHUNKS),
             "late": lambda: _fill(site, range(early, site.sessions), encoder),
         }
+        if site.single:
+            stages = {"archive": lambda: _archive(site)}
         if "cold" in site.tiers:
             stages["cold"] = lambda: _cool(site)
         for name, stage in stages.items():

@@ -21,7 +21,7 @@ from memex.evals.bench_search.corpus import TENANT, WORKSPACE, BagEncoder
 from memex.policies.recall.chunker import LineChunker
 from memex.policies.tokens import count
 from memex.store.search import Pool
-from memex.store.search.encoder import OnnxEncoder, Vectors, locate
+from memex.store.search.encoder import OnnxEncoder, locate
 from memex.store.search.memory import open_store
 from memex.store.search.reach import FAR_CHUNKS
 from memex.store.search.sqlite import FILE_NAME
@@ -31,20 +31,7 @@ WARM_UP, _TOP, _BUDGET_TOKENS = 30, 10, 4000
 _REPEAT_AFTER = 10
 _ASKER = Pool(TENANT, "", WORKSPACE, "", "asker", "asker", "asker", ())
 _SCAN_ROWS = 50_000
-_EMBED_S = 10
-
-
-class _Prepared:
-    """Has the questions' vectors ready, so that embedding them is no part of any timing."""
-
-    name, size = BagEncoder.name, BagEncoder.size
-
-    def __init__(self, questions: Sequence[str]) -> None:
-        self._encoder = BagEncoder()
-        self._ready = dict(zip(questions, self._encoder.encode(questions), strict=True))
-
-    def encode(self, texts: Sequence[str], *, query: bool = False) -> Vectors:
-        return self._ready[texts[0]][None] if query else self._encoder.encode(texts)
+_EMBED_S, _CATCH_UP_S = 10, 3600
 
 
 def questions(site: Site, number: int) -> list[tuple[str, str, int]]:
@@ -65,7 +52,7 @@ def _spread(seconds: Sequence[float]) -> dict[str, float]:
 def latency(site: Site, tier: str, asked: Sequence[tuple[str, str, int]]) -> dict[str, Any]:
     """For a process that has done nothing else. Each question is asked once, and again a few questions later."""
     texts = [text for text, _, _ in asked]
-    with opened(site.config(tier), _Prepared(texts)) as (archive, memory):
+    with opened(site.config(tier, catch_up_s=_CATCH_UP_S), BagEncoder()) as (archive, memory):
         sessions, pool = archive.sessions(TENANT), _ASKER
         if site.single:
             info = sessions[0]
@@ -81,7 +68,14 @@ def latency(site: Site, tier: str, asked: Sequence[tuple[str, str, int]]) -> dic
             return times
 
         found: dict[str, Sequence[str]] = {}
-        first_s, *_ = [search(text)[0] for text in texts[:WARM_UP]]
+        began = time.perf_counter()
+        if site.single:
+            # This one waits until every chunk has its vector.
+            memory.search(TENANT, texts[0], session=pool.session)
+        search(texts[0])
+        first_s = time.perf_counter() - began
+        for text in texts[1:WARM_UP]:
+            search(text)
         new, again = [], []
         for at in range(WARM_UP, len(texts)):
             new.append(search(texts[at]))
@@ -97,6 +91,7 @@ def latency(site: Site, tier: str, asked: Sequence[tuple[str, str, int]]) -> dic
         "new_ms": _spread([wall for wall, _ in new]),
         "again_ms": _spread([wall for wall, _ in again]),
         "new_cpu_ms": _spread([cpu for _, cpu in new]),
+        "again_cpu_ms": _spread([cpu for _, cpu in again]),
         "peak_mib": round(peak),
         "source_in_top_10": round(float(np.mean(hits)), 3),
     }
@@ -131,6 +126,8 @@ def sizes(site: Site) -> dict[str, Any]:
     text = sum(len(text) for number in range(sample) for text in site.texts(number)) * site.sessions / sample
     found: dict[str, Any] = {"text_mib": round(text / (1 << 20), 1)}
     found["build_cpu_s"] = round(sum(json.loads((site.folder / "built.json").read_text()).values()))
+    if site.single:
+        return found
     if site.database_url:
         import psycopg
 

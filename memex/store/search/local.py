@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from memex.store.search.lance import Segment
 
 _SURE_PLACES = 2
+_WORDS_ALONE = 8
+"""Words are cheap to scan, so without vectors this many times more of them wait for a child process."""
 
 
 def _merged(lists: "Sequence[Scored]", limit: int, sure: int) -> list[int]:
@@ -158,7 +160,9 @@ class LocalStore(Ledger):
             f"SELECT CASE WHEN (SELECT max(row) {rows}) - (SELECT min(row) {rows}) + 1 >= ?3 "
             f"THEN (SELECT count(*) {rows}) >= ?3 END"
         )
-        kinds = [kind for kind in ("words", "vectors") if self._read(due, owner, kind, least_chunks)[0][0]]
+        kinds = ["vectors"] if self._read(due, owner, "vectors", least_chunks)[0][0] else []
+        least_words = least_chunks if kinds or least_chunks == 1 else _WORDS_ALONE * least_chunks
+        kinds += ["words"] if self._read(due, owner, "words", least_words)[0][0] else []
         with self._file.transaction() as sql:
             fresh = {kind: sql(f"SELECT coalesce(max(row), 0) {rows}", owner, kind)[0][0] for kind in kinds}
             segments = sql("SELECT name, kind, rows FROM segments WHERE tenant = ?", owner)
