@@ -104,12 +104,15 @@ def trial_settings(config: Path | None, tenant: str | None, window: str | None, 
     """The policy to try, and nothing of the real archive or upstreams."""
     from memex.config.fields import parse_count
     from memex.config.loader import build_config, load_config
+    from memex.config.schema import DEFAULT_TENANT
 
     loaded = load_config(config) if config else build_config({"data_dir": "."})
     if tenant and tenant not in loaded.tenants:
         raise BadInput(f"There is no tenant '{tenant}'; there are {', '.join(loaded.tenants)}.")
-    policy = (loaded.tenants[tenant].policy if tenant else loaded.defaults).model_dump(exclude={"upstream", "routes"})
-    policy |= {"mode": "active", "shadow": None}
+    chosen = loaded.tenants[tenant].policy if tenant else loaded.defaults
+    recall = chosen.recall.portable(loaded.data_dir, tenant or DEFAULT_TENANT)
+    policy = chosen.model_dump(exclude={"upstream", "routes"})
+    policy |= {"mode": "active", "shadow": None, "recall": recall.model_dump()}
     try:
         policy |= {"window_tokens": parse_count(window)} if window else {}
     except ValueError as error:

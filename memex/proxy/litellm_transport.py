@@ -114,7 +114,7 @@ class LiteLLMTransport(httpx.AsyncBaseTransport):
             return name, prefix
         listed = as_object(self._litellm.model_cost.get(model)).get("litellm_provider")
         if listed in self._litellm.provider_list:
-            return model, listed
+            return model, str(listed)
         advice = "Write it as PROVIDER/MODEL, such as anthropic/claude-sonnet-4-5, or set the upstream's provider."
         raise BadInput(f"LiteLLM knows no provider for the model {model[:200]!r}. {advice}", param="model")
 
