@@ -23,8 +23,8 @@ T = TypeVar("T")
 _CACHE_BYTES = 1 << 40
 """An index is held whole while its segment is open, and freed with it."""
 _ROW_BYTES = 32
-_EF = 300
-"""How many candidates a walk through an HNSW graph keeps."""
+_EF, _ROWS_PER_EF = 300, 120
+"""How many candidates a walk through an HNSW graph keeps. A large graph needs more to find 95% of the nearest."""
 _TIMEOUT_S = 60
 
 
@@ -90,7 +90,7 @@ class Segment:
     async def by_vector(self, shelves: Collection[int], vector: Floats, limit: int) -> Scored:
         def query(count: int) -> Any:
             near = self._table.query().nearest_to(vector).column("data").distance_type("l2")
-            return near.ef(max(_EF, 2 * count)).limit(count)
+            return near.ef(max(_EF, len(self._keys) // _ROWS_PER_EF, 2 * count)).limit(count)
 
         # Between vectors of unit length, the squared distance is 2 - 2 cos.
         return [(1 - distance / 2, key) for distance, key in await self._search(query, "_distance", shelves, limit)]
