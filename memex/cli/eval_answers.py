@@ -39,12 +39,8 @@ class Arm(StrEnum):
 
 
 def _settings(config_file: Path | None, window: str | None, budget: int | None, *, tools: bool) -> dict[str, Any]:
-    from memex.config.loader import load_config
-    from memex.config.schema import DEFAULT_TENANT
-
     settings = trial_settings(config_file, None, window, vectors=True)
-    policy, config = settings["defaults"], load_config(config_file)
-    policy["recall"]["model"] = config.defaults.recall.portable(config.data_dir, DEFAULT_TENANT).model
+    policy = settings["defaults"]
     policy["recall"] |= {"budget_tokens": budget} if budget else {}
     # Core facts are the operator's own text, and say nothing of these conversations.
     policy |= {"tools": tools, "core_facts": (), "workspace": None}
