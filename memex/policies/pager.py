@@ -32,12 +32,6 @@ class Context:
     """Whether a workspace offers pages of other sessions."""
 
 
-def plan(context: Context) -> View:
-    """The view for this request, before recall."""
-    outcome = extend(context)
-    return outcome if isinstance(outcome, View) else start_epoch(context, outcome)
-
-
 def extend(context: Context) -> View | Reason:
     """The previous view with the new messages behind it, or the reason why that will not do."""
     history, budget, previous = context.history, context.budget, context.previous
