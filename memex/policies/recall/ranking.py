@@ -49,7 +49,7 @@ WEIGHTS = {
     "named_speaker": 2.0,
     "first_person": 0.5,
     # So are these two: the labels there count an outdated value as much as its correction.
-    "corrects_match": 0.8,
+    "corrects_match": 1.2,
     "standing": 1.5,
     "bias": -8.5,
 }
