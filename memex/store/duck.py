@@ -74,12 +74,25 @@ class DuckDatabase:
         try:
             if not self.path.exists() and any(p.exists() and p.stat().st_size for p in (journal, self._log)):
                 raise ArchiveDamaged(f"{self.path} is missing. Restore a backup, or empty the folder to start anew.")
+            if not self.path.exists():
+                self._create()
             migrate(self, str(self.path), _TYPES)
             # Only now: a newer format's journal is not ours to read.
             self._journal = Journal(journal)
         except ArchiveError:
             self.close()
             raise
+
+    def _create(self) -> None:
+        """Under another name first: a file whose header a kill or a full disk cut short would never open."""
+        try:
+            with closing(duckdb.connect(config=_SETTINGS)) as connection:
+                _run(connection, _attach(self._fresh, "fresh"), ())
+            self._fresh.chmod(0o600)
+            self._fresh.replace(self.path)
+            sync_folder(self.path.parent)
+        except OSError as error:
+            raise ArchiveError(f"Cannot create {self.path}: {error.strerror}.") from error
 
     @property
     def journal(self) -> Journal:

@@ -3,6 +3,8 @@
 import os
 import shutil
 import stat
+import subprocess
+import sys
 
 import pytest
 
@@ -21,6 +23,18 @@ def test_a_folder_in_use_is_refused_even_across_a_compaction(tmp_path):
         with pytest.raises(ArchiveInUse, match="in use by another process"):
             open_archive(tmp_path / "it's here")
         assert held(archive, put(archive, [user("Hi")])) == [user("Hi")]
+
+
+def test_a_first_start_that_was_cut_short_does_not_block_the_next(tmp_path):
+    cut_short = (
+        "import pathlib, resource, sys; from memex.store.duck import DuckDatabase;"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)); DuckDatabase(pathlib.Path(sys.argv[1]))"
+    )
+    failed = subprocess.run([sys.executable, "-B", "-c", cut_short, tmp_path], capture_output=True, text=True)
+    assert "File too large" in failed.stderr
+    with open_archive(tmp_path) as archive:
+        put(archive, [user("Q")], name="chat")
+        assert archive.tenants()
 
 
 def test_files_are_private_whatever_the_umask(tmp_path):
