@@ -128,24 +128,26 @@ class Indexer:
         todo.sort(key=lambda at: pages[at].role != "user")
         written = time.monotonic()
         for part in _slices(pages, todo):
+            job.unsaved = True
             embedded = yield from self._slice(job, [pages[at] for at in part], embed, batch)
             batch.pages += [row(at, embedded) for at in part]
             complete &= embedded
             if hot and embed:
                 self.embeddings.fill(tenant, hot[0], hot[1][np.array(part)], 0, stored=False)
             if len(batch.links) >= _WRITE_LINKS or time.monotonic() >= written + _WRITE_S:
-                self._write(tenant, batch)
+                self._write(job, batch)
                 batch, written = Batch(job.session, job.shelf, generation), time.monotonic()
             yield
         if mark and all(page.id != mark.last for page in pages[start:]):
             batch.dropped = mark.last
         complete &= not start or bool(mark and mark.embedded)
         batch.mark = Mark(job.head, len(pages), complete, pages[-1].id)
-        self._write(tenant, batch)
+        self._write(job, batch)
         return not words_first
 
-    def _write(self, tenant: str, batch: Batch) -> None:
-        if not self.store.write(tenant, batch):
+    def _write(self, job: Job, batch: Batch) -> None:
+        job.unsaved = False
+        if not self.store.write(job.tenant, batch):
             raise _Outdated
 
     def _slice(self, job: Job, pages: Sequence[Page], embed: bool, batch: Batch) -> Generator[None, None, bool]:

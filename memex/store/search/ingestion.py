@@ -53,9 +53,13 @@ class Job:
     then_embed: bool = False
     """It comes again for its vectors, once all that waits has its words stored."""
     steps: Iterator[None] | None = None
+    unsaved: bool = False
+    """Whether its steps hold rows that are not written yet."""
+    successor: "Job | None" = None
+    """The session's newest request. It waits for those rows, or a busy session would never get any written."""
 
     def for_later(self) -> "Job":
-        return replace(self, steps=None, pages=None, hot=False, hot_only=False)
+        return replace(self, steps=None, pages=None, hot=False, hot_only=False, unsaved=False, successor=None)
 
 
 class Ingestion:
@@ -140,10 +144,12 @@ class Ingestion:
             self._compare_at.setdefault(pool.tenant, time.monotonic() + _COMPARE_S)
             if hot or pool.workspace is not None:
                 job = Job(pool.tenant, pool.session, pool.tree, shelf_of(pool), pool.workspace is not None)
-                self._jobs.pop((pool.tenant, pool.session), None)
+                old = self._jobs.pop((pool.tenant, pool.session), None)
                 if len(self._jobs) < _HELD_JOBS:
                     job.pages, job.hot = pool.pages, hot
-                self._jobs[pool.tenant, pool.session] = job
+                if old and (old.steps or old.successor):
+                    old.successor = job
+                self._jobs[pool.tenant, pool.session] = old if old and old.successor else job
                 self._replying[pool.tenant] = job.for_later()
                 self._wake.set()
 
@@ -214,6 +220,9 @@ class Ingestion:
         yield from self._indexer().run(job, pages)
 
     def _advance(self, job: Job) -> None:
+        if job.successor and not (job.steps and job.unsaved):
+            self._finish(job, None)
+            return
         if job.steps is None:
             job.steps = self._steps(job)
             self._begun.append(job)
@@ -237,9 +246,14 @@ class Ingestion:
 
     def _finish(self, job: Job, again: Job | None) -> None:
         key = job.tenant, job.session
-        self._begun.remove(job)
+        if job in self._begun:
+            self._begun.remove(job)
         with self._lock:
-            if self._jobs.get(key) is job:
+            if self._jobs.get(key) is not job:
+                return
+            if job.successor:
+                self._jobs[key] = job.successor
+            else:
                 del self._jobs[key]
                 if again:
                     self._queue_last(again)

@@ -43,6 +43,21 @@ def test_a_growing_session_has_only_its_new_text_embedded(embedded):
     assert host.find("m35")[0] == texts[35]
 
 
+def test_a_session_that_never_pauses_is_stored_meanwhile(embedded):
+    host, texts, stored = embedded().settle(), ["Message number m0."], []
+
+    def next_request(_):
+        stored.append(sum(mark.pages for mark in host.memory._store.marks("t").values()))
+        if len(texts) < 20:
+            texts.extend([f"Message number m{len(texts) + more}." for more in range(2)])
+            host.say("busy", *texts)
+
+    host.encoder.before = next_request
+    host.say("busy", *texts)
+    assert sorted(host.settle().encoder.texts) == sorted(texts)
+    assert stored == [0, *range(1, 21, 2)]
+
+
 def test_a_long_history_is_stored_by_its_words_first_and_held_in_memory_in_slices(embedded, monkeypatch):
     monkeypatch.setattr(indexer, "_HOT_PAGES", 7)
     monkeypatch.setattr(indexer, "_WORDS_FIRST_TOKENS", 50)
