@@ -3,7 +3,6 @@
 import re
 import threading
 import unicodedata
-from functools import lru_cache
 from itertools import chain
 
 import Stemmer
@@ -18,6 +17,7 @@ _PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+|[^\W_]+")
 _CLITIC = re.compile(r"(?:n['’]t|['’](?:s|m|d|re|ve|ll))$", re.IGNORECASE)
 _ACCENT = re.compile("[\u0300-\u036f]")
 _JOINER = re.compile(r"[-./:@'’]")
+_KEPT_RUNS, _KEPT_CHARS = 87_000, 64
 
 _STOP_WORDS = """a about after again all also am an and any are as at be because been being but by ca can could did do
 does doing for from had has have having he her here hers him his how i if in into is it its just me might more most
@@ -54,6 +54,8 @@ def _stem(word: str) -> str:
 
 
 def _forms(word: str) -> list[str]:
+    if word.isascii() and word.isalpha() and word[1:].islower():
+        return [] if (word := word.lower()) in _STOP else [_stem(word)]
     if _UNSPACED.match(word):
         grams = (*word, *(word[at : at + 2] for at in range(len(word) - 1)))
         return [gram for gram in grams if gram not in _STOP]
@@ -69,13 +71,27 @@ def _forms(word: str) -> list[str]:
     return [form for form in dict.fromkeys(forms) if form not in _STOP]
 
 
-@lru_cache(maxsize=65_536)
-def _terms(word: str) -> tuple[int, ...]:
-    return tuple(digest(form) >> 32 for form in _forms(word))
+class _Terms(dict[str, tuple[int, ...]]):
+    """By each run of text between spaces. Looking one up takes a fifth of the time that finding its words does."""
+
+    def __missing__(self, run: str) -> tuple[int, ...]:
+        words = _WORD.findall(run)
+        if words == [run]:
+            found = tuple(digest(form) >> 32 for form in _forms(run))
+        else:
+            found = tuple(chain.from_iterable(map(self.__getitem__, words)))
+        if len(run) <= _KEPT_CHARS:
+            if len(self) >= _KEPT_RUNS:
+                self.clear()
+            self[run] = found
+        return found
+
+
+_terms = _Terms()
 
 
 def terms(text: str) -> list[int]:
     """The terms of `text` as 31-bit hashes, in order. Nothing in it is syntax."""
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text)
-    return list(chain.from_iterable(map(_terms, _WORD.findall(text))))
+    return list(chain.from_iterable(map(_terms.__getitem__, text.split())))

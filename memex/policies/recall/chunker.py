@@ -9,8 +9,11 @@ from memex.policies.messages import Role
 from memex.policies.recall.analyzer import UNSPACED
 
 _LINE = re.compile(r"\S[^\n]*")
-# Ends of sentences, then of records and of escaped lines in one-line JSON.
-_BREAK = re.compile(r"(?<=[^\d\s][.!?])\s+(?=[^a-z])|(?<=\d\d[.!?])\s+|(?<=[。！？；])|(?<=[}\]],)\s*|(?<=\\n)")
+# Ends of sentences, then of records and of escaped lines in one-line JSON. The one group that matches is the gap.
+# It opens with a set of characters, which lets the engine skip all others.
+_BREAK = re.compile(
+    r"[.!?。！？；,\\](?:(?<=[^\d\s][.!?])(\s+)(?=[^a-z])|(?<=\d\d[.!?])(\s+)|(?<=[。！？；])()|(?<=[}\]],)(\s*)|(?<=\\)n())"
+)
 _VARYING = re.compile(r"\b[^\W\d]*\d\w*")
 _SENTENCE = re.compile(rf"(?:(?<!\S)[^\W\d_]+[,:]? ){{4}}|[{UNSPACED}]{{6}}")
 _TAGGED = re.compile(
@@ -48,7 +51,7 @@ def is_output(text: str) -> bool:
 
 def _pieces(text: str, start: int, end: int, limit: int) -> Iterator[tuple[int, int]]:
     """The sentences or records of one line, none longer than `limit` characters."""
-    breaks = [found.span() for found in _BREAK.finditer(text, start, end)]
+    breaks = [found.span(found.lastindex or 0) for found in _BREAK.finditer(text, start, end)]
     for stop, after in (*breaks, (end, end)):
         while stop - start > limit:
             comma = text.rfind(", ", start + limit // 2, start + limit) + 1

@@ -33,6 +33,11 @@ _PRIVATE_KEY = re.compile(
 # The rules are slow, so they see only lines that could hold something.
 _SHAPED = re.compile(r"(?<![\w+/=-])[\w+/=-]{16}|://[^\s/]{0,512}@|xox|\bA[KP]|\beyJ", re.ASCII)
 _SUSPECT = re.compile(rf"{_SHAPED.pattern}|KEY=|(?i:{_NAME})", re.ASCII)
+# Trying `_SUSPECT` at every character is slow too. It can begin only with one of these, or with a long run.
+_OPENINGS = ("://", "xox", "AK", "AP", "eyJ", "KEY=", "密")
+_OPENINGS_IN_ANY_CASE = ("pass", "pwd", "secret", "api", "access", "private", "token")
+_RUN_MASK = re.sub(rb"[\w+/=-]", b"x", bytes(range(256)))
+_RUN = re.compile(b"x" * 16 + b"x*")
 _TOKEN_END = re.compile(r"(?:[\w+/=-]|\.(?=\w))*", re.ASCII)
 
 
@@ -52,9 +57,22 @@ def _rules(shaped: bool) -> tuple[re.Pattern[str], ...]:
     return tuple(rules)
 
 
+def _openings(text: str) -> list[int]:
+    plain = text.encode("ascii", "replace")  # One byte for each character.
+    found = [run.start() for run in _RUN.finditer(plain.translate(_RUN_MASK))]
+    for within, openings in ((text, _OPENINGS), (plain.lower().decode(), _OPENINGS_IN_ANY_CASE)):
+        for opening in openings:
+            at = -1
+            while (at := within.find(opening, at + 1)) >= 0:
+                found.append(at)
+    return sorted(found)
+
+
 def _spans(text: str) -> Iterator[tuple[int, int]]:
     done = 0
-    while suspect := _SUSPECT.search(text, done):
+    for at in _openings(text):
+        if at < done or not (suspect := _SUSPECT.match(text, at)):
+            continue
         start = max(text.rfind("\n", done, suspect.start()) + 1, suspect.start() - 256, done - 256, 0)
         end = text.find("\n", suspect.end(), start + _WINDOW_CHARS)
         # Windows within one long line overlap, so that no secret falls between two.

@@ -1,7 +1,10 @@
 """Every credential here is made up, and put together at run time so that no scanner takes it for a leak."""
 
+import random
+
 import pytest
 
+from memex.store.search import secrets
 from memex.store.search.secrets import MARK, redact
 
 BODY = "aB3dE5fG7hJ9kL1mN2pQ4rS6tU8vW0xY2zA4"
@@ -46,3 +49,12 @@ def test_a_password_in_an_address_is_blanked():
 )
 def test_what_only_looks_like_one_stays(text):
     assert redact(text) == text
+
+
+def test_the_quick_scan_passes_over_no_place_at_which_a_rule_could_apply():
+    rng = random.Random(0)
+    parts = "PassWord pwd Secret API-key access_key private key Token KEY= 密码 密钥 :// @ xox AK AP eyJ İ é \ud83d -"
+    for _ in range(2000):
+        text = "".join(rng.choices([*parts.split(), BODY[:9], " ", " ", "\n"], k=12))
+        suspects = {at for at in range(len(text)) if secrets._SUSPECT.match(text, at)}
+        assert suspects <= set(secrets._openings(text)), ascii(text)
