@@ -1,4 +1,4 @@
-"""Reading segments: LanceDB tables that never change, of vectors under HNSW or of hashed terms under BM25."""
+"""Reading segments: LanceDB tables that never change, of vectors or of hashed terms."""
 
 import asyncio
 import os
@@ -25,6 +25,8 @@ _CACHE_BYTES = 1 << 40
 _ROW_BYTES = 32
 _EF, _ROWS_PER_EF = 300, 120
 """How many candidates a walk through an HNSW graph keeps. A large graph needs more to find 95% of the nearest."""
+_REFINED, _LEAST_REFINE = 150, 3
+"""How many of the best by their 1-bit codes are compared exactly, and at least how many for each result."""
 _TIMEOUT_S = 60
 
 
@@ -58,6 +60,7 @@ class Segment:
         shelves, counts = np.unique(self._shelves, return_counts=True)
         self._sizes: dict[int, int] = dict(zip(shelves.tolist(), counts.tolist(), strict=True))
         indexes = await self._table.list_indices()
+        self._coded = any(index.index_type == "IvfRq" for index in indexes)
         self.size_bytes: int = _ROW_BYTES * len(self._keys) + sum(index.size_bytes or 0 for index in indexes)
 
     def warm(self) -> None:
@@ -89,8 +92,11 @@ class Segment:
 
     async def by_vector(self, shelves: Collection[int], vector: Floats, limit: int) -> Scored:
         def query(count: int) -> Any:
-            near = self._table.query().nearest_to(vector).column("data").distance_type("l2")
-            return near.ef(max(_EF, len(self._keys) // _ROWS_PER_EF, 2 * count)).limit(count)
+            near = self._table.query().nearest_to(vector).column("data").distance_type("l2").limit(count)
+            if self._coded:
+                # Every partition: skipping half saves a tenth of the time, and what it loses depends on the data.
+                return near.nprobes(len(self._keys)).refine_factor(max(_LEAST_REFINE, _REFINED // count))
+            return near.ef(max(_EF, len(self._keys) // _ROWS_PER_EF, 2 * count))
 
         # Between vectors of unit length, the squared distance is 2 - 2 cos.
         return [(1 - distance / 2, key) for distance, key in await self._search(query, "_distance", shelves, limit)]

@@ -16,7 +16,7 @@ from memex.store.search.lance import spell  # isort: skip
 import lancedb
 import numpy as np
 import pyarrow as pa
-from lancedb.index import FTS, Bitmap, HnswSq
+from lancedb.index import FTS, Bitmap, HnswSq, IvfRq
 from numpy.typing import NDArray
 
 from memex.store.search.sqlite import FILE_NAME, Statements
@@ -25,6 +25,8 @@ _GROWTH = 16
 """A segment is merged with the newer ones once it is no more than this many times their size."""
 _SEGMENT_ROWS = 1_000_000
 """None grows past this by merging, which bounds a build's memory and what one forgotten row costs."""
+_GRAPH_ROWS, _PARTITION_ROWS = 65_536, 16_384
+"""Past the first, scanning 1-bit codes is as quick as an HNSW graph that finds as much, in a tenth of the memory."""
 _BATCH_ROWS = 8192
 _PLAIN = {"lower_case": False, "stem": False, "remove_stop_words": False, "ascii_folding": False}
 
@@ -35,6 +37,12 @@ class _Unreadable(Exception):
 
 def _names(keys: Any, shelves: Any) -> NDArray[np.int64]:
     return np.asarray(np.asarray(keys, np.int64) ^ np.asarray(shelves, np.int64))
+
+
+def _vector_index(rows: int, size: int) -> HnswSq | IvfRq:
+    if rows <= _GRAPH_ROWS or size % 8:
+        return HnswSq("l2", num_partitions=1, m=16, ef_construction=48)
+    return IvfRq("l2", num_partitions=1 + rows // _PARTITION_ROWS, num_bits=1, max_iterations=10, sample_rate=64)
 
 
 class _Merge:
@@ -95,10 +103,10 @@ class _Merge:
             return []
         count = table.count_rows()
         table.create_index("shelf", config=Bitmap())
-        graphs = HnswSq("l2", num_partitions=1, m=16, ef_construction=48)
-        table.create_index(
-            "data", config=FTS(base_tokenizer="whitespace", **_PLAIN) if self._kind == "words" else graphs
-        )
+        if self._kind == "words":
+            table.create_index("data", config=FTS(base_tokenizer="whitespace", **_PLAIN))
+        else:
+            table.create_index("data", config=_vector_index(count, table.schema.field("data").type.list_size))
         return [(name, self._kind, count)]
 
     def _stale(self, name: str, rows: int) -> bool:

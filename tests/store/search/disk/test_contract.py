@@ -3,8 +3,10 @@
 import json
 from contextlib import closing
 
+import lancedb
 import numpy as np
 
+from memex.store.search import merging
 from memex.store.search.durable import Batch, PageRow
 from memex.store.search.memory import open_store
 from tests.store.search.disk.rig import Encoder, chatter
@@ -108,11 +110,23 @@ def _batch(store, session, shelf, keys, vectors):
 
 
 def test_approximate_search_keeps_the_exact_top_ten_of_large_and_small_namespaces(reopen):
+    _check_top_ten(reopen())
+
+
+def test_a_segment_too_large_for_a_graph_keeps_the_exact_top_ten_too(embedded, in_process, monkeypatch):
+    monkeypatch.setattr(merging, "_GRAPH_ROWS", 2000)
+    monkeypatch.setattr(merging, "_PARTITION_ROWS", 500)
+    _check_top_ten(host := embedded(segment_chunks=1))
+    table = lancedb.connect(host.index).open_table(host.segments("vectors")[0].stem)
+    assert {index.index_type for index in table.list_indices()} == {"IvfRq", "Bitmap"}
+
+
+def _check_top_ten(host):
     rng = np.random.default_rng(0)
     vectors = rng.standard_normal((40, 24))[rng.integers(40, size=3020)] + rng.standard_normal((3020, 24))
     vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
     shelves = {1: range(100, 2400), 2: range(2400, 2960), 3: range(2960, 3000)}
-    with closing(open_store(reopen().config)) as store:
+    with closing(open_store(host.config)) as store:
         for shelf, keys in shelves.items():
             assert store.write("t", _batch(store, f"s{shelf}", shelf, keys, vectors[keys]))
         store.upkeep()
