@@ -115,7 +115,7 @@ def attach(context: Context, view: View, recall: Recall) -> View | None:
     target = context.history.newest_user()
     if not recall.text or target is None:
         return view
-    size = tokens.count(recall.text)
+    size = recall.tokens or tokens.count(recall.text)
     if size > room(context, view):
         return None
     edit = view.edits.get(target.position, Edit())

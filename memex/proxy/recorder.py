@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from prometheus_client import CollectorRegistry
@@ -86,7 +87,9 @@ class Recorder:
         if match and outcome.echo:
             # Not left to the backlog: the next request's match looks at this reply.
             self._archivers.submit(self._archive_reply, call, outcome, match)
-        if not self._backlog.put(partial(self._finish, call, outcome, match), 2 * len(call.request.body)):
+        # The job needs no copy of the history, and the next request can reuse that memory while it is warm.
+        light = replace(call, request=replace(call.request, body=b"", fields={}, messages=()))
+        if not self._backlog.put(partial(self._finish, light, outcome, match), 2 * len(call.request.body)):
             self._counters.lost.inc()
 
     def settle(self) -> None:

@@ -6,6 +6,7 @@ It only grows. What a query may see is a list of its pages, so forks share one i
 import threading
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -151,7 +152,7 @@ class Index:
             return
         pages, texts, chunks, found, facts = zip(*batch.values(), strict=True)
         lengths = [len(some) for page in found for some in page]
-        flat = np.array([term for page in found for some in page for term in some], np.int64)
+        flat = np.fromiter(chain.from_iterable(chain.from_iterable(found)), np.int64, sum(lengths))
         sizes = np.array([len(some) for some in chunks])
         stated = [self._extractor.extract(text, p.role) for p, text, *_ in batch.values()] if self._extractor else []
         with self._lock:
@@ -176,7 +177,7 @@ class Index:
                 self._numbers[key] = number
 
     def numbers(self, page_ids: frozenset[str]) -> list[int]:
-        return [number for page_id in page_ids for number in self._by_id.get(page_id, ())]
+        return list(chain.from_iterable(filter(None, map(self._by_id.get, page_ids))))
 
     def page(self, page_id: str) -> Page | None:
         return self.pages[self._by_id[page_id][-1]] if page_id in self._by_id else None

@@ -60,8 +60,9 @@ def match(parts: Sequence[Part], query: Query, vector: Floats | None, in_view: f
     first = sizes.cumsum() - sizes
 
     def visible(part: Part) -> NDArray[np.bool_]:
+        shown = part.index.numbers(in_view)  # First: the index may grow meanwhile.
         flags = np.zeros(len(part.index.pages), np.bool_)
-        flags[[number for number in part.index.numbers(in_view) if number < len(flags)]] = True
+        flags[shown] = True
         return flags[part.numbers]
 
     def source(at: int) -> Source:
