@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import unquote, unquote_to_bytes
 
@@ -58,5 +59,13 @@ class PathAliases:
         await self._app(scope, receive, send)
 
 
+def named(headers: Mapping[str, str], header: str) -> str:
+    """A header's value as text: UTF-8 where it is that, so that it equals the same name in a URL or in the config."""
+    value = headers.get(header, "")
+    with suppress(UnicodeError):
+        value = value.encode("latin-1").decode()
+    return value.strip()
+
+
 def _first(headers: Mapping[str, str], *names: str) -> str:
-    return next((value for name in names if (value := headers.get(name, "").strip())), "")
+    return next((value for name in names if (value := named(headers, name))), "")

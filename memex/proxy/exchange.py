@@ -71,9 +71,7 @@ class Exchange:
             values |= self._services.recorder.shadow_headers(self._call)
         if outcome.degraded:
             values |= {"action": "degraded", "degraded": ", ".join(dict.fromkeys(outcome.degraded))}
-        return [
-            (f"x-memex-{name}".encode(), text.encode("latin-1", "replace")) for name, text in values.items() if text
-        ]
+        return [(f"x-memex-{name}".encode(), text.encode(errors="replace")) for name, text in values.items() if text]
 
     async def _plan(self) -> None:
         call = self._call

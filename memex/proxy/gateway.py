@@ -133,7 +133,7 @@ class _Visit:
             dialect=self.dialect,
             request=services.continuations.resume(self.tenant, request),
             caller=clients.identify(headers),
-            workspace=headers.get("x-memex-workspace", "").strip() or policy.workspace,
+            workspace=clients.named(headers, "x-memex-workspace") or policy.workspace,
             upstream=upstream,
             profile=upstream.profile(services.profile(request.model)),
             lesson=services.lessons.get((self.tenant, upstream.settings.base_url, request.model)),

@@ -11,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 from memex import __version__
 from memex.errors import MemexError
 from memex.proxy.access import data_access
+from memex.proxy.clients import named
 from memex.proxy.search_routes import Tool, answer
 
 if TYPE_CHECKING:
@@ -55,8 +56,7 @@ class Endpoint:
         services, headers = request.app.state.services, request.headers
         access = await services.blocking(lambda: data_access(request, request.query_params.get("tenant")))
         session, workspace = (
-            headers.get(f"x-memex-{name}", "").strip() or request.query_params.get(name)
-            for name in ("session", "workspace")
+            named(headers, f"x-memex-{name}") or request.query_params.get(name) for name in ("session", "workspace")
         )
         await services.blocking(lambda: import_module("mcp.server"))
         from mcp.server.transport_security import TransportSecuritySettings

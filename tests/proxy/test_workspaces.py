@@ -42,6 +42,18 @@ def test_nothing_reaches_another_workspace_tenant_or_end_user(start, upstream):
     assert ["flowerpot" in seen.text for seen in upstream.seen] == [True, *[False] * 5, True]
 
 
+def test_a_name_beyond_ascii_is_the_same_in_a_header_a_path_and_a_body(start, upstream):
+    rig = start()
+    # In UTF-8, 你 and 佅 differ only in a last byte that Latin-1 takes for white space.
+    told = post(rig, TOLD, {"x-memex-workspace": "你".encode(), "x-memex-session": "voilà".encode()})
+    assert told.headers["x-memex-session"] == "voilà"
+    assert rig.http.get("/memex/v1/sessions/voilà/messages").json()["messages"] == TOLD
+    assert rig.http.post("/memex/v1/search", json={"query": "spare key", "workspace": "你"}).json()["results"]
+    for name in "佅你":
+        rig.http.post(f"/w/{name}/v1/chat/completions", json={"model": "m", "messages": ASKED})
+    assert ["flowerpot" in seen.text for seen in upstream.seen] == [True, False, True]
+
+
 def test_a_page_id_from_outside_the_workspace_opens_nothing(start, upstream):
     rig = start()
     session = post(rig, TOLD).headers["x-memex-session"]
