@@ -14,6 +14,7 @@ from memex.config.loader import load_config
 from memex.config.schema import Config
 from memex.errors import ArchiveError, ArchiveInUse, MemexError, NotFound
 from memex.store.duck import FILE_NAME, DuckDatabase
+from memex.store.turns import turn
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +50,7 @@ def connect(
         )
     with ExitStack() as stack:
         try:
-            database = None if config.database_url else DuckDatabase(config.data_dir)
+            database = None if config.database_url else _open(config.data_dir, stack)
         except ArchiveInUse as in_use:
             url, key = _running_server(config.data_dir, in_use)
         else:
@@ -62,6 +63,15 @@ def connect(
         params = {"tenant": tenant} if tenant else {}
         http = httpx.Client(base_url=url, headers=headers, params=params, timeout=None, trust_env=False)
         yield Connection(stack.enter_context(http), config)
+
+
+def _open(data_dir: Path, stack: ExitStack) -> DuckDatabase:
+    """The turn lasts as long as `stack`, unless a server has the archive: that one takes any number of commands."""
+    with ExitStack() as waiting:
+        waiting.enter_context(turn(data_dir))
+        database = DuckDatabase(data_dir)
+        stack.push(waiting.pop_all())
+        return database
 
 
 def _running_server(data_dir: Path, in_use: ArchiveInUse) -> tuple[str, str]:

@@ -9,7 +9,7 @@ import signal
 import socket
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,6 +26,7 @@ from memex.proxy.auth import is_loopback
 from memex.proxy.gateway import Gateway
 from memex.proxy.litellm_transport import check_installed
 from memex.proxy.services import Services
+from memex.store.turns import turn
 
 logger = logging.getLogger(__name__)
 
@@ -81,10 +82,12 @@ def serve(config: Config, host: str, port: int, source: Source | None = None) ->
     """Serve until SIGINT or SIGTERM, then let open replies finish."""
     check_servable(config, host)
     os.umask(0o077)
-    with listen(host, port) as sock:
+    with listen(host, port) as sock, ExitStack() as stack:
         tokens.count("")  # Loading the vocabulary holds the interpreter, so it must not wait for a request.
         runtime.prepare()
-        services = Services(config)
+        with turn(config.data_dir):
+            services = Services(config)
+            stack.enter_context(_announced(services, sock))
         server = _uvicorn(services)
         runtime.settle()
         logger.info("listening", extra={"base_url": f"{url_of(sock)}/v1", "data_dir": config.data_dir})
@@ -100,7 +103,7 @@ def serve(config: Config, host: str, port: int, source: Source | None = None) ->
         # uvicorn raises the signal again after its shutdown, which would skip the clean-up here.
         signal.signal(signal.SIGTERM, lambda *_: None)
         runner = asyncio.Runner(loop_factory=server.config.get_loop_factory())
-        with _announced(services, sock), runner, suppress(KeyboardInterrupt):
+        with runner, suppress(KeyboardInterrupt):
             runner.run(main())
 
 

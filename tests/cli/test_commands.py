@@ -1,9 +1,11 @@
 """The commands, run as a user runs them."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
+from memex.cli.connection import connect
 from tests.support.chat import assistant, long_chat, post, user
 from tests.support.process import Server, memex
 
@@ -78,6 +80,19 @@ def test_a_second_server_is_refused_the_archive_and_the_port(tmp_path, upstream)
         assert "in use by another process" in memex("serve", "--config", server.config, "--port", 0).stderr
         assert "--port" in memex("serve", "--config", server.config, "--port", server.http.base_url.port).stderr
         assert post(server, [user("hi")]).status_code == 200
+
+
+def test_commands_and_a_starting_server_take_turns_at_the_archive(tmp_path, upstream):
+    with Server(tmp_path, upstream.url) as server:
+        post(server, [user("hi")])
+        server.stop()
+        with ThreadPoolExecutor(3) as pool:
+            with connect(server.config, None):
+                listings = [pool.submit(memex, "sessions", "--json", "--config", server.config) for _ in range(2)]
+                started = pool.submit(server.start)
+                assert not wait([started, *listings], timeout=3).done
+            assert started.result().http.get("/readyz").status_code == 200
+            assert [json.loads(listing.result().stdout)["total"] for listing in listings] == [1, 1]
 
 
 def test_demo_says_that_it_is_scripted_and_its_run_replays(tmp_path):
