@@ -16,6 +16,10 @@ _BREAK = re.compile(
 )
 _VARYING = re.compile(r"\b[^\W\d]*\d\w*")
 _SENTENCE = re.compile(rf"(?:(?<!\S)[^\W\d_]+[,:]? ){{4}}|[{UNSPACED}]{{6}}")
+# A name and its value, or a few plain words and one.
+_SETTING = re.compile(
+    r"(?:[#*-] )?[^\W\d_][\w.-]*(?: [^\W\d_]+){0,3}(?:: | ?= ?)[^\s(\[{][^(\[{]*|(?:[^\W\d_]+ ){3}\S+"
+)
 _TAGGED = re.compile(
     r"\s*(?:<[\w-]*(?:returncode|output|stdout|result|response|observation)|observation:|exit code)", re.I
 )
@@ -104,7 +108,7 @@ class LineChunker:
         return [*chunks, Chunk(start, end)] if start >= 0 else chunks
 
     def _records(self, text: str, limit: int, per_token: float) -> list[Chunk]:
-        """A sentence stands alone, code goes in short runs, and lines that differ only in numbers go in long ones."""
+        """Sentences and settings stand alone, code goes in short runs, lines that differ in numbers in long ones."""
         chunks: list[Chunk] = []
         shapes: set[str] = set()
         before = ""
@@ -113,12 +117,15 @@ class LineChunker:
             for low, high in (line.span(),) if short else _pieces(text, *line.span(), limit // 2):
                 piece = text[low:high]
                 shape = _VARYING.sub("0", piece)
-                if high - low < 3 * per_token and chunks and high - chunks[-1].start <= limit:
+                setting = shape not in shapes and text[low - 1 : low] in "\n" and _SETTING.fullmatch(piece)
+                if high - low < 3 * per_token and not setting and chunks and high - chunks[-1].start <= limit:
                     kind, room = before, limit
                 elif shape in shapes and high - low > _SMALLEST_TOKENS * per_token:
                     kind, room = "repeat", limit
+                elif setting or _SENTENCE.search(piece):
+                    kind, room = "statement", 0
                 else:
-                    kind, room = ("sentence", 0) if _SENTENCE.search(piece) else ("other", limit // 2)
+                    kind, room = "other", limit // 2
                 shapes.add(shape)
                 if chunks and kind == before and high - chunks[-1].start <= room:
                     chunks[-1] = Chunk(chunks[-1].start, high, chunks[-1].embed)

@@ -16,6 +16,8 @@ from memex.policies.situation import Recall
 _EXCERPT_TOKENS, _OUTPUT_EXCERPT_TOKENS = 110, 60
 # The share of a long page's use that lies in the part that matched.
 _EXCERPT_WORTH, _OUTPUT_EXCERPT_WORTH = 0.2, 0.8
+_PLAIN_COVERAGE = 0.4
+"""A chunk with this much of the question's words, by weight, has not got them by chance."""
 _LABEL_TOKENS = 8
 _MISSES = 4
 _OMITTED = 10
@@ -57,7 +59,9 @@ class ValuePacker:
         opening = wanted * (worth + (1 - worth) * part / size) / (part + _LABEL_TOKENS)
         rest = wanted * (1 - worth) / size * (whole > part)
         # The safety net: whoever said it and however long it is, the likeliest gets in, and so do the plainest matches.
-        for scores, value in ((wanted, 4), (candidates.features["match"], 2), (candidates.features["cosine"], 1)):
+        match, cosine, coverage = (candidates.features[name] for name in ("match", "cosine", "coverage"))
+        plain = 0.5 * ((coverage * away).max() >= _PLAIN_COVERAGE)
+        for scores, value in ((wanted, 4), (match, 2), (cosine, 1), (coverage, plain)):
             best = np.argmax(scores * away)
             opening[best] += value * away[best]
         values = np.concatenate((opening, np.minimum(rest, opening)))

@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 
 from memex.config.recall import RecallPolicy
 from memex.policies import tokens
+from memex.policies.recall.features import features, glance
 from memex.policies.recall.query import from_text
+from memex.policies.recall.ranking import Candidates
 from memex.policies.recall.selector import Selector
 from tests.support.chat import prose
 from tests.support.recall import DAY_S, NOW, filler, pages, select
@@ -193,3 +195,25 @@ def test_a_reranker_can_be_replaced():
     turns = filler(said={0: "I have a key.", 20: KEY})
     assert positions(select(turns, WHERE, policy=ONE)) == [20]
     assert positions(select(turns, WHERE, policy=ONE, selector=Selector(reranker=Oldest()))) == [0]
+
+
+@pytest.mark.parametrize(("question", "found"), [(WHERE, True), ("Car, bike, boat, van, bus, tram or key?", False)])
+def test_a_page_with_most_of_the_words_gets_in_whatever_the_other_measures_say(question, found):
+    class Misled:
+        """Keeps every page, and takes the oldest for the closest in meaning."""
+
+        def keep(self, matches, query):
+            every = np.arange(len(matches.facts))
+            values = features(matches, query, glance(matches, query), every)
+            return Candidates(matches, query, every, values | dict.fromkeys(("match", "cosine"), 1 / (1 + every)))
+
+        def confidence(self, candidates):
+            return candidates.features["match"]
+
+    others = {
+        22 + at: f"A {word}. {filler()[at]}" for at, word in enumerate(["car", "bike", "boat", "van", "bus", "tram"])
+    }
+    turns = filler(said={20: f"{KEY} {filler()[20]}", **others})
+    selector = Selector(filter=Misled(), reranker=Misled())
+    recall = select(turns, question, policy=RecallPolicy(top_k=2, gate=False), selector=selector)
+    assert [at for at in positions(recall) if at >= 20] == [20] * found

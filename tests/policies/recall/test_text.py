@@ -67,6 +67,18 @@ def test_in_output_a_sentence_stands_alone_and_repeats_get_no_vector():
     assert embedded == [lines[0], "NOTE: the database listens on port 6543"]
 
 
+@pytest.mark.parametrize("setting", ["db_port = 6543", "MAX_MB=70", "# owner: Ann Lee", "primary DNS host 10.4.7.53"])
+def test_in_output_a_setting_stands_alone_and_code_does_not(setting):
+    code, call = "def load(path):\n    size = 0\n    rows = read(path)", "run(load, options)"
+    text = f"{code}\n{setting}\n{call}"
+    assert [text[start:end] for start, end, _ in LineChunker().split(text, "tool")] == [code, setting, call]
+
+
+@pytest.mark.parametrize("name", ["x=", "loss: 0.", "epoch_loss = 0."])
+def test_a_setting_that_is_printed_over_and_over_goes_in_runs(name):
+    assert len(LineChunker().split("\n".join(f"{name}{at}" for at in range(1000)), "tool")) < 100
+
+
 @pytest.mark.parametrize(
     ("text", "output"),
     [
