@@ -59,6 +59,12 @@ class Window:
     """Why it is larger than asked for, if it is."""
 
 
+def _text(value: object, name: str) -> str:
+    if not isinstance(value, str) or not value:
+        raise BadInput(f"'{name}' must be a text, and not an empty one.", param=name)
+    return value
+
+
 class Archive:
     """One tenant's conversations, in a data folder that a server can take over once this is closed. Thread-safe."""
 
@@ -110,7 +116,8 @@ class Archive:
     ) -> Call:
         """The request that a client would send for the session's history and then `more`."""
         fields: dict[str, bytes] = {"model": wire.dumps(model)}
-        raws, caller = list[bytes](), Caller(session, "", False)
+        raws, caller = list[bytes](), Caller(_text(session, "session"), "", False)
+        workspace = workspace and _text(workspace, "workspace")
         try:
             old = self._open().transcript(self._tenant, session)
         except NotFound:
@@ -144,8 +151,8 @@ class Archive:
 
     def add(self, session: str, messages: Sequence[Mapping[str, Any]], *, workspace: str | None = None) -> None:
         """Append Chat Completions messages to a session, which is made if it is new. They are on disk on return."""
-        if not session:
-            raise BadInput("A session needs a name.", param="session")
+        if isinstance(messages, str | Mapping):
+            raise BadInput("'messages' must be a list of messages.", param="messages")
         if not messages:
             raise BadInput("Give at least one message.", param="messages")
         with self._adding:
@@ -178,21 +185,20 @@ class Archive:
 
     def _branch(self, session: str | None) -> str | None:
         store = self._open()
-        return None if session is None else store.named(self._tenant, session)[0].id
+        return None if session is None else store.named(self._tenant, _text(session, "session"))[0].id
 
     def search(
         self, query: str, *, session: str | None = None, workspace: str | None = None, limit: int = 10
     ) -> list[Hit]:
         """The best pages first. With neither `session` nor `workspace`, all of the tenant's are searched."""
-        if not isinstance(query, str):
-            raise BadInput("The query must be a text.", param="query")
+        _text(query, "query")
         if limit < 1:
             raise BadInput("limit must be 1 or more.", param="limit")
         return self._memory.search(self._tenant, query, session=self._branch(session), workspace=workspace, limit=limit)
 
     def page(self, page_id: str) -> Page:
         """All of a page that a search or a window named."""
-        page = self._open().page(self._tenant, page_id) or self._memory.page(self._tenant, page_id)
+        page = self._open().page(self._tenant, _text(page_id, "page_id")) or self._memory.page(self._tenant, page_id)
         if page is None:
             raise NotFound(f"There is no page {page_id!r}.")
         return Page(page.id, page.position, page.role, page.time, page.tokens, page.text)

@@ -89,10 +89,14 @@ def test_a_server_takes_over_the_folder_and_hands_it_back(archive, start, tmp_pa
 def test_bad_input_names_its_cause_and_changes_nothing(archive, tmp_path):
     archive.add("home", [user(KEY)])
     for call, cause in (
-        (lambda: archive.add("", [user("x")]), "name"),
+        (lambda: archive.add("", [user("x")]), "session"),
+        (lambda: archive.add(7, [user("x")]), "session"),
+        (lambda: archive.add("home", [user("x")], workspace=7), "workspace"),
+        (lambda: archive.page(7), "page_id"),
+        (lambda: memex.Archive(tmp_path / "why?"), r"'\?'"),
         (lambda: archive.add("new", []), "message"),
         (lambda: archive.add("home", ["text"]), "dict"),
-        (lambda: archive.add("home", user("one, not a list")), "dict"),
+        (lambda: archive.add("home", user("one, not a list")), "list"),
         (lambda: archive.add("home", [{"role": "user", "content": object()}]), "JSON"),
         (lambda: archive.add("home", [user("fine"), {"content": "x"}]), "role"),
         (lambda: archive.search("key", limit=0), "limit"),

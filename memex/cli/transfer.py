@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 def export(
     session: Annotated[str | None, typer.Argument(help="A session's id or name.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="The whole archive, for `memex import`.")] = False,
-    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write here.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="A file, or `-` for a pipe.")
+    ] = None,
     tenant: TenantName = None,
     config: ConfigFile = None,
     data_dir: DataDir = None,
@@ -36,6 +38,7 @@ def export(
 
     if everything == (session is not None) or (everything and output is None):
         raise BadInput("Name a session, or pass --all and --output FILE for the whole archive.")
+    output = None if str(output) == "-" else output
     with connect(config, data_dir, tenant) as archive:
         if session is not None:
             body = archive.send("GET", "sessions", session, "export").content + b"\n"
@@ -45,7 +48,10 @@ def export(
         with _writing(output) as file:
             _download(archive, file)
             contents = portable.check(file)
-    _report("Exported", output, len(contents.sessions), contents.records, contents.damaged, as_json)
+    if output and output.is_file():
+        _report("Exported", output, len(contents.sessions), contents.records, contents.damaged, as_json)
+    else:  # A report would end up inside the export.
+        _fail_if_damaged(contents.damaged)
 
 
 def backup(
@@ -83,7 +89,10 @@ def backup(
 
 def import_(
     paths: Annotated[
-        list[Path], typer.Argument(metavar="FILE...", help="Exports, backup folders, or saved conversations.")
+        list[Path],
+        typer.Argument(
+            metavar="FILE...", help="Exports, backup folders, or saved conversations; `-` is standard input."
+        ),
     ],
     session: Annotated[str | None, typer.Option(metavar="NAME", help="A name for the one conversation.")] = None,
     workspace: Annotated[str | None, typer.Option(metavar="NAME", help="Put the conversations in it.")] = None,
@@ -122,6 +131,7 @@ def _sources(stack: ExitStack, path: Path, name: str | None, workspace: str | No
     from memex.store.duck import FILE_NAME, DuckDatabase
 
     with _file_errors(f"Cannot read {path}"):
+        path = _rereadable(stack, Path("/dev/stdin") if str(path) == "-" else path)
         if (path / FILE_NAME).is_file():
             packed = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             with closing(DuckDatabase(path)) as database:
@@ -130,6 +140,16 @@ def _sources(stack: ExitStack, path: Path, name: str | None, workspace: str | No
         with path.open("rb") as file:
             is_archive = file.read(len(portable.MAGIC)) == portable.MAGIC
         return [stack.enter_context(path.open("rb"))] if is_archive else [*_conversations(path, name, workspace)]
+
+
+def _rereadable(stack: ExitStack, path: Path) -> Path:
+    """A pipe can be read only once, so it is copied to a private file."""
+    if path.is_file() or path.is_dir():
+        return path
+    copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="memex-"))) / path.name
+    with path.open("rb") as source, copy.open("wb") as target:
+        shutil.copyfileobj(source, target)
+    return copy
 
 
 def _conversations(path: Path, name: str | None, workspace: str | None) -> Iterator[bytes]:
@@ -188,7 +208,7 @@ def _request(
 @contextmanager
 def _writing(path: Path | None) -> Iterator[IO[bytes]]:
     """A private file that takes the path's place only once it is whole. Devices and pipes get it copied in."""
-    with _file_errors(f"Cannot write {path}"):
+    with _file_errors(f"Cannot write {path or 'the output'}"):
         if path is None or (path.exists() and not path.is_file()):
             with tempfile.TemporaryFile() as spool, ExitStack() as stack:
                 yield spool
@@ -217,7 +237,7 @@ def _file_errors(opening: str) -> Iterator[None]:
         raise BadInput(f"{opening}: {error.strerror}.") from None
 
 
-def _report(verb: str, path: Path | None, sessions: int, records: int, damaged: list[str], as_json: bool) -> None:
+def _report(verb: str, path: Path, sessions: int, records: int, damaged: list[str], as_json: bool) -> None:
     if as_json:
         print_json({"path": str(path), "sessions": sessions, "records": records, "damaged": damaged})
     else:

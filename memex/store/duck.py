@@ -48,6 +48,8 @@ class DuckDatabase:
     problem = None
 
     def __init__(self, data_dir: Path) -> None:
+        if "?" in str(data_dir.resolve()):
+            raise ArchiveError(f"DuckDB cannot keep its log under a path with '?' in it: {data_dir.resolve()}")
         self.path = data_dir / FILE_NAME
         self._log, self._fresh = data_dir / f"{FILE_NAME}.wal", data_dir / "compacting.duckdb"
         self._lock = threading.Condition(threading.RLock())

@@ -1,13 +1,16 @@
 """The commands, run as a user runs them."""
 
 import json
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 
 import pytest
 
 from memex.cli.connection import connect
 from tests.support.chat import assistant, long_chat, post, user
-from tests.support.process import Server, memex
+from tests.support.process import Server, environment, memex
 
 TRICKY = "[bold red]markup[/] \x1b[2J the heron nests by the quarry"
 
@@ -93,6 +96,16 @@ def test_commands_and_a_starting_server_take_turns_at_the_archive(tmp_path, upst
                 assert not wait([started, *listings], timeout=3).done
             assert started.result().http.get("/readyz").status_code == 200
             assert [json.loads(listing.result().stdout)["total"] for listing in listings] == [1, 1]
+
+
+@pytest.mark.parametrize("what", [["birds"], ["--all", "-o", "-"], ["--all", "-o", "/dev/stdout"]])
+def test_an_export_can_be_piped_into_an_import(tmp_path, upstream, what):
+    with Server(tmp_path, upstream.url) as server:
+        post(server, [user(TRICKY)], {"x-memex-session": "birds"})
+        run = partial(subprocess.run, capture_output=True, check=True, env=environment())
+        exported = run([sys.executable, "-m", "memex", "export", *what, "--data-dir", server.data_dir]).stdout
+    run([sys.executable, "-m", "memex", "import", "-", "--data-dir", tmp_path / "copy"], input=exported)
+    assert json.loads(memex("export", "birds", "--data-dir", tmp_path / "copy").stdout)["messages"] == [user(TRICKY)]
 
 
 def test_demo_says_that_it_is_scripted_and_its_run_replays(tmp_path):
