@@ -24,7 +24,12 @@ class Downstream:
 
     def __init__(self, scope: Scope, receive: Receive, send: Send, limits: Limits) -> None:
         self.scope, self._receive, self._send, self._limits = scope, receive, send, limits
-        self.headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+        self.headers: dict[str, str] = {}
+        for raw_name, raw_value in scope["headers"]:
+            name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
+            # A list, such as `anthropic-beta`, may come on several lines.
+            before = self.headers.get(name, value)
+            self.headers[name] = value if before == value else f"{before}, {value}"
         self.peer: str = (scope.get("client") or ("",))[0]
         self.status = 0
         """Zero until the reply has begun."""

@@ -62,6 +62,11 @@ def test_a_stream_arrives_byte_for_byte_however_it_is_cut(start, upstream, histo
     assert post(start(), history, stream=True).content == raw
 
 
+def test_a_header_on_several_lines_keeps_every_value(start, upstream):
+    post(start(), [user("Hi")], [("anthropic-beta", "one"), ("anthropic-beta", "two")])
+    assert upstream.seen[-1].headers["anthropic-beta"] == "one, two"
+
+
 def test_a_429_keeps_its_status_headers_and_body(start, upstream):
     limits = {"retry-after": "7", "x-ratelimit-remaining-tokens": "0", "x-should-retry": "true"}
     upstream.script = lambda seen: error(429, "Slow down", headers=limits)
