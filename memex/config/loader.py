@@ -58,6 +58,8 @@ class _Resolver:
         self.files: dict[str, Document] = {}
 
     def resolve(self, values: dict[str, Any]) -> Config:
+        if len(upstreams := _block(values, "upstreams")) == 1:
+            values = _merge({"defaults": {"upstream": next(iter(upstreams))}}, values)
         # First without tenants, so that a slip in `defaults` is reported there and not in each that inherits it.
         defaults = _block(values, "defaults")
         base = self._validate({**values, "defaults": _with_shadow(values.get("defaults", {})), "tenants": {}})

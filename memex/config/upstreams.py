@@ -93,6 +93,14 @@ class UpstreamSettings(Section):
             path += "/v1"  # Gateways publish the address for Anthropic's SDK, which adds this part itself.
         return urlunsplit((url.scheme, url.netloc, path, url.query, ""))
 
+    @field_validator("api_key")
+    @classmethod
+    def _check_key(cls, secret: SecretStr | None) -> SecretStr | None:
+        key = secret.get_secret_value().strip() if secret else ""
+        if not (key.isascii() and key.isprintable()):
+            raise ValueError("expected one line of ASCII; a pasted key may have brought a quote or a line break along")
+        return SecretStr(key) if key else None
+
     @field_validator("proxy_url")
     @classmethod
     def _check_proxy(cls, value: SecretStr | None) -> SecretStr | None:

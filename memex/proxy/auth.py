@@ -51,8 +51,8 @@ class Keys:
         return Principal("chat" if self._has_admin_key else "tenant", self._keyless)
 
     def _owner(self, header: str) -> Principal | None:
-        scheme, _, rest = header.strip().partition(" ")
-        key = rest.strip() if scheme.lower() == "bearer" else header.strip()
+        scheme, _, rest = header.strip(" \t").partition(" ")
+        key = (rest if scheme.lower() == "bearer" else header).strip(" \t")
         if not key:
             return None
         # Every key is compared, so the time says nothing of which one matched.

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -34,6 +35,7 @@ ADDRESS_FILE = "server.json"
 _WATCH_S = 1.0
 # Longer than clients keep an idle connection, so that they close it and not we, under a request.
 _KEEP_ALIVE_S = 120
+_LOCAL_NAMES = ("localhost", "127.0.0.1", "0.0.0.0")
 _FIXED_AT_START = ("data_dir", "database_url", "index", "storage")
 
 
@@ -66,11 +68,17 @@ def url_of(sock: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def check_servable(config: Config, host: str) -> None:
+def check_servable(config: Config, host: str, port: int) -> None:
     """Raises `ConfigError` for a configuration that is valid, but not for a server on this address."""
     if not config.upstreams:
         raise ConfigError("No upstream is set. Pass --upstream URL, or --config FILE (`memex init` writes one).")
     check_installed(config.upstreams)
+    own = {host, *(_LOCAL_NAMES if host in _LOCAL_NAMES else ())}
+    for name, upstream in config.upstreams.items():
+        if (url := urlsplit(upstream.base_url)).port == port and url.hostname in own:
+            raise ConfigError(
+                f"The upstream '{name}' is Memex's own address. Give the provider's URL, or another --port."
+            )
     if config.keyless and not is_loopback(host):
         raise ConfigError(
             f"Listening on {host} without keys would open the archive to the network. "
@@ -80,7 +88,7 @@ def check_servable(config: Config, host: str) -> None:
 
 def serve(config: Config, host: str, port: int, source: Source | None = None) -> None:
     """Serve until SIGINT or SIGTERM, then let open replies finish."""
-    check_servable(config, host)
+    check_servable(config, host, port)
     os.umask(0o077)
     with listen(host, port) as sock, ExitStack() as stack:
         tokens.count("")  # Loading the vocabulary holds the interpreter, so it must not wait for a request.
@@ -93,7 +101,7 @@ def serve(config: Config, host: str, port: int, source: Source | None = None) ->
         logger.info("listening", extra={"base_url": f"{url_of(sock)}/v1", "data_dir": config.data_dir})
 
         async def main() -> None:
-            watcher = asyncio.create_task(_watch(services, source, host)) if source else None
+            watcher = asyncio.create_task(_watch(services, source, host, port)) if source else None
             collector = asyncio.create_task(runtime.collect_when_quiet(lambda: services.quotas.open_requests))
             await server.serve([sock])
             collector.cancel()
@@ -166,7 +174,7 @@ def _announced(services: Services, sock: socket.socket) -> Iterator[None]:
             path.unlink()
 
 
-async def _watch(services: Services, source: Source, host: str) -> None:
+async def _watch(services: Services, source: Source, host: str, port: int) -> None:
     """Reload when a file changes, or on SIGHUP."""
     hangup = asyncio.Event()
     if hasattr(signal, "SIGHUP"):
@@ -180,14 +188,14 @@ async def _watch(services: Services, source: Source, host: str) -> None:
         if hangup.is_set() or seen == before != loaded:
             hangup.clear()
             loaded = seen
-            await _reload(services, source, host)
+            await _reload(services, source, host, port)
 
 
-async def _reload(services: Services, source: Source, host: str) -> None:
+async def _reload(services: Services, source: Source, host: str, port: int) -> None:
     old = services.config
     try:
         config = await asyncio.to_thread(source.load)
-        check_servable(config, host)
+        check_servable(config, host, port)
         if changed := [key for key in _FIXED_AT_START if getattr(config, key) != getattr(old, key)]:
             raise ConfigError(f"{source.path}: a change of {', '.join(changed)} needs a restart.")
         if config.keyless and not old.keyless:

@@ -196,7 +196,10 @@ class _Client(httpx.AsyncClient):
 
 def new_client() -> httpx.AsyncClient:
     """A client on aiohttp's pool: httpx's own costs tens of milliseconds a request with hundreds of streams open."""
-    return _Client()
+    try:
+        return _Client()
+    except OSError as error:
+        raise ConfigError(f"Cannot load the certificates of SSL_CERT_FILE or SSL_CERT_DIR: {error.strerror}.") from None
 
 
 _parsed_url = lru_cache(maxsize=256)(httpx.URL)

@@ -46,6 +46,7 @@ def test_check_prints_no_key(tmp_path):
         (["serve"], "--upstream"),
         (["serve", "--upstream", "localhost:9"], "URL"),
         (["serve", "--upstream", "http://127.0.0.1:9", "--host", "0.0.0.0"], "without keys"),
+        (["serve", "--upstream", "http://localhost:8787/v1"], "own address"),
         (["serve", "--config", "missing.yaml"], "missing.yaml"),
         (["sessions"], "no archive"),
         (["replay", "missing.json"], "missing.json"),
@@ -106,6 +107,11 @@ def test_an_export_can_be_piped_into_an_import(tmp_path, upstream, what):
         exported = run([sys.executable, "-m", "memex", "export", *what, "--data-dir", server.data_dir]).stdout
     run([sys.executable, "-m", "memex", "import", "-", "--data-dir", tmp_path / "copy"], input=exported)
     assert json.loads(memex("export", "birds", "--data-dir", tmp_path / "copy").stdout)["messages"] == [user(TRICKY)]
+
+
+def test_certificates_that_cannot_be_read_are_named(tmp_path, upstream):
+    result = memex("serve", "--upstream", upstream.url, "--port", 0, "--data-dir", tmp_path, SSL_CERT_FILE="absent.pem")
+    assert result.returncode == 1 and "SSL_CERT_FILE" in result.stderr and "Traceback" not in result.stderr
 
 
 def test_demo_says_that_it_is_scripted_and_its_run_replays(tmp_path):

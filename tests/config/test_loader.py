@@ -24,6 +24,11 @@ def load(tmp_path):
     return read
 
 
+def test_the_only_upstream_needs_no_naming_in_the_policy(load):
+    config = load(CLEAN.replace("main:", "openai:") + "  shadow: {window_tokens: 8k}\n")
+    assert config.defaults.upstream == config.tenants["default"].policy.shadow.upstream == "openai"
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 def test_encodings_and_line_ends_change_nothing(load, encoding):
     assert load(CLEAN.replace("\n", "\r\n\r\n"), encoding) == load(CLEAN)

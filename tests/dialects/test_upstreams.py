@@ -131,6 +131,8 @@ def test_settings_fill_in_what_follows_from_them(given, kind, base_url, key_styl
         ({"base_url": "https://{model}.example/v1"}, "only in the path"),
         ({"base_url": "https://a.example", "provider": "gemini"}, "for kind: litellm"),
         ({"base_url": "https://a.example", "headers": {"x": "secret\nmore"}}, "no valid header"),
+        ({"base_url": "https://a.example", "api_key": "secret\nmore"}, "api_key: expected one line"),
+        ({"base_url": "https://a.example", "api_key": "\u201csecret\u201d"}, "api_key: expected one line"),
         ({"kind": "litellm", "api_key": "secret"}, "add provider"),
         ({"kind": "litellm", "dialects": ["messages"]}, "only the chat dialect"),
     ],

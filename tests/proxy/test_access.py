@@ -116,3 +116,11 @@ def test_state_behind_a_shared_upstream_key_needs_the_tenants_opt_in(start, upst
     )
     follow_up = {"model": "m", "input": "hi", "previous_response_id": "resp_1"}
     assert "stateful_routes" in rig.http.post("/v1/responses", json=follow_up, headers={"x-memex-key": "b"}).text
+
+
+def test_a_key_beyond_ascii_is_taken_whole(start):
+    rig = start({"tenants": {"a": {"keys": ["voilà"]}}})
+    assert [post(rig, [user("Hi")], {"x-memex-key": key.encode()}).status_code for key in ("voilà", "voilÅ")] == [
+        200,
+        401,
+    ]
