@@ -201,7 +201,7 @@ class Exchange:
         call, client, outcome = self._call, self._client, self._outcome
         loop = ToolLoop(self._rendered, self._services.memory, outcome) if self._rendered else None
         relay = call.dialect.relay(call.request, frozenset(loop.names if loop else ()))
-        streams = _is_stream(response)
+        streams = self._is_stream(response)
         outcome.first_byte_s = time.perf_counter() - self._began
         if streams:
             await client.start(response.status_code, self._reply_headers(response))
@@ -216,8 +216,9 @@ class Exchange:
                 response = await self._send(self._rendered.outbound(loop.messages, last_round=last_round))
                 if not response.is_success and not streams:
                     return await client.respond(response.status_code, self._reply_headers(response), self._error_body)
-                if not response.is_success or _is_stream(response) != streams:
+                if not response.is_success or self._is_stream(response) != streams:
                     detail = self._error_body[:_ERROR_CHARS].decode(errors="replace")
+                    detail = "One round was a stream, and another was not." if response.is_success else detail
                     raise UpstreamError(f"The upstream answered {response.status_code} in mid-reply. {detail}")
                 said = await self._read_round(response, relay)
         except UpstreamError as error:
@@ -233,7 +234,7 @@ class Exchange:
 
     async def _read_round(self, response: httpx.Response, relay: Relay) -> Round:
         upstream = self._call.upstream
-        if _is_stream(response):
+        if self._is_stream(response):
             splitter = sse.Splitter()
             async for chunk in upstream.chunks(response):
                 await self._client.write(b"".join(map(relay.feed, splitter.feed(chunk))))
@@ -286,12 +287,13 @@ class Exchange:
             # The next view replays these rounds, and only the archive has them. Another replica may plan it.
             await self._services.saved(tree.log.append(()))
 
+    def _is_stream(self, response: httpx.Response) -> bool:
+        """SDKs read what they asked for whatever its type, so some servers send events under another, or none."""
+        kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+        return kind == "text/event-stream" or (self._call.request.stream and not kind.endswith(("/json", "/html")))
+
     def _reply_headers(self, response: httpx.Response) -> list[tuple[bytes, bytes]]:
         return [*returned_headers(response), (b"x-memex-request", self._call.id.encode()), *self.own_headers()]
-
-
-def _is_stream(response: httpx.Response) -> bool:
-    return bool(response.headers.get("content-type", "").startswith("text/event-stream"))
 
 
 def _cannot_page(part: str) -> ArchiveError:

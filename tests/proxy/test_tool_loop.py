@@ -1,7 +1,10 @@
 """The memory tools, out of the client's sight."""
 
+import json
+
 import openai
 import pytest
+from starlette.responses import JSONResponse, Response
 
 from memex.evals.scripted import Say, tool_call
 from tests.support.chat import error, function, in_turn, long_chat, post, size, strict, tool_names, user
@@ -130,3 +133,23 @@ def test_an_error_in_a_later_round_reaches_the_client(start, upstream, streaming
     upstream.script = in_turn(Say(None, [SEARCH]), error(429, "Slow down"))
     with pytest.raises(openai.APIError, match="Slow down"):
         ask(start(), HISTORY, streaming)
+
+
+@pytest.mark.parametrize("kind", [None, "text/plain", "application/x-ndjson", "Text/Event-Stream; charset=utf-8"])
+def test_a_stream_under_another_content_type_hides_its_call_all_the_same(start, upstream, kind):
+    choice = {"index": 0, "delta": {"role": "assistant", "tool_calls": [SEARCH]}, "finish_reason": "tool_calls"}
+    events = f"data: {json.dumps({'id': 'c', 'choices': [choice]})}\n\ndata: [DONE]\n\n"
+    upstream.script = in_turn(Response(events, media_type=kind), Say("It is 4471."))
+    shown = post(start(), HISTORY, stream=True).text
+    assert "memory_search" not in shown and "It is 4" in shown and "4471" in upstream.seen[1].text
+
+
+@pytest.mark.parametrize("before", [None, "One moment. "])
+def test_an_answer_in_parts_survives_a_hidden_round(start, upstream, before):
+    parts = [{"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}, {"type": "text", "text": "4471."}]
+    answer = JSONResponse({"choices": [{"message": {"role": "assistant", "content": parts}, "finish_reason": "stop"}]})
+    upstream.script = in_turn(Say(before, [SEARCH]), answer)
+    message = post(rig := start(), HISTORY).json()["choices"][0]["message"]
+    assert message["content"] == [{"type": "text", "text": before}] * bool(before) + parts
+    post(rig, [*HISTORY, message, user("Thanks")])
+    assert upstream.seen[2].json["messages"][:-2] == upstream.seen[1].json["messages"]

@@ -51,6 +51,10 @@ class _Said:
         for key in _TEXTS:
             if isinstance(delta.get(key), str):
                 self.texts.setdefault(key, []).append(delta[key])
+        # Mistral's reasoning models answer in parts.
+        for part in objects(delta.get("content")):
+            if part.get("type") == "text" and isinstance(part.get("text"), str):
+                self.texts.setdefault("content", []).append(part["text"])
         for key in _LISTS:
             for piece in objects(delta.get(key)):
                 _add_thought(self.lists.setdefault(key, []), piece)
@@ -177,7 +181,10 @@ class ChatRelay:
         self._body = body
         if self._hid and message:
             for key, earlier in self._seen.texts.items():
-                message[key] = "".join([*earlier, *said.texts.get(key, [])])
+                if not isinstance(message.get(key), list):
+                    message[key] = "".join([*earlier, *said.texts.get(key, [])])
+                elif any(earlier):
+                    message[key].insert(0, {"type": "text", "text": "".join(earlier)})
             message["tool_calls"] = visible
             if not visible:
                 del message["tool_calls"]
