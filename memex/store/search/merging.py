@@ -11,7 +11,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from memex.store.search.lance import spell  # isort: skip
+from memex.store.search.lance import PARTITION_ROWS, spell  # isort: skip
 
 import lancedb
 import numpy as np
@@ -25,8 +25,8 @@ _GROWTH = 16
 """A segment is merged with the newer ones once it is no more than this many times their size."""
 _SEGMENT_ROWS = 1_000_000
 """None grows past this by merging, which bounds a build's memory and what one forgotten row costs."""
-_GRAPH_ROWS, _PARTITION_ROWS = 65_536, 16_384
-"""Past the first, scanning 1-bit codes is as quick as an HNSW graph that finds as much, in a tenth of the memory."""
+_GRAPH_ROWS = 65_536
+"""Past this, scanning 1-bit codes is as quick as an HNSW graph that finds as much, in a tenth of the memory."""
 _BATCH_ROWS = 8192
 _PLAIN = {"lower_case": False, "stem": False, "remove_stop_words": False, "ascii_folding": False}
 
@@ -42,7 +42,7 @@ def _names(keys: Any, shelves: Any) -> NDArray[np.int64]:
 def _vector_index(rows: int, size: int) -> HnswSq | IvfRq:
     if rows <= _GRAPH_ROWS or size % 8:
         return HnswSq("l2", num_partitions=1, m=16, ef_construction=48)
-    return IvfRq("l2", num_partitions=1 + rows // _PARTITION_ROWS, num_bits=1, max_iterations=10, sample_rate=64)
+    return IvfRq("l2", num_partitions=1 + rows // PARTITION_ROWS, num_bits=1, max_iterations=10, sample_rate=64)
 
 
 class _Merge:

@@ -115,7 +115,7 @@ def test_approximate_search_keeps_the_exact_top_ten_of_large_and_small_namespace
 
 def test_a_segment_too_large_for_a_graph_keeps_the_exact_top_ten_too(embedded, in_process, monkeypatch):
     monkeypatch.setattr(merging, "_GRAPH_ROWS", 2000)
-    monkeypatch.setattr(merging, "_PARTITION_ROWS", 500)
+    monkeypatch.setattr(merging, "PARTITION_ROWS", 500)
     _check_top_ten(host := embedded(segment_chunks=1))
     table = lancedb.connect(host.index).open_table(host.segments("vectors")[0].stem)
     assert {index.index_type for index in table.list_indices()} == {"IvfRq", "Bitmap"}
