@@ -69,14 +69,20 @@ def test_resuming_gives_what_matching_from_the_start_gives(open_archive, seed):
 
 
 def test_a_tree_that_leaves_the_cache_is_freed_without_the_collector(open_archive):
+    def alive(ids):
+        return {node.id for node in gc.get_objects() if type(node) is Node and node.id in ids}
+
     archive = open_archive("data", storage={"cache_mib": 0})
+    # Ids follow from the text, so another test's leftover nodes would count if it began with the same words.
+    history = [user("Is this tree freed?"), assistant("Not yet."), user("And now?")]
     gc.disable()
     try:
-        with archive.admit(arrival([user("hi"), assistant("OK."), user("freed?")])) as match:
+        with archive.admit(arrival(history)) as match:
             ids = {entry.id for entry in match.history.entries}
+            assert len(alive(ids)) == len(history)
         del match
         with archive.admit(arrival([user("another")], name="other")):
             pass
-        assert not [node for node in gc.get_objects() if type(node) is Node and node.id in ids]
+        assert not alive(ids)
     finally:
         gc.enable()
