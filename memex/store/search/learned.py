@@ -81,7 +81,8 @@ class CrossEncoder:
         return np.asarray(scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores[:, 0], np.float32)
 
     def _run(self, *pair: str) -> Floats:
-        pieces = self._tokenizer.encode(*(text.encode("utf-8", "replace").decode() for text in pair))
+        # `encode` takes a pair differently before and after version 1.0 of tokenizers. A batch is the same in both.
+        [pieces] = self._tokenizer.encode_batch([tuple(text.encode("utf-8", "replace").decode() for text in pair)])
         ids = np.array([pieces.ids], np.int64)
         given = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
         given["token_type_ids"] = np.array([pieces.type_ids], np.int64)
