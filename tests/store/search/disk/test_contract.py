@@ -5,6 +5,7 @@ from contextlib import closing
 
 import lancedb
 import numpy as np
+import pytest
 
 from memex.store.search import merging
 from memex.store.search.durable import Batch, PageRow
@@ -113,17 +114,18 @@ def test_approximate_search_keeps_the_exact_top_ten_of_large_and_small_namespace
     _check_top_ten(reopen())
 
 
-def test_a_segment_too_large_for_a_graph_keeps_the_exact_top_ten_too(embedded, in_process, monkeypatch):
+@pytest.mark.parametrize(("size", "kind"), [(24, "IvfHnswSq"), (128, "IvfRq"), (384, "IvfRq")])
+def test_a_large_segment_keeps_the_exact_top_ten_at_any_vector_size(embedded, in_process, monkeypatch, size, kind):
     monkeypatch.setattr(merging, "_GRAPH_ROWS", 2000)
     monkeypatch.setattr(merging, "PARTITION_ROWS", 500)
-    _check_top_ten(host := embedded(segment_chunks=1))
+    _check_top_ten(host := embedded(segment_chunks=1), size)
     table = lancedb.connect(host.index).open_table(host.segments("vectors")[0].stem)
-    assert {index.index_type for index in table.list_indices()} == {"IvfRq", "Bitmap"}
+    assert {index.index_type for index in table.list_indices()} == {kind, "Bitmap"}
 
 
-def _check_top_ten(host):
+def _check_top_ten(host, size=24):
     rng = np.random.default_rng(0)
-    vectors = rng.standard_normal((40, 24))[rng.integers(40, size=3020)] + rng.standard_normal((3020, 24))
+    vectors = rng.standard_normal((40, size))[rng.integers(40, size=3020)] + rng.standard_normal((3020, size))
     vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
     shelves = {1: range(100, 2400), 2: range(2400, 2960), 3: range(2960, 3000)}
     with closing(open_store(host.config)) as store:
