@@ -3,7 +3,7 @@
 A *policy* says how a tenant's requests are paged. A *profile* says what is known of a model.
 
 - `loader`: from files, flags and the environment to one `Config`, by way of `document` and `text`
-- `schema`: the file's shape, with its sections in `upstreams`, `keep`, `recall`, `storage` and `traces`
+- `schema`: the file's shape, with its sections in `upstreams`, `keep`, `recall`, `limits`, `storage` and `traces`
 - `profiles`: the models' profiles
 - `fields`: types that accept values as people write them
 """

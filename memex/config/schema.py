@@ -9,6 +9,7 @@ from pydantic import Field, SecretStr
 
 from memex.config.fields import AnyCase, Count, Names, OneOrMany, Section
 from memex.config.keep import KeepPolicy
+from memex.config.limits import Limits, Quota
 from memex.config.profiles import LEAST_WINDOW_TOKENS, ProfileOverride
 from memex.config.recall import IndexSettings, RecallPolicy
 from memex.config.storage import StorageSettings
@@ -48,13 +49,6 @@ class Policy(Section):
         return hashlib.sha256(self.model_dump_json(exclude={"shadow"}).encode()).hexdigest()[:12]
 
 
-class Quota(Section):
-    """Optional caps on one tenant."""
-
-    requests_per_minute: Count | None = Field(None, ge=1)
-    storage_mib: Count | None = Field(None, ge=1)
-
-
 class Tenant(Section):
     """One entry of `tenants:`, or one file of `tenants_dir`."""
 
@@ -62,17 +56,6 @@ class Tenant(Section):
     chat_keys: Annotated[tuple[SecretStr, ...], OneOrMany] = ()
     policy: Policy = Policy()
     quota: Quota = Quota()
-
-
-class Limits(Section):
-    """Bounds on what any caller can make the server hold."""
-
-    max_body_mib: Count = Field(256, ge=1)
-    max_messages: Count = Field(500_000, ge=1)
-    max_json_values: Count = Field(5_000_000, ge=1)
-    max_concurrent_requests: Count = Field(2_000, ge=1)
-    client_timeout_s: float = Field(120, gt=0)
-    drain_timeout_s: float = Field(60, ge=0)
 
 
 class Config(Section):

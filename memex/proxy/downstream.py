@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Iterable
 
 from starlette.types import Receive, Scope, Send
 
-from memex.config.schema import Limits
+from memex.config.limits import Limits
 from memex.errors import BadInput, TooLarge
 
 Headers = Iterable[tuple[bytes, bytes]]

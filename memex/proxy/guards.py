@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from memex.config.schema import Limits
+from memex.config.limits import Limits
 from memex.dialects.base import Request
 from memex.errors import BadInput
 

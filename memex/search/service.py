@@ -263,7 +263,15 @@ class Memory:
 
     def forget(self, tenant: str, sessions: Sequence[str], page_ids: Sequence[str]) -> None:
         """Purge what the archive has deleted. `page_ids` are the pages that no other session reaches."""
+        self._ingestion.forgotten.extend(sessions)
+        self._purge(tenant, sessions, page_ids)
 
+    def index_again(self, tenant: str, sessions: Sequence[str], page_ids: Sequence[str]) -> None:
+        """Purge pages that the archive has deleted out of sessions that live on."""
+        self._purge(tenant, sessions, page_ids)
+        self.rescan()
+
+    def _purge(self, tenant: str, sessions: Sequence[str], page_ids: Sequence[str]) -> None:
         def purge() -> None:
             if self._loaded:
                 self._loaded.indexer.hot.drop(tenant, frozenset(page_ids))

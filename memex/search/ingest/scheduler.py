@@ -134,7 +134,6 @@ class Ingestion:
 
     def forget(self, tenant: str, sessions: Sequence[str], purge: Callable[[], None]) -> None:
         """`purge` empties the caches, while no job can fill them again."""
-        self.forgotten.extend(sessions)
         with self._working:
             with self._lock:
                 for session in sessions:

@@ -1,0 +1,23 @@
+"""Caps on one tenant, and on the whole server."""
+
+from pydantic import Field
+
+from memex.config.fields import Count, Section
+
+
+class Quota(Section):
+    """Optional caps on one tenant."""
+
+    requests_per_minute: Count | None = Field(None, ge=1)
+    storage_mib: Count | None = Field(None, ge=1)
+
+
+class Limits(Section):
+    """Bounds on what any caller can make the server hold."""
+
+    max_body_mib: Count = Field(256, ge=1)
+    max_messages: Count = Field(500_000, ge=1)
+    max_json_values: Count = Field(5_000_000, ge=1)
+    max_concurrent_requests: Count = Field(2_000, ge=1)
+    client_timeout_s: float = Field(120, gt=0)
+    drain_timeout_s: float = Field(60, ge=0)
