@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -20,6 +20,7 @@ from memex.engine.rendering import Rendered, render
 from memex.engine.short_chats import INLINE_BYTES, ShortChats
 from memex.engine.tool_loop import ToolLoop
 from memex.engine.turn import Call
+from memex.engine.workers import Workers
 from memex.errors import ArchiveError, BadInput
 from memex.policies.views import Reason
 from memex.search import Memory
@@ -32,7 +33,6 @@ from memex.store.tree.plans import Plan
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
-_WORKERS = 16
 _MOST_REMEDIES = 4
 _VIEW = "view"
 """The degraded part, where the upstream has refused the view that was planned."""
@@ -73,7 +73,7 @@ class Engine:
         self.planner = Planner(self.archive, self.memory)
         self.model_limits = KnownLimits()
         self._short_chats = ShortChats(self.planner)
-        self._workers = ThreadPoolExecutor(_WORKERS, thread_name_prefix="memex-worker")
+        self._workers = Workers()
 
     async def unchain(self, tenant: str, request: Request) -> Request:
         """A request that goes on from a stored reply, with its whole history where the archive has that."""
@@ -92,7 +92,7 @@ class Engine:
         """Archive the history and plan its view. Raises `BadInput` or `CannotPage`."""
         try:
             turn = self._short_chats.serve(call)
-            rendered = render(call, turn) if turn else await self.blocking(lambda: self._render(call))
+            rendered = render(call, turn) if turn else await self.blocking(lambda: self._render(call), call)
             return await self._adopt(rendered)
         except BadInput:
             raise
@@ -118,7 +118,9 @@ class Engine:
             return await self._remedied(refused, before, remedy)
         if before.turn.plan.view.untouched or not refusals.may_be_our_doing(status, error):
             return None
-        if not refused.replaces and (turn := await self.blocking(lambda: self.planner.plainer(before.turn))):
+        if not refused.replaces and (
+            turn := await self.blocking(lambda: self.planner.plainer(before.turn), refused.call)
+        ):
             plain, degraded = render(refused.call, turn), (*refused.degraded, _VIEW)
             return Prepared(refused.call, plain.outbound(), plain, plain.tokens, degraded, tried, before.turn.plan)
         with suppress(CannotPage):
@@ -131,7 +133,7 @@ class Engine:
         if not accepted:
             prepared = replace(prepared, degraded=tuple(part for part in prepared.degraded if part != _VIEW))
         elif rendered and refused:
-            turn = await self.blocking(lambda: self.planner.adopt(call, rendered.turn, refused))
+            turn = await self.blocking(lambda: self.planner.adopt(call, rendered.turn, refused), call)
             prepared = replace(prepared, rendered=replace(rendered, turn=turn))
         elif prepared.retried:
             self.model_limits.set(call.model_key, call.model_limits)
@@ -165,7 +167,7 @@ class Engine:
             if held and not loop.rounds and sum(map(len, echo)) <= INLINE_BYTES:
                 return store()
         # Shielded: a client may hang up the moment that it has the last word.
-        await asyncio.shield(self.blocking(store))
+        await asyncio.shield(self.blocking(store, call))
         if loop.rounds or self.archive.has_replicas:
             # The next view replays these rounds, and only the archive has them. Another replica may plan it.
             await self._saved(self.archive.log.append(()))
@@ -182,13 +184,13 @@ class Engine:
         """The request that this history would give. Nothing is stored."""
         return render(call, self.planner.plan(call, self.planner.match(call, keep=False), call.policy)).outbound()
 
-    def blocking(self, work: Callable[[], T]) -> "asyncio.Future[T]":
-        """Run `work` off the event loop."""
-        return asyncio.get_running_loop().run_in_executor(self._workers, work)
+    async def blocking(self, work: Callable[[], T], call: Call | None = None) -> T:
+        """Run `work` off the event loop, in its tenant's turn and, with a `call`, in its conversation's."""
+        return await self._workers.run(work, call)
 
     def drain(self) -> None:
         """Finish the work that is under way, and take no more."""
-        self._workers.shutdown()
+        self._workers.close()
 
     def close(self) -> None:
         self.drain()
@@ -198,7 +200,8 @@ class Engine:
     async def _remedied(self, refused: Prepared, before: Rendered, remedy: refusals.Remedy) -> Prepared | None:
         call, turn, reason = replace(refused.call, model_limits=remedy.limits), before.turn, remedy.reason
         after = await self.blocking(
-            lambda: render(call, self.planner.plan(call, turn.match, call.policy, force=reason) if reason else turn)
+            lambda: render(call, self.planner.plan(call, turn.match, call.policy, force=reason) if reason else turn),
+            call,
         )
         if reason is Reason.UPSTREAM_OVERFLOW and after.tokens >= before.tokens:
             return None
@@ -215,7 +218,7 @@ class Engine:
             try:
                 await self._saved(turn.saved)
             except ArchiveError:
-                older = await self.blocking(lambda: self.planner.without_archive(turn))
+                older = await self.blocking(lambda: self.planner.without_archive(turn), call)
                 if older is None:
                     raise
                 rendered, degraded = render(call, older), ["archive"]
@@ -225,7 +228,7 @@ class Engine:
 
     async def _unplanned(self, call: Call, part: str, cause: Exception | None) -> Prepared:
         """The history as it is, if the model may be able to take it."""
-        outbound, size = await self.blocking(lambda: self.planner.unpaged(call))
+        outbound, size = await self.blocking(lambda: self.planner.unpaged(call), call)
         capacity = call.model_limits.capacity(call.profile, call.request.output_tokens)
         if capacity is not None and size * call.model_limits.ratio(call.profile) > capacity:
             raise CannotPage(part) from cause
