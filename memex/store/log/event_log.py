@@ -5,16 +5,18 @@ import logging
 import secrets
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
+from operator import itemgetter
 
 import msgspec
 
 from memex.errors import ArchiveConflict, ArchiveError
 from memex.store.log import blobs, frames
-from memex.store.log.database import Database, Row, marks
+from memex.store.log.database import EVENT_COLUMNS, Database, Row, marks
 from memex.store.log.events import REPLY_PREFIX_CHARS, Event, Kind
 from memex.store.log.reading import BATCH_ROWS, Reader, among, batches
 
@@ -24,6 +26,9 @@ _LINGER_S = 0.05
 _BATCH_BYTES = 8 << 20
 _MAX_QUEUED_EVENTS = 2_000_000
 _FILTER_SLOTS = 1 << 22
+_TEXT_COLUMNS = ("kind", "key", "tenant", "tree", "session", "parent", "role", "meta", "quotes", "checksum", "blobs")
+_ROW_BYTES = 64
+"""A row's numbers, and its entries in the indexes."""
 _REPEATED = (Kind.PREAMBLE, Kind.SPELLING, Kind.NOTES)
 _STEPS = (Kind.MESSAGE, Kind.JUMP, Kind.PLAN)
 """Their keys are derived, so two processes that take the same step collide."""
@@ -39,6 +44,8 @@ class EventLog:
         self.timeout_s = timeout_s
         self.problem: str | None = None
         """Why the last write failed; None once one has succeeded."""
+        self.written_bytes = Counter[str]()
+        """What this process has added to each tenant's `used_bytes`."""
         self._changed = threading.Condition()
         self._queue: list[Event] = []
         self._waiting: list[tuple[Future[None], list[Event]]] = []
@@ -155,8 +162,10 @@ class EventLog:
         with self.database.transaction(locks) if locks else nullcontext():
             events = self._current(events)
             self._write_blobs({key: (e.tenant, data) for e in events for key, data in packed[e][1].items()})
-            seqs = self.database.insert_events([_row(e, *packed[e]) for e in events]) if events else ()
-        for event, seq in zip(events, seqs, strict=True):
+            rows = [_row(e, *packed[e]) for e in events]
+            seqs = self.database.insert_events(rows) if rows else ()
+        for event, row, seq in zip(events, rows, seqs, strict=True):
+            self.written_bytes[event.tenant] += _ROW_BYTES + sum(map(len, _sized(row)))
             event.seq = seq
             event.body = b""
 
@@ -168,6 +177,8 @@ class EventLog:
                 query(
                     f"INSERT INTO blobs VALUES {', '.join(['(?, ?, ?)'] * len(rows))}", [v for row in rows for v in row]
                 )
+                for _, tenant, stored in rows:
+                    self.written_bytes[tenant] += len(stored)
 
     def _current(self, events: Sequence[Event]) -> Sequence[Event]:
         """Those that may be written. `replicas` explains."""
@@ -227,6 +238,12 @@ class EventLog:
         sql = "SELECT coalesce(sum(octet_length(body)), 0) FROM {} WHERE tenant = ?"
         with self.database.snapshot() as query:
             return sum(int(query(sql.format(table), [tenant])[0][0]) for table in ("events", "blobs", "frames"))
+
+    def used_bytes(self, tenant: str) -> int:
+        """`stored_bytes` with the rest of the tenant's rows, which in a chat of short messages is most of them."""
+        size = " + ".join(f"length({name})" for name in _TEXT_COLUMNS)
+        sql = f"SELECT coalesce(sum({size} + {_ROW_BYTES}), 0) FROM events WHERE tenant = ?"
+        return self.stored_bytes(tenant) + int(self.survey(sql, [tenant])[0][0])
 
     def survey(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
         """A query that may read the whole archive. It has no deadline, and holds up no write."""
@@ -303,6 +320,9 @@ def _portions(events: Sequence[Event]) -> Iterator[Sequence[Event]]:
         if size >= _BATCH_BYTES or end - start == BATCH_ROWS or end == len(events):
             yield events[start:end]
             start, size = end, 0
+
+
+_sized = itemgetter(*(at for at, name in enumerate(EVENT_COLUMNS) if name in (*_TEXT_COLUMNS, "body")))
 
 
 def _row(e: Event, body: bytes, keys: Iterable[str]) -> Row:

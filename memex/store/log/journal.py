@@ -1,7 +1,9 @@
 """The embedded archive's newest rows. One `fdatasync` of this file costs a twentieth of a DuckDB commit."""
 
+import errno
 import os
 import struct
+import sys
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -16,7 +18,6 @@ _MAGIC = b"\xffMXJ"
 _HEAD = struct.Struct("<4sII")
 """The magic, then the length and the CRC-32 of one commit's rows."""
 _ROWS = msgspec.msgpack.Decoder(list[tuple[object, ...]])
-_sync = getattr(os, "fdatasync", os.fsync)
 
 
 class Journal:
@@ -85,6 +86,20 @@ def _payload(data: bytes, at: int) -> bytes:
     magic, length, crc = _HEAD.unpack_from(data, at)
     payload = data[at + _HEAD.size : at + _HEAD.size + length]
     return payload if (magic, length, crc) == (_MAGIC, len(payload), zlib.crc32(payload)) else b""
+
+
+def _sync(handle: int) -> None:
+    if sys.platform == "darwin":
+        import fcntl
+
+        # There `fsync` leaves the data in the drive's cache. Some file systems, such as network ones, have no more.
+        try:
+            fcntl.fcntl(handle, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY):
+                raise
+    getattr(os, "fdatasync", os.fsync)(handle)
 
 
 def sync_folder(folder: Path) -> None:
