@@ -1,6 +1,7 @@
 """`serve`, `init` and `check`."""
 
 from enum import StrEnum
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
@@ -29,22 +30,24 @@ def serve(
     host: Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs keys.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port; 0 takes any free one.")] = 8787,
     data_dir: DataDir = None,
+    workers: Annotated[int, typer.Option(min=1, help="Processes, to use several cores. Above 1 needs PostgreSQL.")] = 1,
     log_level: Annotated[
         LogLevel, typer.Option(case_sensitive=False, help="`info` logs each request.")
     ] = LogLevel.info,
 ) -> None:
-    """Run the proxy. Then set OPENAI_BASE_URL=http://127.0.0.1:8787/v1."""
+    """Run the proxy. Then set OPENAI_BASE_URL=http://127.0.0.1:8787/v1. The dashboard is at /dashboard."""
     from memex.config.loader import config_path, load_config
-    from memex.config.schema import Config
 
-    def load() -> Config:
-        return load_config(config, upstream=upstream, data_dir=data_dir)
-
+    load = partial(load_config, config, upstream=upstream, data_dir=data_dir)
     settings, path = load(), config_path(config)
     from memex.proxy import logs, server
 
     logs.configure(log_level)
-    server.serve(settings, host, port, server.Source(path, load) if path else None)
+    source = server.Source(path, load) if path else None
+    if workers == 1:
+        server.serve(settings, host, port, source)
+    else:
+        server.serve_in_processes(settings, host, port, source, workers, partial(logs.configure, log_level))
 
 
 def init(

@@ -16,8 +16,15 @@ class Limits(Section):
     """Bounds on what any caller can make the server hold."""
 
     max_body_mib: Count = Field(256, ge=1)
+    max_bodies_mib: Count | None = Field(None, ge=1)
+    """Of all open requests together. By default a tenth of the memory."""
     max_messages: Count = Field(500_000, ge=1)
     max_json_values: Count = Field(5_000_000, ge=1)
     max_concurrent_requests: Count = Field(2_000, ge=1)
     client_timeout_s: float = Field(120, gt=0)
     drain_timeout_s: float = Field(60, ge=0)
+
+
+def share_of(limit: int, tenants: int) -> int:
+    """The most that one tenant may take of a limit on the whole server, so that some is left for the others."""
+    return limit - limit // 4 if tenants > 1 else limit

@@ -4,19 +4,40 @@ import asyncio
 import gzip
 import io
 import zlib
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Iterable, Iterator
+from functools import partial
 
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from memex.config.limits import Limits
-from memex.errors import BadInput, TooLarge
+from memex.errors import BadInput, MemexError, TooLarge
+from memex.proxy.hosting.bodies import claim_of
 
 Headers = Iterable[tuple[bytes, bytes]]
-_LEAST_PART_BYTES = 1024
+_PART_BYTES = 1 << 20
 
 
 class ClientGone(Exception):
-    """The client hung up, or stopped reading or sending."""
+    """The client hung up, or stopped reading."""
+
+
+class Stalled(MemexError):
+    """The client stopped sending in the middle of a request."""
+
+    status = 408
+    code = "request_timeout"
+
+    def __init__(self, what: str, timeout_s: float) -> None:
+        super().__init__(f"{what} did not come within limits.client_timeout_s ({timeout_s:g} s).")
+
+
+async def next_part(receive: Receive, limits: Limits) -> Message:
+    """The next message of a request's body. Raises `Stalled`."""
+    try:
+        async with asyncio.timeout(limits.client_timeout_s):
+            return await receive()
+    except TimeoutError:
+        raise Stalled("The rest of the body", limits.client_timeout_s) from None
 
 
 class Downstream:
@@ -37,34 +58,37 @@ class Downstream:
 
     async def body(self) -> bytes:
         """The whole body, decompressed."""
-        cap = self._limits.max_body_mib << 20
-        declared = self.headers.get("content-length", "")
-        if declared.isdigit() and int(declared) > cap:
-            raise self._too_large()
-        parts, size, more = list[bytes](), 0, True
-        while more:
-            try:
-                async with asyncio.timeout(self._limits.client_timeout_s):
-                    message = await self._receive()
-            except TimeoutError:
-                raise ClientGone from None
-            if message["type"] == "http.disconnect":
-                raise ClientGone
-            parts.append(message.get("body", b""))
-            size, more = size + len(parts[-1]), message.get("more_body", False)
-            if size > cap:
-                raise self._too_large()
-            # Tiny parts are joined as they come, since each takes more memory than its bytes.
-            if len(parts) > 1 and len(parts[-2]) < _LEAST_PART_BYTES:
-                parts[-2:] = [parts[-2] + parts[-1]]
-        body = b"".join(parts)
+        cap_mib = self._limits.max_body_mib
+        body = await self.raw_body(cap_mib, f"limits.max_body_mib ({cap_mib} MiB)", trusted=True)
         encoding = self.headers.get("content-encoding", "identity").strip().lower()
         if encoding in ("identity", ""):
             return body
-        return await asyncio.to_thread(_decompress, body, encoding, self._limits.max_body_mib)
+        parts, plain = _decompressed(body, encoding), io.BytesIO()
+        while part := await asyncio.to_thread(next, parts, b""):
+            if plain.tell() + len(part) > cap_mib << 20:
+                raise TooLarge(f"Decompressed, the body is over limits.max_body_mib ({cap_mib} MiB).")
+            await claim_of(self.scope).cover(plain.tell() + len(part))
+            plain.write(part)
+        return plain.getvalue()
 
-    def _too_large(self) -> TooLarge:
-        return TooLarge(f"The body is over limits.max_body_mib ({self._limits.max_body_mib} MiB).")
+    async def raw_body(self, cap_mib: int, limit_name: str, *, trusted: bool) -> bytes:
+        """The whole body as it came. Only a `trusted` client may take room for more than it has sent."""
+        length, claim = self.headers.get("content-length", ""), claim_of(self.scope)
+        declared = int(length) if length.isdigit() else 0
+        # It grows in place and hands its buffer over, where joining parts would need twice the memory.
+        body, part, more = io.BytesIO(), b"", True
+        while True:
+            size = body.tell() + len(part)
+            if max(size, declared) > cap_mib << 20:
+                raise TooLarge(f"The body is over {limit_name}.")
+            await claim.cover(max(size, declared) if trusted else size)
+            body.write(part)
+            if not more:
+                return body.getvalue()
+            message = await next_part(self._receive, self._limits)
+            if message["type"] == "http.disconnect":
+                raise ClientGone
+            part, more = message.get("body", b""), message.get("more_body", False)
 
     async def while_connected(self, work: Awaitable[None]) -> None:
         """Run `work`, and cancel it if the client hangs up first. Call after `body`."""
@@ -108,21 +132,24 @@ class Downstream:
         await self.write(body, last=True)
 
 
-def _decompress(data: bytes, encoding: str, cap_mib: int) -> bytes:
+def _decompressed(data: bytes, encoding: str) -> Iterator[bytes]:
+    """In parts, none of them empty, so that a bomb is refused before it has taken the memory."""
     import zstandard
 
-    cap = cap_mib << 20
     try:
         if encoding in ("gzip", "x-gzip"):
-            body = gzip.GzipFile(fileobj=io.BytesIO(data)).read(cap + 1)
+            yield from iter(partial(gzip.GzipFile(fileobj=io.BytesIO(data)).read, _PART_BYTES), b"")
         elif encoding == "deflate":
-            body = zlib.decompressobj().decompress(data, cap + 1)
+            inflater = zlib.decompressobj()
+            for start in range(0, len(data), _PART_BYTES):
+                rest = data[start : start + _PART_BYTES]
+                while not inflater.eof and (part := inflater.decompress(rest, _PART_BYTES)):
+                    yield part
+                    rest = inflater.unconsumed_tail
         elif encoding == "zstd":
-            body = zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True).read(cap + 1)
+            reader = zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True)
+            yield from iter(partial(reader.read, _PART_BYTES), b"")
         else:
             raise BadInput(f"Content-Encoding {encoding!r} is not supported. Use gzip, deflate or zstd.")
     except (OSError, EOFError, zlib.error, zstandard.ZstdError):
         raise BadInput(f"The body is not valid {encoding}, as its Content-Encoding says.") from None
-    if len(body) > cap:
-        raise TooLarge(f"Decompressed, the body is over limits.max_body_mib ({cap_mib} MiB).")
-    return body

@@ -1,13 +1,16 @@
 """Limits on the shape of a request, checked before any work that grows with it."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
 
-from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from memex.config.limits import Limits
 from memex.dialects.base import Request
-from memex.errors import BadInput
+from memex.dialects.chat import openai_error
+from memex.errors import BadInput, MemexError
+from memex.proxy.downstream import ClientGone, Downstream, next_part
 
 _BEFORE_VALUES = (b",", b"[", b"{")
 _SLICE_BYTES = 1 << 20
@@ -27,9 +30,11 @@ def check_values(body: bytes, limits: Limits) -> None:
 
 def _has_more_values(body: bytes, cap: int) -> bool:
     """Counts the marks that lead to a value, outside strings, a slice at a time."""
-    plain, quoted, values = body.replace(b"\\\\", b"").replace(b'\\"', b""), 0, 0
-    for start in range(0, len(plain), _SLICE_BYTES):
-        parts = plain[start : start + _SLICE_BYTES].split(b'"')
+    quoted = values = 0
+    escape = b""
+    for start in range(0, len(body), _SLICE_BYTES):
+        plain = (escape + body[start : start + _SLICE_BYTES]).replace(b"\\\\", b"").replace(b'\\"', b"")
+        parts, escape = plain.split(b'"'), b"\\" if plain.endswith(b"\\") else b""
         values += sum(map(b"".join(parts[quoted::2]).count, _BEFORE_VALUES))
         quoted = (quoted + len(parts) - 1) % 2
         if values > cap:
@@ -48,22 +53,27 @@ def check_request(request: Request, headers: Mapping[str, str], limits: Limits) 
 
 
 class SmallBodies:
-    """Caps bodies on the routes that FastAPI reads whole, which it does before it looks at the key."""
+    """Reads bodies under the limits for Memex's own routes. FastAPI would read any, before it looks at the key."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        size = 0
+        if scope["type"] != "http" or scope["method"] == "GET" or not scope["path"].startswith(("/memex/", "/mcp")):
+            return await self._app(scope, receive, send)
+        limits: Limits = scope["app"].state.services.config.limits
+        if scope["path"] in _IMPORT_ROUTES:
+            return await self._app(scope, partial(next_part, receive, limits), send)
+        client = Downstream(scope, receive, send, limits)
+        with suppress(ClientGone):
+            try:
+                body = await client.raw_body(_MAX_ADMIN_BODY_MIB, f"{_MAX_ADMIN_BODY_MIB} MiB", trusted=False)
+            except MemexError as error:
+                return await client.respond(error.status, [(b"content-type", b"application/json")], openai_error(error))
+            unread: list[Message] = [{"type": "http.request", "body": body}]
 
-        async def capped() -> Message:
-            nonlocal size
-            message = await receive()
-            size += len(message.get("body", b""))
-            if size > _MAX_ADMIN_BODY_MIB << 20:
-                raise HTTPException(413, f"The body is over {_MAX_ADMIN_BODY_MIB} MiB")
-            return message
+            async def again() -> Message:
+                return unread.pop() if unread else await receive()
 
-        guarded = scope["type"] == "http" and scope["path"].startswith(("/memex/", "/mcp"))
-        guarded = guarded and scope["path"] not in _IMPORT_ROUTES
-        await self._app(scope, capped if guarded else receive, send)
+            await self._app(scope, again, send)
+        return None

@@ -1,12 +1,17 @@
 """Caps on requests in progress, and on a tenant's rate and storage."""
 
 import asyncio
+import math
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from memex.config.limits import share_of
 from memex.config.schema import Config
+from memex.engine.workers import working_for
 from memex.errors import ArchiveError, OverQuota
+from memex.proxy.hosting import machine
 from memex.store.log.event_log import EventLog
 
 _STORAGE_CHECK_S = 5.0
@@ -18,15 +23,21 @@ class Quotas:
     def __init__(self, log: EventLog) -> None:
         self._log = log
         self.open_requests = 0
+        self._open = Counter[str]()
+        self._most_for_files = machine.most_requests()
         self._buckets: dict[str, tuple[float, float]] = {}
         self._stored: dict[str, tuple[int, float]] = {}
+        """For each tenant, its measured size less what the log had written for it by then, and when that was."""
 
     @contextmanager
     def admit(self, config: Config, tenant: str) -> Iterator[None]:
         """Count a request for the length of the block. Raises `OverQuota`."""
-        most = config.limits.max_concurrent_requests
-        if self.open_requests >= most:
-            raise OverQuota(f"Memex is at limits.max_concurrent_requests ({most}).")
+        most = min(config.limits.max_concurrent_requests, self._most_for_files)
+        if self.open_requests >= most or self._open[tenant] >= share_of(most, len(config.tenants)):
+            who = "Memex is at" if self.open_requests >= most else "This tenant is at its share of"
+            if most < config.limits.max_concurrent_requests:
+                raise OverQuota(f"{who} the {most} requests that {machine.file_limit()} open files (ulimit -n) allow.")
+            raise OverQuota(f"{who} limits.max_concurrent_requests ({most}).")
         if rate := config.tenants[tenant].quota.requests_per_minute:
             now = time.monotonic()
             left, then = self._buckets.get(tenant, (rate, now))
@@ -36,22 +47,26 @@ class Quotas:
                 raise OverQuota(message, retry_after_s=(1 - left) * 60 / rate)
             self._buckets[tenant] = (left - 1, now)
         self.open_requests += 1
+        self._open[tenant] += 1
         try:
-            yield
+            with working_for(tenant):
+                yield
         finally:
+            self._open[tenant] -= 1
             self.open_requests -= 1
 
     async def check_storage(self, config: Config, tenant: str) -> None:
-        """Refuse to archive more for a tenant that is full. Usage is measured every few seconds."""
+        """Refuse to archive more for a tenant that is full. Between measurements, all that is written counts."""
         if (cap_mib := config.tenants[tenant].quota.storage_mib) is None:
             return
-        used, measured = self._stored.get(tenant, (0, -_STORAGE_CHECK_S))
+        written = self._log.written_bytes
+        base, measured = self._stored.get(tenant, (0, -math.inf))
         if time.monotonic() - measured >= _STORAGE_CHECK_S:
-            self._stored[tenant] = used, time.monotonic()
+            self._stored[tenant] = base, time.monotonic()
             with suppress(ArchiveError):  # Reported where the request needs the archive.
-                used = await asyncio.to_thread(self._log.stored_bytes, tenant)
-                self._stored[tenant] = used, time.monotonic()
-        if used >= cap_mib << 20:
+                base = await asyncio.to_thread(lambda: self._log.used_bytes(tenant) - written[tenant])
+                self._stored[tenant] = base, time.monotonic()
+        if base + written[tenant] >= cap_mib << 20:
             message = f"This tenant's archive is at its quota.storage_mib ({cap_mib}). Forget sessions, or raise it."
             raise OverQuota(message, retry_after_s=None)
 

@@ -7,6 +7,8 @@ import sys
 import time
 from collections.abc import Callable
 
+from memex.proxy.hosting import machine
+
 # The event loop needs the interpreter several times for one chunk, and waits this long for a busy worker each time.
 _SWITCH_S = 0.001
 _YOUNG_OBJECTS, _YOUNG_PASSES, _NEVER = 2000, 3, 2**31 - 1
@@ -19,6 +21,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 def prepare() -> None:
     """Call before any thread starts."""
+    machine.raise_file_limit()
     sys.setswitchinterval(_SWITCH_S)
     # A heap for each worker would keep the holes of the largest body that each has seen.
     _glibc("mallopt", _M_ARENA_MAX, 2)

@@ -5,12 +5,14 @@ import errno
 import json
 import logging
 import os
+import secrets
 import signal
 import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -25,16 +27,17 @@ from memex.proxy import runtime
 from memex.proxy.app import create_app
 from memex.proxy.auth import is_loopback
 from memex.proxy.gateway import Gateway
+from memex.proxy.hosting import connections, processes
+from memex.proxy.hosting.bodies import Bodies
 from memex.proxy.services import Services
 from memex.proxy.upstream.litellm import check_installed
+from memex.store.archive import open_database
 from memex.store.log.open_lock import turn
 
 logger = logging.getLogger(__name__)
 
 ADDRESS_FILE = "server.json"
 _WATCH_S = 1.0
-# Longer than clients keep an idle connection, so that they close it and not we, under a request.
-_KEEP_ALIVE_S = 120
 _LOCAL_NAMES = ("localhost", "127.0.0.1", "0.0.0.0")
 _FIXED_AT_START = ("data_dir", "database_url", "index", "storage")
 
@@ -91,34 +94,89 @@ def serve(config: Config, host: str, port: int, source: Source | None = None) ->
     check_servable(config, host, port)
     os.umask(0o077)
     with listen(host, port) as sock, ExitStack() as stack:
-        tokens.count("")  # Loading the vocabulary holds the interpreter, so it must not wait for a request.
-        runtime.prepare()
+        _prepare()
         with turn(config.data_dir):
             services = Services(config)
-            stack.enter_context(_announced(services, sock))
-        server = _uvicorn(services)
-        runtime.settle()
-        logger.info("listening", extra={"base_url": f"{url_of(sock)}/v1", "data_dir": config.data_dir})
+            stack.enter_context(_announced(config, services.local_key, sock))
+        _log_addresses(config, sock)
+        _run(services, sock, host, source)
 
-        async def main() -> None:
-            watcher = asyncio.create_task(_watch(services, source, host, port)) if source else None
-            collector = asyncio.create_task(runtime.collect_when_quiet(lambda: services.quotas.open_requests))
-            await server.serve([sock])
-            collector.cancel()
-            if watcher:
-                watcher.cancel()
 
-        # uvicorn raises the signal again after its shutdown, which would skip the clean-up here.
-        signal.signal(signal.SIGTERM, lambda *_: None)
-        runner = asyncio.Runner(loop_factory=server.config.get_loop_factory())
-        with runner, suppress(KeyboardInterrupt):
-            runner.run(main())
+def serve_in_processes(
+    config: Config, host: str, port: int, source: Source | None, count: int, set_up: Callable[[], None]
+) -> None:
+    """The same from `count` processes, each of which first calls `set_up`. That and `source` must be picklable."""
+    check_servable(config, host, port)
+    if config.database_url is None:
+        raise ConfigError(
+            f"--workers {count} needs PostgreSQL, since only one process can open the embedded archive. Set "
+            "`database_url` in the configuration, and move what you have with `memex export --all` and `memex import`. "
+            "Or leave --workers out: one process serves many requests at once."
+        )
+    os.umask(0o077)
+    open_database(config).close()  # So that a database that cannot be had is one error, and not one for each worker.
+    key = secrets.token_urlsafe(32)
+    with listen(host, port) as sock, _announced(config, key, sock):
+        _log_addresses(config, sock)
+        processes.supervise(count, partial(_work, config, key, sock, host, source, count, set_up), sock.close)
+
+
+def _work(
+    config: Config,
+    key: str,
+    sock: socket.socket,
+    host: str,
+    source: Source | None,
+    count: int,
+    set_up: Callable[[], None],
+) -> None:
+    set_up()
+    _prepare()
+    # One that replaces another must not bring back a key that has been removed from the file since the start.
+    services = Services(_reloaded(config, source, host, sock.getsockname()[1]) if source else config)
+    services.local_key = key
+    services.configure(services.config)
+    logger.info("worker started", extra={"pid": os.getpid()})
+    _run(services, sock, host, source, count)
+
+
+def _prepare() -> None:
+    tokens.count("")  # Loading the vocabulary holds the interpreter, so it must not wait for a request.
+    runtime.prepare()
+
+
+def _log_addresses(config: Config, sock: socket.socket) -> None:
+    addresses = {"base_url": f"{url_of(sock)}/v1", "dashboard": f"{url_of(sock)}/dashboard"}
+    logger.info("listening", extra={**addresses, "data_dir": config.data_dir})
+
+
+def _run(services: Services, sock: socket.socket, host: str, source: Source | None, process_count: int = 1) -> None:
+    server = _uvicorn(services, process_count=process_count)
+    runtime.settle()
+
+    async def main() -> None:
+        watcher = asyncio.create_task(_watch(services, source, host, sock.getsockname()[1])) if source else None
+        collector = asyncio.create_task(runtime.collect_when_quiet(lambda: services.quotas.open_requests))
+        await server.serve([sock])
+        collector.cancel()
+        if watcher:
+            watcher.cancel()
+
+    # uvicorn raises the signal again after its shutdown, which would skip the caller's clean-up.
+    signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
+    runner = asyncio.Runner(loop_factory=server.config.get_loop_factory())
+    with runner, suppress(KeyboardInterrupt):
+        runner.run(main())
 
 
 @contextmanager
 def in_background(services: Services, *, upkeep: bool = True) -> Iterator[str]:
     """Serve on a free loopback port from a thread, for the length of the block. Yields the URL, without `/v1`."""
-    with listen("127.0.0.1", 0) as sock, _announced(services, sock), run_thread(_uvicorn(services, upkeep), sock):
+    with (
+        listen("127.0.0.1", 0) as sock,
+        _announced(services.config, services.local_key, sock),
+        run_thread(_uvicorn(services, upkeep), sock),
+    ):
         yield url_of(sock)
 
 
@@ -136,37 +194,39 @@ def run_thread(server: uvicorn.Server, sock: socket.socket) -> Iterator[None]:
         thread.join()
 
 
-def _uvicorn(services: Services, upkeep: bool = True) -> uvicorn.Server:
+def _uvicorn(services: Services, upkeep: bool = True, process_count: int = 1) -> uvicorn.Server:
+    bodies = Bodies(lambda: services.config, process_count)
     settings = uvicorn.Config(
-        _shortcut(Gateway(services), create_app(services, upkeep=upkeep)),
+        _front(Gateway(services), create_app(services, upkeep=upkeep), bodies),
         interface="asgi3",
         log_config=None,
         access_log=False,
         server_header=False,
         proxy_headers=False,
         ws="none",
-        timeout_keep_alive=_KEEP_ALIVE_S,
-        timeout_graceful_shutdown=round(services.config.limits.drain_timeout_s),
     )
-    return uvicorn.Server(settings)
+    return connections.Server(settings, lambda: services.config.limits)
 
 
-def _shortcut(gateway: Gateway, app: ASGIApp) -> ASGIApp:
+def _front(gateway: Gateway, app: ASGIApp, bodies: Bodies) -> ASGIApp:
     """`/v1` needs none of FastAPI's layers, which would wrap each request and each chunk of its reply."""
 
     async def route(scope: Scope, receive: Receive, send: Send) -> None:
-        direct = scope["type"] == "http" and scope["path"].startswith("/v1/")
-        await (gateway if direct else app)(scope, receive, send)
+        direct, claim = scope["type"] == "http" and scope["path"].startswith("/v1/"), bodies.claim(scope)
+        try:
+            await (gateway if direct else app)(scope, receive, send)
+        finally:
+            claim.release()
 
     return route
 
 
 @contextmanager
-def _announced(services: Services, sock: socket.socket) -> Iterator[None]:
+def _announced(config: Config, key: str, sock: socket.socket) -> Iterator[None]:
     """Only one process can open the archive, so the CLI asks this one. Whoever can read the folder may."""
-    path = services.config.data_dir / ADDRESS_FILE
+    path = config.data_dir / ADDRESS_FILE
     with suppress(OSError), open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        json.dump({"url": url_of(sock), "key": services.local_key, "pid": os.getpid()}, file)
+        json.dump({"url": url_of(sock), "key": key, "pid": os.getpid()}, file)
     try:
         yield
     finally:
@@ -191,15 +251,20 @@ async def _watch(services: Services, source: Source, host: str, port: int) -> No
             await _reload(services, source, host, port)
 
 
+def _reloaded(old: Config, source: Source, host: str, port: int) -> Config:
+    """What the file says now. Raises `ConfigError` unless that can take the place of `old`."""
+    config = source.load()
+    check_servable(config, host, port)
+    if changed := [key for key in _FIXED_AT_START if getattr(config, key) != getattr(old, key)]:
+        raise ConfigError(f"{source.path}: a change of {', '.join(changed)} needs a restart.")
+    if config.keyless and not old.keyless:
+        raise ConfigError(f"{source.path}: removing every key needs a restart.")
+    return config
+
+
 async def _reload(services: Services, source: Source, host: str, port: int) -> None:
-    old = services.config
     try:
-        config = await asyncio.to_thread(source.load)
-        check_servable(config, host, port)
-        if changed := [key for key in _FIXED_AT_START if getattr(config, key) != getattr(old, key)]:
-            raise ConfigError(f"{source.path}: a change of {', '.join(changed)} needs a restart.")
-        if config.keyless and not old.keyless:
-            raise ConfigError(f"{source.path}: removing every key needs a restart.")
+        config = await asyncio.to_thread(_reloaded, services.config, source, host, port)
     except ConfigError as error:
         services.config_error = "the configuration on disk was refused; the log says why"
         services.metrics.config_reloads.labels("refused").inc()

@@ -31,12 +31,12 @@ class Server:
         base = {"data_dir": "data", "upstreams": {"main": {"base_url": upstream_url}}, "index": {"encoder": None}}
         self.settings = base | settings
         self.config.write_text(yaml.safe_dump(self.settings))
-        self.process = None
+        self.process, self.flags = None, []
 
     def spawn(self, **popen):
         command = [sys.executable, "-m", "memex", "serve", "--config", str(self.config), "--port", "0"]
         with self.log.open("a") as log:
-            self.process = subprocess.Popen(command, stderr=log, env=environment(), **popen)
+            self.process = subprocess.Popen([*command, *self.flags], stderr=log, env=environment(), **popen)
 
     def start(self, **popen):
         note = self.data_dir / "server.json"

@@ -1,0 +1,184 @@
+"""Accepting connections while there are files for them, and dropping those that stall.
+
+uvicorn would accept until the files run out, after which clients are reset. It has no limit on the size of a request's
+head or on the time that it takes. This module adds those; the time for a body is `downstream`'s to limit.
+"""
+
+import asyncio
+import logging
+import socket
+import time
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import cast
+
+import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from memex.config.limits import Limits
+from memex.dialects.chat import openai_error
+from memex.errors import MemexError, OverQuota, TooLarge
+from memex.proxy.downstream import Stalled
+from memex.proxy.hosting import machine
+
+logger = logging.getLogger(__name__)
+
+_MAX_HEAD_KIB = 256
+_CHECKS = 4
+"""How often a connection is looked at within `client_timeout_s`."""
+_GRACE_S = 1.0
+"""With no file to spare, this is all the time that a connection has for the head of a request."""
+_RETRY_S = 0.02
+_WARN_AGAIN_S = 60.0
+
+
+class Server(uvicorn.Server):
+    """Serves one listening socket. Clients for which there is no file wait in the system's queue."""
+
+    def __init__(self, settings: uvicorn.Config, limits: Callable[[], Limits]) -> None:
+        super().__init__(settings)
+        self.limits = limits
+        self._most_connections = 2 * machine.most_requests()
+        self._opening: set[asyncio.Task[object]] = set()
+        self._warn_at = 0.0
+
+    @property
+    def spare_connections(self) -> int:
+        return self._most_connections - len(self.server_state.connections) - len(self._opening)
+
+    @property
+    def crowded(self) -> bool:
+        """Whether files are too scarce to keep connections open between requests."""
+        return self.spare_connections < self._most_connections // 4
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup([])
+        (sock,) = sockets or []
+        sock.setblocking(False)
+        self._acceptor = asyncio.create_task(self._accept(sock))
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._acceptor.cancel()
+        await asyncio.wait([self._acceptor, *self._opening])
+        # The configuration may have been reloaded since the start.
+        self.config.timeout_graceful_shutdown = cast(int, self.limits().drain_timeout_s)
+        await super().shutdown(sockets)
+
+    async def _accept(self, sock: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            if self.spare_connections <= 0:
+                await self._make_room()
+                continue
+            try:
+                client, _ = await loop.sock_accept(sock)
+            except ConnectionError:
+                continue
+            except OSError:
+                await self._make_room()
+                continue
+            opening = loop.create_task(self._open(client))
+            self._opening.add(opening)
+            opening.add_done_callback(self._opening.discard)
+
+    async def _open(self, client: socket.socket) -> None:
+        try:
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            await asyncio.get_running_loop().connect_accepted_socket(lambda: _Connection(self), client)
+        except OSError:  # It has left already.
+            client.close()
+
+    async def _make_room(self) -> None:
+        if time.monotonic() >= self._warn_at:
+            self._warn_at = time.monotonic() + _WARN_AGAIN_S
+            logger.warning("at the limit of open files; raise `ulimit -n`", extra={"limit": machine.file_limit()})
+        refusal = OverQuota(f"Memex is at its limit of open files ({machine.file_limit()}).")
+        for connection in cast(list[_Connection], list(self.server_state.connections)):
+            if connection.waited_s > _GRACE_S:
+                connection.dismiss(refusal)
+        await asyncio.sleep(_RETRY_S)
+
+
+class _Connection(HttpToolsProtocol):
+    """Between requests it waits for a head, and for the rest of any body that was refused before it had all come."""
+
+    def __init__(self, server: Server) -> None:
+        super().__init__(server.config, server.server_state, server.lifespan.state)
+        self._server = server
+        self._since = self._read_at = time.monotonic()
+        """When the wait for a head began, and when the client last took some of a reply."""
+        self._head_bytes: int | None = None
+        """None unless a head has begun and not ended."""
+        self._unsent_bytes = 0
+        self._last_request = self._dismissed = False
+        self._timer = self.loop.call_later(server.limits().client_timeout_s / _CHECKS, self._check)
+
+    @property
+    def waited_s(self) -> float:
+        """How long it has been waiting for a head. Zero while a request is being served."""
+        serving = self.cycle is not None and not self.cycle.response_complete
+        return 0 if serving else time.monotonic() - self._since
+
+    def dismiss(self, error: MemexError) -> None:
+        """Hang up, and say why to a client that expects an answer."""
+        if self._dismissed or self.transport.is_closing():
+            return
+        self._dismissed = True
+        if self._head_bytes is None and self.cycle is not None:
+            self.transport.close()
+            return
+        body, status = openai_error(error), HTTPStatus(error.status)
+        head = f"HTTP/1.1 {status.value} {status.phrase}\r\ncontent-type: application/json\r\nconnection: close\r\n"
+        self.transport.write(f"{head}content-length: {len(body)}\r\n\r\n".encode() + body)
+        # Closing on a client that is still sending would reset it, and it would never read this.
+        self.transport.write_eof()
+        self.loop.call_later(_GRACE_S, self.transport.abort)
+
+    def data_received(self, data: bytes) -> None:
+        if self._dismissed:
+            return
+        if self._head_bytes is not None:
+            self._head_bytes += len(data)
+        super().data_received(data)
+        if self._head_bytes and self._head_bytes > _MAX_HEAD_KIB << 10:
+            self.dismiss(TooLarge(f"The request's headers are over {_MAX_HEAD_KIB} KiB."))
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self._head_bytes, self._since = 0, time.monotonic()
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = None
+        super().on_headers_complete()
+        # For the same reason, a connection is never closed before the end of its request.
+        self._last_request, self.cycle.keep_alive = not self.cycle.keep_alive or self._server.crowded, True
+
+    def on_body(self, body: bytes) -> None:
+        super().on_body(body)
+        self._since = time.monotonic()
+
+    def on_message_complete(self) -> None:
+        super().on_message_complete()
+        if self._last_request:
+            self.shutdown()
+
+    def on_response_complete(self) -> None:
+        self._since = time.monotonic()
+        super().on_response_complete()
+
+    def timeout_keep_alive_handler(self) -> None:
+        """`_check` does this, by the configuration in force."""
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        super().connection_lost(exc)
+
+    def _check(self) -> None:
+        timeout_s, unsent = self._server.limits().client_timeout_s, self.transport.get_write_buffer_size()
+        self._timer = self.loop.call_later(timeout_s / _CHECKS, self._check)
+        if not unsent or unsent != self._unsent_bytes:
+            self._unsent_bytes, self._read_at = unsent, time.monotonic()
+        if time.monotonic() - self._read_at >= timeout_s:
+            self.transport.abort()  # Closing would wait for it to read the rest.
+        elif self.waited_s >= timeout_s and not unsent:
+            self.dismiss(Stalled("The request's headers", timeout_s))
