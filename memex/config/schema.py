@@ -12,7 +12,7 @@ from memex.config.keep import KeepPolicy
 from memex.config.limits import Limits, Quota
 from memex.config.profiles import LEAST_WINDOW_TOKENS, ProfileOverride
 from memex.config.recall import IndexSettings, RecallPolicy
-from memex.config.storage import StorageSettings
+from memex.config.storage import Retention, StorageSettings
 from memex.config.traces import TraceSettings
 from memex.config.upstreams import UpstreamSettings
 
@@ -56,6 +56,7 @@ class Tenant(Section):
     chat_keys: Annotated[tuple[SecretStr, ...], OneOrMany] = ()
     policy: Policy = Policy()
     quota: Quota = Quota()
+    retention: Retention = Retention()
 
 
 class Config(Section):
@@ -73,6 +74,16 @@ class Config(Section):
     index: IndexSettings = IndexSettings()
     storage: StorageSettings = StorageSettings()
     traces: TraceSettings = TraceSettings()
+
+    def sessions_days(self, tenant: str) -> float | None:
+        """For how long a tenant's idle sessions are kept; None for ever."""
+        own = self.tenants[tenant].retention.sessions_days if tenant in self.tenants else None
+        return self.storage.delete_after_days if own is None else own
+
+    def traces_days(self, tenant: str) -> float:
+        """For how long a tenant's traces are kept."""
+        own = self.tenants[tenant].retention.traces_days if tenant in self.tenants else None
+        return self.traces.retention_days if own is None else own
 
     @cached_property
     def keyless(self) -> bool:

@@ -14,6 +14,15 @@ class DigestSettings(Section):
     range_tokens: Count = Field(16_000, ge=256)
 
 
+class Retention(Section):
+    """A tenant's `retention:`. A key that is left out has the server's value."""
+
+    sessions_days: float | None = Field(None, gt=0)
+    """In place of `storage.delete_after_days`. `.inf` keeps them for ever."""
+    traces_days: float | None = Field(None, ge=0, allow_inf_nan=False)
+    """In place of `traces.retention_days`."""
+
+
 class StorageSettings(Section):
     """`storage:` at the top level."""
 

@@ -6,6 +6,7 @@ A *relay* passes one reply on to the client, and keeps the calls to the memory t
 - `chat`, `responses`, `messages`: the requests of each API, with a `_relay` module for its replies
 - `reasoning`, `chains`: the reasoning items of Responses, and its follow-ups by id
 - `thinking`, `breakpoints`, `threads`: Anthropic's signed thinking, cache markers and message threads
+- `blanks`: what is left of a deleted message
 - `wire`, `sse`, `replies`, `media`: JSON that keeps its bytes, event streams, upstreams' answers, and images
 """
 

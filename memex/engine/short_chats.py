@@ -37,11 +37,7 @@ class ShortChats:
             return None
         with tree.if_free() as held:
             placement = tree.placement
-            if (
-                not held
-                or tree.forgotten
-                or not (placement and placement in self._untouched and not placement.last.children)
-            ):
+            if not held or not (placement and placement in self._untouched and not placement.last.children):
                 return None
             if tree.workspace or not placement.leads(call.request.messages):
                 return None
@@ -49,9 +45,9 @@ class ShortChats:
             capacity = call.model_limits.capacity(call.profile, call.request.output_tokens)
             size = self._planner.history_tokens(call, match) * call.model_limits.ratio(call.profile)
             # Far from the window nothing is evicted, so nothing is recalled.
-            return (
-                self._planner.plan(call, match, call.policy) if 2 * size <= window_of(call.policy, capacity) else None
-            )
+            if 2 * size > window_of(call.policy, capacity) or not self._planner.is_plain(match):
+                return None
+            return self._planner.plan(call, match, call.policy)
 
 
 def _is_short(call: Call) -> bool:

@@ -1,7 +1,7 @@
 """The pager: extend the last view while it fits, and start an epoch when it does not."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from memex.policies import tokens
 from memex.policies.budget import Budget
@@ -29,7 +29,8 @@ class Context:
     """The last view on this path."""
     splice: Splice | None = None
     """The memory-tool rounds behind the reply to `previous`, if the history goes on with that reply."""
-    facts: Sequence[str] = ()
+    head: Mapping[str, str] = field(default_factory=dict)
+    """Ready-made blocks for the head of a new epoch, by what to call them if they are too large."""
     has_workspace: bool = False
     """Whether a workspace offers pages of other sessions."""
     idle_s: float = 0.0
@@ -101,12 +102,8 @@ def plain(context: Context, refused: View) -> View | None:
     if cut is None:
         return None
     pinned = tuple(range(opening.position, opening.end))
-    view = View(
-        Epoch(refused.epoch.number + 1, Reason.UPSTREAM_REFUSED, context.setup, cut, pinned, lacks="thread"),
-        refused.length,
-        0,
-        budget.window_tokens,
-    )
+    epoch = Epoch(refused.epoch.number + 1, Reason.UPSTREAM_REFUSED, context.setup, cut, pinned, lacks="thread")
+    view = View(replace(epoch, blanks=history.blanks), refused.length, 0, budget.window_tokens)
     view = _unbind_thinking(history, view, refused) if budget.profile.binds_thinking else view
     epoch = replace(view.epoch, prefix=prefix_hash(history, view.epoch, view.edits))
     return replace(view, epoch=epoch, tokens=view_tokens(history, view, budget), cleared=_cleared(history, view))
@@ -210,6 +207,8 @@ def _changed(context: Context, previous: View) -> Reason | None:
         (old.tools != new.tools, Reason.TOOLS_CHANGED),
         (old.system != new.system, Reason.SYSTEM_CHANGED),
         (old.mode != new.mode, Reason.MODE_CHANGED),
+        (old.pins != new.pins, Reason.PINS_CHANGED),
+        (history.blanks and not previous.epoch.blanks, Reason.FORGOTTEN),
         (bool(previous.epoch.tool_names) and not context.budget.tool_names, Reason.TOOLS_REFUSED),
         (_shows_dropped(history, previous) or _cleared(history, previous) != previous.cleared, Reason.HISTORY_EDITED),
     )
@@ -243,15 +242,16 @@ def _cleared(history: History, view: View) -> tuple[int, ...]:
 
 def _draft(context: Context, reason: Reason, tool_names: tuple[str, ...]) -> View:
     history, budget, previous = context.history, context.budget, context.previous
-    epoch = Epoch(previous.epoch.number + 1 if previous else 0, reason, context.setup, tool_names=tool_names)
+    number = previous.epoch.number + 1 if previous else 0
+    epoch = Epoch(number, reason, context.setup, tool_names=tool_names, blanks=history.blanks)
     view = View(epoch, len(history.entries), 0, budget.window_tokens)
     # A rewritten history that has always fitted goes as it came, since its client may want it as short as it is.
-    as_it_came = history.rewrite is not None and (previous is None or previous.untouched)
+    as_it_came = history.rewrite is not None and (previous is None or previous.untouched) and not history.blanks
     resumes = history.floor and not as_it_came
-    if context.facts or resumes or tool_names or reason in _CUTS or _sent_tokens(context) > budget.limit:
+    if context.head or resumes or tool_names or reason in _CUTS or _sent_tokens(context) > budget.limit:
         pinned = [at for at in previous.epoch.pinned if at < len(history.entries)] if previous else []
         offered = replace(budget, tool_names=tool_names, preamble_tokens=_fixed_tokens(context))
-        chosen = select(history, offered, context.facts, pinned, to_low_water=reason in _CUTS)
+        chosen = select(history, offered, list(context.head.values()), pinned, to_low_water=reason in _CUTS)
         epoch = replace(epoch, cut=chosen.cut, pinned=chosen.pinned, lacks=chosen.lacks)
         view = replace(view, epoch=epoch, edits=chosen.edits)
     if budget.profile.binds_thinking and not (view.untouched and (previous is None or previous.untouched)):
@@ -298,7 +298,7 @@ def _too_large(context: Context) -> str:
     user = history.newest_user()
     sizes = {
         "system prompt and tools": budget.preamble_tokens,
-        "core facts": sum(tokens.count(fact) for fact in context.facts),
+        **{name: tokens.count(block) for name, block in context.head.items()},
         "newest user message": budget.size(user) if user else 0,
         "newest step": sum(budget.size(entry) for entry in history.pages[-1].entries if not entry.message.results),
     }

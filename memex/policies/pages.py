@@ -21,6 +21,18 @@ def page_id(entry_id: str) -> str:
     return "p" + entry_id[:12]
 
 
+@dataclass(frozen=True, slots=True)
+class MarkedEntry(Entry):
+    """An entry whose page cannot go by the id of its first message."""
+
+    deleted: bool = False
+    """Its message is a blank. If not, it is where its span parts from one that began alike."""
+
+
+def is_deleted(entry: Entry) -> bool:
+    return isinstance(entry, MarkedEntry) and entry.deleted
+
+
 @dataclass(frozen=True)
 class Page:
     """A span, verbatim: tool calls with all of their results, or one plain message."""
@@ -29,7 +41,13 @@ class Page:
 
     @cached_property
     def id(self) -> str:
-        return page_id(self.entries[0].id)
+        named = next((entry for entry in reversed(self.entries) if isinstance(entry, MarkedEntry)), self.entries[0])
+        # Under an id of its own, so that no cache takes it for the page that it was.
+        return page_id(named.id[-12:] if is_deleted(named) else named.id)
+
+    @cached_property
+    def deleted(self) -> bool:
+        return is_deleted(self.entries[-1])
 
     @cached_property
     def position(self) -> int:
@@ -60,7 +78,7 @@ class Page:
 
     @property
     def text(self) -> str:
-        return "\n".join(filter(None, (message.searchable for message in self.messages)))
+        return "" if self.deleted else "\n".join(filter(None, (message.searchable for message in self.messages)))
 
     @cached_property
     def _memos(self) -> dict[object, Any]:

@@ -28,6 +28,8 @@ class Reason(StrEnum):
     HISTORY_EDITED = "history_edited"
     ARCHIVE_FAILED = "archive_failed"
     CACHE_EXPIRED = "cache_expired"
+    PINS_CHANGED = "pins_changed"
+    FORGOTTEN = "forgotten"
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +68,8 @@ class History:
     digests: Sequence[Digest] = ()
     """Oldest first, for the catalog."""
     rewrite: Rewrite | None = None
+    blanks: bool = False
+    """Whether blanks stand in it for a deleted page."""
 
     def is_absent(self, position: int) -> bool:
         return self.rewrite is not None and position in self.rewrite.absent
@@ -86,12 +90,13 @@ class History:
 
 @dataclass(frozen=True, slots=True)
 class Setup:
-    """What stands ahead of the messages. `system` and `tools` are hashes."""
+    """What stands ahead of the messages. `system`, `tools` and `pins` are hashes."""
 
     model: str
     system: str
     tools: str
     mode: str
+    pins: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,6 +175,8 @@ class Epoch:
     """A hash of all that precedes the tail."""
     lacks: str = ""
     """The part of the thread that did not fit, if any."""
+    blanks: bool = False
+    """Whether its history has blanks where the client has text."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -197,7 +204,7 @@ class View:
     def untouched(self) -> bool:
         """Whether it is the client's request as it came."""
         epoch = self.epoch
-        return not (epoch.cut or epoch.tool_names or epoch.loose_thinking or self.edits or self.splices)
+        return not (epoch.cut or epoch.tool_names or epoch.loose_thinking or epoch.blanks or self.edits or self.splices)
 
     @property
     def shortfall(self) -> str | None:

@@ -17,7 +17,7 @@ from memex.proxy import dashboard
 from memex.proxy.clients import PathAliases
 from memex.proxy.gateway import Gateway
 from memex.proxy.guards import SmallBodies
-from memex.proxy.routes import admin, mcp
+from memex.proxy.routes import admin, mcp, pins, sessions
 from memex.proxy.routes import archive as archive_routes
 from memex.proxy.routes import search as search_routes
 from memex.proxy.routes import traces as evidence_routes
@@ -48,6 +48,8 @@ def create_app(services: Services, *, upkeep: bool = True) -> FastAPI:
     app.router.routes += [Route(path, gateway) for path in ("/v1/{route:path}", *bare)]
     app.router.routes.append(Route("/mcp", mcp.Endpoint(), methods=["POST"]))
     app.include_router(admin.router)
+    app.include_router(sessions.router)
+    app.include_router(pins.router)
     app.include_router(archive_routes.router)
     app.include_router(search_routes.router)
     app.include_router(evidence_routes.router)

@@ -34,6 +34,11 @@ def identify(headers: Mapping[str, str]) -> Caller:
     )
 
 
+def end_user(headers: Mapping[str, str]) -> str:
+    """The person behind a request whose body names none."""
+    return _first(headers, "x-memex-user", "x-openwebui-user-id")
+
+
 class PathAliases:
     """Serves `/v1` under `/w/WORKSPACE`, for clients that can set no header, and under Azure's `/openai` paths."""
 

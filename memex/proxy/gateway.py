@@ -6,6 +6,7 @@ import re
 import secrets
 import time
 from collections.abc import Awaitable
+from dataclasses import replace
 from urllib.parse import unquote
 
 from cachetools import TTLCache, cached
@@ -115,6 +116,8 @@ class _Visit:
     def _parse(self, body: bytes) -> Request:
         check_values(body, self.config.limits)
         request = self.dialect.parse(body)
+        if not request.user and (user := clients.end_user(self.client.headers)):
+            request = replace(request, user=user)
         check_request(request, self.client.headers, self.config.limits)
         return request
 
@@ -177,7 +180,10 @@ class _Visit:
             services.recorder.record(self.call, outcome)
         if turn := outcome.turn:
             view = turn.plan.view
-            services.memory.observe(turn.pool, paged=not view.untouched)
+            if turn.match.tree.outdated:  # Its pages may be among those that were deleted meanwhile.
+                services.memory.rescan()
+            else:
+                services.memory.observe(turn.pool, paged=not view.untouched)
             reason = view.epoch.reason if turn.starts_epoch else None
             line |= {"session": turn.pool.session, "tokens_in": turn.history_tokens, "tokens_out": view.tokens}
             line |= {"epoch": view.epoch.number, "break_reason": reason, "over": view.shortfall}

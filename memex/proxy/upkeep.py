@@ -4,20 +4,21 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 
 from memex.config.storage import DigestSettings
 from memex.dialects import DIALECTS, wire
+from memex.dialects.blanks import blank
 from memex.errors import MemexError, UpstreamError
 from memex.policies.quoting import quote
 from memex.proxy.services import Services
 from memex.proxy.upstream.client import choose
 from memex.store import digests
-from memex.store.archive import SessionInfo
+from memex.store.archive import Located, SessionInfo
 from memex.store.log import cold
 from memex.store.log.reading import batches
-from memex.store.maintenance import forgetting
+from memex.store.maintenance import deleting, forgetting
 from memex.store.maintenance.forgetting import Forgotten
 
 logger = logging.getLogger(__name__)
@@ -45,19 +46,34 @@ async def keep_archive(services: Services) -> None:
                 logger.exception("archive upkeep failed", extra={"task": task.__name__})
 
 
-async def forget(services: Services, tenant: str, sessions: Collection[SessionInfo]) -> tuple[Forgotten, bool]:
-    """Delete sessions everywhere. Also says whether every vLLM server has purged their blocks yet."""
-    gone = await services.blocking(lambda: forgetting.forget(services.archive, tenant, sessions))
-    await services.blocking(lambda: services.memory.forget(tenant, gone.sessions, gone.page_ids))
+async def forget(
+    services: Services, tenant: str, sessions: Collection[SessionInfo], user: str | None = None
+) -> tuple[Forgotten, bool]:
+    """Delete sessions everywhere, and all pins of `user`. Also says whether every vLLM server has purged them yet."""
+    purge = services.memory.forget
+    return await _remove(services, tenant, lambda: forgetting.forget(services.archive, tenant, sessions, purge, user))
+
+
+async def delete_page(services: Services, found: Located) -> tuple[Forgotten, bool]:
+    """The same for one page."""
+    work = partial(deleting.delete_page, services.archive, found, blank, services.memory.index_again)
+    return await _remove(services, found.session.tenant, work)
+
+
+async def _remove(services: Services, tenant: str, work: Callable[[], Forgotten]) -> tuple[Forgotten, bool]:
+    gone = await services.blocking(work)
     services.quotas.remeasure(tenant)
     return gone, await services.vllm.forget(services.config, tenant, [*gone.sessions, *gone.quoting_sessions])
 
 
 async def expire(services: Services, now: float) -> None:
-    """Forget the sessions that have been idle for `storage.delete_after_days`."""
-    if (days := services.config.storage.delete_after_days) is None:
+    """Forget the sessions that have been idle for longer than their tenant keeps them."""
+    config = services.config
+    if not any(map(config.sessions_days, ("", *config.tenants))):
         return
     for tenant in await services.blocking(services.archive.tenants):
+        if (days := config.sessions_days(tenant)) is None:
+            continue
         sessions = await services.blocking(partial(services.archive.sessions, tenant))
         for batch in batches([info for info in sessions if info.updated < now - days * cold.DAY_S], 100):
             moved = {info.id for info in await services.blocking(partial(services.archive.moved, tenant, now))}

@@ -3,9 +3,9 @@
 Everything is an *event* in one log. A *session* is one branch of a conversation's tree, and a *plan* is a stored view.
 The *cold tier* holds old messages compressed.
 
-- `archive`: admits histories, and reads sessions and pages. Start here
+- `archive`: admits histories, and reads sessions and pages. Start here. `previews` reads how sessions begin
 - `log`: the event log, on DuckDB or PostgreSQL
 - `tree`: conversations in memory, and their plans
-- `traces`, `labels`, `chains`, `digests`: the other records. A digest here is one line on a cold range
-- `maintenance`: forgetting, verifying, export and import
+- `traces`, `labels`, `pins`, `chains`, `digests`: the other records. A digest here is one line on a cold range
+- `maintenance`: forgetting sessions, deleting pages, verifying, export and import
 """

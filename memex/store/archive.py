@@ -1,30 +1,33 @@
 """The archive as its readers see it: sessions, their messages and their pages."""
 
+import json
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from memex.config.schema import Config
-from memex.errors import ArchiveConflict, ArchiveDamaged, ArchiveError, ConfigError, NotFound
+from memex.errors import ArchiveConflict, ArchiveDamaged, ArchiveError, BadInput, ConfigError, NotFound
 from memex.policies.messages import Entry
 from memex.policies.pages import PAGE_ID, Page, page_id, paginate
 from memex.policies.tokens import count_message
 from memex.store.log.database import Database
 from memex.store.log.event_log import EventLog
-from memex.store.log.events import Event, Kind, split_parts
+from memex.store.log.events import Event, Kind, checksum, split_parts
+from memex.store.pins import Pins
 from memex.store.tree import rewriting
 from memex.store.tree.arrival import Arrival, read_message
 from memex.store.tree.cache import Trees
 from memex.store.tree.matching import SESSION_PREFIX, Match, match, node_id
 from memex.store.tree.rewriting import Parted
-from memex.store.tree.tree import Branch, Decode, Node, Tree, as_sent
+from memex.store.tree.tree import Branch, Decode, Node, Tree, as_sent, entry_of
 
 # PostgreSQL would read every row for a DISTINCT; this hops along its index.
 _TENANTS_BY_INDEX = """WITH RECURSIVE found (tenant) AS (SELECT min(tenant) FROM events UNION ALL
     SELECT (SELECT min(tenant) FROM events WHERE tenant > found.tenant) FROM found WHERE tenant IS NOT NULL)
     SELECT tenant FROM found WHERE tenant IS NOT NULL"""
 _SPAN_MESSAGES = 256
+_LISTED_USERS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +51,37 @@ class SessionInfo:
     dialect: str
     side_call: bool
 
+    @classmethod
+    def of(cls, head: Event) -> "SessionInfo":
+        meta = head.meta
+        return cls(
+            id=head.session,
+            name=meta["name"],
+            tree=head.tree,
+            tenant=head.tenant,
+            user=meta["user"],
+            workspace=None if meta["side"] else meta["workspace"],
+            agent=meta["agent"],
+            head=head.parent,
+            messages=head.position,
+            tokens=head.tokens,
+            updated=head.time,
+            model=meta["model"],
+            dialect=meta["dialect"],
+            side_call=meta["side"],
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Located:
+    """A page, and where it lies."""
+
+    page: Page
+    session: SessionInfo
+    """The newest that holds it."""
+    asked: str
+    """The id of the message before it."""
+
 
 @dataclass(frozen=True, slots=True)
 class Transcript:
@@ -68,6 +102,7 @@ class Archive:
         self.decode = decode
         self.log = EventLog(database or open_database(config), config.storage.timeout_s)
         self.trees = Trees(self.log, decode, config.storage.cache_mib << 20)
+        self.pins = Pins(self.log)
 
     def close(self) -> None:
         self.log.close()
@@ -133,9 +168,14 @@ class Archive:
         )
         return [name for (name,) in self.log.database.query(sql)]
 
-    def sessions(self, tenant: str) -> list[SessionInfo]:
-        """Newest first."""
-        return self._heads(tenant, "true")
+    def sessions(self, tenant: str, user: str | None = None) -> list[SessionInfo]:
+        """Newest first. The `user` "" is that of the sessions which name none."""
+        return self._heads(tenant, "true") if user is None else self._having(tenant, "user", user)
+
+    def _having(self, tenant: str, field: str, value: str) -> list[SessionInfo]:
+        # Only plain ASCII is spelled alike by every encoder.
+        spelled = f'"{field}":{json.dumps(value)}' if value.isascii() and value.isprintable() else ""
+        return [info for info in self._heads(tenant, "strpos(meta, ?) > 0", spelled) if getattr(info, field) == value]
 
     def moved(self, tenant: str, since: float) -> list[SessionInfo]:
         """The sessions that have had a request since that time, newest first."""
@@ -146,31 +186,42 @@ class Archive:
         sql = f"SELECT max(seq) FROM events WHERE kind = '{Kind.HEAD}' AND tenant = ? AND {where} GROUP BY session"
         heads = self.log.reader.at(seq for (seq,) in self.log.database.query(sql, [tenant, *params]))
         # A number can pass to another event once its own has been deleted.
-        return [_info(head) for head in reversed(heads) if (head.kind, head.tenant) == (Kind.HEAD, tenant)]
+        return [SessionInfo.of(head) for head in reversed(heads) if (head.kind, head.tenant) == (Kind.HEAD, tenant)]
 
-    def named(self, tenant: str, session: str) -> list[SessionInfo]:
-        """The branch with this id, or else all with this name, the main conversation's newest first."""
+    def named(self, tenant: str, session: str, user: str | None = None) -> list[SessionInfo]:
+        """The branch with this id, or else all with this name, the main conversation's newest first.
+
+        Raises `NotFound`, or `BadInput` where the name fits several end users and no `user` says which.
+        """
         is_id = session.startswith(SESSION_PREFIX) and session.isascii()
-        if is_id and (found := self._heads(tenant, "session = ?", session)):
-            return found
-        found = [info for info in self.sessions(tenant) if session and info.name == session]
-        if not found:
-            raise NotFound(f"There is no session {session!r}.")
+        found = self._heads(tenant, "session = ?", session) if is_id else []
+        found = found or (self._having(tenant, "name", session) if session else [])
+        if not (found := [info for info in found if user in (None, info.user)]):
+            raise NotFound(f"There is no session {session!r}" + ("." if user is None else f" of the user {user!r}."))
+        if len(users := sorted({info.user for info in found})) > 1:
+            some = ", ".join(map(repr, users[:_LISTED_USERS])) + ", …" * (len(users) > _LISTED_USERS)
+            raise BadInput(f"Several end users have a session {session!r}: {some}. Say which user.", param="user")
         return sorted(found, key=lambda info: (info.side_call, bool(info.agent)))
 
-    def transcript(self, tenant: str, session: str) -> Transcript:
+    def transcript(self, tenant: str, session: str, user: str | None = None) -> Transcript:
         """The newest history exactly as it was sent, system prompt included."""
-        with self._branch(tenant, session) as (tree, branch, head):
+        with self._branch(tenant, session, user) as (tree, branch, head):
             path = _path(tree, head)
-            stored = [branch.spellings.get(node.id, node.record) for node in path]
-            notes = self.parts(branch.notes if "notes" in head.meta else None)
-            messages = as_sent(head, len(path), lambda found: self.log.bodies([stored[at] for at in found]), notes)
-            *system, tools = self.parts(branch.preamble) or [b""]
-            return Transcript(_info(head), system, messages, tools, self._reply(branch, head))
 
-    def pages(self, tenant: str, session: str) -> list[Page]:
+            def read(positions: list[int]) -> list[bytes]:
+                nodes = [path[at] for at in positions]
+                spelled = [branch.spellings[node.id] for node in nodes if node.id in branch.spellings]
+                raws = dict(zip((event.parent for event in spelled), self.log.bodies(spelled), strict=True))
+                first = iter(tree.read(node for node in nodes if node.id not in raws))
+                return [raws.get(node.id) or next(first).message.raw for node in nodes]
+
+            messages = as_sent(head, len(path), read, self.parts(branch.notes if "notes" in head.meta else None))
+            *system, tools = self.parts(branch.preamble) or [b""]
+            return Transcript(SessionInfo.of(head), system, messages, tools, self._reply(branch, head))
+
+    def pages(self, tenant: str, session: str, user: str | None = None) -> list[Page]:
         """All that the session has said, what its client dropped and the last reply included."""
-        with self._branch(tenant, session) as (tree, branch, head):
+        with self._branch(tenant, session, user) as (tree, branch, head):
             entries = tree.read(_path(tree, head))
             if branch.reply and (raws := self._reply(branch, head)):
                 entries += self._reply_entries(tree.nodes[head.parent].record, branch.reply, raws)
@@ -186,20 +237,38 @@ class Archive:
 
     def page(self, tenant: str, page_id: str) -> Page | None:
         """The page with this id, in whichever of the tenant's sessions."""
+        return found.page if (found := self.locate(tenant, page_id)) else None
+
+    def locate(self, tenant: str, page_id: str, user: str | None = None) -> Located | None:
+        """The same with its place. None for a deleted page, and for another user's."""
         if not PAGE_ID.fullmatch(page_id):
             return None
+        found = self._among_messages(tenant, page_id) or self._among_replies(tenant, page_id)
+        return found if found and found.page.id == page_id and user in (None, found.session.user) else None
+
+    def _among_messages(self, tenant: str, page_id: str) -> Located | None:
         where = f"kind = '{Kind.MESSAGE}' AND key >= ? AND key < ? AND tenant = ?"
         for event in self.log.select(where, [page_id[1:], page_id[1:] + "g", tenant], limit=1):
             with self.trees.open(tenant, event.tree) as tree:
-                nodes = [tree.nodes[event.key]] if event.key in tree.nodes else []
-                while 0 < len(nodes) < _SPAN_MESSAGES:
-                    after = (node for node in nodes[-1].children.values() if node.parent is nodes[-1])
-                    if (node := next(after, None)) is None or node.record.role == "user":
-                        break
-                    nodes.append(node)
-                    if node.record.role == "assistant" and nodes[-2].record.role != "assistant":
-                        break
-                return paginate(tree.read(nodes))[0] if nodes else None
+                heads = [branch.head for branch in reversed(tree.branches.values()) if branch.head]
+                if event.key not in tree.nodes or not heads:
+                    return None
+                around = paginate(tree.read(_around(tree.nodes[event.key])))
+                page = next(page for page in around if page.position <= event.position < page.end)
+                last = tree.nodes[page.entries[-1].id]
+                head = next((head for head in heads if last in tree.node(head.parent).path()), heads[0])
+                return Located(page, SessionInfo.of(head), tree.nodes[page.entries[0].id].record.parent)
+        return None
+
+    def _among_replies(self, tenant: str, wanted: str) -> Located | None:
+        """A reply that was never sent back is stored under no page's id."""
+        sql = f"SELECT max(seq) FROM events WHERE kind = '{Kind.REPLY}' AND tenant = ? GROUP BY session"
+        for reply in self.log.reader.at(seq for (seq,) in self.log.database.query(sql, [tenant])):
+            key = checksum(reply.parent.encode() + bytes.fromhex(reply.meta.get("digest", "")))
+            if reply.tenant == tenant and page_id(key) == wanted:
+                with suppress(NotFound), self._branch(tenant, reply.session) as (tree, _, head):
+                    pages = paginate(self._reply_entries(tree.nodes[reply.parent].record, reply, self.parts(reply)))
+                    return Located(pages[0], SessionInfo.of(head), reply.parent) if pages else None
         return None
 
     def places(self, tenant: str, tree_id: str, pages: Sequence[Page]) -> list[tuple[int, ...]]:
@@ -217,15 +286,15 @@ class Archive:
         events = [event for event in found if event and event.tenant == tenant]
         kinds = [event.kind for event in events] if len(events) == len(found) else []
         if kinds == [Kind.MESSAGE, Kind.REPLY]:
-            return paginate(self._reply_entries(events[0], events[1], split_parts(events[1], events[1].body)))[0]
+            entries = self._reply_entries(events[0], events[1], split_parts(events[1], events[1].body))
+            return paginate(entries)[0] if entries else None
         if set(kinds) != {Kind.MESSAGE}:
             return None
-        entries = (Entry(e.key, e.position, e.time, e.tokens, self.decode(e.meta["dialect"], e.body)) for e in events)
-        return Page(tuple(entries))
+        return Page(tuple(entry_of(event, self.decode(event.meta["dialect"], event.body)) for event in events))
 
     @contextmanager
-    def _branch(self, tenant: str, session: str) -> Iterator[tuple[Tree, Branch, Event]]:
-        info = self.named(tenant, session)[0]
+    def _branch(self, tenant: str, session: str, user: str | None = None) -> Iterator[tuple[Tree, Branch, Event]]:
+        info = self.named(tenant, session, user)[0]
         with self.trees.open(tenant, info.tree) as tree:
             branch = tree.branches.get(info.id)
             if branch is None or branch.head is None:
@@ -267,6 +336,18 @@ def _path(tree: Tree, head: Event) -> list[Node]:
     return path
 
 
+def _around(node: Node) -> list[Node]:
+    """A stretch of one path that holds all of the span which goes by this message's id."""
+    nodes = node.path()[-_SPAN_MESSAGES if "fork" in node.record.meta else -1 :]
+    for _ in range(_SPAN_MESSAGES):
+        after = (one for one in node.children.values() if one.parent is node and "fork" not in one.record.meta)
+        child = next((one for one in after if one.record.role != "user"), None)
+        if child is None or (child.record.role == "assistant" and node.record.role != "assistant"):
+            break
+        nodes.append(node := child)
+    return nodes
+
+
 def _place(tree: Tree, page: Page) -> tuple[int, ...]:
     """The `seq` of each message; for a reply that was never sent back, that of the question and then its own."""
     first = page.entries[0]
@@ -277,23 +358,3 @@ def _place(tree: Tree, page: Page) -> tuple[int, ...]:
         if reply and reply.meta["digest"] == digest and node_id(reply.parent, first.message) == first.id:
             return tree.nodes[reply.parent].record.seq, reply.seq
     return ()
-
-
-def _info(head: Event) -> SessionInfo:
-    meta = head.meta
-    return SessionInfo(
-        id=head.session,
-        name=meta["name"],
-        tree=head.tree,
-        tenant=head.tenant,
-        user=meta["user"],
-        workspace=None if meta["side"] else meta["workspace"],
-        agent=meta["agent"],
-        head=head.parent,
-        messages=head.position,
-        tokens=head.tokens,
-        updated=head.time,
-        model=meta["model"],
-        dialect=meta["dialect"],
-        side_call=meta["side"],
-    )

@@ -20,24 +20,14 @@ def record(
     match: Match, ids: Sequence[str], head: Sequence[bytes], reply: Sequence[bytes], now: float, *, intact: bool
 ) -> None:
     """`head` is the part of the system prompt that stood among the input, which a chain carries on."""
-    parts, scope, tree = [*head, *reply], match.scope, match.tree
+    parts, scope, asked = [*head, *reply], match.scope, match.history.entries[-1].id
     meta = {"sizes": sizes(parts), "head": len(head), "intact": intact}
-    with tree.lock:
-        for name in dict.fromkeys(ids):
-            key, asked = _key(scope.tenant, scope.user, name), match.history.entries[-1].id
-            tree.add(
-                Event(
-                    Kind.CHAIN,
-                    key,
-                    scope.tenant,
-                    session=match.branch.id,
-                    parent=asked,
-                    time=now,
-                    meta=meta,
-                    body=b"".join(parts),
-                )
-            )
-        match.save_soon()
+
+    def event(name: str) -> Event:
+        key, body = _key(scope.tenant, scope.user, name), b"".join(parts)
+        return Event(Kind.CHAIN, key, scope.tenant, "", match.branch.id, asked, time=now, meta=meta, body=body)
+
+    match.add_answer(lambda: [event(name) for name in dict.fromkeys(ids)])
 
 
 def read(archive: Archive, tenant: str, user: str, reply_id: str) -> Chain | None:

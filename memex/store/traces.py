@@ -209,10 +209,15 @@ def period(log: EventLog, wanted: Selection) -> tuple[float, float] | None:
     return None if first is None else (first, last)
 
 
-def prune(log: EventLog, before: float) -> None:
-    """Delete the traces of requests that came before this time."""
-    while old := log.select(f"{_TRACES} AND time < ?", [before], limit=_SCAN_ROWS):
+def prune(log: EventLog, tenant: str, before: float) -> None:
+    """Delete a tenant's traces of requests that came before this time."""
+    while old := log.select(f"{_TRACES} AND tenant = ? AND time < ?", [tenant, before], limit=_SCAN_ROWS):
         log.delete(old)
+
+
+def oldest(log: EventLog) -> dict[str, float]:
+    """The time of each tenant's first trace."""
+    return dict(log.survey(f"SELECT tenant, min(time) FROM events WHERE {_TRACES} GROUP BY tenant"))
 
 
 def _read(

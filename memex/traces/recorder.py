@@ -92,10 +92,12 @@ class Recorder:
 
     def prune(self, config: Config) -> None:
         """Delete the traces that have passed their retention, if that is due. Blocking."""
-        retention_s, now = config.traces.retention_days * _DAY_S, time.monotonic()
-        if now - self._pruned >= min(_PRUNE_S, retention_s / 4 or _PRUNE_S):
+        periods = [days * _DAY_S / 4 for days in map(config.traces_days, config.tenants) if days]
+        if (now := time.monotonic()) - self._pruned >= min([_PRUNE_S, *periods]):
             try:
-                traces.prune(self._log, time.time() - retention_s)
+                for tenant, first in traces.oldest(self._log).items():
+                    if first < (before := time.time() - config.traces_days(tenant) * _DAY_S):
+                        traces.prune(self._log, tenant, before)
                 self._pruned = now
             except MemexError as error:
                 logger.warning("old traces were not deleted", extra={"cause": str(error)})
@@ -136,7 +138,7 @@ class Recorder:
         try:
             trace = tracing.build(call, outcome, lanes, self._caches.state(call, outcome, lanes.served))
             self._counters.observe(trace)
-            if call.config.traces.retention_days:
+            if call.config.traces_days(call.tenant):
                 self._save(call, match, trace)
         except Exception:
             self._counters.lost.inc()

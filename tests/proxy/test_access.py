@@ -19,6 +19,7 @@ SETTINGS = {
     },
 }
 SECRET = "the otter sleeps at noon"
+OWN = {"x-memex-key": "key-a"}
 REMOTE = {"host": "memex.example"}
 
 
@@ -30,13 +31,15 @@ def routes(app):
 
 def test_no_route_shows_a_tenants_data_to_anybody_else(start):
     rig = start(SETTINGS)
-    sent = post(rig, [user(SECRET)], {"x-memex-key": "key-a", "x-memex-workspace": "w"})
+    sent = post(rig, [user(SECRET)], {"x-memex-key": "key-a", "x-memex-workspace": "w"}, user="ann")
     session = sent.headers["x-memex-session"]
     page = rig.http.get(f"/memex/v1/sessions/{session}/pages", headers={"x-memex-key": "key-a"}).json()["pages"][0][
         "id"
     ]
     names = {"session": session, "request_id": sent.headers["x-memex-request"], "page_id": page, "route": "models"}
-    bodies = {"/memex/v1/search": {"query": "otter", "workspace": "w"}}
+    pin = {"page_id": page, "session": session}
+    names |= {"name": "ann", "pin_id": rig.http.post("/memex/v1/pins", json=pin, headers=OWN).json()["id"]}
+    bodies = {"/memex/v1/search": {"query": "otter", "workspace": "w"}, "/memex/v1/pins": pin}
     from memex.proxy.app import create_app
 
     table = {}
@@ -47,18 +50,22 @@ def test_no_route_shows_a_tenants_data_to_anybody_else(start):
                 if who in ("own", "admin") and method == "DELETE":
                     continue
                 headers = REMOTE | ({"authorization": f"Bearer {key}"} if key else {})
-                for query in ("", "?tenant=a"):
+                for query in ("", "?tenant=a", "?user=ann"):
                     response = rig.http.request(method, path + query, headers=headers, json=bodies.get(path, {}))
                     assert response.status_code < 500, (method, path, who)
                     if who not in ("own", "admin"):
                         assert "otter" not in response.text, (method, path, who)
-                        assert session in path or session not in response.text, (method, path, who)
+                        assert session in f"{path}{bodies.get(path)}" or session not in response.text, (
+                            method,
+                            path,
+                            who,
+                        )
                     table.setdefault((method, route.path), {}).setdefault(who, response.status_code)
     public = {path for (_, path), seen in table.items() if seen["none"] != 401 or seen["wrong"] != 401}
     assert {path for path in public if not path.startswith("/dashboard")} == {"/healthz", "/readyz"}
     for (_, path), seen in table.items():
         assert seen["chat"] == 403 or not path.startswith(("/memex", "/mcp", "/metrics")), path
-        assert seen["other"] == 404 or not re.search("{(session|page_id|request_id)", path), path
+        assert seen["other"] == 404 or not re.search("{(session|page_id|request_id|pin_id|name:)", path), path
     assert table["GET", "/memex/v1/sessions/{session:path}/messages"] == dict(
         zip(KEYS, (401, 401, 403, 200, 404, 200), strict=True)
     )

@@ -57,3 +57,8 @@ def everything(archive):
 
 def files_with(folder, marker):
     return [path.name for path in folder.rglob("*") if path.is_file() and marker.encode() in path.read_bytes()]
+
+
+def texts_in(archive):
+    """All that an archive holds, as one text: its files may have it compressed."""
+    return repr(everything(archive))

@@ -131,7 +131,7 @@ def test_of_two_replicas_that_plan_the_same_step_the_first_decides(replicas, ups
     facts, start_epoch = ["One thinks so.", "The other differs."], pager.start_epoch
 
     def differing(context, reason):
-        return start_epoch(replace(context, facts=[facts[meeting.wait(30)]]), reason)
+        return start_epoch(replace(context, head={"core facts": facts[meeting.wait(30)]}), reason)
 
     monkeypatch.setattr(pager, "start_epoch", differing)
     responses = list(ThreadPoolExecutor().map(lambda rig: post(rig, history), replicas))

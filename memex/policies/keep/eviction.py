@@ -15,7 +15,6 @@ from memex.policies.keep.pieces import Shown, texts_of
 from memex.policies.keep.thread import Claim
 from memex.policies.keep.trail import trail
 from memex.policies.materializer import BRIDGE_TOKENS
-from memex.policies.quoting import quote
 from memex.policies.views import NO_TASK, Edit, History
 
 _FIRM_SHARE = 0.7
@@ -49,13 +48,13 @@ class Selection:
 
 
 def select(
-    history: History, budget: Budget, facts: Sequence[str], pinned: Sequence[int], *, to_low_water: bool
+    history: History, budget: Budget, head: Sequence[str], pinned: Sequence[int], *, to_low_water: bool
 ) -> Selection:
     """Keep all that the client sent if it fits and `to_low_water` is false; else cut to the low-water mark.
 
-    `pinned` is what the last epoch kept ahead of its tail.
+    The blocks of `head` go behind the first message. `pinned` is what the last epoch kept ahead of its tail.
     """
-    return _Eviction(history, budget, pinned).run(facts, to_low_water)
+    return _Eviction(history, budget, pinned).run(head, to_low_water)
 
 
 class _Eviction:
@@ -72,9 +71,8 @@ class _Eviction:
         with_tools = bool(budget.tool_names)
         self.room = budget.high_water(with_tools) - budget.preamble_tokens - budget.tool_tokens * with_tools
 
-    def run(self, facts: Sequence[str], to_low_water: bool) -> Selection:
-        notes = [quote("facts", "Standing facts for this conversation.", "\n".join(facts))] if facts else []
-        self.room -= sum(tokens.count(note) + BRIDGE_TOKENS for note in notes)
+    def run(self, head: Sequence[str], to_low_water: bool) -> Selection:
+        self.room -= sum(tokens.count(block) + BRIDGE_TOKENS for block in head)
         policy, firm = self.budget.policy, [claim for claim in self.thread.claims if claim.firm]
         own = sum(self.holder.whole(index).size for index in range(self.floor, self.last + 1))
         if whole := not to_low_water and own + (LEAD_TOKENS if self.floor else 0) <= self.room:
@@ -99,7 +97,7 @@ class _Eviction:
         headroom = max(spare, int(movable * (1 - _MOST_SHARE)), _EPOCH_STEPS * self._usual_step())
         archive = self._archive(rest, min(catalog_tokens, self.room - LEAD_TOKENS), self.room if whole else headroom)
         self._fill_with_paste(movable, spare, rest - tokens.count(archive))
-        return self._selection(notes, archive, firm)
+        return self._selection(head, archive, firm)
 
     def _usual_step(self) -> int:
         starts = [self.history.page_at(step.position) for step in self.thread.steps[-4 * _EPOCH_STEPS :]]
@@ -248,7 +246,7 @@ class _Eviction:
                     self._hold(index, larger)
                 return
 
-    def _selection(self, facts: Sequence[str], archive: str, firm: Sequence[Claim]) -> Selection:
+    def _selection(self, head: Sequence[str], archive: str, firm: Sequence[Claim]) -> Selection:
         edits = {at: edit for hold in self.held.values() for at, edit in hold.edits.items()}
         ahead = sorted(index for index in self.held if index < self.cut)
         pinned = [at for index in ahead for at in self.held[index].positions]
@@ -260,7 +258,7 @@ class _Eviction:
         first = next((page.position for page in self.pages if page.role == "user"), NO_TASK)
         first = first if (first in pinned or first >= cut) and not self.history.is_absent(first) else NO_TASK
         carriers = [at for at in pinned if self.holder.carries(at, edits.get(at))]
-        for at, text in (*((first, note) for note in facts), (carriers[-1] if carriers else first, archive)):
+        for at, text in (*((first, block) for block in head), (carriers[-1] if carriers else first, archive)):
             edits |= {at: edits.get(at, Edit()).with_more(text)} if text else {}
         short = (c for c in firm if c.kind != "words" and not self.holder.meets(c, self.held.get(c.index)))
         lacks = next((claim.kind for claim in short if claim.kind != "task" or claim is firm[0]), "")

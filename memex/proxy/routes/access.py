@@ -1,14 +1,17 @@
 """What the caller of a `/memex` route may see, as FastAPI dependencies."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, TypeVar
 
-from fastapi import Depends, Request
+from fastapi import Depends, Request, params
 
 from memex.errors import BadInput, Forbidden, NotFound, Unauthorized
 from memex.proxy.auth import is_local
 from memex.proxy.services import Services
+from memex.store import traces
+from memex.store.archive import Located, SessionInfo
+from memex.store.traces import Record
 
 T = TypeVar("T")
 
@@ -20,6 +23,8 @@ class Access:
     services: Services
     tenants: tuple[str, ...]
     admin: bool
+    user: str | None = None
+    """From `?user=`: only this end user's data is meant. "" is that of the sessions which name none."""
 
     @property
     def tenant(self) -> str:
@@ -42,23 +47,58 @@ class Access:
             raise missing
         return next(iter(found.values()))
 
+    def of_user(self, user: str | None) -> "Access":
+        """For a route that also takes the user in its body."""
+        if None not in (user, self.user) and user != self.user:
+            raise BadInput("The body and the URL name different users.", param="user")
+        return self if user is None else replace(self, user=user)
+
+    def named(self, session: str) -> list[SessionInfo]:
+        """The branches of the session with this id or name."""
+        return self.find(lambda tenant: self.services.archive.named(tenant, session, self.user))
+
+    def sessions(self) -> list[SessionInfo]:
+        """Newest first."""
+        found = [info for tenant in self.tenants for info in self.services.archive.sessions(tenant, self.user)]
+        return sorted(found, key=lambda info: info.updated, reverse=True)
+
+    def request(self, request_id: str) -> Record:
+        """A request's trace. Waits for those of the requests that are over."""
+
+        def lookup(tenant: str) -> Record:
+            record = traces.find(self.services.archive.log, tenant, request_id)
+            if self.user is not None:
+                self.services.archive.named(tenant, record.session, self.user)
+            return record
+
+        self.services.recorder.settle()
+        return self.find(lookup)
+
+    def page(self, page_id: str) -> Located:
+        def lookup(tenant: str) -> Located:
+            if found := self.services.archive.locate(tenant, page_id, self.user):
+                return found
+            raise NotFound(f"There is no page {page_id!r}.")
+
+        return self.find(lookup)
+
 
 def _peer(request: Request) -> str:
     return request.client.host if request.client else ""
 
 
-def data_access(request: Request, tenant: str | None = None) -> Access:
+def data_access(request: Request, tenant: str | None = None, user: str | None = None) -> Access:
     """For routes that read or change conversations."""
     services: Services = request.app.state.services
     principal = services.keys.identify(request.headers, _peer(request))
     if principal.role == "admin":
         everyone = dict.fromkeys([*services.config.tenants, *services.archive.tenants()])
-        return Access(services, (tenant,) if tenant else tuple(everyone), admin=True)
+        return Access(services, (tenant,) if tenant else tuple(everyone), admin=True, user=user)
     if principal.role == "chat":
         raise Forbidden("This key may chat and nothing else.") if principal.spent_headers else _needs_admin_key()
     if tenant not in (None, principal.tenant):
         raise Forbidden("A tenant's key opens that tenant's data only.")
-    return Access(services, (principal.tenant,), admin=False)
+    return Access(services, (principal.tenant,), admin=False, user=user)
 
 
 def admin_access(request: Request) -> Services:
@@ -76,6 +116,20 @@ async def health_access(request: Request) -> Services:
     if not is_local(request.headers, peer) and services.keys.identify(request.headers, peer).role == "chat":
         raise Forbidden("This key may chat and nothing else.")
     return services
+
+
+def known_filters(*names: str) -> params.Depends:
+    """For a route that deletes. A filter that it ignored would make it delete more than was meant."""
+
+    def check(request: Request, _: Data) -> None:
+        for name in request.query_params:
+            if name not in names:
+                message = f"Nothing was deleted: this route has no filter {name[:40]!r}. It has {', '.join(names)}."
+                raise BadInput(message, param=name[:40])
+            if len(request.query_params.getlist(name)) > 1:
+                raise BadInput(f"Nothing was deleted: the filter {name!r} is given twice.", param=name)
+
+    return params.Depends(check)
 
 
 def _needs_admin_key() -> Unauthorized:

@@ -47,7 +47,9 @@ def compact(services: Admin, cool: bool = False) -> Json:
 
 
 @router.get("/archive")
-def export_archive(services: Admin, tenant: str | None = None) -> StreamingResponse:
+def export_archive(services: Admin, tenant: str | None = None, user: str | None = None) -> StreamingResponse:
+    if user is not None:
+        raise BadInput("The archive is exported by tenant. Export an end user's sessions one by one.", param="user")
     services.archive.log.flush()
 
     async def chunks() -> AsyncIterator[bytes]:
@@ -85,12 +87,12 @@ async def import_conversation(access: Data, request: Request) -> Json:
         body = await Downstream(request.scope, request.receive, empty_send, services.config.limits).body()
     except ClientGone:
         raise BadInput("The upload was cut short.") from None
-    answer = await services.blocking(lambda: _archive(services, tenant, body))
+    answer = await services.blocking(lambda: _archive(services, tenant, access.user, body))
     services.memory.rescan()
     return Json(answer)
 
 
-def _archive(services: Services, tenant: str, body: bytes) -> dict[str, object]:
+def _archive(services: Services, tenant: str, access_user: str | None, body: bytes) -> dict[str, object]:
     limits = services.config.limits
     check_values(body, limits)
     fields = wire.split_object(body)
@@ -99,6 +101,7 @@ def _archive(services: Services, tenant: str, body: bytes) -> dict[str, object]:
         wire.expect(about.get(key) or "", str, f"session.{key}")
         for key in ("name", "user", "agent", "workspace", "dialect")
     )
+    user = user if access_user is None else access_user
     if (dialect := dialect or "chat") not in DIALECTS:
         raise BadInput(f"'session.dialect' must be one of {', '.join(DIALECTS)}.", param="session.dialect")
     raws, model = wire.history(fields, "messages"), wire.field(fields, "model", str) or ""

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError
 
 from memex.errors import ArchiveError, BadInput, NotFound
 from memex.proxy.routes.access import Access
-from memex.store import labels, traces
+from memex.store import labels
 from memex.store.labels import Label, Occasion, Usefulness, Verdict, ViewName
 from memex.traces import detail
 
@@ -97,13 +97,13 @@ class _Intake:
             return occasion, Verdict(given.a, given.b, given.winner, given.consistent, _only(a, b), _only(b, a))
         occasion = self._request(given.request_id)[0] if given.request_id else self._search(given)
         tenant, page_id = occasion.tenant, given.page_id
-        if not (self._archive.page(tenant, page_id) or self._access.services.memory.page(tenant, page_id)):
+        if not self._archive.page(tenant, page_id):
             raise NotFound(f"There is no page {page_id!r}.")
         return occasion, Usefulness(page_id, given.useful)
 
     def _request(self, request_id: str) -> tuple[Occasion, detail.Scene]:
         if self._last is None or self._last[0].request_id != request_id:
-            record = self._access.find(lambda tenant: traces.find(self._archive.log, tenant, request_id))
+            record = self._access.request(request_id)
             scene = detail.scene(self._archive, record)
             if not (length := len(scene.history.entries)):
                 raise NotFound(f"The history of request {request_id!r} is not in the archive.")
@@ -112,7 +112,7 @@ class _Intake:
         return self._last
 
     def _search(self, given: _PageLabel) -> Occasion:
-        info = self._access.find(lambda tenant: self._archive.named(tenant, given.session or ""))[0]
+        info = self._access.named(given.session or "")[0]
         return Occasion(info.tenant, info.tree, info.id, given.query)
 
 

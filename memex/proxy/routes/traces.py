@@ -15,10 +15,10 @@ from memex.config.profiles import LEAST_WINDOW_TOKENS
 from memex.dialects import wire
 from memex.errors import BadInput
 from memex.proxy.routes import feedback
-from memex.proxy.routes.access import Access, Data
+from memex.proxy.routes.access import Data, known_filters
 from memex.proxy.routes.admin import Json
 from memex.store import labels, traces
-from memex.store.traces import Record, Selection
+from memex.store.traces import Selection
 from memex.traces import detail, rebuild, report
 
 router = APIRouter(prefix="/memex/v1")
@@ -43,8 +43,10 @@ def _selection(
         raise BadInput("'since' must be earlier than 'until'.", param="since")
     services.recorder.settle()
     if session is not None:
-        found = access.find(lambda tenant: services.archive.named(tenant, session))
+        found = access.named(session)
         tenants, sessions = (found[0].tenant,), [info.id for info in found]
+    elif access.user is not None:
+        sessions = [info.id for info in access.sessions()]
     return Selection(tenants, start, end, sessions, model)
 
 
@@ -74,12 +76,12 @@ def requests(
 
 @router.get("/requests/{request_id}")
 def trace(access: Data, request_id: str, picture: bool = False) -> Json:
-    return Json(detail.describe(access.services.archive, _record(access, request_id), picture=picture))
+    return Json(detail.describe(access.services.archive, access.request(request_id), picture=picture))
 
 
 @router.get("/requests/{request_id}/views")
 def views(access: Data, request_id: str, memory_tools: bool = False) -> Json:
-    services, record = access.services, _record(access, request_id)
+    services, record = access.services, access.request(request_id)
     profile = services.profile(record.trace.model)
     return Json(rebuild.views(services.archive, record, profile, with_memory_tools=memory_tools))
 
@@ -114,15 +116,10 @@ def labelled(
     return Json({"labels": [one for one in found if all(want in (None, one[key]) for key, want in tests.items())]})
 
 
-@router.delete("/feedback/{label_id}")
+@router.delete("/feedback/{label_id}", dependencies=[known_filters("tenant")])
 def withdraw(access: Data, label_id: str) -> Json:
     access.find(lambda tenant: labels.delete(access.services.archive.log, tenant, label_id))
     return Json({"deleted": label_id})
-
-
-def _record(access: Access, request_id: str) -> Record:
-    access.services.recorder.settle()
-    return access.find(lambda tenant: traces.find(access.services.archive.log, tenant, request_id))
 
 
 def _moment(text: str | None, param: str) -> float | None:

@@ -43,8 +43,13 @@ class Kind(StrEnum):
     """Forgotten sessions that an upstream has yet to be told about."""
     DIGEST = "digest"
     """A model's summary of the messages from `position` up to its parent."""
+    PIN = "pin"
+    """A text that every view of some scope holds. It belongs to no tree."""
     RESET = "reset"
-    """In a shared archive: events of this tree were deleted, so copies of it in memory are void."""
+    """In a shared archive: events of this tree were deleted, so copies of it in memory are void.
+
+    With no tree it is a tombstone for the pages that it `quotes`.
+    """
 
 
 @dataclass(slots=True, eq=False)

@@ -1,18 +1,20 @@
-"""Forgetting a session: its own records, the messages that no other session reaches, and every copy of those."""
+"""Forgetting sessions: their own records and pins, the messages that no other session reaches, and every copy."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from memex.errors import ArchiveConflict
 from memex.policies.pages import page_id
 from memex.store.archive import Archive, SessionInfo
 from memex.store.log.events import Event, Kind, split_parts
+from memex.store.pins import Pin
+from memex.store.tree import copies
 from memex.store.tree.matching import node_id
 
-_DERIVED = (Kind.PLAN, Kind.ROUNDS)
 _ON_MESSAGES = (Kind.PLAN, Kind.DIGEST)
 _OF_SESSIONS = (Kind.PREAMBLE, Kind.SPELLING, Kind.NOTES, Kind.REPLY, Kind.ROUNDS, Kind.CHAIN)
+
+Purge = Callable[[str, Sequence[str], Sequence[str]], None]
+"""Takes a tenant's sessions and pages out of the search index."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,59 +25,73 @@ class Forgotten:
     page_ids: tuple[str, ...]
     quoting_sessions: tuple[str, ...]
     """Other sessions whose views had quoted those pages. Each starts a new epoch."""
+    pins: tuple[str, ...] = ()
+    shared_messages: int = 0
+    """How many of the sessions' messages remain, since other sessions have them too."""
 
 
-def forget(archive: Archive, tenant: str, found: Collection[SessionInfo]) -> Forgotten:
-    """Delete these sessions. The copies go first, so that whatever stops this half way, it can be repeated."""
-    sessions, trees = {info.id for info in found}, sorted({info.tree for info in found})
-    pages: set[str] = set()
-    for tree_id in trees:
-        pages |= _own_events(archive, archive.log.of_tree(tenant, tree_id), sessions)[1]
-    quoting = _delete_copies(archive, tenant, pages)
-    for tree_id in trees:
-        with _rewriting(archive, tenant, tree_id) as events:
-            doomed, gone = _own_events(archive, events, sessions)
-            archive.log.remove(doomed)
-            pages |= gone
-    # Again, for any request that recalled the pages in between.
-    quoting |= _delete_copies(archive, tenant, pages)
-    return Forgotten(tuple(sorted(sessions)), tuple(sorted(pages)), tuple(sorted(quoting - sessions)))
+@dataclass(frozen=True, slots=True)
+class _Share:
+    """The part of one tree that goes."""
+
+    events: list[Event]
+    page_ids: set[str]
+    shared_messages: int
 
 
-def _delete_copies(archive: Archive, tenant: str, pages: set[str]) -> set[str]:
-    """Returns the sessions of the trees that had any."""
-    quoting: set[str] = set()
-    copies = archive.log.select("tenant = ? AND quotes <> '' AND kind IN (?, ?)", [tenant, *map(str, _DERIVED)])
-    for tree_id in sorted({event.tree for event in copies if not pages.isdisjoint(event.quotes)}):
-        with _rewriting(archive, tenant, tree_id) as events:
-            # Later plans build on the one that holds the copy, so they all go.
-            archive.log.remove([event for event in events if event.kind in _DERIVED])
-            quoting.update(event.session for event in events if event.kind == Kind.HEAD)
-    return quoting
+def forget(
+    archive: Archive, tenant: str, found: Collection[SessionInfo], purge: Purge | None = None, user: str | None = None
+) -> Forgotten:
+    """Delete these sessions, and all pins of `user`. Copies go first, so that it can be repeated if it is cut short."""
+    log, sessions, trees = archive.log, {info.id for info in found}, sorted({info.tree for info in found})
+    pages = {page for tree in trees for page in _share(archive, log.of_tree(tenant, tree), sessions).page_ids}
+    names = {(info.user, info.name) for info in found if info.name}
+    if any(pin.name for pin in archive.pins.of(tenant)):
+        names -= {(info.user, info.name) for info in archive.sessions(tenant) if info.id not in sessions}
+
+    def goes(pin: Pin) -> bool:
+        own = (pin.user, pin.name) in names if pin.name else pin.session in sessions
+        return own or pin.page_id in pages or (user is not None and pin.user == user)
+
+    pins, shared = {pin.id for pin in archive.pins.of(tenant) if goes(pin)}, 0
+    quoting = archive.trees.copies.remove(tenant, pages | pins, but=trees)
+    archive.pins.remove(tenant, goes)
+    for tree in trees:
+        with archive.trees.rewriting(tenant, tree) as events:
+            share = _share(archive, events, sessions)
+            pages |= share.page_ids
+            log.remove(share.events)
+            doomed, gone = set(share.events), pages | pins
+            copies.scrub(log, [e for e in events if e not in doomed], lambda e: not gone.isdisjoint(e.quotes))  # noqa: B023
+        shared += share.shared_messages
+    if purge:
+        purge(tenant, sorted(sessions), sorted(pages))
+    quoting |= archive.trees.copies.bury(tenant, pages | pins | sessions)
+    pins.update(archive.pins.remove(tenant, goes))
+    others = tuple(sorted(quoting - sessions))
+    return Forgotten(tuple(sorted(sessions)), tuple(sorted(pages)), others, tuple(sorted(pins)), shared)
 
 
-@contextmanager
-def _rewriting(archive: Archive, tenant: str, tree_id: str) -> Iterator[list[Event]]:
-    """All of a tree's events, in a transaction during which no process can add to them."""
-    log = archive.log
-    with archive.trees.open(tenant, tree_id) as tree:
-        with suppress(ArchiveConflict):
-            tree.commit().result()
-        with log.rewriting([tenant], tree_id):
-            yield log.reader.of_tree(tenant, tree_id)
-        archive.trees.discard(tree)
+def other_branches(archive: Archive, found: Sequence[SessionInfo]) -> list[SessionInfo]:
+    """The rest of these sessions' conversation: those of the same name, or without one, of the same first reply."""
+    first, ids = found[0], {info.id for info in found}
+    if first.name:
+        return [info for info in archive.named(first.tenant, first.name, first.user) if info.id not in ids]
+    with archive.trees.open(first.tenant, first.tree) as tree:
+        reply = next((node for node in tree.node(first.head).path() if node.record.role == "assistant"), None)
+        heads = [branch.head for branch in tree.branches.values() if branch.head and branch.id not in ids]
+        return [SessionInfo.of(head) for head in heads if reply and reply in tree.node(head.parent).path()]
 
 
-def _own_events(archive: Archive, events: list[Event], sessions: set[str]) -> tuple[list[Event], set[str]]:
-    """The events of a tree that go with these sessions, and the ids of the pages among them."""
-    parents = {event.key: event.parent for event in events if event.kind == Kind.MESSAGE}
+def _share(archive: Archive, events: list[Event], sessions: set[str]) -> _Share:
+    messages = {event.key: event for event in events if event.kind == Kind.MESSAGE}
     heads = {event.session: event for event in events if event.kind == Kind.HEAD}
-    reached: set[str] = set()
-    for session, head in heads.items():
-        key = "" if session in sessions else head.parent
-        while key in parents and key not in reached:
+    reached = _reach(messages, [head for session, head in heads.items() if session not in sessions])
+    shared = len(reached & _reach(messages, [head for session, head in heads.items() if session in sessions]))
+    for key, event in messages.items():
+        # It stands where a deleted reply would come back, and keeps that out.
+        if "deleted" in event.meta and event.parent in reached:
             reached.add(key)
-            key = parents[key]
 
     def own(event: Event) -> bool:
         if event.kind in (Kind.MESSAGE, Kind.JUMP):
@@ -85,11 +101,31 @@ def _own_events(archive: Archive, events: list[Event], sessions: set[str]) -> tu
         # A crash can leave records of a session that never got its first head.
         return event.session in sessions or (event.kind in _OF_SESSIONS and event.session not in heads)
 
-    gone = set(parents)
+    gone = set(messages)
     # A reply that was never sent back is a page too, under the id that its echo would have had.
     replies = {e.session: e for e in events if e.kind == Kind.REPLY and e.session in sessions and e.session in heads}
     for reply, body in archive.log.reader.salvage(list(replies.values())):
         key = reply.parent
         for raw in split_parts(reply, body) if body else ():
             gone.add(key := node_id(key, archive.decode(heads[reply.session].meta["dialect"], raw)))
-    return list(filter(own, events)), {page_id(key) for key in gone - reached}
+    gone -= reached
+    gone.update([start for key in gone & messages.keys() for start in _shared_calls(messages, key, reached)])
+    return _Share(list(filter(own, events)), set(map(page_id, gone)), shared)
+
+
+def _reach(messages: Mapping[str, Event], heads: Sequence[Event]) -> set[str]:
+    reached: set[str] = set()
+    for head in heads:
+        key = head.parent
+        while key in messages and key not in reached:
+            reached.add(key)
+            key = messages[key].parent
+    return reached
+
+
+def _shared_calls(messages: Mapping[str, Event], key: str, reached: set[str]) -> Iterator[str]:
+    """A result's page goes by the id of its call, which another session may share and answer otherwise."""
+    event = messages[key]
+    if event.role == "tool" and event.parent in reached and "fork" not in event.meta:
+        while (parent := messages.get(event.parent)) and parent.role in ("assistant", event.role):
+            yield (event := parent).key

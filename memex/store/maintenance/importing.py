@@ -55,6 +55,7 @@ def load(archive: Archive, file: IO[bytes]) -> Imported:
             _save(archive, batch)
             batch, size = [], 0
     _save(archive, batch)
+    archive.pins.reread()
     return Imported(len(contents.sessions), contents.records, added, contents.damaged)
 
 

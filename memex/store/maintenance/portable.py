@@ -19,6 +19,7 @@ from memex.errors import ArchiveError, BadInput
 from memex.store.log.database import FORMAT_VERSION, Database
 from memex.store.log.events import Event, Kind, checksum
 from memex.store.log.reading import Reader, describe
+from memex.store.pins import Pin
 
 MAGIC = b"\x28\xb5\x2f\xfd"
 """How every Zstandard file begins."""
@@ -40,6 +41,7 @@ _META: dict[str, dict[str, Any]] = {
     Kind.REPLY: _ANSWER,
     Kind.ROUNDS: _ANSWER,
     Kind.CHAIN: {"sizes": list[int], "head": int, "intact": bool},
+    Kind.PIN: {"id": str, "tenant": str, "time": float},
     Kind.PURGE: {"upstream": str, "sessions": list[str]},
 }
 """What readers take for granted."""
@@ -191,6 +193,8 @@ def _event(r: _Record) -> Event:
             raise ValueError(f"the record has no '{name}'")
         if not (kind in (str, str | None) and isinstance(meta[name], str)):
             msgspec.convert(meta[name], kind)
+    if r.kind == Kind.PIN and (r.base64 or msgspec.convert(meta, Pin).tenant != r.tenant):
+        raise ValueError("the pin makes no sense")
     if checksum(body) != r.checksum and not (r.damaged and not body):
         raise ValueError("the body does not match its checksum")
     header = (str(r.kind), r.key, r.tenant, r.tree, r.session, r.parent, r.position, r.role, r.tokens, r.time)

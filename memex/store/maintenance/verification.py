@@ -1,7 +1,7 @@
 """Checking the whole archive: every body against its checksum, and every reference against what is there."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from memex.errors import ArchiveDamaged, BadInput
 from memex.policies.pages import page_id
@@ -87,13 +87,16 @@ class _TreeCheck:
                     yield key, f"Page {page_id(key)} is missing. {describe(event)} names it."
             if event.kind == Kind.PLAN and event.meta["base"] and event.meta["base"] not in self._plans:
                 yield own, f"{describe(event)} builds on a plan that is missing."
-        except (KeyError, BadInput):
+        except (KeyError, ValueError, BadInput):
             yield own, f"{describe(event)} is damaged."
 
     def _is_itself(self, event: Event, body: bytes) -> bool:
         """A message's id is a hash of it and of all before it, so this also proves their order."""
         message, parent = self._decode(event.meta["dialect"], body), self.messages.get(event.parent)
         placed = parent is None or event.position == parent.position + 1
+        if "deleted" in event.meta:
+            placed &= message.digest.hex() == event.meta["deleted"]
+            message = replace(message, digest=bytes.fromhex(event.meta["digest"]))
         return placed and node_id(event.parent, message) == event.key and message.digest.hex() == event.meta["digest"]
 
     def _needs(self, event: Event) -> list[str]:

@@ -3,11 +3,13 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from memex.errors import ArchiveError
+from memex.errors import ArchiveConflict, ArchiveError
 from memex.store.log.event_log import EventLog
+from memex.store.log.events import Event
+from memex.store.tree.copies import Copies
 from memex.store.tree.replicas import ReplicatedTree
 from memex.store.tree.tree import Decode, Tree
 
@@ -26,6 +28,7 @@ class Trees:
         self._needed: WeakKeyDictionary[Tree, int] = WeakKeyDictionary()
         """Each tree's size after its first use, which no cap can take from it."""
         self.size_bytes = 0
+        self.copies = Copies(log, self.rewriting)
 
     @contextmanager
     def open(self, tenant: str, tree_id: str) -> Iterator[Tree]:
@@ -35,6 +38,7 @@ class Trees:
                 tree = self._live.get((tenant, tree_id))
                 if tree is None:
                     tree = self._live[tenant, tree_id] = self._kind(self._log, self._decode, tenant, tree_id)
+                    tree.home = self
             if self._log.stalled and not tree.loaded:
                 raise ArchiveError("The archive is not answering.")
             with tree.lock:
@@ -50,10 +54,16 @@ class Trees:
                     self._touch(tree)
                 return
 
-    def discard(self, tree: Tree) -> None:
-        """Drop a locked tree whose events have been deleted."""
-        tree.forgotten = True
-        self._drop(tree)
+    @contextmanager
+    def rewriting(self, tenant: str, tree_id: str) -> Iterator[list[Event]]:
+        """All of a tree's events, in a transaction during which no process can add to them. Its copy ends with it."""
+        with self.open(tenant, tree_id) as tree:
+            with suppress(ArchiveConflict):
+                tree.commit().result()
+            with self._log.rewriting([tenant], tree_id):
+                yield self._log.reader.of_tree(tenant, tree_id)
+            tree.forgotten = True
+            self._drop(tree)
 
     def outdate(self, tenant: str, tree_id: str) -> None:
         """Events were added to this tree behind its back, so the next to open it reads it anew."""

@@ -1,23 +1,25 @@
 """Matching a request's history against its tree, and adding what is new."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 
 from memex.policies import kinship, rewrites
 from memex.policies.messages import Entry, Message
-from memex.policies.pages import Page, paginate
+from memex.policies.pages import Page, is_deleted, paginate
 from memex.policies.tokens import count_message
 from memex.policies.views import History, Rewrite
 from memex.store.log.events import Event, Kind, checksum, derive_key, sizes, split_parts
 from memex.store.tree import anchoring, rewriting
 from memex.store.tree.arrival import Arrival, Scope, read_message
 from memex.store.tree.rewriting import Found, Parted
-from memex.store.tree.tree import Branch, Node, Placement, Tree
+from memex.store.tree.tree import Branch, Node, Placement, Tree, entry_of
 
 SESSION_PREFIX = "mx_"
 _KEPT_HEAD_MESSAGES = 4
+_MOST_RACES = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +34,8 @@ class Match:
     placement: Placement
     side_call: bool
     """A one-off request under a conversation's name, such as one for a title."""
+    began: float = 0.0
+    """What was forgotten before this time, the request has not read."""
 
     @property
     def name(self) -> str:
@@ -46,6 +50,33 @@ class Match:
         """The same with no hurry, so that it can share another request's commit."""
         with self.tree.lock:
             self.tree.log.append_soon(self.tree.unsaved())
+
+    @contextmanager
+    def current(self) -> Iterator[Tree | None]:
+        """The locked tree, read anew if something in it was forgotten since the match. None if this session was."""
+        with self.tree.lock:
+            if not (home := self.tree.home) or not self.tree.outdated:
+                yield self.tree
+                return
+        with home.open(self.tree.tenant, self.tree.id) as tree:
+            yield tree if self.branch.id in tree.branches and self.history.entries[-1].id in tree.nodes else None
+
+    def add_answer(self, make: Callable[[], Sequence[Event]]) -> None:
+        """Save the events of a reply soon, unless the session has been forgotten while the model was at work."""
+        for _ in range(_MOST_RACES):
+            with self.current() as tree:
+                if tree is None:
+                    return
+                events = [tree.add(event) for event in make()]
+                if not tree.log.database.has_replicas:
+                    tree.log.append_soon(tree.unsaved())
+                    return
+                saved = tree.commit()
+            # Only the write shows whether another replica has deleted something.
+            with suppress(TimeoutError):
+                saved.exception(tree.log.timeout_s)
+            if not tree.outdated or all(event.seq for event in events):
+                return
 
 
 def match(tree: Tree, arrival: Arrival, found: Found | None = None, *, may_be_rewritten: bool = False) -> Match:
@@ -98,7 +129,8 @@ class _Matcher:
         self._record(branch, placement, side_call)
         self.tree.size_bytes += 32 * (len(entries) - len(branch.history.entries if branch.history else ()))
         branch.history, self.tree.placement = placement.history, placement
-        return Match(self.tree, branch, placement.history, self.scope, self.workspace, placement, side_call)
+        began = self.tree.home.copies.now() if self.tree.home else 0.0
+        return Match(self.tree, branch, placement.history, self.scope, self.workspace, placement, side_call, began)
 
     def _lay_over(self, found: Found) -> tuple[Node, int]:
         """Take the rewritten part of a history as matched. Returns its last node and its length."""
@@ -111,15 +143,17 @@ class _Matcher:
         start, new = self.start, self.sent[len(self.start.sent) :]
         new += self.rewrite.notes if self.rewrite else ()
         intact = start.history.intact and all(entry.original is None for entry in new)
+        added, floor = self.entries[len(start.history.entries) :], self.gaps[-1][1] if self.gaps else 0
+        blanks = start.history.blanks or any(map(is_deleted, added))
         return Placement(
             root=self.root,
             last=last,
             # The tree's copies of the bytes, so that the request's own can be freed.
             raws=[*start.raws, *(entry.message.raw for entry in new)],
-            history=History(self.entries, pages, self.gaps[-1][1] if self.gaps else 0, intact, rewrite=self.rewrite),
+            history=History(self.entries, pages, floor, intact, rewrite=self.rewrite, blanks=blanks),
             sent=self.sent,
             gaps=self.gaps,
-            tokens=start.tokens + sum(entry.tokens for entry in self.entries[len(start.history.entries) :]),
+            tokens=start.tokens + sum(entry.tokens for entry in added),
             sent_tokens=start.sent_tokens + sum(entry.tokens for entry in new),
             media=[*start.media, *(item for entry in new for item in entry.message.media)],
         )
@@ -151,13 +185,15 @@ class _Matcher:
             self.diverged = True
             node = self._new_node(parent, message, index)
         event = node.record
+        if "deleted" in event.meta:
+            return node, self.tree.read([node])[0]
         if event.checksum == checksum(message.raw):
             return node, node.entry or self.tree.remember(node, message)
         self.tree.size_bytes += 2 * len(message.raw)
         if event.meta["digest"] == message.digest.hex():
-            return node, Entry(node.id, event.position, event.time, event.tokens, message)
+            return node, entry_of(event, message)
         original = self.tree.read([node])[0].message
-        return node, Entry(node.id, event.position, event.time, count_message(message), message, original)
+        return node, replace(entry_of(event, message), tokens=count_message(message), original=original)
 
     def _may_be_rewrite(self, unknown: Sequence[Message], after: int = 0) -> bool:
         """Whether one of the messages with which the history leaves its tree opens a reply, past the index `after`."""
@@ -171,6 +207,9 @@ class _Matcher:
                 meta["calls"] = [call.name for call in message.calls]
             if results := anchoring.results_key(message):
                 meta["results"] = results
+            in_span = message.results or (message.joins and parent.event and parent.event.role == "assistant")
+            if in_span and any(child.parent is parent for child in parent.children.values()):
+                meta["fork"] = True
             event = self._event(Kind.MESSAGE, key, parent.id, meta, message.raw)
             event.position, event.role, event.tokens = parent.position + 1, message.role, count_message(message)
             event.time = next(iter(self.arrival.times[index : index + 1]), None) or event.time

@@ -13,7 +13,7 @@ import msgspec
 
 from memex.errors import ArchiveDamaged
 from memex.policies.messages import Message, reply_key
-from memex.policies.views import Setup, Splice, View
+from memex.policies.views import Reason, Setup, Splice, View
 from memex.store.log.events import Event, Kind, derive_key, sizes, split_parts
 from memex.store.tree.matching import Match
 from memex.store.tree.tree import Tree
@@ -36,8 +36,11 @@ class Plan:
     view: View
 
     @property
-    def withdrawn(self) -> bool:
-        return "withdrawn" in self.event.meta
+    def withdrawn(self) -> Reason | None:
+        """Why no view may extend it, if none may."""
+        if "withdrawn" not in self.event.meta:
+            return None
+        return Reason.FORGOTTEN if "forgotten" in self.event.meta else Reason.ARCHIVE_FAILED
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,7 +109,7 @@ def _latest(match: Match, lane: str, setup: Setup, *, saved_only: bool = False) 
 
 def stored_view(tree: Tree, key: str) -> View | None:
     """The view of the plan with this key, unless that was forgotten. Raises `ArchiveDamaged`."""
-    return _view(tree, tree.plans[key]) if key in tree.plans else None
+    return _view(tree, tree.plans[key]) if key in tree.plans and "forgotten" not in tree.plans[key].meta else None
 
 
 def _durable(tree: Tree, event: Event) -> bool:
@@ -160,18 +163,20 @@ def record_reply(
     tree, node = match.tree, match.history.entries[-1].id
     meta = {"plan": plan.event.key if plan else "", "reply": reply_key(echo), "digest": echo[0].digest.hex()}
 
-    def add(kind: Kind, raws: Sequence[bytes], tokens: int, quoted: Sequence[str]) -> None:
+    def event(kind: Kind, raws: Sequence[bytes], tokens: int, quoted: Sequence[str]) -> Event:
         key = ((match.scope.reply_prefix(echo) or "") + secrets.token_hex(16))[:32]
-        event = Event(kind, key, tree.tenant, parent=node, time=now, body=b"".join(raws))
-        event.session, event.meta = match.branch.id, {**meta, "sizes": sizes(raws)}
-        event.tokens, event.quotes = tokens, tuple(quoted)
-        tree.add(event)
+        made = Event(kind, key, tree.tenant, parent=node, time=now, body=b"".join(raws))
+        made.session, made.meta = match.branch.id, {**meta, "sizes": sizes(raws)}
+        made.tokens, made.quotes = tokens, tuple(quoted)
+        return made
 
-    with tree.lock:
-        add(Kind.REPLY, [message.raw for message in echo], 0, ())
-        if rounds:
-            add(Kind.ROUNDS, rounds.raws, rounds.tokens, quotes)
-        match.save_soon()
+    def events() -> list[Event]:
+        reply = event(Kind.REPLY, [message.raw for message in echo], 0, ())
+        return [reply, event(Kind.ROUNDS, rounds.raws, rounds.tokens, quotes)] if rounds else [reply]
+
+    match.add_answer(events)
+    if rounds and tree.home:
+        tree.home.copies.withdraw_late(tree.tenant, quotes, match.began)
 
 
 def _with_rounds(match: Match, plan: Plan) -> Previous:
@@ -186,7 +191,7 @@ def _with_rounds(match: Match, plan: Plan) -> Previous:
 
 @lru_cache(maxsize=1024)
 def _setup_key(setup: Setup) -> str:
-    return derive_key(setup.model, setup.system, setup.tools, setup.mode)[:16]
+    return derive_key(setup.model, setup.system, setup.tools, setup.mode, *filter(None, [setup.pins]))[:16]
 
 
 def _added(new: Mapping[K, V], old: Mapping[K, V]) -> dict[K, V]:

@@ -25,6 +25,10 @@ class ReplicatedTree(Tree):
         self._own: set[tuple[str, str]] = set()
         """What this copy has added, until it has seen it come back."""
 
+    @property
+    def outdated(self) -> bool:
+        return self.forgotten or self.origin.reset
+
     def load(self) -> None:
         """Catch up. While the database is out of reach, a copy that was loaded stays as it is."""
         if not self.loaded:

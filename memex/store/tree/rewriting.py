@@ -6,6 +6,7 @@ from itertools import islice
 
 from memex.policies import rewrites
 from memex.policies.messages import Entry, Message
+from memex.policies.pages import is_deleted
 from memex.policies.rewrites import Alignment
 from memex.policies.tokens import count_message
 from memex.policies.views import Rewrite
@@ -118,6 +119,8 @@ def overlay(tree: Tree, found: Found, messages: Sequence[Message]) -> tuple[list
 
 def _reworded(stored: Entry, before: Entry, message: Message) -> Entry:
     """The same object as `before` where it can be, so that pages are reused."""
+    if is_deleted(stored) and message.raw:
+        return stored
     if same := next((entry for entry in (before, stored) if entry.message.raw == message.raw), None):
         return same
     size = count_message(message) if message.raw else 0

@@ -4,13 +4,16 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 from memex.policies.messages import Entry, Media, Message
+from memex.policies.pages import MarkedEntry
 from memex.policies.views import History, View
 from memex.store.log.event_log import EventLog
 from memex.store.log.events import Event, Kind
+from memex.store.tree.copies import Copies
 
 Decode = Callable[[str, bytes], Message]
 """Reads a message, given its dialect's name."""
@@ -90,12 +93,22 @@ class Placement:
         return self.history.rewrite is None and list(messages[: len(self.raws)]) == self.raws
 
 
+class Home(Protocol):
+    """Where the current copies of the trees are."""
+
+    copies: Copies
+
+    def open(self, tenant: str, tree_id: str) -> "AbstractContextManager[Tree]": ...
+
+
 class Tree:
     """Hold `lock` for all use."""
 
     def __init__(self, log: EventLog, decode: Decode, tenant: str, tree_id: str) -> None:
         self.log, self.decode, self.tenant, self.id = log, decode, tenant, tree_id
         self.lock = threading.RLock()
+        self.home: Home | None = None
+        """None for a private copy."""
         self.loaded = False
         self.forgotten = False
         """Set when events were deleted under it: nothing more may be written through this copy."""
@@ -128,12 +141,17 @@ class Tree:
         """The last request's."""
         self._pending: list[Event] = []
 
+    @property
+    def outdated(self) -> bool:
+        """Whether it is known that events were deleted under it, by this process or another."""
+        return self.forgotten
+
     @contextmanager
     def if_free(self) -> Iterator[bool]:
         """Hold the tree for the block if that takes no waiting and no reading, and say whether it is held."""
         held = not self.log.database.has_replicas and self.lock.acquire(blocking=False)
         try:
-            yield held
+            yield held and not self.forgotten
         finally:
             if held:
                 self.lock.release()
@@ -178,8 +196,7 @@ class Tree:
 
     def remember(self, node: Node, message: Message) -> Entry:
         """Keep the message as the node's first spelling."""
-        event = node.record
-        node.entry = Entry(node.id, event.position, event.time, event.tokens, message)
+        node.entry = entry_of(node.record, message)
         self.size_bytes += 2 * len(message.raw) + _EVENT_BYTES
         return node.entry
 
@@ -188,6 +205,8 @@ class Tree:
         if event.kind == Kind.MESSAGE and event.key not in self.nodes:
             parent = self.node(event.parent)
             parent.children[event.meta["digest"]] = self.nodes[event.key] = Node(event.key, parent, event)
+            if "deleted" in event.meta:  # A history that was read from the archive has the blank.
+                parent.children[event.meta["deleted"]] = self.nodes[event.key]
         elif event.kind == Kind.JUMP and event.meta["to"] in self.nodes:
             self.node(event.parent).children[event.meta["digest"]] = self.nodes[event.meta["to"]]
         elif event.kind == Kind.PLAN and event.key not in self.plans:
@@ -219,6 +238,15 @@ class Tree:
             branch.reply = event
             # The same words may have been reached before by way of the memory tools.
             self.rounds.pop((event.meta["plan"], event.meta["reply"]), None)
+
+
+def entry_of(event: Event, message: Message) -> Entry:
+    """A stored message at its place."""
+    if deleted := "deleted" in event.meta:
+        message = replace(message, digest=bytes.fromhex(event.meta["digest"]))
+    elif "fork" not in event.meta:
+        return Entry(event.key, event.position, event.time, event.tokens, message)
+    return MarkedEntry(event.key, event.position, event.time, event.tokens, message, deleted=deleted)
 
 
 def as_sent(

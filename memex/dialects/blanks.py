@@ -1,0 +1,52 @@
+"""A message with all that it said taken out. What ties a call to its result stays, so that a view remains valid."""
+
+from memex.dialects import wire
+from memex.dialects.replies import Json, as_object, objects
+
+_ARGUMENTS = {"function_call": {"arguments": "{}"}, "custom_tool_call": {"input": ""}}
+
+
+def blank(dialect: str, raw: bytes, note: str) -> bytes:
+    """`note` stands in place of its text and of each result."""
+    return wire.dumps({"chat": _chat, "messages": _messages, "responses": _responses}[dialect](wire.loads(raw), note))
+
+
+def _only(value: Json, *keys: str) -> Json:
+    return {key: value[key] for key in keys if key in value}
+
+
+def _chat(message: Json, note: str) -> Json:
+    def called(spec: object) -> Json:
+        return {"name": as_object(spec).get("name", ""), "arguments": "{}"}
+
+    made = {**_only(message, "role", "tool_call_id", *(["name"] * (message["role"] == "function"))), "content": note}
+    if calls := objects(message.get("tool_calls")):
+        made["tool_calls"] = [
+            _only(call, "id", "type", "extra_content")
+            | (
+                {"custom": {**_only(as_object(call["custom"]), "name"), "input": ""}}
+                if "custom" in call
+                else {"function": called(call.get("function"))}
+            )
+            for call in calls
+        ]
+    if message.get("function_call"):
+        made["function_call"] = called(message["function_call"])
+    return made | ({"reasoning_content": ""} if "reasoning_content" in message else {})
+
+
+def _messages(message: Json, note: str) -> Json:
+    blocks = objects(message.get("content"))
+    results = [{**_only(b, "type", "tool_use_id"), "content": note} for b in blocks if b.get("type") == "tool_result"]
+    calls = [{**_only(b, "type", "id", "name"), "input": {}} for b in blocks if b.get("type") == "tool_use"]
+    return {"role": message["role"], "content": results or [{"type": "text", "text": note}, *calls]}
+
+
+def _responses(item: Json, note: str) -> Json:
+    """No item keeps its id: by that the provider would know of reasoning that is no longer there."""
+    kind = item.get("type") or "message"
+    if kind in _ARGUMENTS:
+        return _only(item, "type", "call_id", "name", "namespace") | _ARGUMENTS[kind]
+    if kind.removesuffix("_output") in _ARGUMENTS:
+        return _only(item, "type", "call_id") | {"output": note}
+    return {"type": "message", "role": item.get("role", "assistant"), "content": note}

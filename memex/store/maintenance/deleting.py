@@ -1,0 +1,85 @@
+"""Deleting one page out of sessions that go on.
+
+Its messages keep their ids and digests, and get *blanks* for bodies. A client that sends them again is matched to the
+blanks, so nothing is archived anew, and the views hold the blanks too.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from memex.errors import NotFound
+from memex.policies.messages import Entry
+from memex.policies.tokens import count_message
+from memex.store.archive import Archive, Located
+from memex.store.labels import QUERY_CHARS
+from memex.store.log.events import Event, Kind, checksum
+from memex.store.log.overwriting import overwrite
+from memex.store.maintenance.forgetting import Forgotten, Purge
+from memex.store.tree import copies
+from memex.store.tree.tree import Node
+
+Blank = Callable[[str, bytes, str], bytes]
+"""A message without its text, given its dialect's name and what to say in its place."""
+
+
+def delete_page(archive: Archive, found: Located, blank: Blank, purge: Purge) -> Forgotten:
+    """`Forgotten.sessions` is empty: those that held the page are among `quoting_sessions`."""
+    page, tenant, tree_id = found.page, found.session.tenant, found.session.tree
+    pins = archive.pins.remove(tenant, lambda pin: pin.page_id == page.id)
+    quoting = archive.trees.copies.remove(tenant, [page.id], but=[tree_id])
+    with archive.trees.open(tenant, tree_id) as tree:
+        if found.session.id not in tree.branches:
+            raise NotFound(f"There is no page {page.id!r}.")
+        parent = found.asked
+        for entry in page.entries:
+            if entry.id not in tree.nodes:  # A reply that has yet to be sent back.
+                event = Event(Kind.MESSAGE, entry.id, tenant, parent=parent, position=entry.position, time=entry.time)
+                event.role, event.meta = "assistant", {"dialect": found.session.dialect}
+                tree.add(_blanked(archive, event, entry, blank))
+            parent = entry.id
+        # A call that another session has answered otherwise is part of that one's page too.
+        nodes = [tree.nodes[entry.id] for entry in page.entries]
+        own = max((at for at in range(1, len(nodes)) if _is_forked(nodes[at - 1])), default=0)
+        with archive.trees.rewriting(tenant, tree_id) as events:
+            sessions = _blank_out(archive, events, page.entries[own:], nodes[own].record.parent, blank)
+    purge(tenant, sessions, [page.id])
+    quoting |= archive.trees.copies.bury(tenant, [page.id])
+    pins += archive.pins.remove(tenant, lambda pin: pin.page_id == page.id)
+    return Forgotten((), (page.id,), tuple(sorted({*quoting, *sessions})), tuple(pins))
+
+
+def _is_forked(node: Node) -> bool:
+    return len({child for child in node.children.values() if "deleted" not in child.record.meta}) > 1
+
+
+def _blank_out(archive: Archive, events: list[Event], entries: Sequence[Entry], asked: str, blank: Blank) -> list[str]:
+    """Rewrite a tree's events. Returns the sessions that hold the page."""
+    own, later, log = {entry.id: entry for entry in entries}, {entries[0].id}, archive.log
+    for event in events:
+        if event.kind == Kind.MESSAGE and event.parent in later:
+            later.add(event.key)
+    # Each reply was also stored as it was relayed. The row stays, since rewritten histories find their session by it.
+    answers = [e for e in events if e.parent == asked and entries[0].message.role == "assistant"]
+    replies = [replace(e, meta={**e.meta, "sizes": []}, body=b"") for e in answers if e.kind == Kind.REPLY]
+    chains = [e for e in answers if e.kind == Kind.CHAIN]
+    messages = [_blanked(archive, e, own[e.key], blank) for e in events if e.kind == Kind.MESSAGE and e.key in own]
+    overwrite(log, [*messages, *replies])
+    # A label's body is the question that it was for.
+    questions = {checksum(entry.message.text[:QUERY_CHARS].encode(errors="replace")) for entry in entries}
+
+    def has_text(event: Event) -> bool:
+        if event.kind == Kind.FEEDBACK:
+            return event.checksum in questions
+        return (event.kind, True) in ((Kind.SPELLING, event.parent in own), (Kind.DIGEST, event.parent in later))
+
+    log.remove([*chains, *filter(has_text, events)])
+    copies.scrub(log, events, lambda e: e.parent in later or (e.kind == Kind.ROUNDS and e in answers))
+    heads = {event.session: event.parent for event in events if event.kind == Kind.HEAD}
+    return sorted(session for session, head in heads.items() if head in later or (replies and head == asked))
+
+
+def _blanked(archive: Archive, event: Event, entry: Entry, blank: Blank) -> Event:
+    dialect = event.meta["dialect"]
+    message = archive.decode(dialect, blank(dialect, entry.message.raw, f"[deleted {entry.id[-6:]}]"))
+    meta = {"digest": entry.message.digest.hex(), **event.meta, "deleted": message.digest.hex()}
+    return replace(event, meta=meta, tokens=count_message(message), body=message.raw, checksum=checksum(message.raw))

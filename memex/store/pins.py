@@ -1,0 +1,112 @@
+"""Pins: texts and pages that every view of a session, an end user or a workspace holds.
+
+`Pin` is a stored format: add fields with defaults, and rename none.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import msgspec
+
+from memex.errors import ArchiveError
+from memex.policies.messages import Entry
+from memex.store.log.event_log import EventLog
+from memex.store.log.events import Event, Kind
+from memex.store.tree.matching import Match
+from memex.store.tree.tree import Node
+
+_PINS = f"kind = '{Kind.PIN}'"
+
+
+class Pin(msgspec.Struct, frozen=True):
+    """It holds wherever all of `user`, `workspace` and `session` that it names agree."""
+
+    id: str
+    tenant: str
+    time: float
+    text: str = ""
+    page_id: str | None = None
+    """The page that `text` was taken from."""
+    user: str | None = None
+    workspace: str | None = None
+    session: str | None = None
+    name: str = ""
+    """The session's name. All of that name's branches and subagents have the pin."""
+    opening: tuple[int, str] | None = None
+    """For a session without a name: the position and id of a reply that no other chat has, and that its edits keep."""
+
+    @property
+    def scope(self) -> tuple[str | None, ...]:
+        return self.user, self.workspace, self.name or self.session
+
+    def holds_in(self, user: str, workspace: str | None, name: str, session: str, path: Sequence[Entry | Node]) -> bool:
+        if self.user not in (None, user) or self.workspace not in (None, workspace):
+            return False
+        if self.name:
+            return self.name == name
+        at, reply = self.opening or (0, "")
+        return self.session in (None, session) or any(message.id == reply for message in path[at : at + 1])
+
+
+class Pins:
+    """Thread-safe. One process reads them once; a replica asks each time, since another may have changed them."""
+
+    def __init__(self, log: EventLog) -> None:
+        self._log, self._lock = log, threading.Lock()
+        self._known: dict[str, tuple[Pin, ...]] | None = None
+
+    @property
+    def are_at_hand(self) -> bool:
+        """Whether `of` needs no read."""
+        return self._known is not None and not self._log.database.has_replicas
+
+    def of(self, tenant: str) -> Sequence[Pin]:
+        """Oldest first."""
+        if self._log.database.has_replicas:
+            events = self._log.reader.select(f"{_PINS} AND tenant = ?", [tenant])
+            known = self._known = self._known or {}
+            if [pin.id for pin in known.get(tenant, ())] != [event.key for event in events]:
+                known[tenant] = self._read(events)
+            return known.get(tenant, ())
+        return (self.reread() if self._known is None else self._known).get(tenant, ())
+
+    def holding_in(self, match: Match) -> list[Pin]:
+        """While the archive cannot be read, those that were last known."""
+        pins: Sequence[Pin] = (self._known or {}).get(match.scope.tenant, ())
+        with suppress(ArchiveError):
+            pins = pins if self._log.stalled else self.of(match.scope.tenant)
+        place = match.scope.user, match.workspace, match.name, match.branch.id, match.history.entries
+        return [pin for pin in pins if pin.holds_in(*place)]
+
+    def add(self, pin: Pin) -> None:
+        """It is saved on return."""
+        meta = {key: value for key, value in msgspec.structs.asdict(pin).items() if key != "text"}
+        event = Event(Kind.PIN, pin.id, pin.tenant, time=pin.time, meta=meta, body=pin.text.encode(errors="replace"))
+        self._log.append([event]).result()
+        self.reread()
+
+    def remove(self, tenant: str, chosen: Callable[[Pin], bool]) -> list[str]:
+        """Returns their ids."""
+        if ids := [pin.id for pin in self.of(tenant) if chosen(pin)]:
+            self._log.delete([e for e in self._log.select(f"{_PINS} AND tenant = ?", [tenant]) if e.key in ids])
+            self.reread()
+        return ids
+
+    def reread(self) -> dict[str, tuple[Pin, ...]]:
+        """Take in what has changed in the archive."""
+        with self._lock:
+            found: dict[str, list[Pin]] = {}
+            for pin in self._read(self._log.reader.select(_PINS)):
+                found.setdefault(pin.tenant, []).append(pin)
+            known = self._known = {tenant: tuple(pins) for tenant, pins in found.items()}
+            return known
+
+    def _read(self, events: Sequence[Event]) -> tuple[Pin, ...]:
+        """A damaged one is left out, and `verify` reports it."""
+        bodies = self._log.reader.salvage(events)
+        return tuple(
+            msgspec.structs.replace(msgspec.convert(event.meta, Pin), text=body.decode())
+            for event, body in bodies
+            if body
+        )

@@ -1,0 +1,42 @@
+"""How sessions begin, for a list of them. It loads no tree where it can help it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from memex.store.archive import Archive, SessionInfo
+from memex.store.log.events import Event, Kind
+
+_OPENING_MESSAGES = 4
+_CHARS, _READ_CHARS = 160, 200_000
+_TAG = re.compile(r"\s*<([a-z]{2,20}[-_][\w-]{2,30})>")
+
+
+def openings(archive: Archive, sessions: Sequence[SessionInfo]) -> dict[str, str]:
+    """One line of the first thing that each one's user said."""
+    wanted = {info.id: _first_messages(archive, info) for info in sessions}
+    events = [event for own in wanted.values() for event in own if event.role == "user"]
+    texts = {
+        event.key: typed(archive.decode(event.meta["dialect"], body).text)
+        for event, body in archive.log.reader.salvage(events)
+        if body
+    }
+    return {session: next(filter(None, (texts.get(e.key) for e in own)), "") for session, own in wanted.items()}
+
+
+def typed(text: str) -> str:
+    """The start of a message, past the tagged reminders that coding clients put ahead of the user's words."""
+    at, text = 0, text[:_READ_CHARS]
+    while (tag := _TAG.match(text, at)) and (end := text.find(f"</{tag[1]}>", at)) >= 0:
+        at = end + len(tag[1]) + 3
+    return " ".join(text[at : at + 4 * _CHARS].split())[:_CHARS]
+
+
+def _first_messages(archive: Archive, info: SessionInfo) -> list[Event]:
+    where, found = f"kind = '{Kind.MESSAGE}' AND position < {_OPENING_MESSAGES}", defaultdict(list)
+    for event in archive.log.of_tree(info.tenant, info.tree, where):
+        found[event.position].append(event)
+    if all(len(events) == 1 for events in found.values()):
+        return [found[at][0] for at in sorted(found)]
+    with archive.trees.open(info.tenant, info.tree) as tree:
+        return [node.record for node in tree.node(info.head).path()[:_OPENING_MESSAGES]]

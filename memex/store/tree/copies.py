@@ -1,0 +1,102 @@
+"""Taking forgotten text out of the views and hidden rounds that have copied it.
+
+A request may have read a page before it was forgotten, and store its copy long after. So forgetting leaves a
+*tombstone* and then looks for copies, while a request stores its copy and then looks for a tombstone. One of the two
+always sees the other.
+"""
+
+import math
+import secrets
+import threading
+import time
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+
+import msgspec
+
+from memex.policies.views import View
+from memex.store.log.event_log import EventLog
+from memex.store.log.events import Event, Kind
+from memex.store.log.overwriting import overwrite
+
+_TOMBSTONE_S = 86_400
+"""Longer than any reply takes."""
+_CLOCK_SKEW_S = 2.0
+_TOMBSTONES = f"tenant = ? AND kind = '{Kind.RESET}' AND tree = ''"
+
+
+class Copies:
+    """Thread-safe. The caller may hold no tree."""
+
+    def __init__(self, log: EventLog, rewriting: Callable[[str, str], AbstractContextManager[list[Event]]]) -> None:
+        self._log, self._rewriting = log, rewriting
+        self._lock = threading.Lock()
+        self._tombstones: list[Event] = []
+        """Without replicas, no request outlives the process, so they need not be saved."""
+
+    def remove(self, tenant: str, ids: Collection[str], *, but: Collection[str] = ()) -> set[str]:
+        """Remove every copy of these pages and pins, `but` in those trees. Returns the sessions that had any."""
+        gone, sessions = set(ids), set[str]()
+        where = f"tenant = ? AND quotes <> '' AND kind IN ('{Kind.PLAN}', '{Kind.ROUNDS}')"
+        trees = {event.tree for event in self._log.select(where, [tenant]) if not gone.isdisjoint(event.quotes)}
+        for tree_id in sorted(trees.difference(but)):
+            with self._rewriting(tenant, tree_id) as events:
+                scrub(self._log, events, lambda event: not gone.isdisjoint(event.quotes))
+                sessions.update(event.session for event in events if event.kind == Kind.HEAD)
+        return sessions
+
+    def bury(self, tenant: str, ids: Collection[str]) -> set[str]:
+        """`remove`, and see to it that no request under way keeps one. Call it once no new one can find them."""
+        now = time.time()
+        stone = Event(Kind.RESET, secrets.token_hex(16), tenant, time=now, quotes=tuple(ids))
+        if self._log.database.has_replicas:
+            self._log.append([stone]).result()
+            self._log.delete(self._log.select(f"{_TOMBSTONES} AND time < ?", [tenant, now - _TOMBSTONE_S]))
+        else:
+            with self._lock:
+                self._tombstones = [*(old for old in self._tombstones if old.time >= now - _TOMBSTONE_S), stone]
+        return self.remove(tenant, ids)
+
+    def now(self) -> float:
+        """A time before any tombstone that is still to come, on whichever replica's clock."""
+        return time.time() - _CLOCK_SKEW_S * self._log.database.has_replicas
+
+    def withdraw_late(self, tenant: str, ids: Collection[str], since: float) -> float | None:
+        """Call after storing a copy of what was read since that time. If that is forgotten by now, so is the copy.
+
+        Returns None if it stands, and else the time to give for a second attempt.
+        """
+        if not ids:
+            return None
+        if self._log.database.has_replicas:
+            stones = self._log.select(f"{_TOMBSTONES} AND time >= ?", [tenant, since])
+        else:
+            stones = [stone for stone in self._tombstones if stone.time >= since and stone.tenant == tenant]
+        if not (gone := set(ids).intersection(name for stone in stones for name in stone.quotes)):
+            return None
+        self.remove(tenant, gone)
+        return math.nextafter(max(stone.time for stone in stones), math.inf)
+
+
+def scrub(log: EventLog, events: Sequence[Event], holds_copy: Callable[[Event], bool]) -> None:
+    """While their tree is being rewritten: delete these rounds, and empty these plans and all that build on them.
+
+    An emptied plan stays, so that the next view on its path knows why it starts an epoch. Other paths go on as before.
+    """
+    rounds = [event for event in events if event.kind == Kind.ROUNDS and holds_copy(event)]
+    keys, plans = {event.meta["plan"] for event in rounds}, []
+    for event in (event for event in events if event.kind == Kind.PLAN and "forgotten" not in event.meta):
+        if event.key in keys or event.meta["base"] in keys or holds_copy(event):
+            keys.add(event.key)
+            plans.append(event)
+    bodies = list(log.reader.salvage(plans))
+    log.remove([*rounds, *(event for event, body in bodies if body is None)])
+    overwrite(log, [_emptied(event, body) for event, body in bodies if body is not None])
+
+
+def _emptied(plan: Event, body: bytes) -> Event:
+    view = msgspec.json.decode(body, type=View)
+    view = replace(view, epoch=replace(view.epoch, blanks=True), edits={}, splices={}, recalled={})
+    meta = {**plan.meta, "base": "", "adds": False, "withdrawn": True, "forgotten": True}
+    return replace(plan, meta=meta, quotes=(), body=msgspec.json.encode(view))

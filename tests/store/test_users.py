@@ -1,0 +1,144 @@
+"""End users as a scope: reading, forgetting and erasing one of them."""
+
+import pytest
+
+from memex.evals.harness.scripted import Say
+from tests.store.archives import files_with, texts_in
+from tests.support.chat import assistant, long_chat, post, step, strict, user
+from tests.support.process import eventually
+
+ONE = {"x-memex-session": "1"}
+
+
+def test_a_name_that_two_users_share_is_refused_until_the_user_is_named(backend, start):
+    rig = start(backend)
+    sent = {name: post(rig, [user(f"{name} keeps a walrus.")], ONE, user=name) for name in ("ann", "bøb")}
+    for method, path in (("GET", "/messages"), ("GET", "/pages"), ("GET", "/export"), ("DELETE", "")):
+        refused = rig.http.request(method, f"/memex/v1/sessions/1{path}")
+        assert (refused.status_code, refused.json()["error"]["param"]) == (400, "user")
+    for name, other in (("ann", "bøb"), ("bøb", "ann")):
+
+        def get(path, name=name):
+            return rig.http.get(f"/memex/v1/{path}", params={"user": name})
+
+        for path in ("sessions/1/messages", "sessions/1/pages", "sessions/1/export", "sessions", "users"):
+            assert name in (text := str(get(path).json())) and other not in text, path
+        assert [one["id"] for one in get("requests").json()["requests"]] == [sent[name].headers["x-memex-request"]]
+        assert get("report").json()["total"]["requests"] == 1
+        assert get(f"requests/{sent[other].headers['x-memex-request']}").status_code == 404
+        assert get(f"pages/{get('sessions/1/pages', other).json()['pages'][0]['id']}").status_code == 404
+        hits = rig.http.post("/memex/v1/search", params={"user": name}, json={"query": "walrus"}).json()["results"]
+        assert [hit["text"] for hit in hits] == [f"{name} keeps a walrus."]
+    assert len(rig.http.delete("/memex/v1/sessions/1?user=ann").json()["forgotten"]) == 1
+    assert "bøb" in rig.http.get("/memex/v1/sessions/1/messages").text
+
+
+@pytest.mark.parametrize("query", ["usr=bob", "user=ann&user=bob"])
+def test_a_deletion_with_a_filter_that_it_does_not_know_deletes_nothing(start, query):
+    rig = start()
+    post(rig, [user("A walrus.")], ONE, user="ann")
+    page = rig.http.get("/memex/v1/sessions/1/pages").json()["pages"][0]["id"]
+    pin = rig.http.post("/memex/v1/pins", json={"page_id": page, "user": "ann"}).json()["id"]
+    for path in ("sessions/1", "users/ann", f"pages/{page}", f"pins/{pin}", "feedback/lab_1"):
+        refused = rig.http.delete(f"/memex/v1/{path}?{query}")
+        assert refused.status_code == 400 and "Nothing was deleted" in refused.text, path
+    assert "walrus" in rig.http.get(f"/memex/v1/pages/{page}").text and pin in rig.http.get("/memex/v1/pins").text
+
+
+@pytest.mark.parametrize("header", ["x-openwebui-user-id", "x-memex-user"])
+def test_a_user_named_by_header_has_a_workspace_of_their_own(start, upstream, header):
+    rig = start(workspace="team")
+    post(rig, [user("My salary is 91,000 euros a year.")], {header: "ann"})
+    for name, fields, recalled in (("bob", {}, False), ("ann", {"user": "cy"}, False), ("ann", {}, True)):
+        post(rig, [user("What is my salary?")], {header: name}, **fields)
+        assert ("91,000" in upstream.seen[-1].text) == recalled
+
+
+def test_forgetting_one_branch_says_what_remains_and_can_take_that_too(start):
+    rig, opening = start(), [user("Hi"), assistant("OK."), user("The code is 4417.")]
+    alike = post(rig, [user("Hi"), assistant("Hello."), user("Another chat.")]).headers["x-memex-session"]
+    first, second, third = (
+        post(rig, [*opening, assistant("OK."), user(f"Edit {number}.")]).headers["x-memex-session"]
+        for number in range(3)
+    )
+    answer = rig.http.delete(f"/memex/v1/sessions/{third}").json()
+    assert (sorted(answer["remaining"]), answer["shared_messages"]) == (sorted([first, second]), 4)
+    answer = rig.http.delete(f"/memex/v1/sessions/{second}?branches=true").json()
+    assert (answer["forgotten"], answer["remaining"]) == (sorted([first, second]), [])
+    assert [one["id"] for one in rig.http.get("/memex/v1/sessions").json()["sessions"]] == [alike]
+    assert "4417" not in rig.http.post("/memex/v1/search", json={"query": "code 4417"}).text
+
+
+def test_an_erased_user_is_in_no_file_and_other_users_views_still_extend(backend, start, upstream, tmp_path):
+    rig, history = start(backend, workspace="team"), long_chat(30, {3: "My password is zanzibar."})
+    asked = [*history, user("What is my password, zanzibar?")]
+    for headers in (ONE, {}):
+        request = post(rig, asked, headers, user="ann-zanzibar").headers["x-memex-request"]
+    page = rig.http.get("/memex/v1/sessions/1/pages").json()["pages"][6]["id"]
+    rig.http.post(
+        "/memex/v1/feedback", json={"request_id": request, "page_id": page, "useful": True}
+    ).raise_for_status()
+    for scope in ({}, {"session": "1"}, {"workspace": "team"}):
+        rig.http.post(
+            "/memex/v1/pins", json={"text": "Say zanzibar.", "user": "ann-zanzibar", **scope}
+        ).raise_for_status()
+    post(rig, [*asked, assistant("OK."), user("Thanks.")], ONE, user="ann-zanzibar")
+    other = [*long_chat(31), user("Go on.")]
+    post(rig, other, ONE, user="bob")
+    before = upstream.seen[-1].json["messages"]
+    rig.wait_for_index()
+
+    answer = rig.http.delete("/memex/v1/users/ann-zanzibar").json()
+    assert (len(answer["forgotten"]), answer["pins"]) == (2, 3)
+    assert rig.http.delete("/memex/v1/users/ann-zanzibar").status_code == 404
+    rig.http.post("/memex/v1/compact").raise_for_status()
+    assert files_with(tmp_path, "zanzibar") == [] and "zanzibar" not in texts_in(rig.services.archive)
+    assert rig.http.get("/memex/v1/report").json()["total"]["requests"] == 1
+    post(rig, [*other, assistant("OK."), user("More.")], ONE, user="bob")
+    assert upstream.seen[-1].json["messages"][: len(before)] == before
+    assert rig.http.get("/memex/v1/verify").json()["ok"]
+
+
+def test_each_tenant_has_its_own_retention(start):
+    brief, kept = {"sessions_days": 1e-6}, {"sessions_days": float("inf")}
+    tenants = {"a": {"retention": brief}, "b": {"retention": kept}, "c": {"retention": kept | {"traces_days": 0}}}
+    storage = {"upkeep_every_s": 0.05, "delete_after_days": 1e-6}
+    rig = start({"storage": storage, "tenants": {name: {"keys": name, **own} for name, own in tenants.items()}})
+    for name in "bca":
+        post(rig, [user("Hi")], {"x-memex-key": name})
+
+    def counts(name):
+        answers = (
+            rig.http.get(f"/memex/v1/{what}", headers={"x-memex-key": name}) for what in ("sessions", "requests")
+        )
+        return [len(next(iter(answer.json().values()))) for answer in answers]
+
+    eventually(lambda: counts("a") == [0, 0])
+    assert (counts("b"), counts("c")) == ([1, 1], [1, 0])
+
+
+def test_each_page_opens_as_its_own_session_had_it(backend, start, upstream):
+    upstream.script = strict(lambda seen: Say(f"A reply on {seen.json['messages'][-1]['content']}"))
+    rig, opening = start(backend), [user("List the files.")]
+    sessions = [post(rig, [*opening, *step("a", "same", text)]).headers["x-memex-session"] for text in ("red", "blue")]
+    rig = start(backend)
+    listed = [rig.http.get(f"/memex/v1/sessions/{session}/pages").json()["pages"][1:] for session in sessions]
+    for colour, pages in zip(("red", "blue"), listed, strict=True):
+        opened = [rig.http.get(f"/memex/v1/pages/{page['id']}").json()["text"] for page in pages]
+        assert opened == [page["text"] for page in pages] and all(text.endswith(colour) for text in opened)
+    rig.http.delete(f"/memex/v1/pages/{listed[1][0]['id']}").raise_for_status()
+    assert rig.http.get(f"/memex/v1/pages/{listed[0][0]['id']}").json()["text"] == listed[0][0]["text"]
+
+
+def test_a_page_is_deleted_out_of_the_cold_tier_and_out_of_other_sessions_views(backend, start, upstream):
+    rig, asked = start(backend, workspace="team"), [user("What is the vault code?")]
+    post(rig, [user("The vault code is zanzibar."), assistant("OK."), user("The shed is red.")], ONE)
+    post(rig, asked)
+    assert "zanzibar" in upstream.seen[-1].text
+    rig.http.post("/memex/v1/compact?cool=true").raise_for_status()
+    page = rig.http.get("/memex/v1/sessions/1/pages").json()["pages"][0]["id"]
+    rig.http.delete(f"/memex/v1/pages/{page}").raise_for_status()
+    post(rig, [*asked, assistant("OK."), user("Again: the vault code? And the colour of the shed?")])
+    assert "is red" in upstream.seen[-1].text
+    assert "zanzibar" not in upstream.seen[-1].text + texts_in(rig.services.archive)
+    assert rig.http.get("/memex/v1/verify").json()["ok"]
