@@ -11,6 +11,7 @@ from memex.cli.options import ConfigFile, DataDir, TenantName
 def mcp(
     session: Annotated[str | None, typer.Option(metavar="ID", help="Reach only this session.")] = None,
     workspace: Annotated[str | None, typer.Option(metavar="NAME", help="Reach only this workspace.")] = None,
+    user: Annotated[str | None, typer.Option(metavar="NAME", help="Reach only this end user's data.")] = None,
     tenant: TenantName = None,
     config_file: ConfigFile = None,
     data_dir: DataDir = None,
@@ -26,7 +27,7 @@ def mcp(
     def run(tool: str, arguments: dict[str, Any]) -> str:
         # The archive is held for one call only, so that `memex serve` can start and stop meanwhile.
         with one_at_a_time, connect(config_file, data_dir, tenant) as archive:
-            reply = archive.send("POST", "tools", tool, body=arguments, session=session, workspace=workspace)
+            reply = archive.send("POST", "tools", tool, body=arguments, session=session, workspace=workspace, user=user)
             return str(reply.json()["text"])
 
     build_server(run).run("stdio")

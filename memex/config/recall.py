@@ -19,6 +19,8 @@ class RecallPolicy(Section):
     """The most that it quotes of one page."""
     gate: bool = True
     """Whether turns that need no recall go without."""
+    profile_tokens: Count = 400
+    """The most that an end user's profile takes, in a workspace. With 0 there is none."""
     model: str | None = None
     """The file of `learned`: absolute, or within `models` in the data folder. By default `TENANT.onnx` there."""
     reranker: str | None = None

@@ -5,6 +5,7 @@ that belongs to one end user, workspace and agent. A *mark* says how far a sessi
 
 - `service`: `Memory`, the way in
 - `retrieval`: from a question to a recall, hits or a page. `gather` adds the pages of other sessions
+- `profiles`: what an end user has said that is meant to last
 - `scope`, `workspaces`, `secrets`: what a request may see
 - `hot`, `disk`: the indexes in memory, and the persistent one
 - `ingest`: keeps both up with the archive

@@ -2,7 +2,7 @@
 
 import time
 import weakref
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -40,9 +40,14 @@ class OtherSessions:
     asker: Pool | None = None
     output: bool = True
     """Whether tool output may come back."""
+    only: Callable[[Member], bool] = lambda _: True
 
     def admits(self, member: Member | None) -> bool:
-        return member is not None and (not self.in_workspace or self.group.shares(member, self.asker))
+        return (
+            member is not None
+            and self.only(member)
+            and (not self.in_workspace or self.group.shares(member, self.asker))
+        )
 
 
 class _Held(NamedTuple):
@@ -135,7 +140,7 @@ class Gatherer:
     def _index(self, others: OtherSessions) -> Index:
         # Sessions that have aged out and pages from disk pile up in it, until it starts afresh.
         cap_tokens = 4 * self.hot_tokens + _FAR_TOKENS
-        return self.hot.get(others.group.tenant, others.name, in_workspace=others.in_workspace, cap_tokens=cap_tokens)
+        return self.hot.of_group(others.group.tenant, others.name, others.in_workspace, cap_tokens)
 
     def part(
         self,

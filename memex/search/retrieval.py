@@ -13,7 +13,8 @@ from memex.policies.recall import query as queries
 from memex.policies.recall.matches import Floats, Matches
 from memex.policies.recall.query import Query
 from memex.policies.recall.selector import Selector, hits
-from memex.policies.recall.tools import Hit
+from memex.policies.recall.shortlist import shortlist
+from memex.policies.recall.tools import Filters, Hit, Opening
 from memex.policies.recall.triples import Fact, normal, resolve, subjects_in
 from memex.policies.situation import Recall, Situation
 from memex.search.gather import Gatherer, OtherSessions
@@ -23,6 +24,8 @@ from memex.search.secrets import redact
 
 _TOP_UP_S = 0.05
 _IMPORT_PAGES = 16
+_FILTERED_CHUNKS = 100
+_AWAITED_TOKENS, _SHORTLIST_TOKENS = 250_000, 20_000
 
 
 def _stated(parts: Sequence[Part], subjects: Sequence[str]) -> list[Fact]:
@@ -37,7 +40,7 @@ class Retrieval:
     def _own(self, pool: Pool, seconds: float, *, always: bool = True) -> Part:
         """Up to `seconds` go to missing vectors; unless `always`, only if much has come in since the last question."""
         hot = self.gatherer.hot
-        index = hot.get(pool.tenant, pool.tree)
+        index = hot.of_tree(pool.tenant, pool.tree, len(pool.pages))
         numbers = index.follow(pool.pages)
         before, index.pages_when_asked = index.pages_when_asked, len(index.pages)
         if always or len(index.pages) - before >= _IMPORT_PAGES:
@@ -45,8 +48,19 @@ class Retrieval:
             hot.weigh(pool.tenant, pool.tree)
         return Part(index, numbers)
 
+    def _early(self, pool: Pool, question: str) -> Part | None:
+        """Where too much is not indexed yet to wait for: what is, and the pages that have the question's words."""
+        index = self.gatherer.hot.of_tree(pool.tenant, pool.tree, len(pool.pages))
+        missing = index.missing(pool.pages)
+        if sum(page.tokens for page in missing) <= _AWAITED_TOKENS:
+            return None
+        index.add([missing[at] for at in shortlist(missing, question, _SHORTLIST_TOKENS)])
+        self.gatherer.hot.weigh(pool.tenant, pool.tree)
+        return Part(index, index.add([page for page in pool.pages[:-1] if index.has(page)] + [pool.pages[-1]]))
+
     def _match(
         self,
+        tenant: str,
         parts: list[Part],
         others: OtherSessions | None,
         query: Query,
@@ -60,6 +74,9 @@ class Retrieval:
             parts = [self.gatherer.part(others, list(query.weights), vector, seconds, subjects, limit), *parts]
         if not (parts := [part for part in parts if len(part.numbers)]):
             return None
+        if vector is not None and seconds:
+            for part in parts:
+                self.gatherer.embeddings.sharpen(tenant, part.index, part.numbers, vector)
         matches = match(parts, query, vector, in_view)
         if subjects and (facts := _stated(parts, subjects)):
             standing = {
@@ -71,14 +88,15 @@ class Retrieval:
 
     def matches(self, pool: Pool, others: OtherSessions | None, situation: Situation) -> tuple[Matches, Query] | None:
         query = queries.from_situation(situation)
-        vector = self.gatherer.embeddings.of_query(pool.tenant, query.text)
-        patience_s = 0 if queries.is_step(situation) else self.settings.catch_up_s
-        own = self._own(pool, patience_s, always=False)
+        early = self._early(pool, query.text)
+        query, vector = self.gatherer.embeddings.of_query(pool.tenant, query, load=early is None)
+        patience_s = 0 if early or queries.is_step(situation) else self.settings.catch_up_s
+        own = early or self._own(pool, patience_s, always=False)
         if pool.pages and pool.pages[-1].id in situation.in_view:
             # The question would be its own best match.
             own = replace(own, numbers=own.numbers[:-1])
         seconds = patience_s if len(pool.pages) == 1 else min(patience_s, _TOP_UP_S)
-        matches = self._match([own], others, query, vector, seconds, situation.in_view)
+        matches = self._match(pool.tenant, [own], others, query, vector, seconds, situation.in_view)
         return (matches, query) if matches else None
 
     def recall(
@@ -95,15 +113,23 @@ class Retrieval:
         others: OtherSessions | None,
         text: str,
         limit: int,
+        filters: Filters,
         in_view: frozenset[str],
         patient: bool,
     ) -> list[Hit]:
-        query = queries.from_text(text, time.time())
-        vector = self.gatherer.embeddings.of_query(tenant, query.text)
+        session = pool.session if pool else ""
+        if named := filters.session:
+            pool = pool if pool and named in (pool.session, pool.name) else None
+            others = others and replace(others, only=lambda member: named in (member.session, member.name))
+            if not (pool or (others and any(map(others.admits, others.group.newest())))):
+                raise BadInput("there is no such session within reach; a search's results name theirs")
+        query, vector = self.gatherer.embeddings.of_query(tenant, queries.from_text(text, time.time()))
         seconds = self.settings.catch_up_s if patient else _TOP_UP_S
-        own = [self._own(pool, seconds)] if pool else []
-        matches = self._match(own, others, query, vector, seconds, in_view, limit)
-        return hits(matches, query, limit, pool.session if pool else "") if matches else []
+        # The persistent index knows no filters, so it is asked for more.
+        depth = limit if filters == Filters() else max(limit, _FILTERED_CHUNKS)
+        own = [(not patient and self._early(pool, text)) or self._own(pool, seconds)] if pool else []
+        matches = self._match(tenant, own, others, query, vector, seconds, in_view, depth)
+        return hits(matches, query, limit, session, filters) if matches else []
 
     def facts(self, pool: Pool | None, others: OtherSessions | None, subject: str) -> list[Fact]:
         subjects = [normal(subject)]
@@ -111,17 +137,23 @@ class Retrieval:
         return _stated([*parts, *([self._own(pool, 0)] if pool else [])], subjects)
 
     def open(
-        self, pool: Pool | None, others: OtherSessions | None, name: str | range
+        self, pool: Pool | None, others: OtherSessions | None, asked: Opening
     ) -> tuple[list[tuple[Page, str]], str]:
         """Pages with their texts, and the other session that they come from, if they do."""
-        own = [
-            (page, page.text)
-            for page in (pool.pages if pool else ())
-            if (page.id == name if isinstance(name, str) else page.position < name.stop and page.end > name.start)
-        ]
-        if own:
-            return own, ""
-        if others and isinstance(name, str) and (found := self.gatherer.find(others, name)):
+        if own := _named(pool.pages if pool else (), asked):
+            return [(page, page.text) for page in own], ""
+        if others and isinstance(asked.name, str) and (found := self.gatherer.find(others, asked.name)):
             member, page = found
-            return [(page, redact(page.text) if others.in_workspace else page.text)], member.session
+            pages = (asked.around and _named(others.group.pages(member), asked)) or [page]
+            return [(page, redact(page.text) if others.in_workspace else page.text) for page in pages], member.session
         raise BadInput("there is no such page; search to find one")
+
+
+def _named(pages: Sequence[Page], asked: Opening) -> Sequence[Page]:
+    name = asked.name
+    places = [
+        at
+        for at, page in enumerate(pages)
+        if (page.id == name if isinstance(name, str) else page.position < name.stop and page.end > name.start)
+    ]
+    return pages[max(0, places[0] - asked.around) : places[-1] + asked.around + 1] if places else ()

@@ -11,7 +11,7 @@ from memex.config.schema import Config
 from memex.errors import BadInput, ConfigError, NotFound
 from memex.policies.pages import Page
 from memex.policies.recall import tools
-from memex.policies.recall.tools import Hit, ToolOutput
+from memex.policies.recall.tools import Filters, Hit, Opening, ToolOutput
 from memex.policies.situation import Recall, Situation
 from memex.search.disk.base import VectorStore, key_of
 from memex.search.disk.embedded import LocalStore
@@ -22,6 +22,7 @@ from memex.search.workspaces import Workspaces
 
 if TYPE_CHECKING:
     from memex.policies.recall.chunker import Chunker
+    from memex.policies.recall.profile import Statement
     from memex.policies.recall.ranking import Candidates
     from memex.policies.recall.selector import Selector
     from memex.policies.recall.triples import Extractor, Fact
@@ -201,21 +202,21 @@ class Memory:
         try:
             retrieval, others = self._load().retrieval, self._around(pool, output=True)
             if tool == "search":
-                query, limit = tools.search_arguments(arguments)
-                hits = retrieval.search(pool.tenant, pool, others, query, limit, in_view, patient=False)
+                hits = retrieval.search(
+                    pool.tenant, pool, others, *tools.search_arguments(arguments), in_view, patient=False
+                )
                 return tools.render_hits(hits, pool.session, budget_tokens)
-            name, offset = tools.open_arguments(arguments)
-            return tools.render_pages(*retrieval.open(pool, others, name), offset, budget_tokens)
+            asked = tools.open_arguments(arguments)
+            return tools.render_pages(*retrieval.open(pool, others, asked), asked.offset, budget_tokens)
         except BadInput as error:
             return tools.error(str(error), budget_tokens)
-        except Exception:  # The model can go on without it.
-            logger.exception("a memory tool failed", extra={"session": pool.session})
-            return tools.error("the archive cannot be read just now", budget_tokens)
 
     def search(
         self,
         tenant: str,
         query: str,
+        filters: Filters | None = None,
+        /,
         *,
         session: str | None = None,
         workspace: str | None = None,
@@ -224,13 +225,14 @@ class Memory:
     ) -> list[Hit]:
         """Best first: in one session, one workspace, both, or with neither named in all that the tenant has."""
         pool, others = self._scope(tenant, session, workspace, user)
-        return self._load().retrieval.search(tenant, pool, others, query, limit, frozenset(), patient=True)
+        return self._load().retrieval.search(
+            tenant, pool, others, query, limit, filters or Filters(), frozenset(), patient=True
+        )
 
     def open(
         self,
         tenant: str,
-        name: str | range,
-        offset: int,
+        asked: Opening,
         budget_tokens: int,
         *,
         session: str | None = None,
@@ -239,13 +241,25 @@ class Memory:
     ) -> ToolOutput:
         """A page by its id, or by positions in a session, within the scope that `search` would have."""
         pool, others = self._scope(tenant, session, workspace, user)
-        return tools.render_pages(*self._load().retrieval.open(pool, others, name), offset, budget_tokens)
+        return tools.render_pages(*self._load().retrieval.open(pool, others, asked), asked.offset, budget_tokens)
 
     def page(self, tenant: str, page_id: str) -> Page | None:
         """Any page that a search of the tenant finds, last replies included, which the archive has under no id."""
         others = self._scope(tenant, None, None, None)[1]
         found = self._load().retrieval.gatherer.find(others, page_id) if others else None
         return found[1] if found else None
+
+    def profile(self, tenant: str, user: str, workspace: str, asker: Pool | None = None) -> "list[Statement]":
+        """What an end user has said that is meant to last, strongest first; for an `asker`, in other sessions."""
+        from memex.search import profiles
+        from memex.search.gather import OtherSessions
+
+        group, own = self._workspaces.named(tenant, workspace, user), key_of(user, workspace, "")
+        if group is None:
+            return []
+        # What a subagent gets as the user's words are its parent's.
+        others = OtherSessions(group, (user, workspace), True, asker, False, lambda member: member.shelf == own)
+        return profiles.read(self._load().retrieval.gatherer, others, self._settings.catch_up_s)
 
     def facts(
         self,
@@ -280,9 +294,10 @@ class Memory:
         self._workspaces.forget(tenant, sessions)
         self._ingestion.forget(tenant, sessions, purge)
 
-    def status(self) -> dict[str, object]:
+    def status(self, *, waiting: bool = True) -> dict[str, object]:
+        """Work that was put off is begun for a caller who is `waiting`."""
         return {
-            "index_backlog": self._ingestion.backlog(),
+            "index_backlog": self._ingestion.backlog(waiting=waiting),
             "degraded": self._health.degraded,
             "index_problems": self._health.problems.copy(),
             "index_hot_bytes": self._loaded.indexer.hot.size_bytes if self._loaded else 0,

@@ -8,12 +8,13 @@ import pytest
 from memex.errors import MemexError
 from memex.evals.bench import servers, targets
 from memex.evals.bench.traffic import TURN_TOKENS, Chat, Writer
-from tests.support.chat import size
+from tests.support.chat import size, step, user
 from tests.support.process import memex
 
 
-def test_a_smoke_run_gives_every_figure_for_memex_and_the_relay():
-    done = memex("bench", "--smoke", "--json")
+def test_a_smoke_run_gives_every_figure_for_memex_and_the_relay(tmp_path):
+    (tmp_path / "log.json").write_text(json.dumps([user("Fix it."), *step("read", "x = 1"), *step("read", "y = 2")]))
+    done = memex("bench", "--smoke", "--json", "--log", tmp_path / "log.json")
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
     assert result["figures"]["memex"].keys() == targets.LABELS.keys()

@@ -1,9 +1,12 @@
 """`memex eval qa`, on a small file in LoCoMo's format."""
 
 import json
+import shlex
+import sys
 
 import pytest
 
+from memex.errors import MemexError
 from memex.evals.answers.qa import contains, f1
 from memex.evals.harness.scripted import Say
 from tests.evals.commands import as_json, config, locomo, read_off
@@ -35,3 +38,21 @@ def test_answers_are_graded_under_each_arm_and_the_report_quotes_no_data(upstrea
 )
 def test_scores_ignore_case_punctuation_and_articles(answer, score, held):
     assert (f1(answer, "Red barn"), contains(answer, "Red barn")) == (pytest.approx(score), held)
+
+
+READER = """import re, sys
+prompt = sys.stdin.read()
+assert prompt.rstrip().endswith("</user>")
+print(*re.findall("Ghent|Turku", prompt)[-1:])"""
+
+
+def test_answers_can_come_from_a_command(tmp_path):
+    (tmp_path / "set.json").write_text(json.dumps([locomo("one", "Ghent"), locomo("two", "Turku")]))
+    asked = ("eval", "qa", tmp_path / "set.json", "-c", config(tmp_path), "--window", 1000, "--command")
+    report = as_json(*asked, shlex.join([sys.executable, "-c", READER]), "--arm", "tail", "--arm", "memex")
+    assert {row["arm"]: row["contains"]["mean"] for row in report["results"]} == {"tail": 0, "memex": 100}
+    assert "stdin" not in json.dumps(report)
+    failing = shlex.join([sys.executable, "-c", "exit('not signed in')"])
+    for command, cause in ((failing, "status 1: not signed in"), ("no-such-client", "no program"), ("'", "takes a")):
+        with pytest.raises(MemexError, match=cause):
+            as_json(*asked, command)

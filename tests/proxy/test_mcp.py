@@ -32,8 +32,8 @@ async def call(client, tool, **arguments):
 async def search_and_open(client):
     tools = (await client.list_tools()).tools
     assert {tool.name: list(tool.input_schema["properties"]) for tool in tools} == {
-        "memory_search": ["query", "limit"],
-        "memory_open": ["page_id", "offset"],
+        "memory_search": ["query", "limit", "since", "until", "session", "role"],
+        "memory_open": ["page_id", "offset", "around"],
     }
     found = await call(client, "memory_search", query="spare key", limit=1)
     assert "flowerpot" in found

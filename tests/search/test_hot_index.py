@@ -50,16 +50,17 @@ def test_the_scan_by_signs_finds_the_nearest_of_thousands():
 def test_what_users_said_gets_vectors_first_and_the_newest_before_the_rest():
     index = Index(LineChunker())
     numbers = index.add(pages("old", "answer", ("tool", "output"), ("user", "new")))
-    assert index.texts(index.wanted(numbers)) == ["new", "old", "answer", "output"]
+    assert index.texts(index.wanted(numbers)) == ["new", "old", "answer"]
+    assert index.texts(index.wanted(numbers, bulk=True)) == ["output"]
 
 
 def test_the_least_recently_used_index_makes_way():
     hot = HotIndexes(LineChunker(), None, 200_000)
     for name in "abc":
-        hot.get("t", name).add(pages(*filler()))
+        hot.of_tree("t", name, 40).add(pages(*filler()))
         hot.weigh("t", name)
     assert hot.size_bytes <= 200_000
-    assert hot.get("t", "c").pages and not hot.get("t", "a").pages
+    assert hot.of_tree("t", "c", 40).pages and not hot.of_tree("t", "a", 40).pages
 
 
 def test_an_encoder_from_a_folder_gives_unit_vectors_whatever_the_batch_or_the_text(tmp_path):

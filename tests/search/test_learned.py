@@ -44,15 +44,27 @@ def test_a_promotion_takes_effect_without_a_restart_and_for_its_tenant_alone(sta
     assert path.with_name("acme.onnx.previous").read_bytes() == model(price=0.5)
 
 
-def outdated():
-    loaded = onnx.load_from_string(model(0))
+def test_a_model_trained_by_the_first_release_still_ranks(start, upstream, tmp_path):
+    columns, none = ["prior", "rule_for_request", "query_to_assistant", "user_acknowledges"], np.zeros(0, np.float32)
+    heads = {
+        name: Network(read, np.eye(len(read), dtype=np.float32)[0], 0, none.reshape(len(read), 0), none, none)
+        for name, read in (("utility", columns), ("assembler", ["share"]))
+    }
+    (tmp_path / "m.onnx").write_bytes(with_basis(export(heads, {"price": 0.5}), "44372cd8e2ee"))
+    degraded, scores = ask(start(recall={"selector": "learned", "model": str(tmp_path / "m.onnx")}), 40)
+    assert not degraded and len(scores) <= 2 and FACT in upstream.seen[-1].text
+
+
+def with_basis(content, basis):
+    loaded = onnx.load_from_string(content)
     card = json.loads(loaded.metadata_props[0].value)
-    helper.set_model_props(loaded, {"memex": json.dumps(card | {"basis": "older"})})
+    helper.set_model_props(loaded, {"memex": json.dumps(card | {"basis": basis})})
     return loaded.SerializeToString()
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"), [(None, "Cannot read"), (b"not onnx", "is not a model"), (outdated(), "another version")]
+    ("content", "cause"),
+    [(None, "Cannot read"), (b"not onnx", "is not a model"), (with_basis(model(0), "other"), "another version")],
 )
 def test_a_bad_model_leaves_hybrid_in_its_place_and_says_why(start, upstream, tmp_path, caplog, content, cause):
     if content:

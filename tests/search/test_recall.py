@@ -1,18 +1,35 @@
 """Recall and search through the real proxy: vectors, faults and awkward text."""
 
+import json
 import logging
+import random
 import re
+import subprocess
+import sys
+import threading
 
 import pytest
+from starlette.responses import Response
 
-from memex.evals.harness.scripted import Say, tool_call
+from memex.evals.harness.scripted import Say, ScriptedUpstream, tool_call
+from memex.policies.recall.chunker import LineChunker
 from memex.search.hot.index import Index
-from tests.support.chat import assistant, in_turn, long_chat, post, user
-from tests.support.process import eventually
-from tests.support.recall import recalled, write_encoder
+from tests.support.chat import assistant, in_turn, long_chat, post, prose, user
+from tests.support.process import environment, eventually
+from tests.support.recall import REAL_ENCODER, needs_encoder, recalled, write_encoder
 
 HISTORY = long_chat(facts={4: "My dentist is Dr Okoro."})
 ASKED, PARAPHRASED = user("Who is my dentist?"), user("Who looks after my teeth?")
+
+
+FETCHING = """import logging, sys, threading, time, memex, memex.proxy.logs
+time.sleep = lambda seconds, sleep=time.sleep: sleep(min(seconds, 0.02))
+memex.proxy.logs.configure("info")
+warned = threading.Event()
+logging.getLogger("memex.search.health").addFilter(lambda record: warned.set() or True)
+with memex.Archive(sys.argv[1]) as archive:
+    archive.add("s", [{"role": "user", "content": "Hello."}], workspace="w")
+    warned.wait(60)"""
 
 
 def search(rig, query, **scope):
@@ -54,7 +71,35 @@ def test_a_broken_index_costs_recall_and_not_the_request(start, upstream, monkey
     response = post(start(), [*HISTORY, ASKED])
     assert response.json()["choices"][0]["message"]["content"] == "I forget."
     assert response.headers["x-memex-degraded"] == "recall"
-    assert upstream.seen[-1].json["messages"][-1]["content"].startswith("Error: ")
+    assert upstream.seen[-1].json["messages"][-1]["content"].startswith("The archive cannot be read")
+
+
+def test_a_failing_search_tool_shows_in_the_header_and_the_metrics(start, upstream, monkeypatch):
+    monkeypatch.setattr(Index, "measure", lambda *_: 1 / 0)
+    upstream.script = in_turn(Say(None, [tool_call("m1", "memory_search", {"query": "dentist"})]), Say("I forget."))
+    rig = start(recall={"selector": "none"})
+    assert post(rig, [*HISTORY, ASKED]).headers["x-memex-degraded"] == "recall"
+    eventually(lambda: 'memex_degraded_total{part="recall"} 1' in rig.http.get("/metrics").text)
+
+
+LANGUAGES = {
+    "Mein Zahnarzt heißt Vogelsang.": "Erinnere mich bitte an meinen Zahnarzt.",
+    "Mi dentista se llama Quintanilla.": "Recuérdame a mi dentista, por favor, que tengo que llamar a su consulta.",
+    "Il mio idraulico si chiama Bevilacqua.": "Ricordami i dati del mio idraulico, per favore.",
+    "Mój fryzjer nazywa się Brzęczek.": "Przypomnij mi, kto to mój fryzjer i jak się nazywa.",
+    "Mon garagiste s'appelle Delacroix.": "Rappelle-moi qui a le poste de garagiste chez nous.",
+    "Моего ветеринара зовут Рябинин.": "Напомни мне имя моего ветеринара.",
+    "The order that I placed on Monday is number 88213.": "Where is the order I placed on Monday?",
+}
+
+
+@pytest.mark.parametrize("encoder", [None, pytest.param(REAL_ENCODER, marks=needs_encoder)], ids=["words", "encoder"])
+def test_a_language_that_the_encoder_does_not_know_is_found_by_its_words(start, upstream, encoder):
+    rig = start({"index": {"encoder": encoder, "catch_up_s": 60}}, window_tokens=4000, recall={"budget_tokens": 600})
+    history = long_chat(300, dict(zip(range(3, 200, 9), LANGUAGES, strict=False)))
+    for fact, question in LANGUAGES.items():
+        post(rig, [*history, user(question)])
+        assert fact in recalled(upstream.seen[-1])
 
 
 def test_search_text_is_never_query_syntax(start):
@@ -105,3 +150,39 @@ def test_a_recall_ends_by_leading_back_to_the_question(start, upstream):
     assert upstream.seen[-1].json["messages"][-1]["content"].endswith(f"in mind: {ASKED['content']}")
     post(rig, [*history, user("It has been a long day. " * 12 + ASKED["content"])])
     assert upstream.seen[-1].json["messages"][-1]["content"].endswith("reply to the message before them.")
+
+
+def test_the_first_request_of_a_long_history_finds_its_fact_before_all_is_indexed(start, upstream, monkeypatch):
+    split, cut = LineChunker.split, []
+    monkeypatch.setattr(LineChunker, "split", lambda *given: cut.append(threading.current_thread()) or split(*given))
+    history = [*long_chat(40, {4: "My dentist is Dr Okoro.", 9: "我的牙医姓欧阳。"})]
+    for number in range(300):
+        history += [user(f"Part {number}."), assistant(prose(random.Random(number), 1000))]
+    for question, answer in (("Who are my dentists?", "Okoro"), ("我的牙医姓什么？", "欧阳")):
+        rig, before = start(), len(cut)
+        post(rig, [*history, user(question)])
+        waited = [thread for thread in cut[before:] if thread.name != "memex-ingestion"]
+        assert answer in recalled(upstream.seen[-1]) and len(waited) < 100
+
+
+def test_chats_that_open_alike_keep_to_the_cap_on_memory(start):
+    rig = start({"index": {"encoder": None, "hot_mib": 1}})
+    for number in range(14):
+        post(rig, [user("Hi."), assistant(f"Chat {number}."), *HISTORY, ASKED])
+    rig.wait_for_index()
+    assert rig.http.get("/memex/v1/status").json()["index_hot_bytes"] < 1.4 * 2**20
+
+
+def test_an_encoder_that_cannot_be_fetched_gives_one_warning(upstream, tmp_path):
+    with ScriptedUpstream(lambda _: Response(status_code=503)).running() as hub:
+        settings = {
+            "HF_ENDPOINT": hub.url,
+            "HF_HOME": str(tmp_path),
+            "HF_HUB_CACHE": str(tmp_path),
+            "HF_HUB_OFFLINE": "0",
+        }
+        done = subprocess.run(
+            [sys.executable, "-c", FETCHING, tmp_path], env=environment() | settings, capture_output=True, text=True
+        )
+    [line] = done.stderr.splitlines()
+    assert "the encoder is not working" in json.loads(line)["event"] and hub.seen

@@ -3,6 +3,7 @@
 import shutil
 import signal
 import sys
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,6 +15,7 @@ from memex.cli.output import print_json, print_table, say
 from memex.errors import ConfigError
 
 _INSTALL = "python -m venv litellm-env && litellm-env/bin/pip install 'litellm[proxy]>=1.108'"
+_INSTALL_TENSORZERO = "python -m venv tensorzero-env && tensorzero-env/bin/pip install tensorzero"
 
 
 class Part(StrEnum):
@@ -22,6 +24,8 @@ class Part(StrEnum):
     busy = "busy"
     long = "long"
     huge = "huge"
+    first = "first"
+    log = "log"
 
 
 def overhead(
@@ -29,6 +33,12 @@ def overhead(
     litellm: Annotated[
         Path | None,
         typer.Option(metavar="PATH", help="LiteLLM's proxy to compare with: its program, or its virtual environment."),
+    ] = None,
+    tensorzero: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="A virtual environment with the package `tensorzero`, likewise.")
+    ] = None,
+    log: Annotated[
+        list[Path] | None, typer.Option(exists=True, help="An agent's log to send as well; may be repeated.")
     ] = None,
     only: Annotated[
         list[Part] | None,
@@ -40,24 +50,30 @@ def overhead(
     """Measure speed and size, beside a baseline. With no subcommand: what Memex adds to a request."""
     if context.invoked_subcommand:
         return
-    from memex.evals.bench import overhead
+    from memex.evals.bench import overhead, servers
+    from memex.readers import files
 
-    program = _program(litellm) if litellm else None
-    if program is None:
+    peers = [servers.litellm(_program(litellm, "litellm", _INSTALL))] if litellm else []
+    if not peers:
         _note(f"To compare with LiteLLM, pass --litellm litellm-env after: {_INSTALL}")
+    peers += [servers.tensorzero(_program(tensorzero, "python", _INSTALL_TENSORZERO))] if tensorzero else []
+    if Part.log in (only or ()) and not log:
+        raise ConfigError("--only log needs a --log.")
+    logs = [conversation for path in log or () for conversation in files.read_conversations(path)]
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are ended too.
-    result = overhead.run(overhead.SMOKE if smoke else overhead.Scale(), only or list(Part), program, _note)
+    scale = replace(overhead.SMOKE if smoke else overhead.Scale(), logs=logs)
+    result = overhead.run(scale, only or list(Part), peers, _note)
     if as_json:
         print_json(result)
     else:
         _print(result)
 
 
-def _program(path: Path) -> Path:
-    places = (path / "bin" / "litellm", path / "Scripts" / "litellm") if path.is_dir() else (path,)
+def _program(path: Path, name: str, install: str) -> Path:
+    places = (path / "bin" / name, path / "Scripts" / name) if path.is_dir() else (path,)
     found = next(filter(None, map(shutil.which, places)), None)
     if found is None:
-        raise ConfigError(f"There is no LiteLLM program at {path}. Install one with: {_INSTALL}")
+        raise ConfigError(f"There is no program {name} at {path}. Install one with: {install}")
     return Path(found).absolute()
 
 

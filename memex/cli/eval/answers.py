@@ -8,6 +8,7 @@ import typer
 
 from memex.cli import output
 from memex.cli.eval.model_options import (
+    AnswerCommand,
     ApiKey,
     Budget,
     Concurrency,
@@ -51,6 +52,7 @@ def _settings(config_file: Path | None, window: str | None, budget: int | None, 
 def long_horizon(
     upstream: Upstream = None,
     model: Model = None,
+    command: AnswerCommand = None,
     variant: Annotated[
         Variant,
         typer.Option(help="`tools`: the model must search. `no-anchor`: a question has no word of its fact."),
@@ -80,7 +82,8 @@ def long_horizon(
 
     if force_search and variant is not Variant.TOOLS:
         raise BadInput("--force-search goes with --variant tools.")
-    target = Target(config_file, upstream, api_key, parse_params(params), dry_run, out)
+    target = Target(config_file, upstream, api_key, parse_params(params), dry_run, out, command)
+    target.check(tools=variant is Variant.TOOLS)
     model, numbers = target.model(model), range(first_seed, first_seed + seeds)
     stories = {seed: story(seed, turns, probes, anchored=variant is not Variant.NO_ANCHOR) for seed in numbers}
     settings = _settings(config_file, window, budget, tools=variant is Variant.TOOLS)
@@ -110,6 +113,7 @@ def qa(
     ],
     upstream: Upstream = None,
     model: Model = None,
+    command: AnswerCommand = None,
     arm: Annotated[
         list[Arm] | None, typer.Option(help="Repeat for several. Default: all but `full`, the whole history.")
     ] = None,
@@ -135,7 +139,8 @@ def qa(
     from memex.evals.answers.report import Report, describe, public_name
     from memex.evals.recall import datasets
 
-    target = Target(config_file, upstream, api_key, parse_params(params), dry_run, out)
+    target = Target(config_file, upstream, api_key, parse_params(params), dry_run, out, command)
+    target.check(tools=tools)
     model, names = target.model(model), [one.value for one in dict.fromkeys(arm or (Arm.TAIL, Arm.MEMEX, Arm.DECOY))]
     loaded = [datasets.load(path) for path in paths]
     everyone = [conversation for group in loaded for conversation in group]

@@ -1,6 +1,8 @@
 """What the commands that call a model share: their options, their endpoint and their report."""
 
+import hashlib
 import json
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -36,6 +38,14 @@ Params = Annotated[
         "--param",
         metavar="NAME=VALUE",
         help="A field for every request, such as temperature=0 or max_tokens=64. Repeat for more.",
+        rich_help_panel=_PANEL,
+    ),
+]
+AnswerCommand = Annotated[
+    str | None,
+    typer.Option(
+        metavar="PROGRAM",
+        help="In place of an endpoint: a program that reads a prompt and prints the answer, such as 'claude -p'.",
         rich_help_panel=_PANEL,
     ),
 ]
@@ -78,10 +88,18 @@ class Target:
     params: dict[str, Any]
     dry_run: bool
     out: Path | None
+    command: str | None = None
+
+    def check(self, *, tools: bool) -> None:
+        if self.command is not None and (tools or self.upstream or self.params):
+            raise BadInput("--command answers in plain text, and goes with no --upstream, --param or memory tools.")
 
     def model(self, name: str | None) -> str:
         from memex.evals.replay.runner import DEFAULT_MODEL
 
+        if self.command is not None:
+            # It tells one program's answers from another's in the journal, and no argument of it is published.
+            return name or f"command-{hashlib.sha256(os.fsencode(self.command)).hexdigest()[:8]}"
         if not (name or self.dry_run):
             raise BadInput("Name the model with --model, or try --dry-run.")
         return name or DEFAULT_MODEL
@@ -89,12 +107,19 @@ class Target:
     @contextmanager
     def open(self, tenant: str | None = None) -> Iterator["Endpoint | None"]:
         """None in a dry run."""
+        import httpx
+
         from memex.config.loader import load_config
-        from memex.evals.answers.endpoint import Journal, open_endpoint
+        from memex.evals.answers.command import Command
+        from memex.evals.answers.endpoint import Endpoint, Journal, open_endpoint
 
         journal = Journal(self.out / "answers.jsonl" if self.out else None)
         if self.dry_run:
             yield None
+            return
+        if self.command is not None:
+            with httpx.Client(base_url="http://command", transport=Command(self.command), trust_env=False) as http:
+                yield Endpoint(http, journal)
             return
         config = load_config(self.config_file, upstream=self.upstream)
         policy = config.tenants[tenant].policy if tenant in config.tenants else config.defaults

@@ -14,6 +14,7 @@ from memex.cli.options import AsJson, ConfigFile
 _TITLES = {
     "categories": "Evidence recall in percent, with 95% intervals",
     "matrix": "By budget and top-K",
+    "by_turn": "Turn by turn: evidence in the request, what came back of that out of view, and recall on other turns",
     "speed": "Warm selection in the longest conversation",
     "planted": "Planted facts that reach the upstream",
     "gate": "The gate, turn by turn at a window of 8,000; cost is against sending everything",
@@ -23,7 +24,7 @@ _TITLES = {
 def recall(
     paths: Annotated[
         list[Path] | None,
-        typer.Argument(exists=True, help="Files or folders of LoCoMo, LongMemEval or BEAM, as published."),
+        typer.Argument(exists=True, help="Files or folders of LoCoMo, LongMemEval or BEAM, or labelled chats."),
     ] = None,
     budget: Annotated[list[int] | None, typer.Option(min=64, help="A budget in tokens. Repeat for a matrix.")] = None,
     top_k: Annotated[list[int] | None, typer.Option(min=1, help="A top-K. Repeat for a matrix.")] = None,
@@ -31,6 +32,9 @@ def recall(
     limit: Annotated[int | None, typer.Option(min=1, help="Only this many conversations of each path.")] = None,
     speed: Annotated[bool, typer.Option("--speed", help="Time selection in the longest conversation.")] = False,
     gate: Annotated[bool, typer.Option("--gate", help="Replay the first conversation turn by turn.")] = False,
+    by_turn: Annotated[
+        int | None, typer.Option(min=1000, metavar="WINDOW", help="Instead, replay each chat at this window.")
+    ] = None,
     seed: Annotated[int, typer.Option(help="For the generated conversations.")] = 0,
     keep: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep the vectors here for the next run.")] = None,
     config_file: ConfigFile = None,
@@ -44,6 +48,7 @@ def recall(
     from memex.config.schema import DEFAULT_TENANT
     from memex.errors import BadInput
     from memex.evals.recall import datasets, evidence, generated
+    from memex.evals.recall.by_turn import replay
     from memex.evals.recall.stage import stage
 
     config = load_config(config_file)
@@ -56,9 +61,15 @@ def recall(
         raise BadInput("--speed needs a path and an encoder.")
     if gate and not conversations:
         raise BadInput("--gate needs a path; without one, the gate is measured on a generated chat anyway.")
+    if by_turn and not conversations:
+        raise BadInput("--by-turn needs a path.")
     report: dict[str, list[dict[str, Any]]] = {}
     with stage(config.index, keep) as staged:
-        if conversations:
+        if by_turn:
+            staged.use(policies[0] if budget or top_k else base, by_turn)
+            with output.progress("Replaying", sum(len(one.questions) for one in conversations)) as advance:
+                report["by_turn"] = replay(staged, conversations, advance)
+        elif conversations:
             total = len(policies) * sum(len(conversation.questions) for conversation in conversations)
             with output.progress("Indexing and asking", total) as advance:
                 scores = evidence.measure(staged, conversations, policies, advance)

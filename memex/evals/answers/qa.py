@@ -36,8 +36,8 @@ def contains(answer: str, expected: str) -> bool:
 
 
 def sample(conversation: Conversation, count: int | None, seed: int) -> Conversation:
-    """With at most `count` of the questions that have a published answer."""
-    questions = [question for question in conversation.questions if question.answer]
+    """With at most `count` of the questions that come last and have a published answer."""
+    questions = [question for question in conversation.questions if question.answer and not question.after]
     chosen = random.Random(f"{seed} {conversation.name}").sample(
         questions, min(count or len(questions), len(questions))
     )

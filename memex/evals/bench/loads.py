@@ -2,16 +2,17 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from itertools import count
+from itertools import chain, count
 from statistics import median
 
 import aiohttp
 
 from memex.errors import MemexError
 from memex.evals.bench.servers import Server
-from memex.evals.bench.traffic import REPLY_TOKENS, TURN_TOKENS, Chat
+from memex.evals.bench.traffic import REPLY_TOKENS, TURN_TOKENS, Chat, logged
+from memex.readers.conversation import Conversation
 
 Figures = dict[str, float]
 
@@ -20,6 +21,7 @@ CONCURRENCY = 16
 _SHORT_TURNS = 2000 // TURN_TOKENS
 """A short chat grows from nothing to 2k tokens, so its mean request has 1k."""
 _CHUNK_GAP_S = 0.02
+_STEP_S = 0.1
 _PULSE_S = 0.004
 _SAMPLE_S = 0.01
 
@@ -88,6 +90,26 @@ async def streams(server: Server, number: int) -> Figures:
     await server.settle()
     cpu_ms = 1000 * (server.cpu_s() - before) / number
     return {"streams_open": most_open, "stream_errors": results.count(False), "stream_cpu_ms": cpu_ms}
+
+
+async def agent_log(server: Server, conversations: Sequence[Conversation]) -> Figures:
+    """Each request of real histories in turn."""
+    await server.settle()
+    before, waits = server.cpu_s(), []
+    for body in chain.from_iterable(map(logged, conversations)):
+        began = time.perf_counter()
+        await (await server.post(body)).read()
+        waits.append(time.perf_counter() - began)
+        # An agent takes seconds for a step, so background work does not get to take several at once.
+        await asyncio.sleep(_STEP_S * server.contender.archives)
+    await server.settle()
+    return {"cpu_log_ms": 1000 * (server.cpu_s() - before) / len(waits), "wait_log_ms": 1000 * median(waits)}
+
+
+async def first_request(server: Server, size_tokens: int) -> float:
+    """The wait for a long new history that ends in a question."""
+    await server.settle()
+    return await server.turn(Chat("first request", size_tokens))
 
 
 async def long_chat(server: Server, size: str, size_tokens: int, turns: int) -> Figures:

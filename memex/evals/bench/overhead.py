@@ -5,10 +5,9 @@ import math
 import os
 import platform
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass, field
-from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -17,7 +16,8 @@ import psutil
 from memex.evals.bench import loads, servers, targets
 from memex.evals.bench.loads import MB, Figures
 from memex.evals.bench.servers import Contender, Server
-from memex.evals.bench.targets import MEMEX, WORDS_ONLY
+from memex.evals.bench.targets import MEMEX, NO_RECALL, WORDS_ONLY
+from memex.readers.conversation import Conversation
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +34,7 @@ class Scale:
     deferred_s: float = 62
     """Memex indexes short chats a minute after their requests. Their account stays open for that."""
     settings: dict[str, object] = field(default_factory=dict)
+    logs: Sequence[Conversation] = ()
 
 
 SMOKE = Scale(
@@ -50,9 +51,9 @@ SMOKE = Scale(
 """Shows that everything runs. Its figures mean nothing."""
 
 
-def run(scale: Scale, parts: Collection[str], litellm: Path | None, say: Callable[[str], None]) -> dict[str, Any]:
+def run(scale: Scale, parts: Collection[str], peers: Sequence[Contender], say: Callable[[str], None]) -> dict[str, Any]:
     """Figures by contender, and each target with its ratio."""
-    figures = asyncio.run(_run(scale, parts, litellm, say))
+    figures = asyncio.run(_run(scale, parts, peers, say))
     machine = {
         "cores": os.cpu_count(),
         "memory_gb": round(psutil.virtual_memory().total / 1e9),
@@ -63,12 +64,13 @@ def run(scale: Scale, parts: Collection[str], litellm: Path | None, say: Callabl
 
 
 async def _run(
-    scale: Scale, parts: Collection[str], litellm: Path | None, say: Callable[[str], None]
+    scale: Scale, parts: Collection[str], peers: Sequence[Contender], say: Callable[[str], None]
 ) -> dict[str, Figures]:
-    peers = [*([servers.litellm(litellm)] if litellm else []), servers.RELAY]
-    entries = [(contender, parts) for contender in (*peers, servers.memex(MEMEX, scale.settings))]
-    if "long" in parts and "index" not in scale.settings:
-        entries.append((servers.memex(WORDS_ONLY, {**scale.settings, "index": {"encoder": None}}), ["long"]))
+    entries = [(contender, parts) for contender in (*peers, servers.RELAY, servers.memex(MEMEX, scale.settings))]
+    if "index" not in scale.settings and (paged := {"long", "log"}.intersection(parts)):
+        entries.append((servers.memex(WORDS_ONLY, {**scale.settings, "index": {"encoder": None}}), paged))
+    if "defaults" not in scale.settings and "first" in parts:
+        entries.append((servers.memex(NO_RECALL, {"defaults": {"recall": {"selector": "none"}}}), ["first"]))
     async with servers.running(servers.UPSTREAM) as upstream:
         return {one.name: await _Trial(one, upstream.url, scale, say).run(its) for one, its in entries}
 
@@ -93,6 +95,12 @@ class _Trial:
                 await self._short(deferred)
             if "long" in parts or "huge" in parts:
                 await self._long("huge" in parts)
+            if "log" in parts and self.scale.logs:
+                async with self._running("real logs") as server:
+                    self.figures |= await loads.agent_log(server, self.scale.logs)
+            if "first" in parts:
+                async with self._running("the first request of a long history") as server:
+                    self.figures["first_huge_s"] = await loads.first_request(server, 10 * self.scale.long_tokens)
         return self.figures
 
     def _running(self, load: str) -> AbstractAsyncContextManager[Server]:

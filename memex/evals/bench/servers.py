@@ -28,6 +28,22 @@ _REQUEST_S = 600
 _QUIET_S, _QUIET_CPU_S = 0.7, 0.025
 _SETTLE_S = 3600
 _LOG_CHARS = 1500
+_TENSORZERO_CONFIG = """[gateway]
+disable_pseudonymous_usage_analytics = true
+observability.enabled = false
+[models."{model}"]
+routing = ["main"]
+providers.main = {{type = "openai", model_name = "{model}", api_base = "{url}", api_key_location = "none"}}
+"""
+_TENSORZERO_START = """import os, pathlib, threading
+from tensorzero.tensorzero import _start_http_gateway as start
+gateway = start(
+    config_file="tensorzero.toml", clickhouse_url=None, postgres_url=None, valkey_url=None, async_setup=False
+)
+pathlib.Path("url.new").write_text(gateway.base_url)
+os.rename("url.new", "url")
+threading.Event().wait()
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +66,10 @@ class Contender:
     launch: Launch
     archives: bool = False
     """Whether it is Memex, which has work left after the reply and says how much."""
+    model: str = MODEL
+    """What it calls the upstream's model."""
+    own_port: bool = False
+    """Whether it chooses its port, and writes its base URL into the file `url`."""
 
 
 def memex(name: str, settings: Mapping[str, object]) -> Contender:
@@ -72,11 +92,25 @@ def litellm(program: Path) -> Contender:
         config = {"model_list": [{"model_name": MODEL, "litellm_params": route}]}
         (place.folder / "litellm.yaml").write_text(json.dumps(config | {"litellm_settings": {"telemetry": False}}))
         command = [str(program), "--config", "litellm.yaml", "--host", "127.0.0.1", "--port", str(place.port)]
-        environment = {name: os.environ[name] for name in ("PATH", "LANG", "SYSTEMROOT") if name in os.environ}
-        environment |= {"HOME": str(place.folder), "LITELLM_MASTER_KEY": place.key, "LITELLM_MODE": "PRODUCTION"}
-        return command, environment | {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "DO_NOT_TRACK": "1"}
+        own = {"LITELLM_MASTER_KEY": place.key, "LITELLM_MODE": "PRODUCTION", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+        return command, _clean_environment(place) | own
 
     return Contender("litellm", launch)
+
+
+def tensorzero(python: Path) -> Contender:
+    """TensorZero's Rust gateway out of its Python package, with one model and no database."""
+
+    def launch(place: Place) -> tuple[Sequence[str], Mapping[str, str]]:
+        (place.folder / "tensorzero.toml").write_text(_TENSORZERO_CONFIG.format(url=place.upstream_url, model=MODEL))
+        return [str(python), "-c", _TENSORZERO_START], _clean_environment(place)
+
+    return Contender("tensorzero", launch, model=f"tensorzero::model_name::{MODEL}", own_port=True)
+
+
+def _clean_environment(place: Place) -> dict[str, str]:
+    environment = {name: os.environ[name] for name in ("PATH", "LANG", "SYSTEMROOT") if name in os.environ}
+    return environment | {"HOME": str(place.folder), "DO_NOT_TRACK": "1"}
 
 
 def _module(name: str, place: Place) -> tuple[Sequence[str], Mapping[str, str]]:
@@ -125,6 +159,8 @@ class Server:
 
     async def post(self, body: bytes) -> aiohttp.ClientResponse:
         """Send a chat request. Raises `MemexError` unless it succeeds."""
+        if self.contender.model != MODEL:
+            body = body.replace(MODEL.encode(), self.contender.model.encode(), 1)
         reply = await self._http.post(f"{self.url}/chat/completions", data=aiohttp.BytesPayload(body))
         if reply.status != 200:
             raise MemexError(f"{self.contender.name} answered {reply.status}: {(await reply.text())[:_LOG_CHARS]}")
@@ -165,11 +201,13 @@ class Server:
         raise MemexError(f"{self.contender.name} is still busy after {_SETTLE_S} s.")
 
     async def wait_ready(self, began: float, first: Chat) -> None:
-        while not _listens(self._place.port):
+        named = self._place.folder / "url"
+        while not (named.exists() if self.contender.own_port else _listens(self._place.port)):
             self._check_alive()
             if time.perf_counter() - began > _START_S:
                 raise MemexError(f"{self.contender.name} did not start in {_START_S} s.")
             await asyncio.sleep(0.01)
+        self.url = named.read_text().rstrip("/") if self.contender.own_port else self.url
         await self.turn(first)
         self.start_s = time.perf_counter() - began
 

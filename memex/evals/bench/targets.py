@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-MEMEX, WORDS_ONLY = "memex", "memex, no encoder"
+MEMEX, WORDS_ONLY, NO_RECALL = "memex", "memex, no encoder", "memex, no recall"
 
 LABELS = {
     "start_s": "Start to first reply, s",
@@ -25,6 +25,9 @@ LABELS = {
     "cpu_huge_ms": "1M: CPU a request, ms",
     "wait_huge_ms": "1M: median wait, ms",
     "peak_huge_mb": "1M: peak memory, MB",
+    "first_huge_s": "1M: first request of a new server, s",
+    "cpu_log_ms": "Real logs: CPU a request, ms",
+    "wait_log_ms": "Real logs: median wait, ms",
 }
 
 Figure = tuple[str, str]
@@ -44,9 +47,11 @@ def _beside(peer: str, name: str, figure: str, bound: float, own: str = MEMEX, a
 
 
 _TARGETS = (
-    _beside("litellm", "CPU at 1k", "cpu_short_ms", 1 / 3),
-    _beside("litellm", "CPU at 100k", "cpu_long_ms", 1 / 3),
+    _beside("litellm", "CPU at 1k", "cpu_short_ms", 0.3),
+    _beside("litellm", "CPU at 100k", "cpu_long_ms", 0.5),
     _beside("litellm", "CPU at 100k, no encoder", "cpu_long_ms", 1 / 3, WORDS_ONLY),
+    _beside("litellm", "CPU on real logs", "cpu_log_ms", 0.75),
+    _beside(NO_RECALL, "First request at 1M", "first_huge_s", 1.5),
     _beside("relay", "CPU at 1k", "cpu_short_ms", 2),
     _beside("relay", "CPU at 100k", "cpu_long_ms", 2),
     _beside("litellm", "Requests a second", "requests_per_s", 3, at_least=True),

@@ -1,13 +1,17 @@
-"""Generated conversations. The text never repeats, so no cache can spare the work that new text brings."""
+"""Generated conversations, and real ones out of a log. Generated text never repeats, so no cache can spare its work."""
 
 import binascii
 import random
+from collections.abc import Iterator
 from functools import cache
 from itertools import accumulate
 
 import msgspec
 
+from memex.dialects import DIALECTS, media, wire
+from memex.evals.harness.scripted import tool_call
 from memex.policies import tokens
+from memex.readers.conversation import Conversation, Json
 
 MODEL = "gpt-4.1"
 """One whose window takes the longest history whole, and that every contender knows."""
@@ -60,3 +64,18 @@ class Chat:
 
     def _add(self, role: str, text: str) -> None:
         self._history += b"," + msgspec.json.encode({"role": role, "content": text})
+
+
+def logged(conversation: Conversation) -> Iterator[bytes]:
+    """The requests of a log as Chat Completions, which every contender takes. Filler stands for what it leaves out."""
+    messages: list[Json] = [{"role": "system", "content": media.filler(conversation.unlogged_tokens) or "Work."}]
+    ends = set(conversation.request_ends())
+    for end, raw in enumerate(conversation.messages, 1):
+        said = DIALECTS[conversation.dialect].read(wire.dumps(raw))
+        messages += ({"role": "tool", "tool_call_id": one.call_id, "content": one.text} for one in said.results)
+        if calls := [tool_call(call.id, call.name, call.arguments) for call in said.calls]:
+            messages.append({"role": "assistant", "content": said.text or None, "tool_calls": calls})
+        elif said.text:
+            messages.append({"role": "user" if said.results else said.role, "content": said.text})
+        if end in ends:
+            yield wire.dumps({"model": MODEL, "messages": messages})

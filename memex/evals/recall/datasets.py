@@ -1,4 +1,4 @@
-"""LoCoMo, BEAM and LongMemEval, read from their publishers' formats."""
+"""LoCoMo, BEAM and LongMemEval, read from their publishers' formats, and labelled chats in a plain one."""
 
 import json
 import re
@@ -36,6 +36,8 @@ class Question:
     answer: str = ""
     asked: str = ""
     """The date on which it is asked, where the data gives one."""
+    after: int | None = None
+    """How many turns come before it, if not all."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,6 +116,20 @@ def _beam(folder: Path) -> Conversation:
     return Conversation(name, folder.resolve().name, turns, tuple(questions))
 
 
+def _plain(sample: dict[str, Any], dataset: str, number: int) -> Conversation:
+    turns = tuple(Utterance(message["role"], message["content"]) for message in sample["messages"])
+    questions = tuple(
+        Question(
+            one["text"], one.get("kind", "other"), tuple(one["evidence"]), one.get("answer", ""), "", one.get("after")
+        )
+        for one in sample["questions"]
+        if one["evidence"]
+    )
+    if any(not 0 <= at < min(len(turns), one.after or len(turns)) for one in questions for at in one.evidence):
+        raise ValueError("some evidence names no message before its question")
+    return Conversation(dataset, str(number), turns, questions)
+
+
 def _read(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
@@ -125,11 +141,13 @@ def _conversations(file: Path) -> Iterator[Conversation]:
     if file.name == "chat.json" and file.with_name("probing_questions.json").exists():
         yield _beam(file.parent)
     elif isinstance(samples := _read(file), list):
-        for sample in samples:
+        for number, sample in enumerate(samples, 1):
             if isinstance(sample, dict) and "haystack_sessions" in sample:
                 yield _longmemeval(sample)
             elif isinstance(sample, dict) and "qa" in sample and "conversation" in sample:
                 yield _locomo(sample)
+            elif isinstance(sample, dict) and "messages" in sample and "questions" in sample:
+                yield _plain(sample, file.stem, number)
 
 
 def load(path: Path) -> list[Conversation]:
@@ -143,5 +161,5 @@ def load(path: Path) -> list[Conversation]:
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise BadInput(f"{file} is not in its publisher's format: {error!r}") from error
     if not found:
-        raise BadInput(f"no LoCoMo, LongMemEval or BEAM data at {path}")
+        raise BadInput(f"no LoCoMo, LongMemEval, BEAM or other labelled data at {path}")
     return found

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -64,9 +64,10 @@ def measure(
             stage.use(policy, max(WINDOW_TOKENS, policy.budget_tokens * WINDOW_TOKENS // 1800))
             pool = pool or stage.load(history)
             for question in conversation.questions:
-                sent = {"memex": stage.ask(history, question.text).text}
+                sent = {"memex": stage.ask(history[: question.after], question.text).text}
                 if policy is policies[0]:
-                    sent |= _baselines(stage, pool, question.text, policy.budget_tokens)
+                    before = replace(pool, pages=pool.pages[: question.after])
+                    sent |= _baselines(stage, before, question.text, policy.budget_tokens)
                 evidence = [conversation.turns[at].said for at in question.evidence]
                 about = conversation.dataset, conversation.name, question.category
                 scores += [

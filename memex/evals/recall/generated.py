@@ -19,14 +19,13 @@ from memex.policies.situation import Situation
 from memex.search.models.encoder import OnnxEncoder, locate
 
 GATE_WINDOW_TOKENS = 8000
-_AGENT_WINDOW_TOKENS = 24_000
 _TIMED_QUESTIONS, _SHORT_WORDS = 100, 10
 _RECALL = "<memex-recall>"
 
 
 def facts(stage: Stage, policy: RecallPolicy, sample: Planted) -> dict[str, Any]:
     """Each question is asked on a branch of its own, and again in a row, where it pays for the recall before it."""
-    stage.use(policy, GATE_WINDOW_TOKENS if sample.name != "agent run" else _AGENT_WINDOW_TOKENS)
+    stage.use(policy, GATE_WINDOW_TOKENS)
     size = sum(page.tokens for page in stage.load(sample.messages).pages)
     found = [probe for probe in sample.probes if probe.answer in stage.ask(sample.messages, probe.question).text]
     history, in_a_row = list(sample.messages), 0
@@ -107,4 +106,4 @@ def speed(stage: Stage, index: IndexSettings, history: Chat, questions: Sequence
 
 
 def samples(seed: int) -> list[Planted]:
-    return [planted.chat(seed=seed), planted.agent_run(seed=seed), planted.chinese_chat(seed=seed)]
+    return [make(seed=seed) for make in (planted.chat, planted.agent_run, planted.chinese_chat, planted.foreign_chat)]

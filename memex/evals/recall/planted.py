@@ -69,6 +69,12 @@ def chat(turns: int = 300, seed: int = 0) -> Planted:
     return _chat("chat", material()["chat"], turns, seed, " ")
 
 
+def foreign_chat(turns: int = 300, seed: int = 0) -> Planted:
+    """The chat, asked about in five other languages."""
+    probes = tuple(Probe(question, answer, True) for answer, question in material()["foreign"].items())
+    return Planted("chat, in other languages", chat(turns, seed).messages, probes)
+
+
 def chinese_chat(turns: int = 300, seed: int = 0) -> Planted:
     return _chat("Chinese chat", material()["chinese"], turns, seed, "")
 

@@ -162,3 +162,67 @@ chinese:
     - "不要让{a}耽误其他事情，先有个大概就够了。"
     - "累的时候先做最简单的部分，把{a}留到早上。"
     - "你在{topic}上已经有不少进步，{a}会慢慢跟上的。"
+# A lasting statement, and a later request that it bears on, with few or none of its words.
+preferences:
+  - ["Dairy upsets my stomach, so I've cut it out completely.", "Can you suggest a dessert for Sunday?"]
+  - ["Heights terrify me.", "What are the best things to do on a day out in the Alps?"]
+  - ["I don't fly, for the sake of the climate.", "How should I get from Hamburg to Barcelona?"]
+  - ["Books with a sad ending ruin my week, so I skip them.", "Which novel should I take on holiday?"]
+  - ["I can't bear violence on screen.", "Pick a series for me to start tonight."]
+  - ["Synthetic fabrics irritate my skin; cotton and linen are all I wear.", "What should I pack to wear for a week of hiking?"]
+  - ["Gyms are not for me, I will only train at home.", "How can I build some muscle this winter?"]
+  - ["I keep my savings well away from individual shares.", "What should I do with a bonus of 4,000?"]
+  - ["Anything I install has to be open source.", "Which program should I use to edit my videos?"]
+  - ["I take in nothing from podcasts or recordings, only from the printed page.", "What's a good way to learn some economics?"]
+  - ["Feathers and fur set off my asthma.", "Which pet would be good for my flat?"]
+  - ["I'm a night owl and useless before noon.", "Draw up a daily schedule for revising."]
+  - ["I won't drive anything with a manual gearbox.", "Which used cars are worth a look?"]
+  - ["Guided tours bore me stiff; I like to wander by myself.", "How should I see Athens in two days?"]
+  - ["I've been sober for six years.", "What should I order at the bar on Friday?"]
+  - ["Our house has a strict rule against screens for the kids.", "How can I keep a six-year-old busy on a long trip?"]
+  - ["In-ear buds hurt me, so those are off the table.", "Recommend some headphones for commuting."]
+  - ["I garden without any chemicals, on principle.", "How do I get rid of the aphids on my roses?"]
+  - ["Songs with lyrics wreck my concentration.", "Make me a playlist for working."]
+  - ["I'm no good with heat and avoid anywhere tropical.", "Where should we go for our honeymoon?"]
+  - ["I like my rooms bare and white, with no clutter.", "How could I decorate the new study?"]
+  - ["Playing online against strangers stresses me out, so I stay offline.", "Which video games should I try next?"]
+  - ["Credit cards are something I have sworn off.", "What's the best way to pay for things abroad?"]
+  - ["With my bad shoulder I can't lift anything overhead.", "Put together an upper-body routine for me."]
+  - ["I haven't got an oven, just two rings on a hob.", "What can I make for six guests?"]
+  - ["Perfume of any sort gives me a headache.", "Which shampoo should I buy?"]
+  - ["Raw fish is the one thing I will not touch.", "What should I try at a Japanese restaurant?"]
+  - ["I've ruled out any job that needs me in an office.", "Which careers would suit someone with my background?"]
+  - ["I'd sooner give experiences than objects.", "What could I get my father for his seventieth?"]
+  - ["I can't swim and keep out of deep water.", "Which activities are fun on the Greek islands?"]
+  - ["Camping is my idea of misery; I need a proper bed.", "Where should I stay when I visit the national park?"]
+  - ["I have no patience for apps that nag with streaks and badges.", "What's a good tool for picking up Italian?"]
+  - ["Our team doesn't allow ORMs; queries are written by hand.", "How should the service read users from the database?"]
+  - ["I only trust medicine that has been through proper trials.", "What can I take for these sleepless nights?"]
+  - ["Big parties drain me. Three or four people is my limit.", "How should I celebrate turning forty?"]
+  - ["I won't have a microphone listening in my home.", "Which smart gadgets are worth having?"]
+  - ["Peanuts could put me in hospital.", "Give me some snack ideas for the office."]
+  - ["Celebrity gossip is of no interest to me whatsoever.", "Which magazines might I enjoy?"]
+  - ["I refuse to wear heels.", "What shoes go with a dress at a wedding?"]
+  - ["I sit no exams any more; they make me ill with nerves.", "Which qualification in accounting should I go for?"]
+# A question for each of the chat's facts, by its answer, in German, Spanish, Italian, Polish or French.
+foreign:
+  Okonkwo-Reyes: Erinnere mich bitte an meinen Zahnarzt.
+  "7319": ¿Cuál es la clave del candado de mi bicicleta?
+  macadamia: A che cosa sono allergico?
+  Trondheim: Gdzie mieszka moja siostra?
+  Barnaby: Comment avons-nous appelé le chiot ?
+  K47: Wo muss ich ins Flugzeug einsteigen?
+  "1,435": ¿A cuánto subió el alquiler?
+  Skoda: Che macchina guido?
+  19 October: Kiedy mamy rocznicę ślubu?
+  Desrosiers: Comment s'appelle ma cheffe ?
+  terracotta frog: Wo liegt der Ersatzschlüssel?
+  oceanography: ¿Qué carrera estudié?
+  bassoon: Che cosa suona mia figlia?
+  atorvastatin: Jaki lek przepisał mi lekarz?
+  Cherbourg: Quelle est mon œuvre de cinéma préférée ?
+  "3:52:17": Wie lange habe ich für den großen Lauf gebraucht?
+  PineMarten5: ¿Cómo se llama la red inalámbrica de la cabaña?
+  Valparaiso: Dov'è nata mia nonna?
+  "44.5": Jaki noszę rozmiar butów?
+  Mirabeau: Où avons-nous réservé pour les vacances ?

@@ -60,7 +60,9 @@ class Example:
 
 def from_set(conversation: Conversation) -> Labelled:
     turns = conversation.turns
-    asked = [Asked(one.text, len(turns), dict.fromkeys(one.evidence, 1.0)) for one in conversation.questions]
+    asked = [
+        Asked(one.text, one.after or len(turns), dict.fromkeys(one.evidence, 1.0)) for one in conversation.questions
+    ]
     pages = [(turn.role, turn.text) for turn in turns]
     return Labelled(conversation.dataset, conversation.name, pages, asked, [turn.said for turn in turns])
 

@@ -18,6 +18,7 @@ from memex.policies.learned import inputs
 from memex.policies.learned.models import PricedAssembler, UtilityReranker
 from memex.policies.recall.matches import Floats
 from memex.policies.recall.selector import Selector
+from memex.search.models.learned import basis
 
 _FOLDS = 3
 _UNITS, _PENALTIES = (0, 8), (300.0, 100.0, 10.0)
@@ -48,7 +49,7 @@ class _Question:
 def _question(example: Example) -> _Question:
     found = example.candidates
     votes = np.array([example.labels.get(at, 0) for at in found.pages.tolist()], np.float32)
-    return _Question(example, inputs.of_candidates(found), votes, ~found.matches.in_view[found.pages])
+    return _Question(example, inputs.of_candidates(found, basis()), votes, ~found.matches.in_view[found.pages])
 
 
 def _lists(questions: Sequence[_Question]) -> Lists:
@@ -117,7 +118,7 @@ def train(
 
     def recall_at(price: float) -> float:
         packer = PricedAssembler(assembler, price / max(policy.budget_tokens, 1))
-        selectors = (Selector(reranker=UtilityReranker(ranker), assembler=packer) for ranker in rankers)
+        selectors = (Selector(reranker=UtilityReranker(ranker, basis()), assembler=packer) for ranker in rankers)
         found = [outcome(selector, one, policy) for selector, one in zip(selectors, examples, strict=True)]
         return _by_source(examples, np.array(found))
 

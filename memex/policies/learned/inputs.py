@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from memex.policies.recall.matches import USER, Floats
-from memex.policies.recall.ranking import Candidates, LinearReranker
+from memex.policies.recall.ranking import Candidates, LinearReranker, Weights
 
 PRIOR = "prior"
 """The column with `hybrid`'s own log-odds, which the utility model corrects."""
@@ -40,10 +40,10 @@ def _standing(candidates: Candidates, chance: Floats) -> dict[str, Floats]:
     }
 
 
-def of_candidates(candidates: Candidates) -> dict[str, Floats]:
+def of_candidates(candidates: Candidates, weights: Weights) -> dict[str, Floats]:
     """For the utility model: each candidate's evidence, its place among the others, and the kind of question."""
     query, facts, features = candidates.query, candidates.matches.facts, candidates.features
-    prior = LinearReranker().confidence(candidates)
+    prior = LinearReranker(weights).confidence(candidates)
     situation = {
         "query_terms": np.log1p(len(query.weights)),
         "query_to_assistant": query.to_assistant,

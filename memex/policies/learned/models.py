@@ -9,7 +9,7 @@ from memex.policies.learned import inputs
 from memex.policies.recall.excerpts import GAP, excerpt
 from memex.policies.recall.matches import Floats
 from memex.policies.recall.packing import Assembler, Room, ValuePacker
-from memex.policies.recall.ranking import Candidates, Reranker
+from memex.policies.recall.ranking import Candidates, Reranker, Weights
 from memex.policies.situation import Recall
 
 Model = Callable[[Mapping[str, Floats]], Floats]
@@ -26,11 +26,13 @@ class UtilityReranker:
     """Scores each candidate in its situation."""
 
     model: Model
+    prior: Weights
+    """Of the ranking that it corrects."""
 
     def confidence(self, candidates: Candidates) -> Floats:
         if not len(candidates.pages):
             return np.zeros(0, np.float32)
-        return inputs.sigmoid(self.model(inputs.of_candidates(candidates)))
+        return inputs.sigmoid(self.model(inputs.of_candidates(candidates, self.prior)))
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,12 +1,15 @@
 """Recall's decisions: what to index, when to look, how to rank and what to quote.
 
 A *chunk* is an indexed piece of a page. A *candidate* is a page that may be relevant, and its *features* are the
-numbers by which it is ranked. A *fact* is a statement as subject, predicate and object.
+numbers by which it is ranked. A *fact* is a triple of subject, predicate and object. A *statement* is a sentence of
+the user's that is meant to last.
 
 - `selector`: the steps from matches to a recall. Start here
-- `chunker`, `analyzer`, `traits`, `triples`: what is indexed
-- `gate`, `query`, `cues`, `dates`: whether to search, and for what
+- `chunker`, `analyzer`, `traits`, `triples`, `shortlist`: what is indexed, and what first
+- `gate`, `query`, `dates`: whether to search, and for what
+- `kinds`, `cues`: what kind of thing was said, by its vector and by its wording
 - `matches`, `features`, `ranking`: how likely each candidate is
 - `packing`, `excerpts`, `block`: what is quoted
+- `profile`: the statements that a new session starts with
 - `tools`: the arguments and answers of the memory tools
 """

@@ -25,6 +25,7 @@ _TAGGED = re.compile(
 )
 _SMALLEST_TOKENS = 8
 _BRIEF_CHUNKS = 3
+_SHORT_ANSWER_TOKENS, _TYPED_END_TOKENS = 160, 300
 
 
 class Chunk(NamedTuple):
@@ -33,6 +34,8 @@ class Chunk(NamedTuple):
     start: int
     end: int
     embed: bool = True
+    bulk: bool = False
+    """Whether a rough vector will do: in tool output, a long answer, or the middle of a long paste."""
 
 
 class Chunker(Protocol):
@@ -85,6 +88,13 @@ class LineChunker:
         limit = max(8, int(self.tokens * per_token))
         if role == "tool" or (role == "user" and is_output(text)):
             return self._records(text, limit, per_token)
+        chunks = self._prose(text, role, limit, per_token)
+        if role != "user":
+            return [chunk._replace(bulk=len(text) > _SHORT_ANSWER_TOKENS * per_token) for chunk in chunks]
+        typed = _TYPED_END_TOKENS * per_token
+        return [chunk._replace(bulk=typed < chunk.start and chunk.end < len(text) - typed) for chunk in chunks]
+
+    def _prose(self, text: str, role: Role, limit: int, per_token: float) -> list[Chunk]:
         fine = len(text) <= _BRIEF_CHUNKS * limit or role == "user"
         target = int(self.fine_tokens * per_token) if fine else limit
         overlap = 0 if fine else self.overlap_tokens * per_token
@@ -128,8 +138,8 @@ class LineChunker:
                     kind, room = "other", limit // 2
                 shapes.add(shape)
                 if chunks and kind == before and high - chunks[-1].start <= room:
-                    chunks[-1] = Chunk(chunks[-1].start, high, chunks[-1].embed)
+                    chunks[-1] = chunks[-1]._replace(end=high)
                 else:
-                    chunks.append(Chunk(low, high, kind != "repeat"))
+                    chunks.append(Chunk(low, high, kind != "repeat", True))
                 before = kind
         return chunks

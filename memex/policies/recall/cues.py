@@ -1,19 +1,80 @@
-"""The wording by which a user states a rule, or only says to go on."""
+"""All the wording that recall knows, in English and Chinese.
+
+Cues are weak evidence beside the encoder's. They stand in for `kinds` where there is no encoder, and models that users
+have trained read some of them.
+"""
 
 import re
 
-from memex.policies.recall.query import spoken
+from memex.policies.recall.analyzer import terms
 
-_READ_CHARS = 1000
+_READ_CHARS, _OPENING_CHARS = 1000, 600
+_CLIENT_TAGS = ("system-reminder", "environment_details", "environment_context")
+
 _ACKNOWLEDGES = re.compile(
     r"(?:\W|ok(?:ay)?|yes|yeah|no|sure|thanks?|you|thx|great|good|nice|cool|perfect|got it|sounds|go|on|ahead|continue"
     r"|please|hi|hello|hey|bye|好的?|谢谢|嗯|继续|你好){0,40}"
 )
-_OPENING_CHARS = 600
 _RULES = re.compile(
     r"(?:^|[.!] |please )(?:always|never|do not|don't|remember)\b"
     r"|\b(?:i prefer|i'd rather|from now on|whenever i|when i ask)\b|以后都|请记住|我更喜欢"
 )
+
+# Of a page, in lower case.
+CORRECTS = re.compile(
+    r"\b(?:actually|correction|instead|no longer|from now on|scratch that|i meant|is now|are now|updated?|changed?"
+    r"|moved|rescheduled|switched|increased|reduced|extended|adjusted)\b|更正|改成|改为|改到|换成|其实|不再|说错"
+)
+ANSWERS = re.compile(r"(?:thank|yes|yeah|yep|no\b|ok|sure|hmm|wow|great|got it|sounds|that|th[eo]se|this|谢谢|好的)")
+FIRST_PERSON = re.compile(r"\b(?:i|my|we|our)\b|我")
+DANGLES = re.compile(r"\b(?:it|that|this|them|th[eo]se)\W{0,3}$")
+"""It ends on a word that points outside the sentence."""
+
+# Of a question.
+FOLLOW_UP = re.compile(
+    r"^\W*(?:and|but|also|so|what about|how about|why)\b|\b(?:it|that|those|them|they|he|she|him|her|there|one|other)\b"
+    r"|呢|另一|那个|它",
+    re.IGNORECASE,
+)
+TO_ASSISTANT = re.compile(
+    r"\b(?:did you|you(?:'ve| have| had)? (?:\w+ly )?(?:\w+[^e\W]ed|said|told|gave|wrote|made|sent|were|came up)"
+    r"|your (?:\w+ )?(?:answer|advice|suggestion|recommendation|explanation|list|reply|response|plan)s?"
+    r"|our (?:previous|last|earlier) (?:\w+ )?(?:conversation|chat|discussion)|we (?:discussed|wrote))\b"
+    r"|你(?:之前|以前|曾经?|刚才|上次|当时)?(?:给我|跟我|和我|向我)?(?:说|推荐|建议|提到|告诉|写)",
+    re.IGNORECASE,
+)
+REQUESTS = re.compile(
+    r"\b(?:(?:can|could|would) you|(?:how|what) (?:do|should|can) i|suggest\w*|recommend|what are some"
+    r"|any (?:tips|ideas|advice))\b|^(?:please|write|give|show|explain|help)\b|帮我|怎么办|推荐一",
+    re.IGNORECASE,
+)
+OF_SELF = re.compile(r"\b(?:I|[Mm]y)\b|我")
+OVERVIEW = re.compile(r"\b(?:summar(?:y|i[sz]e)|recap|overview of (?:my|our|how|what))\b|总结|回顾|概括", re.IGNORECASE)
+OWN_PAST = re.compile(
+    r"\b(?:(?:did|have|had) (?:I|we)|(?:I|we)(?:'ve| have| had)? (?:brought up|mentioned|said|told|raised|discussed))\b"
+    r"|我(?:之前|以前|曾经?)?(?:说过|提到|提过)",
+    re.IGNORECASE,
+)
+LOOKS_BACK = re.compile(
+    r"\b(?:remind|remember|recall|forg[eo]t|earlier|previous(?:ly)?|last time|so far|ago|back to)\b"
+    r"|记得|之前|以前|上次|曾",
+    re.IGNORECASE,
+)
+FRAMING = frozenset(
+    terms(
+        "remind remember recall tell mention conversation chat earlier previous previously please wondering many "
+        "kind type say discuss talk summary summarize recap 记得 请问 之前 告诉 曾经 提到"
+    )
+)
+"""Words that say that something is asked for, not what."""
+
+
+def spoken(text: str) -> str:
+    """A user message without the blocks that its client added."""
+    for tag in _CLIENT_TAGS if "</" in text else ():
+        first, *rest = text.split(f"<{tag}>")
+        text = first + "".join(part.rpartition(f"</{tag}>")[2] for part in rest)
+    return text
 
 
 def states_rule(text: str) -> bool:
@@ -23,11 +84,5 @@ def states_rule(text: str) -> bool:
 
 def is_acknowledgement(message: str) -> bool:
     """Whether it only agrees, thanks or says to go on."""
-    return bool(_ACKNOWLEDGES.fullmatch(plain_words(message)))
-
-
-def plain_words(message: str) -> str:
-    """Both ends of what the user said, in lower case."""
-    text = spoken(message)
-    text = text if len(text) <= 2 * _READ_CHARS else f"{text[:_READ_CHARS]}\n{text[-_READ_CHARS:]}"
-    return text.strip().lower().replace("’", "'")
+    text = spoken(message).strip()
+    return len(text) <= _READ_CHARS and bool(_ACKNOWLEDGES.fullmatch(text.lower()))

@@ -1,10 +1,12 @@
 """The evidence for each page, as numbers on scales that hold from one conversation to the next."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from memex.policies.recall import dates
+from memex.policies.recall.kinds import Kind
 from memex.policies.recall.matches import ASSISTANT, OUTPUT, USER, Floats, Ints, Matches
 from memex.policies.recall.query import Query
 
@@ -34,11 +36,11 @@ class Glance:
 
 
 def days(matches: Matches) -> Ints:
-    """When each page was said. A stamp in the text holds for the pages that were archived with it."""
+    """When each page was said. A stamp in the text holds for the pages of its chat that were archived with it."""
     archived, stamps = matches.facts["day"], matches.facts["stamp"]
     if not stamps.any():
         return archived
-    latest = np.maximum.accumulate(np.where(stamps != 0, np.arange(len(stamps)), 0))
+    latest = np.maximum.accumulate(np.where((stamps != 0) | matches.facts["opens"], np.arange(len(stamps)), 0))
     return np.where((stamps[latest] != 0) & (archived[latest] == archived), stamps[latest], archived)
 
 
@@ -160,4 +162,35 @@ def features(matches: Matches, query: Query, seen: Glance, pages: Ints) -> dict[
         "assistant_echoes": assistant * nearby[:, 3] * (not query.to_assistant),
         "assistant_long": assistant * long,
     }
+    values |= _by_kind(matches, query.chances, pages, values)
     return dict(zip(values, np.array(list(values.values()), np.float32), strict=True))
+
+
+def _by_kind(matches: Matches, kind: Kind, pages: Ints, plain: Mapping[str, Floats]) -> dict[str, Floats]:
+    """The evidence whose worth depends on what kind of turn asks, and on whether a page is meant to last."""
+    lasting = np.maximum.reduceat(matches.lasting, matches.first)[pages]
+    lasting_meaning = 3 * np.maximum.reduceat(matches.lasting * np.fmax(matches.cosine, 0), matches.first)[pages]
+    rough = np.logical_or.reduceat(matches.rough, matches.first)[pages]
+    recent = -np.log1p((len(matches.facts) - pages) / 8) / 4
+    past = kind.own_past + kind.your_past + kind.overview
+    return {
+        "lasting": lasting,
+        "lasting_meaning": lasting_meaning,
+        "lasting_for_advice": lasting * kind.advice,
+        "lasting_meaning_for_advice": lasting_meaning * kind.advice,
+        "rough": rough.astype(np.float32),
+        "user_cosine": plain["user"] * plain["cosine"],
+        "recent_going_on": recent * (1 - past),
+        "assistant_for_own_past": plain["assistant"] * kind.own_past,
+        "assistant_for_your_past": plain["assistant"] * kind.your_past,
+        "assistant_for_summary": plain["assistant"] * kind.overview,
+        "assistant_for_advice": plain["assistant"] * kind.advice,
+        "words_for_advice": plain["words_over_meaning"] * kind.advice,
+        "words_for_past": plain["words_over_meaning"] * past,
+        "specific_for_advice": plain["specific"] * kind.advice,
+        "specific_for_past": plain["specific"] * past,
+        "context_for_advice": plain["context"] * kind.advice,
+        "rule_going_on": plain["rule"] * (1 - past),
+        "user_long_going_on": plain["user_long"] * (1 - past),
+        "topic_going_on": plain["common_topic"] * (1 - past),
+    }

@@ -21,6 +21,7 @@ FACTS = np.dtype(
         ("asks", np.bool_),  # It ends on a question.
         ("rules", np.bool_),  # It states a standing instruction or a preference.
         ("answers", np.bool_),  # It opens by acknowledging the message before it.
+        ("opens", np.bool_),  # It is the first of its conversation.
         ("speaker", np.int32),  # The term of a leading "Name:", or 0.
         ("tokens", np.int32),
         ("length", np.int32),  # In terms.
@@ -66,6 +67,10 @@ class Matches:
     """By chunk; NaN without a vector."""
     page_cosine: Floats
     """By page, against the mean of its chunks; NaN without a vector."""
+    lasting: Floats
+    """By chunk, the chance that the user states something in it that is meant to last."""
+    rough: Flags
+    """By chunk, whether its vector is a rough one."""
     in_view: Flags
     source: Callable[[int], Source]
     standing: Floats | None = None

@@ -4,58 +4,16 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from memex.policies.recall import cues
 from memex.policies.recall.analyzer import terms
 from memex.policies.recall.chunker import is_output
+from memex.policies.recall.cues import spoken
+from memex.policies.recall.kinds import Kind
 from memex.policies.situation import Situation
 
 _READ_CHARS = 2000
 _FOCUS_CHARS = 320
-_CLIENT_TAGS = ("system-reminder", "environment_details", "environment_context")
 _SENTENCE = re.compile(r"[^\n。！？]+?(?:[.!?]+(?=\s|$)|[。！？]|$)", re.MULTILINE)
-_FOLLOW_UP = re.compile(
-    r"^\W*(?:and|but|also|so|what about|how about|why)\b|\b(?:it|that|those|them|they|he|she|him|her|there|one|other)\b"
-    r"|呢|另一|那个|它",
-    re.IGNORECASE,
-)
-_TO_ASSISTANT = re.compile(
-    r"\b(?:did you|you(?:'ve| have| had)? (?:\w+ly )?(?:\w+[^e\W]ed|said|told|gave|wrote|made|sent|were|came up)"
-    r"|your (?:\w+ )?(?:answer|advice|suggestion|recommendation|explanation|list|reply|response|plan)s?"
-    r"|our (?:previous|last|earlier) (?:\w+ )?(?:conversation|chat|discussion|game)|we (?:discussed|outlined|wrote))\b"
-    r"|你(?:之前|以前|曾经?|刚才|上次|当时)?(?:给我|跟我|和我|向我)?(?:说|推荐|建议|提到|告诉|写)",
-    re.IGNORECASE,
-)
-_REQUESTS = re.compile(
-    r"\b(?:(?:can|could|would) you|(?:how|what) (?:do|should|can) i|suggest\w*|recommend|what are some"
-    r"|any (?:tips|ideas|advice))\b|^(?:please|write|give|show|explain|help)\b|帮我|怎么办|推荐一",
-    re.IGNORECASE,
-)
-_OF_SELF = re.compile(r"\b(?:I|[Mm]y)\b|我")
-_OVERVIEW = re.compile(
-    r"\b(?:summar(?:y|i[sz]e)|recap|overview of (?:my|our|how|what))\b|总结|回顾|概括", re.IGNORECASE
-)
-_OWN_PAST = re.compile(
-    r"\b(?:(?:did|have|had) (?:I|we)|(?:I|we)(?:'ve| have| had)? (?:brought up|mentioned|said|told|raised|discussed))\b"
-    r"|我(?:之前|以前|曾经?)?(?:说过|提到|提过)",
-    re.IGNORECASE,
-)
-# Words that say that something is asked for, not what.
-_FRAMING = frozenset(
-    terms(
-        "remind remember recall tell mention conversation chat earlier previous previously please wondering many "
-        "kind type say discuss talk summary summarize recap comprehensive throughout across aspect different only "
-        "记得 请问 之前 告诉 曾经 提到"
-    )
-)
-# The same in whole phrases, which would pull the query's vector towards any talk of talking.
-_FRAMES = re.compile(
-    r"\b(?:(?:can|could|would) you (?:please )?)?(?:remind me(?: of| about)?|(?:walk|take) me through|(?:give me"
-    r"|provide) an? (?:\w+ (?:and \w+ )?)?(?:summary|recap|overview) of|summari[sz]e|list)\b"
-    r"|\b(?:the|in(?: what| which)?) (?:chronological )?order(?: in which| how)?\b(?! to)"
-    r"|\b(?:I|we)(?:'ve| have)? (?:brought up|mentioned|raised|talked about)\b|\b(?:different|various) aspects of\b"
-    r"|\b(?:in|from|during|across|throughout|over) (?:all )?(?:our|my) (?:\w+ )?(?:conversation|chat|discussion"
-    r"|session|message)s?\b|(?<=[.?] )(?:mention|name|give|answer with) (?:only|just)\b[^.?]{0,40}\.?",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,52 +30,73 @@ class Query:
     now: float = 0.0
     overview: bool = False
     """It asks for a summary."""
+    looks_back: bool = False
+    kind: Kind | None = None
+    """What its vector says. The flags above go by its wording."""
+    rest: str = ""
+    """All of a message of which `text` is only a part."""
+    follows_up: bool = False
+    """Its subject is borrowed from the turn before."""
 
-
-def spoken(text: str) -> str:
-    """A user message without the blocks that its client added."""
-    for tag in _CLIENT_TAGS if "</" in text else ():
-        first, *rest = text.split(f"<{tag}>")
-        text = first + "".join(part.rpartition(f"</{tag}>")[2] for part in rest)
-    return text
+    @property
+    def chances(self) -> Kind:
+        """Its kind, by its wording where it has no vector."""
+        own_past = self.looks_back and not (self.to_assistant or self.overview)
+        return self.kind or Kind(
+            advice=self.requests,
+            own_past=own_past,
+            your_past=self.to_assistant and not self.overview,
+            overview=self.overview,
+        )
 
 
 def _ends(text: str) -> str:
     return text if len(text) <= 2 * _READ_CHARS else f"{text[:_READ_CHARS]}\n{text[-_READ_CHARS:]}"
 
 
+def sentences(text: str) -> list[str]:
+    return [found[0].strip() for found in _SENTENCE.finditer(text)]
+
+
 def _focus(text: str) -> str:
     """Of a long message, its questions and then its last and first sentences."""
     if len(text) <= _FOCUS_CHARS:
         return text
-    sentences = [found[0].strip() for found in _SENTENCE.finditer(text)]
-    last = len(sentences) - 1
-    order = sorted(range(last + 1), key=lambda at: (not sentences[at].endswith(("?", "？")), 0 < at < last, -at))
+    said = sentences(text)
+    last = len(said) - 1
+    order = sorted(range(last + 1), key=lambda at: (not said[at].endswith(("?", "？")), 0 < at < last, -at))
     room, kept = _FOCUS_CHARS, []
     for at in order:
-        if len(sentences[at]) <= room:
+        if len(said[at]) <= room:
             kept.append(at)
-            room -= len(sentences[at])
-    return " ".join(sentences[at] for at in sorted(kept)) or text[-_FOCUS_CHARS:]
+            room -= len(said[at])
+    return " ".join(said[at] for at in sorted(kept)) or text[-_FOCUS_CHARS:]
 
 
 def _weigh(*parts: tuple[str, float]) -> dict[int, float]:
     weights: dict[int, float] = {}
     for text, weight in parts:
         for term in terms(text):
-            weights.setdefault(term, weight * (0.3 if term in _FRAMING else 1))
+            weights.setdefault(term, weight * (0.3 if term in cues.FRAMING else 1))
     return weights
 
 
 def from_text(text: str, now: float = 0.0) -> Query:
     text = _ends(text)
     focus = _focus(text)
-    subject = " ".join(_FRAMES.sub("", focus).split()).lstrip(",:; ") if _FRAMES.search(focus) else focus
-    subject = subject if terms(subject) else focus
-    weights = _weigh((subject, 1), (focus * (subject != focus), 0.15), (text * (focus != text), 0.4))
-    to_assistant, overview = bool(_TO_ASSISTANT.search(focus)), bool(_OVERVIEW.search(focus))
-    requests = bool(_REQUESTS.search(focus)) and not (to_assistant or overview or _OWN_PAST.search(focus))
-    return Query(subject, weights, to_assistant, bool(_OF_SELF.search(focus)), requests, now, overview)
+    to_assistant, overview = bool(cues.TO_ASSISTANT.search(focus)), bool(cues.OVERVIEW.search(focus))
+    own_past = bool(cues.OWN_PAST.search(focus))
+    return Query(
+        focus,
+        _weigh((focus, 1), (text * (focus != text), 0.4)),
+        to_assistant=to_assistant,
+        of_self=bool(cues.OF_SELF.search(focus)),
+        requests=bool(cues.REQUESTS.search(focus)) and not (to_assistant or overview or own_past),
+        now=now,
+        overview=overview,
+        looks_back=own_past or bool(cues.LOOKS_BACK.search(text)),
+        rest=text * (focus != text),
+    )
 
 
 def is_step(situation: Situation) -> bool:
@@ -135,8 +114,8 @@ def from_situation(situation: Situation) -> Query:
     query = from_text(spoken(situation.query), situation.now)
     said = spoken(last.get("user", ""))
     subject_terms = len(query.weights) // (1 if query.text.isascii() else 3)
-    if not said or not (subject_terms == 0 or (subject_terms <= 2 and _FOLLOW_UP.search(query.text))):
+    if not said or not (subject_terms == 0 or (subject_terms <= 2 and cues.FOLLOW_UP.search(query.text))):
         return query
     said = _focus(_ends(said))
     weights = _weigh((query.text, 1), (said, 0.7), (_focus(_ends(last.get("assistant", ""))), 0.2))
-    return replace(query, text=f"{said} {query.text}", weights=weights)
+    return replace(query, text=f"{said} {query.text}", weights=weights, follows_up=True)

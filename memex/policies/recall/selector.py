@@ -7,13 +7,15 @@ import numpy as np
 from memex.config.recall import RecallPolicy
 from memex.policies import tokens
 from memex.policies.quoting import defuse
+from memex.policies.recall.cues import spoken
 from memex.policies.recall.excerpts import GAP, excerpt
-from memex.policies.recall.gate import Gate, RelativeGate
+from memex.policies.recall.features import days
+from memex.policies.recall.gate import Gate, NeedGate
 from memex.policies.recall.matches import Matches
 from memex.policies.recall.packing import Assembler, Room, ValuePacker
-from memex.policies.recall.query import Query, is_step, spoken
-from memex.policies.recall.ranking import SEARCH_WEIGHTS, Filter, LinearReranker, RelevanceFilter, Reranker
-from memex.policies.recall.tools import Hit
+from memex.policies.recall.query import Query, is_step
+from memex.policies.recall.ranking import Filter, LinearReranker, RelevanceFilter, Reranker, shipped
+from memex.policies.recall.tools import ROLES, Filters, Hit
 from memex.policies.situation import Recall, Situation
 
 _RESTATED_CHARS = 240
@@ -25,7 +27,7 @@ _LEAST_COSINE = 0.2
 class Selector:
     """With its defaults, the selector `hybrid`."""
 
-    gate: Gate = field(default_factory=RelativeGate)
+    gate: Gate = field(default_factory=NeedGate)
     filter: Filter = field(default_factory=RelevanceFilter)
     reranker: Reranker = field(default_factory=LinearReranker)
     assembler: Assembler = field(default_factory=ValuePacker)
@@ -51,12 +53,14 @@ def _closing(situation: Situation, budget_tokens: int) -> tuple[str, int]:
     return ("", 0) if is_step(situation) or cost > budget_tokens // 3 else (text, cost)
 
 
-def hits(matches: Matches, query: Query, limit: int, session: str) -> list[Hit]:
+def hits(matches: Matches, query: Query, limit: int, session: str, filters: Filters) -> list[Hit]:
     """The best pages out of view that match by themselves, each text once. `session` is that of the asker's own."""
-    candidates = RelevanceFilter(max(256, 2 * limit)).keep(matches, query)
-    confidence, values = LinearReranker(SEARCH_WEIGHTS).confidence(candidates), candidates.features
+    when, among = days(matches), ~matches.in_view
+    among &= filters.role is None or matches.facts["kind"] == ROLES.index(filters.role)
+    among &= (filters.since is None or when >= filters.since) & (filters.until is None or when <= filters.until)
+    candidates = RelevanceFilter(max(256, 2 * limit), among).keep(matches, query)
+    confidence, values = LinearReranker(shipped("search")).confidence(candidates), candidates.features
     related = (values["coverage"] > 0) | (values["cosine"] > _LEAST_COSINE) | (values["dated"] > 0)
-    related &= ~matches.in_view[candidates.pages]
     scores, found = matches.chunk_scores(), dict[str, Hit]()
     for which in np.argsort(-confidence * related, kind="stable")[: np.count_nonzero(related)].tolist():
         source = matches.source(int(candidates.pages[which]))

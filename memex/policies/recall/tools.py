@@ -4,7 +4,8 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
+from typing import NamedTuple
 
 from memex.errors import BadInput
 from memex.policies import tokens
@@ -14,6 +15,9 @@ from memex.policies.quoting import defuse, quote
 
 DEFAULT_LIMIT, MAX_LIMIT = 8, 50
 _POSITION = re.compile(r"#?(\d{1,9})(?:\s*[-–]\s*#?(\d{1,9}))?")
+ROLES = ("user", "assistant", "tool")
+"""In the order of the kinds of page."""
+_MOST_AROUND = 10
 _LEAST_TOKENS = 24
 
 
@@ -31,6 +35,26 @@ class Hit:
     """From 0 to 1."""
     text: str
     """The part that matched."""
+
+
+@dataclass(frozen=True, slots=True)
+class Filters:
+    """What a search is narrowed to. Days count from 1970, and both ends are included."""
+
+    since: int | None = None
+    until: int | None = None
+    session: str | None = None
+    role: str | None = None
+
+
+class Opening(NamedTuple):
+    """What `memory_open` is asked for."""
+
+    name: str | range
+    """A page id, or positions."""
+    offset: int = 0
+    around: int = 0
+    """How many pages on each side come with it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,22 +83,42 @@ def _whole(value: object, name: str, default: int) -> int:
     raise BadInput(f"{name} must be a whole number, 0 or more")
 
 
-def search_arguments(arguments: str) -> tuple[str, int]:
+def _day(value: object, name: str) -> int | None:
+    try:
+        return (datetime.fromisoformat(str(value).strip()).date() - date(1970, 1, 1)).days if value else None
+    except ValueError:
+        raise BadInput(f"{name} must be a date such as 2026-03-01") from None
+
+
+def _filters(given: dict[str, object]) -> Filters:
+    """Models fill in what they do not need with null or an empty text."""
+    since, until = _day(given.get("since"), "since"), _day(given.get("until"), "until")
+    if since is not None and until is not None and since > until:
+        raise BadInput("since must not be later than until")
+    role, session = str(given.get("role") or "").strip().lower(), given.get("session") or ""
+    if role and role not in ROLES:
+        raise BadInput(f"role must be one of {', '.join(ROLES)}")
+    if not isinstance(session, str):
+        raise BadInput("session must be a session's id or name")
+    return Filters(since, until, session.strip() or None, role or None)
+
+
+def search_arguments(arguments: str) -> tuple[str, int, Filters]:
     given = _object(arguments)
     query = given.get("query")
     if not isinstance(query, str) or not query.strip():
         raise BadInput("query must be a text that says what to look for")
-    return query, min(_whole(given.get("limit"), "limit", 0) or DEFAULT_LIMIT, MAX_LIMIT)
+    return query, min(_whole(given.get("limit"), "limit", 0) or DEFAULT_LIMIT, MAX_LIMIT), _filters(given)
 
 
-def open_arguments(arguments: str) -> tuple[str | range, int]:
-    """A page id or a range of positions, and the offset."""
+def open_arguments(arguments: str) -> Opening:
     given = _object(arguments)
     name, offset = str(given.get("page_id")).strip().lower(), _whole(given.get("offset"), "offset", 0)
+    around = min(_whole(given.get("around"), "around", 0), _MOST_AROUND)
     if PAGE_ID.fullmatch(name):
-        return name, offset
+        return Opening(name, offset, around)
     if found := _POSITION.fullmatch(name):
-        return range(int(found[1]), int(found[2] or found[1]) + 1), offset
+        return Opening(range(int(found[1]), int(found[2] or found[1]) + 1), offset, around)
     raise BadInput("page_id must be a page id such as p0123456789ab, or a position such as 57")
 
 

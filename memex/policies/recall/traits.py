@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from itertools import chain
 
 from memex.policies.pages import Page
-from memex.policies.recall import dates
+from memex.policies.recall import cues, dates
 from memex.policies.recall.analyzer import terms
 from memex.policies.recall.chunker import is_output
-from memex.policies.recall.cues import states_rule
 from memex.policies.recall.matches import ASSISTANT, OUTPUT, USER
 
 Row = tuple[object, ...]
@@ -18,12 +17,6 @@ _USUAL_ECHO = 0.25
 _LEAD = re.compile(
     r"\s*(?:[\[(][^\n\])]{0,60}[\])]:?\s*)?(?:([A-Z][^\W\d]{1,20})(?: [A-Z]\w{1,20})?(?: \([^\n)]{0,60}\))?: )?"
 )
-_CORRECTS = re.compile(
-    r"\b(?:actually|correction|instead|no longer|from now on|scratch that|i meant|is now|are now|updated?|changed?"
-    r"|moved|rescheduled|switched|increased|reduced|extended|adjusted)\b|更正|改成|改为|改到|换成|其实|不再|说错"
-)
-_ANSWERS = re.compile(r"(?:thank|yes|yeah|yep|no\b|ok|sure|hmm|wow|great|got it|sounds|that|th[eo]se|this|谢谢|好的)")
-_FIRST_PERSON = re.compile(r"\b(?:i|my|we|our)\b|我")
 _SPECIFIC = re.compile(r"\d[\d,.:]*|(?<=[a-z] )[A-Z][a-z]")
 
 
@@ -31,21 +24,22 @@ def describe(page: Page, text: str, chunks: Sequence[Sequence[int]], before: Seq
     """One row of `matches.FACTS`, from the terms of its chunks and, if known, of those of the page before it."""
     role, sizes = page.role, (page.tokens or 1, sum(map(len, chunks)), len(chunks), int(page.time // dates.DAY_S))
     if role == "tool" or (role == "user" and is_output(text)):
-        return OUTPUT, False, False, False, False, 0, *sizes, 0, 0.0, 0.0, 0.0
+        return OUTPUT, False, False, False, False, not page.position, 0, *sizes, 0, 0.0, 0.0, 0.0
     lead = _LEAD.match(text)
     assert lead
     opening = text[lead.end() : lead.end() + _OPENING_CHARS]
     lower, own = opening.lower(), set(chain.from_iterable(chunks))
     return (
         ASSISTANT if role == "assistant" else USER,
-        bool(_CORRECTS.search(lower)),
+        bool(cues.CORRECTS.search(lower)),
         text.rstrip().endswith(("?", "？")),
-        role == "user" and states_rule(lower),
-        bool(_ANSWERS.match(lower)),
+        role == "user" and cues.states_rule(lower),
+        bool(cues.ANSWERS.match(lower)),
+        not page.position,
         next(iter(terms(lead[1] or "")), 0),
         *sizes,
         dates.stamp(text) or 0,
-        min(len(_FIRST_PERSON.findall(lower)), 4) / 4,
+        min(len(cues.FIRST_PERSON.findall(lower)), 4) / 4,
         min(len(_SPECIFIC.findall(opening)), 4) / 4,
         len(own.intersection(chain.from_iterable(before))) / (len(own) + 1) if before else _USUAL_ECHO,
     )

@@ -1,6 +1,7 @@
 """The memory tools over the Model Context Protocol. Its SDK takes a second to import, so that waits for a client."""
 
 from collections.abc import Callable
+from dataclasses import fields
 from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ from memex import __version__
 from memex.errors import MemexError
 from memex.proxy.clients import named
 from memex.proxy.routes.access import data_access
-from memex.proxy.routes.search import Tool, answer
+from memex.proxy.routes.search import Reach, Tool, answer
 
 if TYPE_CHECKING:
     from mcp.server import MCPServer
@@ -36,14 +37,27 @@ def build_server(run: Callable[[Tool, dict[str, Any]], str]) -> "MCPServer[None]
             raise ToolError(str(error)) from None
 
     @tool
-    def memory_search(query: str, limit: int | None = None) -> str:
-        """Search archived conversations by words and meaning. Returns the part of each page that matched."""
-        return call("memory_search", query=query, limit=limit)
+    def memory_search(
+        query: str,
+        limit: int | None = None,
+        since: str | None = None,
+        until: str | None = None,
+        session: str | None = None,
+        role: str | None = None,
+    ) -> str:
+        """Search archived conversations by words and meaning. Returns the part of each page that matched.
+
+        since and until are dates such as 2026-03-01, both included. role is user, assistant or tool.
+        """
+        return call("memory_search", query=query, limit=limit, since=since, until=until, session=session, role=role)
 
     @tool
-    def memory_open(page_id: str | int, offset: int | None = None) -> str:
-        """Read an archived page by the id that a search gave. Give offset to go on in a long page."""
-        return call("memory_open", page_id=page_id, offset=offset)
+    def memory_open(page_id: str | int, offset: int | None = None, around: int | None = None) -> str:
+        """Read an archived page by the id that a search gave. Give offset to go on in a long page.
+
+        around adds so many pages before and after it.
+        """
+        return call("memory_open", page_id=page_id, offset=offset, around=around)
 
     return server
 
@@ -55,13 +69,14 @@ class Endpoint:
         request = Request(scope)
         services, headers = request.app.state.services, request.headers
         access = await services.blocking(lambda: data_access(request, request.query_params.get("tenant")))
-        session, workspace = (
-            named(headers, f"x-memex-{name}") or request.query_params.get(name) for name in ("session", "workspace")
+        given = (
+            named(headers, f"x-memex-{part.name}") or request.query_params.get(part.name) for part in fields(Reach)
         )
+        reach = Reach(*given)
         await services.blocking(lambda: import_module("mcp.server"))
         from mcp.server.transport_security import TransportSecuritySettings
 
-        server = build_server(partial(answer, access, session=session, workspace=workspace))
+        server = build_server(partial(answer, access, reach))
         # Host and Origin were checked with the key.
         unchecked = TransportSecuritySettings(enable_dns_rebinding_protection=False)
         server.streamable_http_app(json_response=True, stateless_http=True, transport_security=unchecked)

@@ -1,8 +1,9 @@
 """The memory tools for callers outside a conversation, and rebuilding the index."""
 
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Depends
 
 from memex.dialects import wire
 from memex.policies.recall import tools
@@ -15,23 +16,30 @@ Tool = Literal["memory_search", "memory_open"]
 _BUDGET_TOKENS = 4000
 
 
-def answer(access: Access, tool: Tool, arguments: dict[str, Any], session: str | None, workspace: str | None) -> str:
-    """Blocking. With neither `session` nor `workspace`, the tool reaches all that the tenant has."""
+@dataclass(frozen=True, slots=True)
+class Reach:
+    """What the tools may see. With none of these, all that the tenant has."""
+
+    session: str | None = None
+    workspace: str | None = None
+    user: str | None = None
+
+
+def answer(access: Access, reach: Reach, tool: Tool, arguments: dict[str, Any]) -> str:
+    """Blocking."""
     memory, tenant, given = access.services.memory, access.tenant, wire.dumps(arguments).decode()
-    session = access.services.archive.named(tenant, session)[0].id if session else None
+    session = access.services.archive.named(tenant, reach.session, reach.user)[0].id if reach.session else None
+    scope = {"session": session, "workspace": reach.workspace or None, "user": reach.user}
     if tool == "memory_open":
-        name, offset = tools.open_arguments(given)
-        return memory.open(tenant, name, offset, _BUDGET_TOKENS, session=session, workspace=workspace or None).text
-    query, limit = tools.search_arguments(given)
-    hits = memory.search(tenant, query, session=session, workspace=workspace or None, limit=limit)
+        return memory.open(tenant, tools.open_arguments(given), _BUDGET_TOKENS, **scope).text
+    query, limit, filters = tools.search_arguments(given)
+    hits = memory.search(tenant, query, filters, limit=limit, **scope)
     return tools.render_hits(hits, session or "", _BUDGET_TOKENS).text
 
 
 @router.post("/memex/v1/tools/{tool}")
-def run_tool(
-    access: Data, tool: Tool, arguments: dict[str, Any], session: str | None = None, workspace: str | None = None
-) -> Json:
-    return Json({"text": answer(access, tool, arguments, session, workspace)})
+def run_tool(access: Data, tool: Tool, arguments: dict[str, Any], reach: Annotated[Reach, Depends()]) -> Json:
+    return Json({"text": answer(access, reach, tool, arguments)})
 
 
 @router.post("/memex/v1/reindex")

@@ -1,49 +1,62 @@
 """The indexes that are in memory, under a cap on their size."""
 
 import threading
-from collections import OrderedDict
+from collections.abc import Callable
+
+from cachetools import Cache, LRUCache
 
 from memex.policies.recall.chunker import Chunker
 from memex.policies.recall.triples import Extractor
 from memex.search.hot.index import Index
 from memex.search.secrets import redact
 
+Key = tuple[str, object, bool]
+"""The tenant, the index's name, and whether it is a workspace's."""
+
 
 class HotIndexes:
     """Least recently used go first. The one in use stays even if it is larger than the cap by itself."""
 
     def __init__(self, chunker: Chunker, extractor: Extractor | None, cap_bytes: int) -> None:
-        self.chunker, self.extractor, self._cap_bytes = chunker, extractor, cap_bytes
+        self.chunker, self.extractor = chunker, extractor
         self._lock = threading.Lock()
-        self._indexes: OrderedDict[tuple[object, ...], tuple[Index, int]] = OrderedDict()
-        self.size_bytes = 0
+        self._indexes = LRUCache[Key, Index](cap_bytes, lambda index: min(index.size_bytes, cap_bytes))
 
-    def get(self, tenant: str, name: object, *, in_workspace: bool = False, cap_tokens: int | None = None) -> Index:
-        """A workspace's index never sees a secret. One that has grown past `cap_tokens` starts afresh."""
-        key = tenant, name, in_workspace
+    @property
+    def size_bytes(self) -> int:
         with self._lock:
-            index, size = self._indexes.pop(key, (None, 0))
-            if index is None or (cap_tokens is not None and index.tokens > cap_tokens):
-                index = Index(self.chunker, redact if in_workspace else str, self.extractor)
-            self._indexes[key] = index, size
-        self.weigh(tenant, name, in_workspace=in_workspace)
-        return index
+            return sum(index.size_bytes for index in self._all().values())
+
+    def _all(self) -> dict[Key, Index]:
+        """Looking them up one by one would count as using them."""
+        return {key: Cache.__getitem__(self._indexes, key) for key in self._indexes}
+
+    def of_tree(self, tenant: str, tree: str, pages: int) -> Index:
+        """Chats that open alike share it. Past the cap it starts afresh, unless a path of so many `pages` needs it."""
+        return self._get(
+            (tenant, tree, False), lambda old: old.size_bytes > self._indexes.maxsize and len(old.pages) > 2 * pages
+        )
+
+    def of_group(self, tenant: str, name: object, in_workspace: bool, cap_tokens: int) -> Index:
+        """A workspace's index never sees a secret. One that has grown past `cap_tokens` starts afresh."""
+        return self._get((tenant, name, in_workspace), lambda old: old.tokens > cap_tokens)
+
+    def _get(self, key: Key, outgrown: Callable[[Index], bool]) -> Index:
+        with self._lock:
+            index = self._indexes.get(key)
+            if index is None or outgrown(index):
+                index = self._indexes[key] = Index(self.chunker, redact if key[2] else str, self.extractor)
+            return index
 
     def weigh(self, tenant: str, name: object, *, in_workspace: bool = False) -> None:
         """Take note of an index's growth."""
-        key = tenant, name, in_workspace
         with self._lock:
-            if key in self._indexes:
-                index, size = self._indexes[key]
-                self._indexes[key] = index, index.size_bytes
-                self.size_bytes += self._indexes[key][1] - size
-            while self.size_bytes > self._cap_bytes and len(self._indexes) > 1:
-                self.size_bytes -= self._indexes.popitem(last=False)[1][1]
+            if (index := self._indexes.pop((tenant, name, in_workspace), None)) is not None:
+                self._indexes[tenant, name, in_workspace] = index
 
     def drop(self, tenant: str, page_ids: frozenset[str] | None) -> None:
         """Every index that holds one of these pages, or with None all of the tenant's."""
         with self._lock:
-            for key, (index, size) in list(self._indexes.items()):
+            for key, index in self._all().items():
                 if key[0] == tenant and (page_ids is None or index.numbers(page_ids)):
                     del self._indexes[key]
-                    self.size_bytes -= size

@@ -15,13 +15,14 @@ from numpy.typing import DTypeLike, NDArray
 from memex.policies.pages import Page
 from memex.policies.recall.analyzer import terms
 from memex.policies.recall.chunker import Chunk, Chunker
-from memex.policies.recall.matches import ASSISTANT, FACTS, OUTPUT, Floats, Ints, Source
+from memex.policies.recall.matches import FACTS, OUTPUT, USER, Flags, Floats, Ints, Source
 from memex.policies.recall.traits import Row, describe
 from memex.policies.recall.triples import Extractor, Triple
 from memex.search.hot.postings import Postings
 from memex.search.models.encoder import Vectors
 
-_SKIPPED, _WANTED, _EMBEDDED = range(3)
+_SKIPPED, _WANTED, _BULK, _ROUGH, _EMBEDDED = range(5)
+"""A chunk that is `_WANTED` becomes `_EMBEDDED`. One of the `_BULK` becomes `_ROUGH`, and may go on from there."""
 _EXACT_CHUNKS = 1536
 _CENTRE_CHUNKS = 256
 _BATCH_TERMS = 1 << 18
@@ -66,6 +67,13 @@ class Measured(NamedTuple):
     """With `terms`, one pair for each occurrence of a query term."""
     cosine: Floats
     page_cosine: Floats
+    lasting: Floats
+    rough: Flags
+
+
+def _key(page: Page) -> tuple[str, str, int]:
+    """A span keeps its id while results join it or its client rewords it, so more tells its versions apart."""
+    return page.id, page.entries[-1].id, page.tokens
 
 
 def _signs(vectors: Vectors) -> NDArray[np.uint64]:
@@ -97,7 +105,7 @@ class Index:
         self._text_bytes = 0
         self._facts, self._first, self._norm = Column(FACTS), Column(np.intp), Column(np.float32)
         self._spans, self._page, self._length = Column(np.int32, 2), Column(np.int32), Column(np.int32)
-        self._state = Column(np.int8)
+        self._state, self._lasting = Column(np.int8), Column(np.float32)
         self._postings = Postings()
         self._codes, self._scale = Column(np.int8, 0), Column(np.float32)
         self._bits: list[Column] = []
@@ -108,22 +116,33 @@ class Index:
         chunks = len(self._state.values) * 32 + self._codes.values.nbytes * 9 // 8
         return 2 * self._text_bytes + _PAGE_BYTES * len(self.pages) + chunks + self._postings.size_bytes
 
-    def follow(self, path: Sequence[Page]) -> Ints:
-        """`add` for a conversation's path: the work grows with what differs from the path before."""
+    def _followed(self, pages: list[Page]) -> Ints:
+        """The numbers of as many of these as the last path began with."""
         before, numbers = self._path
-        pages = list(path)
         shared, step = min(len(before), len(pages)), 1
         # Lists compare by identity first, so a reused prefix costs next to nothing.
         while shared and (pages[shared - 1] is not before[shared - 1] or pages[:shared] != before[:shared]):
             shared, step = max(0, shared - step), step * 2
-        numbers = np.concatenate((numbers[:shared], self.add(pages[shared:], pages[shared - 1] if shared else None)))
+        return numbers[:shared]
+
+    def follow(self, path: Sequence[Page]) -> Ints:
+        """`add` for a conversation's path: the work grows with what differs from the path before."""
+        pages = list(path)
+        shared = len(known := self._followed(pages))
+        numbers = np.concatenate((known, self.add(pages[shared:], pages[shared - 1] if shared else None)))
         self._path = pages, numbers
         return numbers
 
+    def has(self, page: Page) -> bool:
+        return _key(page) in self._numbers
+
+    def missing(self, path: Sequence[Page]) -> list[Page]:
+        """What `follow` would have to index."""
+        return [page for page in path[len(self._followed(list(path))) :] if not self.has(page)]
+
     def add(self, pages: Sequence[Page], before: Page | None = None) -> Ints:
         """Index the words of those that are new. `before` is the page that the first of them follows."""
-        # A span keeps its id while results join it or its client rewords it, so more tells its versions apart.
-        keys = [(page.id, page.entries[-1].id, page.tokens) for page in pages]
+        keys = list(map(_key, pages))
         if any(key not in self._numbers for key in keys):
             with self._adding:
                 batch: dict[tuple[str, str, int], _Analyzed] = {}
@@ -138,7 +157,7 @@ class Index:
                         found = [terms(earlier.text[:_ECHO_CHARS])]
                     text = self._clean(page.text)
                     chunks = self._chunker.split(text, page.role) or [Chunk(0, 0, False)]
-                    previous, found = found, [terms(text[start:end]) for start, end, _ in chunks]
+                    previous, found = found, [terms(text[start:end]) for start, end, *_ in chunks]
                     batch[key] = _Analyzed(page, text, chunks, found, describe(page, text, found, previous))
                     size += len(text) // 6
                     if size > _BATCH_TERMS:
@@ -164,7 +183,8 @@ class Index:
             self._spans.extend([chunk[:2] for some in chunks for chunk in some])
             self._page.extend(np.arange(page_base, page_base + len(pages)).repeat(sizes).tolist())
             self._length.extend(lengths)
-            self._state.extend([_WANTED if chunk.embed else _SKIPPED for some in chunks for chunk in some])
+            self._state.extend([(_BULK if c.bulk else _WANTED) * c.embed for some in chunks for c in some])
+            self._lasting.resize(len(self._state.values))
             self.pages += pages
             self._texts += texts
             self.tokens += sum(page.tokens for page in pages)
@@ -208,22 +228,40 @@ class Index:
         starts = sizes.cumsum() - sizes
         return (self._first.values[numbers] - starts).repeat(sizes) + np.arange(sizes.sum()), starts
 
-    def wanted(self, numbers: Ints) -> Ints:
-        """Their chunks that lack a vector: what users said, then the openings of long pages, each newest first."""
+    def wanted(self, numbers: Ints, *, bulk: bool = False) -> Ints:
+        """Their chunks that lack a vector, or with `bulk` a rough one. The user's are first, and then the newest."""
         with self._lock:
             chunks = self._chunks(numbers)[0][::-1]
-            chunks = chunks[self._state.values[chunks] == _WANTED]
-            pages = self._page.values[chunks]
-            facts = self._facts.values[pages]
-            later = (chunks > self._first.values[pages]) & (facts["tokens"] > 160)
-            rank = np.where(facts["kind"] == OUTPUT, 2, (facts["kind"] == ASSISTANT) * (1 + 2 * later))
-            return np.asarray(chunks[np.argsort(rank, kind="stable")])
+            chunks = chunks[self._state.values[chunks] == (_BULK if bulk else _WANTED)]
+            return np.asarray(chunks[np.argsort(self.kinds(self._page.values[chunks]), kind="stable")])
+
+    def promising(self, numbers: Ints, vector: Floats, limit: int) -> Ints:
+        """Of the chunks of tool output that are nearest to `vector`, those that have only a rough vector."""
+        with self._lock:
+            chunks = self._chunks(numbers[self.kinds(numbers) == OUTPUT])[0]
+            if not (len(chunks) and self._bits):
+                return chunks[:0]
+            chunks = chunks[np.argsort(-self._cosines(chunks, vector, chunks[:0]))[:limit]]
+            return np.asarray(chunks[self._state.values[chunks] == _ROUGH])
+
+    def typed(self, numbers: Ints, limit: int) -> tuple[list[int], list[str], Vectors, Floats]:
+        """The user's last chunks: each one's page by its place in `numbers`, its text, vector and chance of lasting."""
+        with self._lock:
+            places = np.flatnonzero(self.kinds(numbers) == USER)
+            chunks = self._chunks(numbers[places])[0][-limit:]
+            places = places.repeat(self._facts.values["chunks"][numbers[places]])[-limit:]
+            self._fit()
+            codes, scale = self._rows(chunks)
+            return places.tolist(), self.texts(chunks), codes * scale[:, None], self._lasting.values[chunks]
 
     def texts(self, chunks: Ints) -> list[str]:
         places = zip(self._page.values[chunks].tolist(), self._spans.values[chunks].tolist(), strict=True)
         return [self._texts[page][start:end] for page, (start, end) in places]
 
-    def set_vectors(self, chunks: Ints, vectors: Vectors) -> None:
+    def set_vectors(
+        self, chunks: Ints, vectors: Vectors, lasting: Floats | None = None, *, rough: bool = False
+    ) -> None:
+        """`lasting` is the chance that each states something that is meant to last."""
         scale = np.maximum(np.abs(vectors).max(axis=1), 1e-9) / 127
         signs = _signs(vectors)
         with self._lock:
@@ -235,7 +273,9 @@ class Index:
             self._scale.values[chunks] = scale
             for column, words in zip(self._bits, signs.T, strict=True):
                 column.values[chunks] = words
-            self._state.values[chunks] = _EMBEDDED
+            self._state.values[chunks] = _ROUGH if rough else _EMBEDDED
+            if lasting is not None:
+                self._lasting.values[chunks] = lasting * (self.kinds(self._page.values[chunks]) == USER)
             for page in set(self._page.values[chunks].tolist()):
                 own = slice(first := self._first.values[page], first + self._facts.values["chunks"][page])
                 weights = self._scale.values[own] * (self._length.values[own] + 1)
@@ -254,7 +294,7 @@ class Index:
         Exact for `promising` and for the chunks whose signs agree best with the query's; estimated for the rest.
         """
         self._fit()
-        embedded = self._state.values[chunks] == _EMBEDDED
+        embedded = self._state.values[chunks] >= _ROUGH
         cosine = np.full(len(chunks), np.nan, np.float32)
         exact = np.flatnonzero(embedded)
         codes, scale = self._rows(chunks[exact[:: len(exact) // _CENTRE_CHUNKS + 1]])
@@ -297,4 +337,5 @@ class Index:
                 total = np.add.reduceat(np.where(cosine == cosine, cosine * (lengths + 1), 0), starts)
                 norm = self._norm.values[numbers]
                 page_cosine = (total / np.where(norm > 0, norm, np.nan)).astype(np.float32)
-            return Measured(self._facts.values.take(numbers), lengths, which, found, cosine, page_cosine)
+            about = self._lasting.values[chunks], self._state.values[chunks] == _ROUGH
+            return Measured(self._facts.values.take(numbers), lengths, which, found, cosine, page_cosine, *about)

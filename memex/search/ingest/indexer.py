@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from memex.policies.pages import Page
+from memex.policies.recall import profile
 from memex.policies.recall.analyzer import terms
 from memex.policies.recall.matches import Ints
 from memex.search.disk.base import Batch, Mark, PageRow, VectorStore, key_of
@@ -14,14 +15,14 @@ from memex.search.health import Health
 from memex.search.hot.cache import HotIndexes
 from memex.search.hot.index import Index
 from memex.search.ingest.job import Job, Phase
-from memex.search.models.embedding import Embeddings
+from memex.search.models.embedding import Embeddings, unpack
 from memex.search.scope import PoolSource
 from memex.search.secrets import redact
 
 _SLICE_TOKENS = 3000
 _SLICE_CHUNKS = 48
 _WRITE_S, _WRITE_LINKS = 2.0, 2048
-_FILL_S, _HOT_PAGES = 0.25, 1000
+_FILL_S, _HOT_PAGES = 0.25, 250
 _OPEN_PAGES = 10
 """How far back a history may still be regrouped, or its last reply replaced."""
 _WORDS_FIRST_TOKENS = 250_000
@@ -66,9 +67,10 @@ class Indexer:
             yield from self._fill(job, *hot)
 
     def _fill(self, job: Job, index: Index, numbers: Ints) -> Iterator[None]:
-        """The vectors that storing did not bring: those from an earlier run, and those of unredacted text."""
+        """What storing did not bring: rough vectors, those from an earlier run, and those of unredacted text."""
         for end in range(len(numbers), 0, -_HOT_PAGES):
-            if len(index.wanted(some := numbers[max(0, end - _HOT_PAGES) : end])):
+            some = numbers[max(0, end - _HOT_PAGES) : end]
+            if len(index.wanted(some)) or len(index.wanted(some, bulk=True)):
                 while not self.embeddings.fill(job.tenant, index, some, _FILL_S):
                     yield
                 self.hot.weigh(job.tenant, job.tree)
@@ -77,7 +79,7 @@ class Indexer:
 
     def _follow(self, job: Job, pages: Sequence[Page]) -> Generator[None, None, tuple[Index, Ints]]:
         """The session's index in memory. A long new history goes in from its end, which is asked for first."""
-        index = self.hot.get(job.tenant, job.tree)
+        index = self.hot.of_tree(job.tenant, job.tree, len(pages))
         if len(pages) - len(index.pages) > _HOT_PAGES:
             for end in range(len(pages), _HOT_PAGES, -_HOT_PAGES):
                 index.add(pages[end - _HOT_PAGES : end], pages[end - _HOT_PAGES - 1])
@@ -152,16 +154,19 @@ class Indexer:
 
     def _slice(self, job: Job, pages: Sequence[Page], embed: bool, batch: Batch) -> Generator[None, None, bool]:
         """Put their chunks into `batch`. True if each that should have a vector has one."""
-        wanted: dict[int, str] = {}
+        wanted, bulk, typed = dict[int, str](), dict[int, str](), list[tuple[Page, str, dict[int, str]]]()
         for page in pages:
             text = redact(page.text) if job.in_workspace else page.text
-            keys = []
+            keys, said = [], dict[int, str]()
             for chunk in self.hot.chunker.split(text, page.role):
                 piece = text[chunk.start : chunk.end]
                 keys.append(key := key_of(job.tenant, piece))
                 batch.words[key] = terms(piece)
-                if embed and chunk.embed:
-                    wanted[key] = piece
+                # A session's own bulk is searched in memory, where its rough vectors are made anew.
+                if embed and chunk.embed and (job.in_workspace or not chunk.bulk):
+                    (bulk if chunk.bulk else wanted)[key] = piece
+                said |= {} if chunk.bulk else {key: piece}
+            typed += [(page, text, said)] if job.in_workspace and page.role == "user" and said else []
             if extractor := self.hot.extractor:
                 keys += [key_of(job.tenant, "subject", triple.subject) for triple in extractor.extract(text, page.role)]
             batch.links += [(key, page.id, page.time) for key in keys]
@@ -170,4 +175,18 @@ class Indexer:
             if low:
                 yield
             batch.vectors |= self.embeddings.of_texts(job.tenant, dict(missing[low : low + _SLICE_CHUNKS]))
-        return embed and wanted.keys() <= batch.vectors.keys()
+        if (rough := self.embeddings.rough(list(bulk.values()))) is not None:
+            batch.vectors = (
+                dict(zip(bulk, (row.tobytes() for row in rough.astype(np.float16)), strict=True)) | batch.vectors
+            )
+        subject = key_of(job.tenant, "subject", profile.SUBJECT)
+        batch.links += [
+            (subject, page.id, page.time) for page, text, said in typed if self._states(batch, page, text, said)
+        ]
+        return embed and {*wanted, *bulk} <= batch.vectors.keys()
+
+    def _states(self, batch: Batch, page: Page, text: str, chunks: dict[int, str]) -> bool:
+        """Whether the page may hold a statement for its user's profile."""
+        known = {piece: batch.vectors[key] for key, piece in chunks.items() if key in batch.vectors}
+        chances = self.embeddings.lasting(unpack(list(known.values()))).tolist() if known else []
+        return bool(profile.candidates(page, text, zip(known, chances, strict=True)))

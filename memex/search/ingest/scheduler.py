@@ -100,14 +100,14 @@ class Ingestion:
         self.rescan()
         self.start()
 
-    def backlog(self) -> int:
+    def backlog(self, *, waiting: bool) -> int:
         """Sessions that are not fully indexed; 1 at least while a comparison, a repair or upkeep is under way.
 
-        Whoever asks is waiting, so the comparisons that take in the last replies are not put off.
+        For a caller who is `waiting`, the comparisons that take in the last replies are not put off.
         """
         with self._lock:
             jobs, unknown = len(self._jobs), self._rescanned < self._rescans or "index" in self._health.problems
-            for tenant in self._replying:
+            for tenant in self._replying if waiting else ():
                 self._compare_at[tenant] = min(self._compare_at.get(tenant, math.inf), time.monotonic())
                 self._wake.set()
                 unknown = True

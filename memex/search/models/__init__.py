@@ -1,1 +1,1 @@
-"""The models that search runs: the `encoder`, its cache of vectors (`embedding`), and trained rankers (`learned`)."""
+"""The models that search runs: the `encoder`, its `rough` form, their vectors (`embedding`), and `learned` rankers."""

@@ -3,24 +3,34 @@
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from cachetools import FIFOCache
 
 from memex.config.recall import IndexSettings
+from memex.policies.recall.kinds import Classifier
 from memex.policies.recall.matches import Floats, Ints
+from memex.policies.recall.query import Query
 from memex.search.disk.base import VectorStore, key_of
 from memex.search.health import Health
 from memex.search.hot.index import Index
 from memex.search.models.encoder import Encoder, OnnxEncoder, Vectors, locate
+from memex.search.models.rough import RoughEncoder
 
 _CACHED_VECTORS = 32_768
 _RETRY_S = 300
-_LOOK_UP_CHUNKS, _ENCODE_CHUNKS = 4096, 32
+_LOOK_UP_CHUNKS, _ENCODE_CHUNKS, _ROUGH_CHUNKS = 4096, 32, 128
+_SHARPENED_CHUNKS = 24
+_REST_SHARE = 0.6
 
 
 def unpack(rows: Sequence[bytes]) -> Vectors:
     return np.frombuffer(b"".join(rows), np.float16).reshape(len(rows), -1).astype(np.float32)
+
+
+def _unit(vector: Floats) -> Floats:
+    return vector / np.float32(max(float(np.linalg.norm(vector)), 1e-6))
 
 
 class Embeddings:
@@ -39,6 +49,9 @@ class Embeddings:
         self._lock, self._loading = threading.Lock(), threading.Lock()
         self._cache = FIFOCache[int, bytes](_CACHED_VECTORS)
         self._encoder: Encoder | None = None
+        self._rough: Callable[[Sequence[str]], Vectors]
+        self._kinds: Classifier
+        """These two are set with the encoder."""
         self._retry_at = 0.0
         self.downloading = False
 
@@ -61,6 +74,8 @@ class Embeddings:
 
     def _load(self, *, download: bool) -> None:
         encoder = self._given or OnnxEncoder(self._settings, *locate(self._settings, download=download))
+        self._rough = RoughEncoder(encoder).encode if isinstance(encoder, OnnxEncoder) else encoder.encode
+        self._kinds = Classifier.fit(encoder.encode)
         changed = "encoder" in self._health.problems
         with self._health.guard("index"):
             changed |= self._store.bind(encoder.name)
@@ -113,14 +128,30 @@ class Embeddings:
         found = self._known(tenant, list(texts), True)
         return found | self._encode({key: text for key, text in texts.items() if key not in found})
 
-    def of_query(self, tenant: str, text: str) -> Floats | None:
-        if self.encoder() is None:
-            return None
+    def rough(self, texts: Sequence[str]) -> Vectors | None:
+        """They are made anew each time, which costs less than reading them."""
+        with self._health.guard("encoder"):
+            return self._rough(texts) if texts and self._encoder else None
+        return None
+
+    def lasting(self, vectors: Vectors) -> Floats:
+        """For each, the chance that its text states something that is meant to last."""
+        return self._kinds.chances(vectors)[:, 0]
+
+    def of_query(self, tenant: str, query: Query, *, load: bool = True) -> tuple[Query, Floats | None]:
+        """The query with its kind, and the vector of its subject. Without `load`, only if the encoder is ready."""
+        if (self.encoder() if load else self._encoder) is None:
+            return query, None
         # A short question is about to be a chunk as well, and is then not embedded again.
         alike = self._given is None and self._settings.query_prefix == self._settings.text_prefix
-        key = key_of(tenant, text) if alike else key_of(tenant, "query", text)
-        found = self._known(tenant, [key], False) or self._encode({key: text}, query=True)
-        return unpack([found[key]])[0] if found else None
+        key = key_of(tenant, query.text) if alike else key_of(tenant, "query", query.text)
+        if not (found := self._known(tenant, [key], False) or self._encode({key: query.text}, query=True)):
+            return query, None
+        said = unpack([found[key]])[0]
+        vector = _unit(self._kinds.subject(said))
+        if query.rest and (whole := self.rough([query.rest])) is not None:
+            vector = _unit(vector + _REST_SHARE * whole[0])
+        return replace(query, kind=self._kinds.kind(said)), vector
 
     def fill(self, tenant: str, index: Index, numbers: Ints, seconds: float, *, stored: bool = True) -> bool:
         """Give these pages the vectors that exist, and make more for about `seconds`. True if none is left to make."""
@@ -141,11 +172,29 @@ class Embeddings:
             rows = self._set(index, rows, self._known(tenant, [key for _, key, _ in rows], False))
             if self._set(index, rows, self._encode({key: text for _, key, text in rows})):
                 break
+        bulk = index.wanted(numbers, bulk=True)
+        for start in range(0, len(bulk), _ROUGH_CHUNKS):
+            # The first batch is always made: it is as cheap as a look-up.
+            if start and time.monotonic() >= deadline:
+                return False
+            chunks = bulk[start : start + _ROUGH_CHUNKS]
+            if (vectors := self.rough(index.texts(chunks))) is None:
+                break
+            index.set_vectors(chunks, vectors, rough=True)
         return True
 
-    @staticmethod
-    def _set(index: Index, rows: list[tuple[int, int, str]], found: Mapping[int, bytes]) -> list[tuple[int, int, str]]:
+    def sharpen(self, tenant: str, index: Index, numbers: Ints, vector: Floats) -> None:
+        """Give the lines of tool output that seem nearest to a question the encoder's own vectors."""
+        chunks = index.promising(numbers, vector, _SHARPENED_CHUNKS)
+        texts = index.texts(chunks)
+        rows = list(zip(chunks.tolist(), [key_of(tenant, text) for text in texts], texts, strict=True))
+        self._set(index, rows, self._encode({key: text for _, key, text in rows}))
+
+    def _set(
+        self, index: Index, rows: list[tuple[int, int, str]], found: Mapping[int, bytes]
+    ) -> list[tuple[int, int, str]]:
         """Returns the rows that `found` has nothing for."""
         if have := [(chunk, found[key]) for chunk, key, _ in rows if key in found]:
-            index.set_vectors(np.array([chunk for chunk, _ in have]), unpack([vector for _, vector in have]))
+            vectors = unpack([vector for _, vector in have])
+            index.set_vectors(np.array([chunk for chunk, _ in have]), vectors, self.lasting(vectors))
         return [row for row in rows if row[1] not in found]

@@ -1,6 +1,7 @@
 """Sentence vectors from a local ONNX model."""
 
 import json
+import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -48,6 +49,13 @@ def locate(settings: IndexSettings, *, download: bool) -> tuple[Path, Path]:
 
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
     from huggingface_hub.errors import RemoteEntryNotFoundError
+    from huggingface_hub.utils import logging as hub_logging
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    if download:
+        # It would print each of its retries, and not as JSON. The caller reports a failure once.
+        hub_logging.set_verbosity(logging.ERROR)
+        disable_progress_bars()
 
     def fetch(files: Sequence[str]) -> Path:
         for file in files:
@@ -102,6 +110,16 @@ class OnnxEncoder:
 
     def _pieces(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text[: 8 * _MAX_PIECES].encode("utf-8", "replace").decode()).ids)
+
+    def pieces(self, word: str) -> list[int]:
+        return list(self._tokenizer.encode(word, add_special_tokens=False).ids)
+
+    def encode_pieces(self, pieces: Sequence[int]) -> Vectors:
+        """Each as a text of its own."""
+        frame = self._pieces("")
+        rows = [[*frame[:1], piece, *frame[1:]] for piece in pieces]
+        step = _BATCH_PIECES // 3
+        return np.concatenate([self._run(rows[start : start + step]) for start in range(0, len(rows), step)])
 
     def _run(self, rows: list[list[int]]) -> Vectors:
         ids = np.zeros((len(rows), max(map(len, rows))), np.int64)

@@ -1,6 +1,5 @@
 """Selectors that need a model file: the one that `memex train` writes, and a cross-encoder."""
 
-import hashlib
 import json
 import logging
 import threading
@@ -14,10 +13,10 @@ import numpy as np
 
 from memex.config.recall import IndexSettings, RecallPolicy
 from memex.errors import ConfigError
-from memex.policies.learned import inputs
+from memex.policies.learned import format_1, inputs
 from memex.policies.learned.models import PricedAssembler, SalienceReranker, UtilityReranker
 from memex.policies.recall.matches import Floats
-from memex.policies.recall.ranking import WEIGHTS
+from memex.policies.recall.ranking import Weights, shipped
 from memex.policies.recall.selector import Selector
 from memex.search.models.encoder import locate, open_session, open_tokenizer
 
@@ -30,9 +29,9 @@ HEADS = ("utility", "assembler")
 _QUERY_CHARS = 400
 
 
-def basis() -> str:
-    """Names the ranking that a utility model corrects. A correction of another one would be wrong."""
-    return hashlib.sha256(json.dumps(WEIGHTS, sort_keys=True).encode()).hexdigest()[:12]
+def basis() -> Weights:
+    """The ranking that a new utility model corrects. Its card holds it, since the shipped one may change."""
+    return shipped("ranker")
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,14 +54,14 @@ def load_selector(model: Path | bytes) -> Selector:
         session = open_session(model.read_bytes() if isinstance(model, Path) else model)
         card = json.loads(session.get_modelmeta().custom_metadata_map[CARD_KEY])
         utility, assembler = (_Head(session, name, card["columns"]) for name in HEADS)
-        price, known = float(card["price"]), card["basis"] == basis()
+        price, prior = float(card["price"]), format_1.WEIGHTS if card["basis"] == format_1.BASIS else card["basis"]
     except OSError as error:
         raise ConfigError(f"Cannot read the model {error.filename}: {error.strerror}.") from None
     except Exception:  # onnxruntime's errors have no base class of their own.
         raise ConfigError(f"{model!s:.300} is not a model that `memex train` wrote.") from None
-    if not known:
+    if not isinstance(prior, dict):
         raise ConfigError(f"{model!s:.300} was trained for another version of Memex. Run `memex train` again.")
-    return Selector(reranker=UtilityReranker(utility), assembler=PricedAssembler(assembler, price))
+    return Selector(reranker=UtilityReranker(utility, prior), assembler=PricedAssembler(assembler, price))
 
 
 class CrossEncoder:

@@ -3,7 +3,7 @@
 import pytest
 
 from memex.config.recall import RecallPolicy
-from memex.policies.recall.gate import RelativeGate
+from memex.policies.recall.gate import NeedGate
 from memex.policies.situation import Situation
 from tests.support.recall import filler, select
 
@@ -52,12 +52,15 @@ def test_other_languages_get_through(question, answer):
         "ok, sounds good",
         "Go on.",
         "谢谢",
-        "I walked past the dentist today.",
-        "The weather is lovely again.",
     ],
 )
-def test_a_turn_that_asks_nothing_is_not_even_searched_for(text):
-    assert not RelativeGate().opens(Situation(text))
+def test_an_acknowledgement_is_not_even_searched_for(text):
+    assert not NeedGate().opens(Situation(text))
+
+
+def test_a_turn_that_only_tells_something_gets_a_glimpse_at_most():
+    assert not select(MANY, "The weather is lovely again.").text
+    assert select(MANY, "I walked past the dentist today, on my way to the river. " * 8).tokens <= 160
 
 
 def test_a_question_that_nothing_matches_gets_nothing():

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from memex.config.recall import RecallPolicy
 from memex.policies import tokens
+from memex.policies.recall.analyzer import terms
 from memex.policies.recall.features import features, glance
 from memex.policies.recall.query import from_text
 from memex.policies.recall.ranking import Candidates
@@ -167,9 +168,10 @@ def test_a_standing_instruction_comes_back_for_a_request():
     )
 
 
-def test_a_summary_is_searched_for_by_its_subject():
-    query = from_text("Can you give me a short summary of my thesis plans across our conversations?")
-    assert (query.text, query.overview, query.requests) == ("my thesis plans ?", True, False)
+def test_a_question_is_searched_for_as_it_is_asked():
+    query = from_text("Remind me: where is the order I placed?")
+    weights = [query.weights[term] for term in terms("order remind")]
+    assert query.text.endswith("the order I placed?") and weights[0] == 1 > weights[1]
 
 
 def test_the_question_at_the_end_of_a_long_message_is_what_counts():

@@ -47,15 +47,15 @@ def test_common_words_and_punctuation_are_no_terms():
 def test_chunks_are_in_order_and_bounded_and_cover_the_text(text, role):
     chunks = LineChunker(32, 8).split(text, role)
     assert chunks == sorted(chunks)
-    assert all(0 < end - start <= 4 * (32 + 8) for start, end, _ in chunks)
-    covered = {at for start, end, _ in chunks for at in range(start, end)}
+    assert all(0 < end - start <= 4 * (32 + 8) for start, end, *_ in chunks)
+    covered = {at for start, end, *_ in chunks for at in range(start, end)}
     assert all(at in covered or char.isspace() for at, char in enumerate(text))
 
 
 def test_a_long_answer_is_cut_between_sentences_with_overlap():
     text = " ".join(f"Sentence {word} says one thing." for word in "abcdefghijklmnopqrstuvwxyz" * 3)
     chunks = LineChunker(64, 16).split(text, "assistant")
-    assert all(text[start:end].startswith("Sentence") and text[end - 1] == "." for start, end, _ in chunks)
+    assert all(text[start:end].startswith("Sentence") and text[end - 1] == "." for start, end, *_ in chunks)
     assert len(chunks) > 4
     assert all(later.start < earlier.end for earlier, later in pairwise(chunks))
 
@@ -63,7 +63,7 @@ def test_a_long_answer_is_cut_between_sentences_with_overlap():
 def test_in_output_a_sentence_stands_alone_and_repeats_get_no_vector():
     lines = [f"09:{n:02} INFO worker-{n} finished batch {n * 7} in {n} ms" for n in range(60)]
     text = "\n".join([*lines[:30], "NOTE: the database listens on port 6543", *lines[30:]])
-    embedded = [text[start:end] for start, end, embed in LineChunker().split(text, "tool") if embed]
+    embedded = [text[start:end] for start, end, embed, _ in LineChunker().split(text, "tool") if embed]
     assert embedded == [lines[0], "NOTE: the database listens on port 6543"]
 
 
@@ -71,7 +71,7 @@ def test_in_output_a_sentence_stands_alone_and_repeats_get_no_vector():
 def test_in_output_a_setting_stands_alone_and_code_does_not(setting):
     code, call = "def load(path):\n    size = 0\n    rows = read(path)", "run(load, options)"
     text = f"{code}\n{setting}\n{call}"
-    assert [text[start:end] for start, end, _ in LineChunker().split(text, "tool")] == [code, setting, call]
+    assert [text[start:end] for start, end, *_ in LineChunker().split(text, "tool")] == [code, setting, call]
 
 
 @pytest.mark.parametrize("name", ["x=", "loss: 0.", "epoch_loss = 0."])
@@ -152,3 +152,14 @@ def test_a_newer_value_supersedes_an_older_one():
         (str(at), triple) for at, text in enumerate(said) for triple in PatternExtractor().extract(text, "user")
     )
     assert [(fact.object, fact.current) for fact in facts] == [("Bergen", False), ("Acme", True), ("Oslo", True)]
+
+
+def test_the_encoder_is_kept_for_what_people_type_and_for_short_answers():
+    def bulk(text, role):
+        return [chunk.bulk for chunk in LineChunker().split(text, role)]
+
+    short, long = "The seal is worn, and a new one is cheap. " * 4, "The seal is worn, and a new one is cheap. " * 200
+    assert not any(bulk(short, "user") + bulk(short, "assistant"))
+    assert all(bulk(short, "tool") + bulk(long, "assistant"))
+    paste = bulk(long, "user")
+    assert not paste[0] and not paste[-1] and sum(paste) > len(paste) / 2
