@@ -31,9 +31,9 @@ def test_lasting_sentences_are_kept_verbatim_with_their_source(start):
 
 def test_a_newer_statement_supersedes_an_older_one(start):
     rig = start()
-    say(rig, "I live in Lisbon.", "My editor is Vim.")
+    say(rig, "I live in Lisbon.", "I never eat liver.")
     say(rig, "I moved to Oslo.")
-    assert standing(rig) == {"I moved to Oslo.", "My editor is Vim."}
+    assert standing(rig) == {"I moved to Oslo.", "I never eat liver."}
 
 
 def test_it_crosses_no_end_user_or_workspace_and_forget_reaches_it(start):

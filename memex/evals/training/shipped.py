@@ -47,9 +47,10 @@ _WORTH = {"realmem": 2.0, "preferences": 1.5, "LongMemEval": 0.7, "planted": 0.7
 """Of one question, where not 1. Ongoing work is what the other sets lack."""
 _AT_ONCE = Policy(window_tokens=4000, tools=False, recall=RecallPolicy(budget_tokens=1800))
 _BY_TURN, _CRAMPED = (Policy(window_tokens=size, tools=False) for size in (32_000, 12_000))
-_UNFITTED = ("context", "surroundings", "dated", "named_speaker", "first_person", "corrects_match", "standing")
-"""They keep their values of format 1. This data has few dates, no chat between people, and labels that count an
-outdated value as much as its correction."""
+_SET = {"context": 3.0, "surroundings": 1.0, "dated": 3.0, "named_speaker": 2.0, "first_person": 0.5}
+_SET |= {"corrects_match": 1.2, "standing": 1.5}
+"""These are not fitted. The data has few dates, no chat between people, and labels that count an outdated value as
+much as its correction."""
 _SEARCH_START = {
     "match": 3.8,
     "coverage": 1.4,
@@ -125,8 +126,8 @@ def fit_gate(seen: Sequence[Seen], ranker: Weights) -> Weights:
 
 def fit(memory: Memory, chats: Sequence[Conversation]) -> dict[str, Weights]:
     asked = list(collect(memory, chats, _AT_ONCE))
-    names = [name for name in asked[0][1].features if name not in _UNFITTED]
-    ranker = fit_ranker(asked, format_1.WEIGHTS, names)
+    names = [name for name in asked[0][1].features if name not in _SET]
+    ranker = fit_ranker(asked, format_1.WEIGHTS | _SET, names)
     search = fit_ranker(asked, _SEARCH_START, [name for name in _SEARCH_START if name in names])
     turns = list(collect(memory, [chat for chat in chats if chat.dataset != "LongMemEval"], _BY_TURN))
     # The larger window holds most of what ongoing work needs, which would leave the gate few such turns to learn from.
@@ -141,17 +142,21 @@ def fit_recall(chats: Sequence[Conversation], index: Mapping[str, Any]) -> dict[
             return fit(engine.memory, chats)
 
 
-def main(data: Path) -> None:
+def write_recall(data: Path) -> None:
     locate(IndexSettings(), download=True)
     chats = [chat for name in _SETS for chat in datasets.load(data / name) if (chat.dataset, chat.name) not in HELD_OUT]
     chats += generated([chat for chat in chats if chat.dataset == "longmemeval"])
     by_words = fit_recall(chats, {"encoder": None})
     weights = fit_recall(chats, {}) | {f"{name}_by_words": by_words[name] for name in ("ranker", "gate")}
     Path(recall.__file__).with_name("weights.json").write_text(json.dumps(weights, indent=1) + "\n")
+
+
+def write_keep_score(data: Path) -> None:
     target = Path(keep.__file__).with_name("score.json")
     command = ["train", "--keep-score", *(str(data / name) for name in _LOGS), "--no-promote", "--save", str(target)]
     subprocess.run([sys.executable, "-m", "memex", *command], check=True)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    write_recall(Path(sys.argv[1]))
+    write_keep_score(Path(sys.argv[1]))
