@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from memex import __version__
-from memex.cli import kv, maintenance, mcp, reading, reindex, replaying, run, serving, transfer
+from memex.cli import kv, live, maintenance, mcp, pins, reading, reindex, replaying, run, serving, transfer
 from memex.cli.bench import archive as bench_archive
 from memex.cli.bench import kv as bench_kv
 from memex.cli.bench import search as bench_search
@@ -42,6 +42,8 @@ _RUN, _ARCHIVE, _MEASURE = "Run", "The archive", "Measure"
 
 app.command(rich_help_panel=_RUN)(serving.serve)
 app.command(rich_help_panel=_RUN, context_settings={"allow_interspersed_args": False})(run.run)
+app.command(rich_help_panel=_RUN)(live.watch)
+app.command(rich_help_panel=_RUN)(live.status)
 app.command(rich_help_panel=_RUN)(replaying.demo)
 app.command(rich_help_panel=_RUN)(mcp.mcp)
 app.command(rich_help_panel=_RUN)(serving.init)
@@ -51,6 +53,9 @@ app.add_typer(kv.app, name="kv", rich_help_panel=_RUN)
 app.command(rich_help_panel=_ARCHIVE)(reading.sessions)
 app.command(rich_help_panel=_ARCHIVE)(reading.show)
 app.command(rich_help_panel=_ARCHIVE)(reading.search)
+app.command(rich_help_panel=_ARCHIVE)(pins.pin)
+app.command(rich_help_panel=_ARCHIVE)(pins.pins)
+app.command(rich_help_panel=_ARCHIVE)(pins.unpin)
 app.command(rich_help_panel=_ARCHIVE)(reading.forget)
 app.command(rich_help_panel=_ARCHIVE)(reindex.reindex)
 app.command(rich_help_panel=_ARCHIVE)(transfer.export)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import httpx
@@ -13,8 +13,23 @@ import httpx
 from memex.config.loader import load_config
 from memex.config.schema import Config
 from memex.errors import ArchiveError, ArchiveInUse, MemexError, NotFound
-from memex.store.log.duck import FILE_NAME, DuckDatabase
-from memex.store.log.open_lock import turn
+
+if TYPE_CHECKING:
+    from memex.store.log.duck import DuckDatabase
+
+_ADDRESS_FILE = "server.json"
+
+
+class NoServer(ArchiveError):
+    """No server answers for the data folder."""
+
+
+class Refusal(MemexError):
+    """A route's error, with its status."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,24 +40,34 @@ class Connection:
     config: Config
 
     def send(self, method: str, *path: str, body: object = None, **params: Any) -> httpx.Response:
-        """Each part of `path` is one segment. Raises `MemexError` with the server's message."""
+        """Each part of `path` is one segment. Raises `Refusal` with the server's message."""
         url = "/memex/v1/" + "/".join(quote(part, safe="", errors="replace") for part in path)
         given = {name: value for name, value in params.items() if value is not None}
         content = None if body is None else json.dumps(body)
         try:
             response = self.http.request(method, url, content=content, params={**self.http.params, **given})
         except httpx.HTTPError as error:
-            raise ArchiveError(f"The server at {self.http.base_url} holds the archive, but failed: {error}") from None
+            raise NoServer(f"The server at {self.http.base_url} does not answer: {error}") from None
         if not response.is_success:
-            raise MemexError(response.json()["error"]["message"])
+            try:
+                raise Refusal(response.json()["error"]["message"], response.status_code)
+            except (ValueError, LookupError, TypeError):
+                raise NoServer(f"What answers at {self.http.base_url} is not Memex.") from None
         return response
 
 
 @contextmanager
 def connect(
-    config_file: Path | None, data_dir: Path | None, tenant: str | None = None, *, create: bool = False
+    config_file: Path | None,
+    data_dir: Path | None,
+    tenant: str | None = None,
+    user: str | None = None,
+    *,
+    create: bool = False,
 ) -> Iterator[Connection]:
     """Raises `NotFound` where there is no archive, unless `create`."""
+    from memex.store.log.duck import FILE_NAME
+
     config = load_config(config_file, data_dir=data_dir)
     if not (create or config.database_url or (config.data_dir / FILE_NAME).exists()):
         raise NotFound(
@@ -52,21 +77,42 @@ def connect(
         try:
             database = None if config.database_url else _open(config.data_dir, stack)
         except ArchiveInUse as in_use:
-            url, key = _running_server(config.data_dir, in_use)
+            url, key = _address(config.data_dir, in_use)
         else:
             from memex.proxy.server import in_background
             from memex.proxy.services import Services
 
             services = Services(config, database)
             url, key = stack.enter_context(in_background(services, upkeep=False)), services.local_key
-        headers = {"x-memex-key": key, "content-type": "application/json"}
-        params = {"tenant": tenant} if tenant else {}
-        http = httpx.Client(base_url=url, headers=headers, params=params, timeout=None, trust_env=False)
-        yield Connection(stack.enter_context(http), config)
+        yield Connection(stack.enter_context(_client(url, key, {"tenant": tenant, "user": user}, None)), config)
 
 
-def _open(data_dir: Path, stack: ExitStack) -> DuckDatabase:
+@contextmanager
+def connect_to_server(
+    config_file: Path | None,
+    data_dir: Path | None,
+    tenant: str | None = None,
+    user: str | None = None,
+    timeout_s: float | None = None,
+) -> Iterator[Connection]:
+    """For a command that must not keep a server from starting. Raises `NoServer`."""
+    config = load_config(config_file, data_dir=data_dir)
+    missing = NoServer(f"No server is running on {config.data_dir}. Pass the --config or --data-dir that it has.")
+    with _client(*_address(config.data_dir, missing), {"tenant": tenant, "user": user}, timeout_s) as http:
+        yield Connection(http, config)
+
+
+def _client(url: str, key: str, scope: dict[str, str | None], timeout_s: float | None) -> httpx.Client:
+    headers = {"x-memex-key": key, "content-type": "application/json"}
+    params = {name: value for name, value in scope.items() if value or (name, value) == ("user", "")}
+    return httpx.Client(base_url=url, headers=headers, params=params, timeout=timeout_s, trust_env=False)
+
+
+def _open(data_dir: Path, stack: ExitStack) -> "DuckDatabase":
     """The turn lasts as long as `stack`, unless a server has the archive: that one takes any number of commands."""
+    from memex.store.log.duck import DuckDatabase
+    from memex.store.log.open_lock import turn
+
     with ExitStack() as waiting:
         waiting.enter_context(turn(data_dir))
         database = DuckDatabase(data_dir)
@@ -74,11 +120,9 @@ def _open(data_dir: Path, stack: ExitStack) -> DuckDatabase:
         return database
 
 
-def _running_server(data_dir: Path, in_use: ArchiveInUse) -> tuple[str, str]:
-    from memex.proxy.server import ADDRESS_FILE
-
+def _address(data_dir: Path, missing: ArchiveError) -> tuple[str, str]:
     try:
-        address = json.loads((data_dir / ADDRESS_FILE).read_text())
+        address = json.loads((data_dir / _ADDRESS_FILE).read_text())
         return address["url"], address["key"]
     except (OSError, ValueError, KeyError):
-        raise in_use from None
+        raise missing from None

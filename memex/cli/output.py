@@ -54,6 +54,20 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title:
     console().print(table)
 
 
+def short(count: float) -> str:
+    """Such as 950, 9.5k, 95k or 1.2M."""
+    scale, unit = (1e6, "M") if count >= 999_500 else (1e3, "k") if count >= 1000 else (1, "")
+    return f"{count / scale:.{int(bool(unit) and count < 9.95 * scale)}f}{unit}"
+
+
+def cost_change(ratio: float | None, digits: int = 1) -> str:
+    """A cost against going direct, in words."""
+    if ratio is None:
+        return "-"
+    share = round(abs(1 - ratio), digits + 2)
+    return f"{'saves' if ratio < 1 else 'LOSES'} {share:.{digits}%}" if share else "same"
+
+
 def local_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds).strftime("%Y-%m-%d %H:%M")
 

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from memex.cli.options import AsJson, ConfigFile, DataDir, TenantName
-from memex.cli.output import plain, print_json, print_table, say
+from memex.cli.options import AsJson, ConfigFile, DataDir, TenantName, UserName
+from memex.cli.output import cost_change, plain, print_json, print_table, say
 from memex.errors import BadInput
 
 Json = dict[str, Any]
@@ -18,13 +18,17 @@ _SOURCES = {"judge": "model-labelled", "person": "person", "opened": "opened by 
 
 def report(
     by: Annotated[
-        str, typer.Option(metavar="KEYS", help="Group by any of tenant, model, session, mode, hour, day, month (UTC).")
+        str,
+        typer.Option(
+            metavar="KEYS", help="Group by any of tenant, user, model, session, mode, hour, day, month (UTC)."
+        ),
     ] = "tenant,model",
     since: Annotated[str | None, typer.Option(metavar="TIME", help="An age such as 24h or 7d, or an ISO date.")] = None,
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Only requests before this.")] = None,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="Only this model.")] = None,
     session: Annotated[str | None, typer.Option(metavar="ID", help="Only this session, by id or name.")] = None,
     windows: Annotated[str | None, typer.Option(metavar="SIZES", help="Windows to try, such as 8k,24k,48k.")] = None,
+    user: UserName = None,
     tenant: TenantName = None,
     config: ConfigFile = None,
     data_dir: DataDir = None,
@@ -36,7 +40,7 @@ def report(
 
     if as_json and as_csv:
         raise BadInput("Choose one of --json and --csv.")
-    with connect(config, data_dir, tenant) as archive:
+    with connect(config, data_dir, tenant, user) as archive:
         asked = {"by": by, "since": since, "until": until, "model": model, "session": session, "windows": windows}
         found = archive.send("GET", "report", body=None, **asked).json()
     if as_json:
@@ -49,6 +53,8 @@ def report(
         _print_ledger(found)
         _print_harm(found["total"])
         _print_what_if(found["what_if"])
+        for trial in found["trials"]:
+            _print_trial(trial)
         for comparison in found["comparisons"]:
             _print_comparison(comparison)
         _print_labels(found["win_rates"], found["page_labels"])
@@ -66,13 +72,6 @@ def _percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.0%}"
 
 
-def _change(cost_ratio: float | None) -> str:
-    if cost_ratio is None:
-        return "-"
-    share = abs(1 - cost_ratio)
-    return "same" if share < 0.0005 else f"saves {share:.1%}" if cost_ratio < 1 else f"LOSES {share:.1%}"
-
-
 def _print_ledger(found: Json) -> None:
     total, keys = found["total"], found["by"] or [""]
     if not total["requests"]:
@@ -84,7 +83,7 @@ def _print_ledger(found: Json) -> None:
         costs = [row["cost"], row["direct_cost"]]
         if total["cost_usd"] is not None:
             costs = [f"${row[key] or 0:,.2f}" for key in ("cost_usd", "direct_cost_usd")]
-        changes = [_change(row["cost_ratio"]), *([_change(row["projected_cost_ratio"])] if projects else [])]
+        changes = [cost_change(row["cost_ratio"]), *([cost_change(row["projected_cost_ratio"])] if projects else [])]
         return [*names, row["requests"], _percent(row["cache_reuse"]), *costs, *changes, row["basis"]]
 
     rows = [cells([row[key] for key in found["by"]], row) for row in found["rows"] if found["by"]]
@@ -145,13 +144,35 @@ def _print_what_if(what_if: Json) -> None:
         marks = {"current": row["current"], "recommended": row["window_tokens"] == what_if["recommended"]}
         counts = (row[key] for key in ("window_tokens", "mean_view_tokens", "paged", "evictions", "over_budget"))
         marked = ", ".join(name for name, holds in marks.items() if holds)
-        return [*counts, _change(row["cost_ratio"]), _percent(row["blind_step_share"]), marked]
+        return [*counts, cost_change(row["cost_ratio"]), _percent(row["blind_step_share"]), marked]
 
     say()
     columns = [">window", ">mean view", ">paged", ">evictions", ">over", ">against direct", ">blind", ""]
     print_table(columns, map(cells, what_if["windows"]), "What if the window were another (modelled)")
     choice = f"Recommended: window_tokens: {what_if['recommended']}. " if what_if["recommended"] else ""
     say(choice + what_if["reason"], "bold")
+
+
+def _print_trial(found: Json) -> None:
+    def cells(name: str, row: Json, form: str) -> list[object]:
+        def shown(key: str, sign: str = "") -> str:
+            return "-" if row[key] is None else format(row[key], sign + form)
+
+        interval = "-" if row["low"] is None else f"{shown('low', '+')} to {shown('high', '+')}"
+        return [name, shown("active"), shown("shadow"), shown("difference", "+"), interval]
+
+    unit, form = ("dollars", ",.4f") if found["cost_unit"] == "usd" else ("fresh input tokens", ",.0f")
+    rows = [
+        ["sessions", found["sessions"]["active"], found["sessions"]["shadow"], "", ""],
+        cells(f"billed, in {unit}", found["cost"], form),
+        cells("steps", found["steps"], ",.1f"),
+        cells("re-reads", found["rereads"], ",.2f"),
+    ]
+    say()
+    columns = ["", ">active", ">shadow", ">difference", ">95% interval"]
+    print_table(columns, rows, f"{found['tenant']}: active and shadow sessions, means")
+    if found["cost"]["low"] is None:
+        say(f"An interval needs {found['least_sessions']} sessions in each group.")
 
 
 def _print_comparison(found: Json) -> None:
@@ -169,7 +190,7 @@ def _print_comparison(found: Json) -> None:
     }
     rows = [[name, *(side[key] for side in sides)] for name, key in names.items()]
     rows.append(["blind steps", *(_of(side["blind_steps"], side["graded_steps"]) for side in sides)])
-    rows.append(["against direct (modelled)", *(_change(side["cost_ratio"]) for side in sides)])
+    rows.append(["against direct (modelled)", *(cost_change(side["cost_ratio"]) for side in sides)])
     say()
     print_table(["", ">served", ">shadow"], rows, f"{found['tenant']}: two policies on {found['requests']:,} requests")
     if found["paged"]:

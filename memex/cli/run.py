@@ -7,16 +7,19 @@ import re
 import shutil
 import signal
 import subprocess
+import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from memex.cli.options import ConfigFile, DataDir
-from memex.errors import BadInput
+from memex.errors import BadInput, MemexError
 
 _NOT_FOUND = 127
+_SUMMARY_S = 30
 _CHATGPT_URL = "https://chatgpt.com/backend-api/codex"
 
 
@@ -43,8 +46,23 @@ def run(
     with proxy(ProxyOptions(config, upstream, data_dir), port) as url:
         base = f"{url}/w/{workspace_name(Path.cwd())}" if workspace else url
         arguments, environment = pointed_at(base, command, os.environ)
+        typer.echo(f"memex run: the dashboard is at {url}/dashboard", err=True)
+        began = time.time()
         status = _wait([program, *arguments[1:]], environment)
+        _sum_up(url, began, config, data_dir)
     raise typer.Exit(status)
+
+
+def _sum_up(url: str, began: float, config: Path | None, data_dir: Path | None) -> None:
+    """A proxy with another data folder gives us no key, and then there is nothing to say."""
+    from memex.cli.connection import connect_to_server
+    from memex.cli.live import summary
+
+    with suppress(MemexError), connect_to_server(config, data_dir, timeout_s=_SUMMARY_S) as server:
+        if url.endswith(f":{server.http.base_url.port}"):
+            total = server.send("GET", "report", since=f"{began:.3f}", by="").json()["total"]
+            line = summary(total) if total["requests"] else "no request was traced."
+            typer.echo(f"memex run: {line}", err=True)
 
 
 def login_advice(program: str, environment: Mapping[str, str], *, has_upstream: bool) -> str | None:

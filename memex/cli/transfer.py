@@ -11,7 +11,7 @@ from typing import IO, TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from memex.cli.options import AsJson, ConfigFile, DataDir, TenantName
+from memex.cli.options import AsJson, ConfigFile, DataDir, TenantName, UserName
 from memex.cli.output import fail, print_json, say, warn
 from memex.errors import ArchiveError, BadInput, MemexError
 
@@ -27,6 +27,7 @@ def export(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="A file, or `-` for a pipe.")
     ] = None,
+    user: UserName = None,
     tenant: TenantName = None,
     config: ConfigFile = None,
     data_dir: DataDir = None,
@@ -38,8 +39,10 @@ def export(
 
     if everything == (session is not None) or (everything and output is None):
         raise BadInput("Name a session, or pass --all and --output FILE for the whole archive.")
+    if everything and user is not None:
+        raise BadInput("--all takes a tenant whole. Export an end user's sessions one by one.")
     output = None if str(output) == "-" else output
-    with connect(config, data_dir, tenant) as archive:
+    with connect(config, data_dir, tenant, user) as archive:
         if session is not None:
             body = archive.send("GET", "sessions", session, "export").content + b"\n"
             with _writing(output) as file:

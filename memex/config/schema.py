@@ -26,6 +26,8 @@ class Policy(Section):
     routes: dict[str, str] = Field(default_factory=dict)
     """Model pattern to upstream name; the first match wins over `upstream`."""
     mode: Annotated[Literal["active", "shadow", "off"], AnyCase] = "active"
+    active_share: float = Field(0, ge=0, le=1)
+    """In mode `shadow`: the share of sessions that are served as if it were `active`."""
     window_tokens: Count = Field(64_000, ge=LEAST_WINDOW_TOKENS)
     low_water: float = Field(0.3, gt=0, le=0.9)
     catalog_tokens: Count = 800

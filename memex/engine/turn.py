@@ -27,6 +27,14 @@ class Caller:
 
 
 @dataclass(frozen=True, slots=True)
+class Origin:
+    """The ids under which the caller's own systems know a request."""
+
+    traceparent: str | None = None
+    request_id: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Call:
     """An authenticated, parsed request."""
 
@@ -43,6 +51,9 @@ class Call:
     model_limits: ModelLimits = field(default_factory=ModelLimits)
     upstream: UpstreamSettings | None = None
     """Where the view will go. The library and a replay send it nowhere."""
+    origin: Origin = Origin()
+    trial: bool = False
+    """Whether `active_share` chose the policy's mode."""
 
     @property
     def model_key(self) -> ModelKey:

@@ -7,7 +7,7 @@ from urllib.parse import unquote, unquote_to_bytes
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from memex.engine.turn import Caller
+from memex.engine.turn import Caller, Origin
 
 _SESSION_HEADERS = (
     "x-memex-session",
@@ -21,6 +21,8 @@ _SESSION_HEADERS = (
 )
 # Codex numbers its context windows, and each compaction opens the next.
 _LATER_WINDOW = re.compile(r".*:[1-9]\d*")
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+_REQUEST_ID = re.compile(r"[\w.:=+/@-]{1,128}", re.ASCII)
 _ALIAS = re.compile(rb"(?=/w/|/openai/)(?:/w/(?P<workspace>[^/]+))?(?:/openai(?:/deployments/[^/]+)?)?(?P<route>/.+)")
 
 
@@ -31,6 +33,14 @@ def identify(headers: Mapping[str, str]) -> Caller:
         agent=_first(headers, "x-memex-agent", "x-claude-code-agent-id"),
         compacted=_first(headers, "x-memex-compacted").lower() in ("1", "true", "yes")
         or bool(_LATER_WINDOW.fullmatch(_first(headers, "x-codex-window-id"))),
+    )
+
+
+def origin(headers: Mapping[str, str]) -> Origin:
+    """They go into logs, so anything that is not shaped like an id is dropped."""
+    parent, request_id = headers.get("traceparent", ""), _first(headers, "x-request-id", "x-client-request-id")
+    return Origin(
+        parent if _TRACEPARENT.fullmatch(parent) else None, request_id if _REQUEST_ID.fullmatch(request_id) else None
     )
 
 

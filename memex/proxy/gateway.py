@@ -6,6 +6,7 @@ import re
 import secrets
 import time
 from collections.abc import Awaitable
+from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import unquote
 
@@ -16,7 +17,7 @@ from memex.config.schema import Config
 from memex.dialects import DIALECTS
 from memex.dialects.base import Dialect, Request, asks_long_cache
 from memex.dialects.threads import unthreaded
-from memex.engine.turn import Call, Outcome
+from memex.engine.turn import Call, Caller, Outcome
 from memex.errors import BadInput, Forbidden, MemexError, OverQuota
 from memex.proxy import clients, passthrough
 from memex.proxy.auth import Principal
@@ -25,6 +26,8 @@ from memex.proxy.exchange import Exchange
 from memex.proxy.guards import check_request, check_values
 from memex.proxy.services import Services
 from memex.proxy.upstream.client import Target, choose
+from memex.store.tree.matching import SESSION_PREFIX
+from memex.traces import trial
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +57,7 @@ class _Visit:
         self.route = re.sub(r"^(v1/+)*", "", path)
         owners = (d for d in DIALECTS.values() if self.route == d.route or self.route.startswith(d.route + "/"))
         self.dialect: Dialect = next(owners, DIALECTS["chat"])
-        self.tenant = ""
+        self.tenant, self.origin = "", clients.origin(client.headers)
         self.call: Call | None = None
         self.exchange: Exchange | None = None
 
@@ -107,7 +110,7 @@ class _Visit:
                 call, target = await self._call(principal, request)
                 if counts:
                     return passthrough.count_view(services, call, target, client, self.route, self._headers())
-                if active:
+                if call.policy.mode == "active":
                     await services.quotas.check_storage(self.config, self.tenant)
                 self.call, self.exchange = call, Exchange(services, call, target, client, self.outcome)
                 return self.exchange.run()
@@ -125,7 +128,12 @@ class _Visit:
         services, config, headers = self.services, self.config, self.client.headers
         policy = config.tenants[self.tenant].policy
         upstream = choose(config, policy, request.model, services.http, self.dialect.name)
-        request = unthreaded(request, headers) if policy.mode == "active" else request
+        whole = request if policy.mode == "off" else await services.engine.unchain(self.tenant, request)
+        caller, on_trial = clients.identify(headers), policy.mode == "shadow" and policy.active_share > 0
+        if on_trial and trial.is_active(policy.active_share, self.tenant, whole.user, await self._name(caller, whole)):
+            policy = policy.model_copy(update={"mode": "active"})
+        if policy.mode == "active" and whole is request:
+            whole = request = unthreaded(request, headers)
         if request.stateful:
             passthrough.check_stateful(config, policy, upstream, f"'{request.stateful}'")
         outgoing = upstream.headers(headers, principal.spent_headers)
@@ -140,17 +148,32 @@ class _Visit:
             tenant=self.tenant,
             policy=policy.for_model(profile),
             dialect=self.dialect,
-            request=request if policy.mode == "off" else await services.engine.unchain(self.tenant, request),
-            caller=clients.identify(headers),
+            request=whole,
+            caller=caller,
             workspace=clients.named(headers, "x-memex-workspace") or policy.workspace,
             upstream=upstream.settings,
             profile=profile.with_long_cache() if asks_long_cache(request.body) else profile,
             model_limits=await services.windows.inform(upstream, outgoing, known),
+            origin=self.origin,
+            trial=on_trial,
         )
         capacity = call.model_limits.capacity(profile, request.output_tokens)
         if capacity and capacity < call.policy.window_tokens:
             _warn_of_cap(self.tenant, request.model[:200], call.policy.window_tokens, capacity)
         return call, Target(upstream, self.client.scope["query_string"].decode("latin-1"), outgoing)
+
+    async def _name(self, caller: Caller, request: Request) -> str:
+        """What stays the same all through a conversation. An id of ours will not do: the first request lacks it."""
+        if caller.session and not caller.session.startswith(SESSION_PREFIX):
+            return caller.session
+        first = next(iter(request.messages), b"")
+
+        def digest() -> str:
+            with suppress(BadInput):
+                return self.dialect.read(first).digest.hex()
+            return ""
+
+        return digest() if len(first) < _INLINE_BYTES else await self.services.blocking(digest)
 
     def _headers(self) -> list[tuple[bytes, bytes]]:
         own = self.exchange.own_headers() if self.exchange else [(b"x-memex-action", b"passthrough")]
@@ -176,6 +199,7 @@ class _Visit:
         outcome.action = "degraded" if outcome.degraded else outcome.action
         line: dict[str, object] = {"request": self.id, "tenant": self.tenant, "route": self.route[:80]}
         line |= {"status": outcome.status, "action": outcome.action, "error": outcome.error}
+        line |= {"traceparent": self.origin.traceparent, "caller_request_id": self.origin.request_id}
         if self.call:
             services.recorder.record(self.call, outcome)
         if turn := outcome.turn:

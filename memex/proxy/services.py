@@ -39,6 +39,7 @@ class Services:
 
     def configure(self, config: Config) -> None:
         """Use this configuration from the next request on."""
+        self.recorder.configure(config)
         self.config, self.keys = config, Keys(config, self.local_key)
         self.profile = lru_cache(_MAX_PROFILES)(lambda model: resolve_profile(model, config.models))
 

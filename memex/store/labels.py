@@ -92,7 +92,8 @@ def read(log: EventLog, wanted: Selection, *, queries: bool = True) -> list[Labe
     """The labels that count, oldest first. Without `queries`, no text is read."""
     where, params = wanted.condition()
     events = list({event.key: event for event in log.select(f"kind = '{Kind.FEEDBACK}' AND {where}", params)}.values())
-    events = [event for event in events if wanted.model in (None, event.meta["model"])]
+    # A label from a search is on no request, and holds for every model.
+    events = [event for event in events if not event.meta["model"] or wanted.model in (None, event.meta["model"])]
     bodies: Sequence[bytes] = log.bodies(events) if queries else [b""] * len(events)
     return [_label(event, body) for event, body in zip(events, bodies, strict=True)]
 

@@ -24,12 +24,12 @@ def openings(archive: Archive, sessions: Sequence[SessionInfo]) -> dict[str, str
     return {session: next(filter(None, (texts.get(e.key) for e in own)), "") for session, own in wanted.items()}
 
 
-def typed(text: str) -> str:
+def typed(text: str, chars: int = _CHARS) -> str:
     """The start of a message, past the tagged reminders that coding clients put ahead of the user's words."""
     at, text = 0, text[:_READ_CHARS]
     while (tag := _TAG.match(text, at)) and (end := text.find(f"</{tag[1]}>", at)) >= 0:
         at = end + len(tag[1]) + 3
-    return " ".join(text[at : at + 4 * _CHARS].split())[:_CHARS]
+    return " ".join(text[at : at + 4 * chars].split())[:chars]
 
 
 def _first_messages(archive: Archive, info: SessionInfo) -> list[Event]:

@@ -92,6 +92,8 @@ class Ledger(msgspec.Struct, frozen=True, omit_defaults=True):
     prices: Prices
     reported: Reported | None = None
     hidden_rounds: int = 0
+    hidden_output_tokens: int = 0
+    """The part of the reported output that `cost` includes."""
     fixed_tokens: int = 0
     """The system prompt and the client's tools."""
     task_tokens: int = 0
@@ -136,6 +138,10 @@ class Trace(msgspec.Struct, frozen=True, omit_defaults=True):
     """What the newest results hold: new text, text that the model still had in view, or text that had left."""
     after_eviction: bool = False
     """Whether the step that asked for them was made on a view that had lost something."""
+    trial: bool = False
+    """Whether `active_share` chose its mode."""
+    traceparent: str | None = None
+    caller_request_id: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

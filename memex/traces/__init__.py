@@ -5,7 +5,7 @@ one policy's series of views: the served one, or the shadow one. A *label* is so
 
 - `recorder`: plans shadow views and writes traces, behind a `queue`. Start here
 - `tracing`: builds a trace, from `costs`, `prompt_caches` and `grading`
-- `report`, `whatif`, `verdicts`: add traces and labels up
-- `detail`, `rebuild`: one trace's pages, and its views as request bodies
-- `counters`: the same figures for Prometheus
+- `report`, `whatif`, `verdicts`: add traces and labels up. `trial` sets active sessions against those in shadow mode
+- `detail`, `rebuild`, `sent`: one trace's pages, its views as request bodies, and their text for people
+- `counters`, `spans`: the same figures for Prometheus and OpenTelemetry
 """

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Literal
 
+from memex.config.profiles import Profile
 from memex.dialects.base import Usage
 from memex.engine.turn import Call, Outcome, Turn
 from memex.policies.materializer import BRIDGE_TOKENS, layout, view_tokens
@@ -88,7 +89,8 @@ def account(call: Call, outcome: Outcome, turn: Turn | None, cache: CacheState, 
         fresh = max(0, reported.prompt_tokens - read - written)
         basis, cost = "measured", fresh + read * prices.cache_read + written * prices.cache_write
     # The model's calls to the memory tools are output that a direct request would not have paid for.
-    cost += _output_price(call) * sum(usage.output_tokens for usage in outcome.usages[: len(rounds) - 1] if usage)
+    hidden_output = sum(usage.output_tokens for usage in outcome.usages[: len(rounds) - 1] if usage)
+    cost += output_price(call.profile) * hidden_output
     warm_cost = charge(prices, history, warm)
     if not outcome.first_byte_s:
         basis, cost, warm_cost, steps = "unbilled", 0, 0, []
@@ -107,6 +109,7 @@ def account(call: Call, outcome: Outcome, turn: Turn | None, cache: CacheState, 
         prices=prices,
         reported=reported,
         hidden_rounds=len(rounds) - 1,
+        hidden_output_tokens=hidden_output,
         fixed_tokens=turn.context.budget.preamble_tokens if turn else 0,
         task_tokens=pages[0].tokens if pages else 0,
         newest_tokens=pages[-1].tokens if len(pages) > 1 else 0,
@@ -143,8 +146,9 @@ def _prices(call: Call, counted_tokens: int, usage: Usage | None) -> tuple[Price
     return prices, credible or not counted_tokens
 
 
-def _output_price(call: Call) -> float:
-    taken, given = call.profile.input_usd_per_mtok, call.profile.output_usd_per_mtok
+def output_price(profile: Profile) -> float:
+    """An output token, in fresh input tokens."""
+    taken, given = profile.input_usd_per_mtok, profile.output_usd_per_mtok
     return given / taken if taken and given is not None else _OUTPUT_PRICE
 
 

@@ -1,7 +1,7 @@
 """A trace in full: its pages are worked out from the stored plans when somebody asks."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
@@ -11,6 +11,7 @@ from memex.errors import ArchiveDamaged
 from memex.policies import tokens
 from memex.policies.pages import Page, paginate
 from memex.policies.views import History, View
+from memex.store import previews
 from memex.store.archive import Archive
 from memex.store.labels import ViewName
 from memex.store.traces import Lane, Ledger, Record, Trace
@@ -28,6 +29,8 @@ class Scene:
 
     history: History
     views: Mapping[str, View]
+    epoch_starts: Mapping[str, int] = field(default_factory=dict)
+    """The length of the history at each view's eviction."""
 
     @property
     def query(self) -> str:
@@ -64,9 +67,10 @@ def scene(archive: Archive, record: Record) -> Scene:
         node = tree.nodes.get(record.node)
         entries = tree.read(node.path()) if node else []
         views = {name: _view(tree, lane) for name, lane in lanes(record).items() if entries}
+        starts = {name: plans.epoch_start(tree, lanes(record)[name].plan) for name, view in views.items() if view}
     # While the archive was failing, a request extended an older plan.
     known = {name: replace(view, length=len(entries)) for name, view in views.items() if view}
-    return Scene(History(entries, paginate(entries)), known)
+    return Scene(History(entries, paginate(entries)), known, starts)
 
 
 def _view(tree: Tree, lane: Lane) -> View | None:
@@ -87,12 +91,23 @@ def summary(record: Record) -> Json:
     return place | plain | {"ledger": _ledger(trace.ledger), "overlap": overlap, "pair": pair(trace)} | described
 
 
+def brief(record: Record) -> Json:
+    """Enough for a line in a long list. `after` is the id of the history's last message."""
+    trace, lane = record.trace, record.trace.served
+    found = {"id": record.id, "time": record.time, "after": record.node, "status": trace.status, "mode": trace.mode}
+    found |= {"history_tokens": trace.ledger.history_tokens, "degraded": trace.degraded, "read": trace.read}
+    if lane:
+        found |= {name: getattr(lane, name) for name in ("tokens", "window_tokens", "break_reason", "blind_steps")}
+        found["recalls"] = len(lane.scores)
+    return found | ({"shadow_tokens": trace.shadow.tokens} if trace.shadow else {})
+
+
 def describe(archive: Archive, record: Record, *, picture: bool = False) -> Json:
     """The trace with each view's pages. `picture` adds what the dashboard draws, which quotes the conversation."""
     found, past = summary(record), scene(archive, record)
-    states = {name: _states(past.history, view) for name, view in past.views.items()}
+    placed = {name: states(past.history, view) for name, view in past.views.items()}
     for name in lanes(record):
-        view, state = past.views.get(name), states.get(name, {})
+        view, state = past.views.get(name), placed.get(name, {})
         shown = dict.fromkeys(past.page_ids(name))
         found[name] |= {
             "page_ids": list(shown),
@@ -103,7 +118,7 @@ def describe(archive: Archive, record: Record, *, picture: bool = False) -> Json
         if picture and view:
             found[name] |= {"parts": _parts(record, past.history, view), "runs": _runs(past.history, state)}
     if picture:
-        found |= {"pages": _listed(record, past, states), "query": past.query[:_QUERY_CHARS]}
+        found |= {"pages": _candidates(record, past, placed), "query": previews.typed(past.query, _QUERY_CHARS)}
     return found
 
 
@@ -122,7 +137,7 @@ def _lane(lane: Lane, forwarded: bool) -> Json:
     return fields | {"forwarded": forwarded, "budget": "over" if lane.over else "ok", "budget_reason": lane.over}
 
 
-def _states(history: History, view: View) -> dict[str, str]:
+def states(history: History, view: View) -> dict[str, str]:
     """By page: prefix, tail, recall, receipt or archived."""
     whole, present = {page.id for page in view.whole_pages(history)}, set(view.positions())
 
@@ -155,17 +170,20 @@ def _runs(history: History, state: Mapping[str, str]) -> list[Json]:
     return runs
 
 
-def _listed(record: Record, past: Scene, states: Mapping[str, Mapping[str, str]]) -> list[Json]:
+def listed(page: Page) -> Json:
+    return {"id": page.id, "position": page.position, "role": page.role, "tokens": page.tokens, "hint": page.hint}
+
+
+def _candidates(record: Record, past: Scene, placed: Mapping[str, Mapping[str, str]]) -> list[Json]:
     """The pages that some view holds, quotes or nearly quoted, or the model read. Of very many, the tail is cut."""
     near = {page for lane in lanes(record).values() for page in lane.omitted_scores}.union(record.trace.opened)
 
     def rank(page: Page) -> int:
-        where = {state[page.id] for state in states.values()}
+        where = {state[page.id] for state in placed.values()}
         return 2 if page.id in near or where & {"recall", "prefix"} else 1 if where - {"archived"} else 0
 
     pages = sorted(filter(rank, past.history.pages), key=rank)[-_MAX_LISTED:]
     return [
-        {"id": page.id, "position": page.position, "role": page.role, "tokens": page.tokens, "hint": page.hint}
-        | {name: state[page.id] for name, state in states.items()}
+        listed(page) | {name: state[page.id] for name, state in placed.items()}
         for page in sorted(pages, key=lambda page: page.position)
     ]

@@ -1,16 +1,16 @@
 """A traced request's views as request bodies again, so that a model can be asked under each."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from memex.config.profiles import Profile
 from memex.dialects import DIALECTS, wire
 from memex.dialects.base import Changes, Dialect
 from memex.engine import memory_tools
 from memex.errors import NotFound
-from memex.policies.materializer import Note, layout
+from memex.policies.materializer import Item, Note, layout
 from memex.policies.messages import Entry
-from memex.policies.views import History, Rewrite, Splice, View
+from memex.policies.views import Edit, History, Rewrite, Splice, View
 from memex.store.archive import Archive
 from memex.store.log.events import Event, Kind
 from memex.store.traces import Record
@@ -20,15 +20,42 @@ from memex.traces import detail
 _AS_SENT = f"kind IN ('{Kind.PREAMBLE}', '{Kind.SPELLING}', '{Kind.NOTES}', '{Kind.HEAD}')"
 
 
-def views(archive: Archive, record: Record, profile: Profile, *, with_memory_tools: bool) -> bytes:
-    """JSON with a body for each view. The prompt is as it was; sampling fields are not stored."""
-    past, dialect = detail.scene(archive, record), DIALECTS[record.trace.dialect]
-    if not past.history.entries:
+@dataclass(frozen=True, slots=True)
+class Past:
+    """A request in the bytes that its client sent."""
+
+    scene: detail.Scene
+    dialect: Dialect
+    history: History
+    system: list[bytes]
+    tools: bytes
+    sent: list[bytes]
+
+    def laid_out(self, view: View, profile: Profile) -> Iterator[tuple[Item, bytes]]:
+        """Each message of a view, and what it was made of."""
+        # Chat Completions has no field that tells a provider to drop thinking, unless a gateway adds one.
+        strips = view.epoch.loose_thinking and self.dialect.name == "chat"
+        for item in layout(self.history, view):
+            if isinstance(item, Entry):
+                raws: Sequence[bytes] = (item.message.raw,)
+            elif isinstance(item, Splice):
+                raws = item.raws
+            elif isinstance(item, Note):
+                raws = (self.dialect.note(item.role, item.text, profile),)
+            else:
+                raws = (self.dialect.edit(item[0].message.raw, item[1]),)
+            yield from ((item, self.dialect.edit(raw, Edit(strip_thinking=True)) if strips else raw) for raw in raws)
+
+
+def past(archive: Archive, record: Record) -> Past:
+    """Raises `NotFound`."""
+    scene, dialect = detail.scene(archive, record), DIALECTS[record.trace.dialect]
+    if not scene.history.entries:
         raise NotFound(f"The history of request {record.id!r} is not in the archive.")
     where = f"tree = ? AND tenant = ? AND session = ? AND time <= ? AND {_AS_SENT}"
     events = archive.log.select(where, [record.tree, record.tenant, record.session, record.time])
     newest = {event.kind: event for event in events}
-    history = _respelled(archive, dialect, past.history, events)
+    history = _respelled(archive, dialect, scene.history, events)
     *system, tools = archive.parts(newest.get(Kind.PREAMBLE)) or [b""]
     sent = [entry.message.raw for entry in history.entries]
     if head := newest.get(Kind.HEAD):
@@ -37,12 +64,19 @@ def views(archive: Archive, record: Record, profile: Profile, *, with_memory_too
         placed = zip(head.meta.get("notes", ()), map(dialect.read, notes), strict=False)
         rewrite = Rewrite(frozenset(head.meta.get("absent", ())), [Entry("", at, 0, 0, note) for at, note in placed])
         history = replace(history, rewrite=rewrite)
-    direct = _body(dialect, record.trace.model, system, sent, tools)
+    return Past(scene, dialect, history, system, tools, sent)
+
+
+def views(archive: Archive, record: Record, profile: Profile, *, with_memory_tools: bool) -> bytes:
+    """JSON with a body for each view. The prompt is as it was; sampling fields are not stored."""
+    then = past(archive, record)
+    scene, dialect = then.scene, then.dialect
+    direct = _body(dialect, record.trace.model, then.system, then.sent, then.tools)
     request, bodies = dialect.parse(direct), {"direct": direct}
-    for name, view in past.views.items():
+    for name, view in scene.views.items():
         ours = memory_tools.definitions(view.epoch.tool_names if with_memory_tools else ())
-        messages = list(_messages(dialect, history, view, profile))
-        prefix = _messages(dialect, history, replace(view, length=view.epoch.cut), profile) if view.epoch.pinned else ()
+        messages = [raw for _, raw in then.laid_out(view, profile)]
+        prefix = then.laid_out(replace(view, length=view.epoch.cut), profile) if view.epoch.pinned else ()
         changes = Changes(profile, ours, False, view.epoch.loose_thinking, len(list(prefix)))
         bodies[name] = direct if view.untouched else dialect.render(request, messages, changes).body
     about = {
@@ -51,9 +85,9 @@ def views(archive: Archive, record: Record, profile: Profile, *, with_memory_too
         "dialect": dialect.name,
         "route": dialect.route,
         "model": record.trace.model,
-        "length": len(history.entries),
-        "query": past.query,
-        "memory_tools": next((view.epoch.tool_names for view in past.views.values() if view.epoch.tool_names), ()),
+        "length": len(then.history.entries),
+        "query": scene.query,
+        "memory_tools": next((view.epoch.tool_names for view in scene.views.values() if view.epoch.tool_names), ()),
     }
     return wire.join_object(
         {key: wire.dumps(value) for key, value in about.items()} | {"views": wire.join_object(bodies)}
@@ -79,15 +113,3 @@ def _body(dialect: Dialect, model: str, system: Sequence[bytes], messages: Seque
         legacy = dialect.name == "chat" and any("type" not in tool for tool in wire.loads(tools) if tool)
         fields["functions" if legacy else "tools"] = tools
     return wire.join_object(fields)
-
-
-def _messages(dialect: Dialect, history: History, view: View, profile: Profile) -> Iterator[bytes]:
-    for item in layout(history, view):
-        if isinstance(item, Entry):
-            yield item.message.raw
-        elif isinstance(item, Splice):
-            yield from item.raws
-        elif isinstance(item, Note):
-            yield dialect.note(item.role, item.text, profile)
-        else:
-            yield dialect.edit(item[0].message.raw, item[1])

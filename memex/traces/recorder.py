@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from prometheus_client import CollectorRegistry
 
@@ -26,6 +27,9 @@ from memex.traces.counters import Counters
 from memex.traces.prompt_caches import PromptCaches
 from memex.traces.queue import Backlog
 from memex.traces.tracing import Lanes
+
+if TYPE_CHECKING:
+    from memex.traces.spans import Spans
 
 logger = logging.getLogger(__name__)
 
@@ -51,6 +55,15 @@ class Recorder:
         """By request, for those in mode `shadow` that are still open."""
         self._caches = PromptCaches()
         self._pruned = -math.inf
+        self._spans: Spans | None = None
+
+    def configure(self, config: Config) -> None:
+        """Send spans where this configuration says."""
+        old, endpoint = self._spans, config.traces.otlp_endpoint
+        if endpoint != (old.endpoint if old else None):
+            self._spans = _spans(endpoint) if endpoint else None
+            if old:
+                self._archivers.submit(old.close)
 
     async def shadow(self, call: Call) -> None:
         """A request in shadow mode is about to go upstream untouched. Archive it while the model works."""
@@ -106,6 +119,8 @@ class Recorder:
         """Finish what is queued."""
         self._archivers.shutdown()
         self._backlog.close()
+        if self._spans:
+            self._spans.close()
 
     def _archive_history(self, call: Call) -> Match:
         match = self._planner.match(call)
@@ -140,6 +155,8 @@ class Recorder:
             self._counters.observe(trace)
             if call.config.traces_days(call.tenant):
                 self._save(call, match, trace)
+            if spans := self._spans:
+                spans.emit(call, match.branch.id if match else None, trace)
         except Exception:
             self._counters.lost.inc()
             raise
@@ -172,3 +189,9 @@ class Recorder:
             with suppress(NotFound):
                 for page in dict.fromkeys(trace.opened):
                     labels.save(self._archive, Label(at, Usefulness(page, useful=True), "opened", "", call.time))
+
+
+def _spans(endpoint: str) -> "Spans":
+    from memex.traces.spans import Spans  # An extra. The configuration's loader has checked for it.
+
+    return Spans(endpoint)

@@ -4,7 +4,7 @@ import math
 import time
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -15,11 +15,12 @@ from memex.store import labels, traces
 from memex.store.log.event_log import EventLog
 from memex.store.traces import Lane, Record, Selection, Trace
 from memex.traces import verdicts
+from memex.traces.trial import Trial
 from memex.traces.whatif import WhatIf
 
 Json = dict[str, Any]
 
-GROUPS: dict[str, Callable[[Record], str]] = {
+_KEYS: dict[str, Callable[[Record], str]] = {
     "tenant": lambda record: record.tenant,
     "model": lambda record: record.trace.model,
     "session": lambda record: record.session,
@@ -28,6 +29,7 @@ GROUPS: dict[str, Callable[[Record], str]] = {
     "day": lambda record: time.strftime("%Y-%m-%d", time.gmtime(record.time)),
     "month": lambda record: time.strftime("%Y-%m", time.gmtime(record.time)),
 }
+GROUPS = (*_KEYS, "user")
 _STEPS_S = (1, 5, 15, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, 86_400)
 _MAX_POINTS = 60
 _LATEST_REQUESTS = 2000
@@ -70,6 +72,7 @@ class Tally:
     rereads_of_evicted: int = 0
     _projected: float = 0.0
     _projected_direct: float = 0.0
+    _projected_usd: float = 0.0
     _cached: int = 0
     _prompt: int = 0
     _usd: float = 0.0
@@ -88,6 +91,7 @@ class Tally:
         if lane and shadowed:
             self.shadowed += 1
             self._projected += lane.cost
+            self._projected_usd += lane.cost * (ledger.prices.usd_per_mtok or 0) / 1e6
             self._projected_direct += ledger.warm_direct_cost
         elif lane:
             self.paged += lane.paged
@@ -142,6 +146,8 @@ class Tally:
             "saving": round(self.direct_cost) - round(self.cost),
             "cost_ratio": _ratio(self.cost, self.direct_cost),
             "projected_cost_ratio": _ratio(self._projected, self._projected_direct),
+            "projected_cost": round(self._projected) if self.shadowed else None,
+            "projected_cost_usd": round(self._projected_usd, 6) if self.shadowed and priced else None,
             "blind_step_share": _ratio(self.blind_steps, self.graded_steps),
             "blind_edit_share": _ratio(self.blind_edits, self.graded_edits),
             "cache_reuse": _ratio(self._cached, self._prompt),
@@ -210,13 +216,22 @@ def build(
     wanted: Selection,
     by: Sequence[str],
     windows: Sequence[int],
+    users: Mapping[str, str],
 ) -> Json:
-    """One pass over the traces. `by` names keys of `GROUPS`; without `windows` the usual ones are tried. Blocking."""
+    """One pass over the traces. Blocking.
+
+    `by` names some of `GROUPS`, and `users` gives each session's user. Without `windows` the usual ones are tried.
+    """
     first, last = traces.period(log, wanted) or (0, 0)
     step_s = next((s for s in _STEPS_S if last - first < s * _MAX_POINTS), 0)
     step_s = step_s or _STEPS_S[-1] * math.ceil((last - first) / _STEPS_S[-1] / _MAX_POINTS)
     latest = list(islice(traces.scan(log, wanted, newest_first=True), _LATEST_REQUESTS))
-    what_if, total, keys = WhatIf(config, profile, windows, latest), Tally(), [GROUPS[name] for name in by]
+    what_if, total, keys = (
+        WhatIf(config, profile, windows, latest),
+        Tally(),
+        [_KEYS.get(name, lambda record: users.get(record.session, "")) for name in by],
+    )
+    modes, trials = defaultdict[str, Tally](Tally), defaultdict[str, Trial](lambda: Trial(profile))
     groups, points = defaultdict[tuple[str, ...], Tally](Tally), defaultdict[int, Tally](Tally)
     comparisons, unplanned = defaultdict[tuple[str, str, str], _Comparison](_Comparison), 0
     for record in traces.scan(log, wanted):
@@ -224,7 +239,10 @@ def build(
         total.add(trace)
         groups[tuple(key(record) for key in keys)].add(trace)
         points[int(record.time // step_s) * step_s].add(trace)
+        modes[trace.mode].add(trace)
         what_if.add(record)
+        if trace.trial:
+            trials[record.tenant].add(record)
         unplanned += trace.unplanned is not None
         if (served := trace.served) and (shadow := trace.shadow):
             comparisons[record.tenant, served.config_version, shadow.config_version].add(trace, served, shadow)
@@ -236,6 +254,13 @@ def build(
         "rows": [dict(zip(by, key, strict=True)) | groups[key].row() for key in sorted(groups)],
         "timeline": {"step_s": step_s, "points": [{"time": at} | points[at].row() for at in sorted(points)]},
         "comparisons": [{"tenant": key[0]} | comparison.row() for key, comparison in comparisons.items()],
+        "policies": [
+            {"tenant": name} | tenant.policy.model_dump(include={"mode", "active_share", "window_tokens"})
+            for name, tenant in config.tenants.items()
+            if name in wanted.tenants
+        ],
+        "modes": {mode: tally.row() for mode, tally in modes.items()},
+        "trials": [{"tenant": tenant} | trial.row() for tenant, trial in trials.items()],
         "unplanned": unplanned,
         "what_if": what_if.result(),
         "win_rates": verdicts.pairs(given),

@@ -1,6 +1,7 @@
 """From a finished request to its trace. The work is bounded by the window, however long the history."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from memex.engine.turn import Call, Outcome, Turn
 from memex.policies.tokens import TOKENIZER
@@ -43,9 +44,20 @@ def build(call: Call, outcome: Outcome, lanes: Lanes, cache: CacheState) -> Trac
         error=outcome.error,
         found=tuple(outcome.found),
         opened=tuple(outcome.opened),
-        read=grading.read(outcome.turn) if outcome.turn else None,
+        read=_read(call, outcome, served),
         after_eviction=bool(asked_on and asked_on.epoch.cut),
+        trial=call.trial,
+        traceparent=call.origin.traceparent,
+        caller_request_id=call.origin.request_id,
     )
+
+
+def _read(call: Call, outcome: Outcome, served: Turn | None) -> Literal["new", "again", "evicted"] | None:
+    if outcome.turn:
+        return grading.read(outcome.turn)
+    # The other group of a trial reads things again too, with all of its history in view.
+    found = grading.read(served) if served and call.trial else None
+    return "again" if found == "evicted" else found
 
 
 def _lane(turn: Turn, ledger: Ledger, cache: CacheState, grader: grading.Grader | None) -> Lane:

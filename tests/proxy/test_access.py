@@ -62,10 +62,10 @@ def test_no_route_shows_a_tenants_data_to_anybody_else(start):
                         )
                     table.setdefault((method, route.path), {}).setdefault(who, response.status_code)
     public = {path for (_, path), seen in table.items() if seen["none"] != 401 or seen["wrong"] != 401}
-    assert {path for path in public if not path.startswith("/dashboard")} == {"/healthz", "/readyz"}
+    assert {path for path in public if not path.startswith("/dashboard")} == {"/", "/healthz", "/readyz"}
     for (_, path), seen in table.items():
         assert seen["chat"] == 403 or not path.startswith(("/memex", "/mcp", "/metrics")), path
-        assert seen["other"] == 404 or not re.search("{(session|page_id|request_id|pin_id|name:)", path), path
+        assert seen["other"] == 404 or not re.search("{(session|page_id|request_id|pin_id)|users/", path), path
     assert table["GET", "/memex/v1/sessions/{session:path}/messages"] == dict(
         zip(KEYS, (401, 401, 403, 200, 404, 200), strict=True)
     )

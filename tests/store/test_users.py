@@ -30,7 +30,7 @@ def test_a_name_that_two_users_share_is_refused_until_the_user_is_named(backend,
         hits = rig.http.post("/memex/v1/search", params={"user": name}, json={"query": "walrus"}).json()["results"]
         assert [hit["text"] for hit in hits] == [f"{name} keeps a walrus."]
     assert len(rig.http.delete("/memex/v1/sessions/1?user=ann").json()["forgotten"]) == 1
-    assert "bøb" in rig.http.get("/memex/v1/sessions/1/messages").text
+    assert "bøb" in rig.http.get("/memex/v1/sessions/1/pages").text
 
 
 @pytest.mark.parametrize("query", ["usr=bob", "user=ann&user=bob"])

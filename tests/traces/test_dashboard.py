@@ -2,10 +2,16 @@
 
 import os
 import re
+import time
+from urllib.parse import quote
 
 import pytest
 
-from tests.support.chat import error, long_chat, post, user
+from memex.dialects import DIALECTS
+from tests.promises.world import World
+from tests.support.chat import assistant, error, long_chat, needs_data, post, user
+from tests.support.process import LONG
+from tests.traces import recorded
 from tests.traces.traffic import ACME, BOLT, CHEAP_CACHE, FACT, QUESTION, TENANTS, caching, report_of, talk
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -53,6 +59,7 @@ def go_to(page, name):
 
 def search(page, query):
     go_to(page, "Search")
+    expect(button(page, "Search")).to_be_visible()
     page.get_by_role("searchbox").fill(query)
     button(page, "Search").click()
 
@@ -60,9 +67,12 @@ def search(page, query):
 def test_only_the_dashboards_own_files_are_served_and_they_hold_no_address(start):
     rig = start(TENANTS)
     page = rig.http.get("/dashboard/", follow_redirects=True)
+    assert rig.http.get("/", follow_redirects=True).text == page.text
     assert "default-src 'none'" in page.headers["content-security-policy"]
     assert "//" not in page.text and rig.http.get("/dashboard/app.js").status_code == 200
-    assert {rig.http.get(f"/dashboard/{name}").status_code for name in ("__init__.py", "..%2fapp.py", "no.js")} == {404}
+    assert {
+        rig.http.get(f"/dashboard/{name}").status_code for name in ("__init__.py", "..%2fapp.py", "no.js", "pages")
+    } == {404}
 
 
 def test_an_empty_dashboard_says_how_to_fill_it_in_light_and_dark(start, visit):
@@ -94,10 +104,10 @@ def test_a_full_dashboard_leads_from_the_totals_to_a_page_and_its_label(start, u
     go_to(page, "Open this request")
     expect(page.locator(".window")).to_have_count(2)
     assert [picture.locator("rect.recall").count() > 1 for picture in page.locator(".window").all()] == [True, False]
-    row = page.locator(".pages tbody tr").first
-    expect(row).to_contain_text(re.compile("locker.*recalled.*cold"))
+    row = page.locator(".recalled .item").first
+    expect(row).to_contain_text(re.compile("Recalled.*shares with the question: .*locker"))
     row.locator("summary").click()
-    expect(row.locator("pre")).to_have_text(FACT)
+    expect(row.locator("pre mark")).to_have_text(FACT)
     for pressed in (button(row, "Useful"), button(page, "Served")):
         pressed.click()
         expect(pressed).to_have_attribute("aria-pressed", "true")
@@ -110,13 +120,16 @@ def test_a_full_dashboard_leads_from_the_totals_to_a_page_and_its_label(start, u
     ]
     button(page, "Previous").click()
     expect(page.locator("main")).to_contain_text("Request 21 of 22")
+    expect(button(page, "Previous")).to_be_focused()
     go_to(page, "Overview")
     expect(page.locator(".interval")).to_have_count(1)
 
 
 def test_text_from_clients_stays_text_on_every_page(start, visit):
     rig, named = start(), {"x-memex-session": MARKUP, "x-memex-workspace": MARKUP}
-    post(rig, [*long_chat(30, {3: f"{MARKUP} {FACT}"}), user(f"{MARKUP} {QUESTION}")], named, model=MARKUP)
+    sent = post(
+        rig, [*long_chat(30, {3: f"{MARKUP} {FACT}"}), user(f"{MARKUP} {QUESTION}")], named, model=MARKUP, user=MARKUP
+    )
     page = visit(rig)
 
     def shows_as_text(selector):
@@ -126,9 +139,15 @@ def test_text_from_clients_stays_text_on_every_page(start, visit):
     shows_as_text(".quote")
     shows_as_text("table")
     go_to(page, "Sessions")
-    shows_as_text("td a")
-    page.locator("td a").click()
-    shows_as_text(".pages")
+    shows_as_text(".item")
+    page.locator(".item .title").click()
+    shows_as_text("h1")
+    page.goto(f"{rig.url}/dashboard#/requests/{sent.headers['x-memex-request']}")
+    shows_as_text(".sent")
+    go_to(page, "Users")
+    shows_as_text(".item .title")
+    page.locator(".item .title").click()
+    shows_as_text("h1")
     search(page, "locker combination")
     shows_as_text("article pre")
     vote = button(page.locator("article").first, "Not useful")
@@ -142,15 +161,17 @@ def test_a_tenant_sees_only_its_own_and_the_admin_sees_all(start, visit):
     rig = start(TENANTS)
     post(rig, [user("The acme walrus.")], ACME, model="acme-model")
     other = post(rig, [user("The bolt walrus.")], BOLT, model="bolt-model").headers["x-memex-session"]
-    page = visit(rig)
+    page = visit(rig, "#/search?q=walrus")
 
     def sign_in(key):
         page.get_by_label("Key").fill(key)
         button(page, "Sign in").click()
 
     sign_in("wrong")
-    expect(page.get_by_role("alert")).to_contain_text("not one of")
+    expect(page.get_by_role("alert")).to_contain_text("does not know that key")
     sign_in("acme-key")
+    expect(page.locator("article")).to_contain_text("acme walrus")
+    go_to(page, "Overview")
     expect(page.locator("table")).to_contain_text("acme-model")
     assert "bolt" not in page.content() and "acme-key" not in page.url
     search(page, "walrus")
@@ -169,8 +190,127 @@ def test_shadow_mode_and_failed_requests_are_shown_for_what_they_are(start, upst
     rig, history = start(mode="shadow"), long_chat(30)
     post(rig, history[:-3])
     upstream.script = lambda _: error(429, "Slow down.")
-    session = post(rig, history[:-1]).headers["x-memex-session"]
+    failed = post(rig, history[:-1]).headers
     page = visit(rig)
-    expect(page.locator("main")).to_contain_text(re.compile("If active.*1 unanswered.*What Memex would have served"))
-    page.goto(f"{rig.url}/dashboard#/sessions/{session}")
-    expect(page.locator("main")).to_contain_text(re.compile("status 429.*Would have been served"))
+    expect(page.locator("main")).to_contain_text(
+        re.compile("Shadow mode is on.*active_share: 0.1.*if active.*1 unanswered.*would have served", re.S)
+    )
+    expect(page.locator(".tile").first).to_contain_text(re.compile(r"(saves|loses) \d+%"))
+    page.goto(f"{rig.url}/dashboard#/sessions/{failed['x-memex-session']}/{failed['x-memex-request']}")
+    expect(page.locator("main")).to_contain_text(re.compile("status 429.*Would have been served.*did not get", re.S))
+    expect(page.get_by_text("Served", exact=True)).to_have_count(0)
+
+
+def text_on(page, url, request):
+    page.goto(f"{url}/dashboard#/requests/{request}?all=1")
+    expect(page.locator("h2 code")).to_have_text(request)
+    return "".join(page.locator(".sent .part:not(.thinking, .other) pre").all_text_contents()).replace("\n", "")
+
+
+@pytest.mark.parametrize("dialect", DIALECTS if LONG else ["messages"])
+def test_the_text_on_a_requests_page_is_what_the_upstream_got(tmp_path, visit, dialect):
+    with World(tmp_path) as world:
+        talked = list(world.start(3).talk(world.chat(dialect), 24))
+        assert any(len(rounds) > 1 for _, _, rounds in talked) and "<memex-catalog>" in talked[-1][2][0].text
+        page = visit(world.rig)
+        for _, response, rounds in talked[1::11]:
+            shown = text_on(page, world.rig.url, response.headers["x-memex-request"])
+            assert shown == recorded.words_of(rounds[0].body)
+
+
+@needs_data
+@pytest.mark.skipif(not LONG, reason="it replays real logs with the encoder")
+@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("log", ["claude-code-1.jsonl", "pi.jsonl"])
+def test_so_it_is_on_real_logs(start, upstream, visit, log, dialect):
+    rig = start(
+        {"index": {}, "upstreams": {"main": {"base_url": upstream.url, "dialects": list(DIALECTS)}}},
+        window_tokens=32_000,
+    )
+    replies = list(recorded.replay(rig, upstream, log, dialect, {"x-memex-session": "log"}, 70))
+    page = visit(rig)
+    assert replies[-1].headers["x-memex-action"] == "paged"
+    for reply, seen in list(zip(replies, upstream.seen, strict=True))[::-9]:
+        assert text_on(page, rig.url, reply.headers["x-memex-request"]) == recorded.words_of(seen.json)
+
+
+def test_a_user_finds_what_the_model_lost_and_puts_it_right(start, upstream, visit):
+    name, wrong = "長い名前/?#%" * 25, "The staging port is 8443."
+    rig, history = start(), [*long_chat(60), user("Which port?")]
+    history[110] = assistant(wrong + " Or so I believe." * 30)
+    named = {"x-memex-session": name.encode()}
+    post(rig, history[:-2], named, user="zoë")
+    page = visit(rig, "#/sessions")
+    page.set_viewport_size({"width": 380, "height": 800})
+
+    def fits():
+        assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+    page.get_by_role("searchbox").fill("staging port")
+    button(page, "Find").click()
+    expect(page.locator(".item .quote")).to_contain_text(wrong)
+    fits()
+    page.locator(".item .title").click()
+    expect(page.locator(".target")).to_be_in_viewport()
+    page.go_back()
+    expect(page.get_by_role("searchbox")).to_have_value("staging port")
+    page.goto(f"{rig.url}/dashboard?user=zoë#/sessions/{quote(name, safe='')}")
+    expect(page.locator("h1")).to_have_text(name)
+    assert page.evaluate("scrollY") == 0
+    fits()
+
+    history[110], history[20] = history[20], history[110]
+    request = post(rig, history[:-2], named, user="zoë").headers["x-memex-request"]
+    page.goto(f"{rig.url}/dashboard#/requests/{request}?find=8443")
+    expect(page.locator("main")).to_contain_text("No message of this view holds")
+    fits()
+    button(page.locator(".left .item").first, "Correct").click()
+    page.get_by_label("What is right").fill("The staging port is 9000.")
+    page.get_by_label("Also delete").check()
+    button(page, "Pin the correction").click()
+    expect(page.locator("main")).to_contain_text("This view is gone")
+    post(rig, history, named, user="zoë")
+    assert "9000" in upstream.seen[-1].text and "8443" not in upstream.seen[-1].text
+
+    go_to(page, "Transcript")
+    button(page, "Unpin").click()
+    button(page.locator("dialog"), "Unpin").click()
+    expect(button(page, "Unpin")).to_have_count(0)
+    for pressed, left in (("Cancel", 2), ("Forget", 0)):
+        button(page.locator("main"), "Forget").click()
+        button(page.locator("dialog"), pressed).click()
+        expect(page.locator("dialog")).to_have_count(0)
+        assert rig.http.get("/memex/v1/sessions").json()["total"] == left
+
+
+def test_sessions_come_in_pages_and_are_found_by_id_or_user_and_a_user_is_erased(start, visit):
+    rig = start()
+    sent = [post(rig, [user(f"Chat {number}.")], user=f"user{number % 2}").headers for number in range(52)]
+    page = visit(rig, "#/sessions")
+    button(page, "Older").click()
+    expect(page.locator(".item .title")).to_have_text(["Chat 1.", "Chat 0."])
+    for query, count in ((sent[7]["x-memex-request"], 1), (sent[7]["x-memex-session"], 1), ("user1", 26)):
+        page.goto(f"{rig.url}/dashboard#/sessions?q={query}")
+        page.reload()
+        expect(page.locator(".item")).to_have_count(count)
+        expect(page.locator(".items")).to_contain_text("Chat 7.")
+    page.get_by_role("link", name="user1").first.click()
+    button(page, "Erase this user").click()
+    button(page, "Erase").click()
+    expect(page.locator(".item .title")).to_have_text(["user0"])
+
+
+def test_old_traffic_and_any_period_are_shown(start, visit, monkeypatch):
+    rig, now = start(), time.time
+    with monkeypatch.context() as patched:
+        patched.setattr(time, "time", lambda: now() - 9 * 86_400)
+        sent = post(rig, [user("A walrus.")]).headers
+    page_id = rig.http.get(f"/memex/v1/sessions/{sent['x-memex-session']}/pages").json()["pages"][0]["id"]
+    label = {"query": "walrus", "session": sent["x-memex-session"], "page_id": page_id, "useful": True}
+    rig.http.post("/memex/v1/feedback", json=label).raise_for_status()
+    page = visit(rig, "?model=gpt-4o")
+    expect(page.locator("main")).to_contain_text("1 useful")
+    expect(page.get_by_label("Period")).to_have_value("0")
+    page.goto(f"{rig.url}/dashboard?since=3d")
+    expect(page.locator("main")).to_contain_text("No requests match")
+    expect(page.get_by_label("Period").locator(":checked")).to_have_text("Last 3d")

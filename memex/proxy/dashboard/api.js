@@ -1,5 +1,7 @@
 // The proxy's routes. The key stays in this tab, and never enters a URL.
 
+import { query } from "./links.js";
+
 const KEY = "memex-key";
 
 export class Refusal extends Error {
@@ -14,12 +16,11 @@ export const setKey = (key) => (key ? sessionStorage.setItem(KEY, key) : session
 
 /** `path` is a list of segments. Empty parameters are left out. */
 export async function call(method, path, params = {}, body = undefined) {
-  const query = new URLSearchParams(Object.entries(params).filter(([, value]) => value));
   const headers = {
     "content-type": "application/json",
     ...(hasKey() && { "x-memex-key": sessionStorage.getItem(KEY) }),
   };
-  const url = `memex/v1/${path.map(encodeURIComponent).join("/")}?${query}`;
+  const url = `memex/v1/${path.map(encodeURIComponent).join("/")}?${query(params)}`;
   const reply = await fetch(url, { method, headers, body: JSON.stringify(body), cache: "no-store" }).catch(() => {
     throw new Refusal("The proxy does not answer.", 0);
   });

@@ -2,46 +2,50 @@
 
 import { hasKey, setKey } from "./api.js";
 import { empty, h, problem } from "./dom.js";
-import { overview } from "./overview.js";
-import { search } from "./search.js";
-import { session, sessions } from "./sessions.js";
+import { go, here } from "./links.js";
+import { overview, period } from "./pages/overview.js";
+import { request } from "./pages/request.js";
+import { search } from "./pages/search.js";
+import { requests, transcript } from "./pages/session.js";
+import { sessions } from "./pages/sessions.js";
+import { user, users } from "./pages/users.js";
 
 const main = document.querySelector("main");
 const control = (id) => document.getElementById(id);
-const FILTERS = { tenant: "", model: "", since: "7d" };
-const known = { tenant: new Set(), model: new Set() };
-let turn = 0;
+const FILTERS = ["tenant", "user", "model", "since"];
+const PERIODS = ["1h", "24h", "7d", "30d", "0"];
+const known = { tenant: new Set(), user: new Set(), model: new Set() };
+let [turn, shown] = [0, null];
 
-function filters() {
-  const given = new URLSearchParams(location.search);
-  return Object.fromEntries(Object.entries(FILTERS).map(([name, usual]) => [name, given.get(name) ?? usual]));
-}
-
-/** A page tells which tenants and models it has met, and the menus offer those from then on. */
+/** A page tells which names it has met, and the menus offer those from then on. */
 function offer(found) {
   for (const [name, values] of Object.entries(found)) values.filter(Boolean).forEach((value) => known[name].add(value));
 }
 
-function showFilters(names) {
-  for (const [name, value] of Object.entries(filters())) {
-    const options = name in known && [...new Set([...known[name], value])].filter(Boolean).sort();
-    if (options)
-      control(name).replaceChildren(new Option(`All ${name}s`, ""), ...options.map((one) => new Option(one, one)));
-    control(name).value = value;
-    control(name).hidden = !names.includes(name) || (options.length < 2 && !value);
+function showFilters(names, filters) {
+  for (const name of FILTERS) {
+    const value = filters[name];
+    const values = [...new Set(name in known ? ["", ...known[name], value].sort() : [...PERIODS, value || "7d"])];
+    const label = (one) => (name in known ? one || `All ${name}s` : period(one));
+    control(name).replaceChildren(...values.map((one) => new Option(label(one), one)));
+    control(name).value = value || (name in known ? "" : "7d");
+    control(name).hidden = !names.includes(name) || (values.length < 3 && !value);
   }
   control("lock").hidden = !hasKey();
 }
 
-function route() {
-  const [page, id, requestId] = location.hash
-    .split("/")
-    .slice(1)
-    .map((part) => part || undefined);
-  if (page === "search") return [page, id ? [] : ["tenant"], () => search(filters(), id)];
-  if (page === "sessions" && id) return [page, [], () => session(id, requestId)];
-  if (page === "sessions") return [page, ["tenant"], () => sessions(filters(), offer)];
-  return ["overview", Object.keys(FILTERS), () => overview(filters(), offer)];
+/** The tab that a URL belongs to, the filters that apply there, and what builds its page. */
+function route(filters) {
+  const { path, params } = here();
+  const [[page, id, part], scope] = [path, ["tenant", "user"]];
+  if (page === "search") return [page, scope, () => search(filters, { session: id, ...params })];
+  if (page === "users")
+    return [page, id ? [] : ["tenant"], () => (id ? user(filters, id, params) : users(filters, params, offer))];
+  if (page === "requests" && id) return ["sessions", [], () => request(filters, id, params)];
+  if (page !== "sessions") return ["overview", FILTERS, () => overview(filters, offer)];
+  if (!id) return [page, scope, () => sessions(filters, params, offer)];
+  if (part && part !== "requests") return [page, [], () => request(filters, part, params)];
+  return [page, [], () => (part ? requests : transcript)(filters, id, params)];
 }
 
 function signIn(error) {
@@ -52,29 +56,31 @@ function signIn(error) {
     autocomplete: "off",
     "aria-label": "Key",
     placeholder: "Key",
+    "data-first": "",
   });
   const submit = (event) => {
     event.preventDefault();
     changeKey(input.value.trim());
   };
+  const message = error.status === 401 ? "This proxy does not know that key. Check it, and try again." : error.message;
   return empty(
     "This proxy needs a key",
     h("p", "A tenant's key shows that tenant's data, and the admin key shows all. It stays in this tab."),
     h("form.ask", { onsubmit: submit }, input, h("button.primary", "Sign in")),
-    (hasKey() || error.status === 403) && problem(error),
+    (hasKey() || error.status === 403) && problem({ message }),
   );
 }
 
 function changeKey(key) {
-  if (hasKey()) history.replaceState(null, "", location.pathname);
   Object.values(known).forEach((names) => names.clear());
   setKey(key);
-  show();
+  go(key ? location.href : location.pathname);
 }
 
 async function show() {
-  const mine = ++turn;
-  let [page, names, build] = route();
+  const [mine, given] = [++turn, new URLSearchParams(location.search)];
+  const filters = Object.fromEntries(FILTERS.map((name) => [name, given.get(name) ?? ""]));
+  let [page, names, build] = route(filters);
   let content;
   main.ariaBusy = "true";
   try {
@@ -85,21 +91,36 @@ async function show() {
     names = locked ? [] : names;
   }
   if (mine !== turn) return;
-  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.dataset.page === page ? "page" : null;
-  showFilters(names);
-  main.replaceChildren(h(".page", content));
-  main.ariaBusy = "false";
+  for (const link of document.querySelectorAll(".top nav a"))
+    link.ariaCurrent = link.dataset.page === page ? "page" : null;
+  showFilters(names, filters);
+  replace(h(".page", content));
 }
 
-for (const name of Object.keys(FILTERS)) {
+/** A control with `data-keep` keeps the focus, and the page its place. Any other way here starts at the top. */
+function replace(content) {
+  const kept = document.activeElement?.dataset?.keep;
+  const [moved, top] = [shown !== location.href, scrollY];
+  shown = location.href;
+  main.replaceChildren(content);
+  main.ariaBusy = "false";
+  document.title = [main.querySelector("h1")?.textContent.slice(0, 60), "Memex"].filter(Boolean).join(" – ");
+  const again = kept && main.querySelector(`[data-keep="${kept}"]`);
+  (again || main.querySelector("[data-first]"))?.focus({ preventScroll: true });
+  scrollTo(0, again || !moved ? top : 0);
+  if (moved && !again) main.querySelector(".target")?.scrollIntoView({ block: "center" });
+}
+
+for (const name of FILTERS) {
   control(name).addEventListener("change", () => {
     const url = new URL(location);
     url.searchParams.set(name, control(name).value);
-    history.replaceState(null, "", url);
-    show();
+    url.hash = url.hash.replace(/offset=\d+&?/, "");
+    go(url);
   });
 }
+history.scrollRestoration = "manual";
 control("refresh").addEventListener("click", show);
 control("lock").addEventListener("click", () => changeKey(""));
-addEventListener("hashchange", show);
+addEventListener("popstate", show);
 show();

@@ -6,7 +6,7 @@ function fill(node, attributes, children) {
     else if (name === "style") Object.assign(node.style, value);
     else if (value !== null && value !== undefined) node.setAttribute(name, value);
   }
-  node.append(...children.flat(Infinity).filter((child) => child || child === 0));
+  for (const child of children.flat(Infinity)) if (child || child === 0) node.append(child);
   return node;
 }
 
@@ -40,6 +40,9 @@ export function change(ratio) {
   return ratio < 1 ? h("span.good", `saves ${percent(1 - ratio)}`) : h("span.bad", `loses ${percent(ratio - 1)}`);
 }
 
+export const words = (name) => name.replaceAll("_", " ");
+/** A name of any length, cut to one short line. */
+export const line = (text) => h("span.line", { title: text }, text);
 export const tag = (text, kind = "plain") => h(`span.tag.${kind}`, text);
 export const key = (kind, ...text) => h("span.key", h(`i.${kind}`), text);
 export const card = (title, aside, ...body) => h("section.card", h("header", h("h2", title), h(".aside", aside)), body);

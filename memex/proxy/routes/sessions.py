@@ -167,4 +167,4 @@ def _transcript(access: Access, session: str) -> Transcript:
 
 def _page(page: Page) -> dict[str, object]:
     fields = ("id", "position", "role", "time", "tokens", "hint", "text", "deleted")
-    return {name: getattr(page, name) for name in fields}
+    return {name: getattr(page, name) for name in fields} | {"last_message": page.entries[-1].id}

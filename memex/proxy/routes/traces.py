@@ -4,6 +4,7 @@ import heapq
 import random
 import re
 import time
+from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Annotated, Literal
@@ -13,13 +14,13 @@ from fastapi import APIRouter, Depends, Query, Request
 from memex.config.fields import parse_count
 from memex.config.profiles import LEAST_WINDOW_TOKENS
 from memex.dialects import wire
-from memex.errors import BadInput
+from memex.errors import BadInput, NotFound
 from memex.proxy.routes import feedback
 from memex.proxy.routes.access import Data, known_filters
 from memex.proxy.routes.admin import Json
 from memex.store import labels, traces
 from memex.store.traces import Selection
-from memex.traces import detail, rebuild, report
+from memex.traces import detail, rebuild, report, sent
 
 router = APIRouter(prefix="/memex/v1")
 
@@ -57,21 +58,23 @@ Wanted = Annotated[Selection, Depends(_selection)]
 def requests(
     access: Data,
     wanted: Wanted,
-    limit: Annotated[int, Query(ge=1, le=5000)] = 100,
+    limit: Annotated[int, Query(ge=1, le=20_000)] = 100,
     cursor: Annotated[int | None, Query(ge=1, le=1 << 62)] = None,
     differing: bool = False,
     sample: Annotated[int | None, Query(ge=1, le=5000)] = None,
     seed: int = 0,
+    brief: bool = False,
 ) -> Json:
     records = traces.scan(access.services.archive.log, wanted, newest_first=True, past=cursor)
     records = (record for record in records if not differing or detail.pair(record.trace))
+    shown = detail.brief if brief else detail.summary
     if sample:
         # By id, so that new traffic leaves most of a seed's sample as it was.
         found = heapq.nsmallest(sample, records, key=lambda record: random.Random(f"{seed} {record.id}").random())
-        return Json({"requests": list(map(detail.summary, found)), "cursor": None})
+        return Json({"requests": list(map(shown, found)), "cursor": None})
     found = list(islice(records, limit + 1))
     more = found[limit - 1].seq if len(found) > limit else None
-    return Json({"requests": list(map(detail.summary, found[:limit])), "cursor": more})
+    return Json({"requests": list(map(shown, found[:limit])), "cursor": more})
 
 
 @router.get("/requests/{request_id}")
@@ -86,14 +89,33 @@ def views(access: Data, request_id: str, memory_tools: bool = False) -> Json:
     return Json(rebuild.views(services.archive, record, profile, with_memory_tools=memory_tools))
 
 
+@router.get("/requests/{request_id}/sent")
+def as_read(access: Data, request_id: str, view: labels.ViewName | None = None) -> Json:
+    services, record = access.services, access.request(request_id)
+    tenant = services.config.tenants.get(record.tenant)
+    keep = (tenant.policy if tenant else services.config.defaults).keep
+    return Json(sent.describe(services.archive, record, view, services.profile(record.trace.model), keep))
+
+
+@router.get("/glance")
+def glance(access: Data, wanted: Wanted) -> Json:
+    """The newest request, and the sums of its session. It is cheap enough for a status bar."""
+    log, total = access.services.archive.log, report.Tally()
+    if (newest := next(traces.scan(log, wanted, newest_first=True), None)) is None:
+        raise NotFound("There are no requests yet.")
+    for record in traces.scan(log, replace(wanted, sessions=[newest.session])):
+        total.add(record.trace)
+    return Json({"request": detail.summary(newest), "total": total.row()})
+
+
 @router.get("/report")
 def summed(access: Data, wanted: Wanted, by: str = "tenant,model", windows: str = "") -> Json:
     services, groups = access.services, _listed(by.lower())
     if unknown := [name for name in groups if name not in report.GROUPS]:
         raise BadInput(f"Cannot group by {unknown[0]!r}. Choose from {', '.join(report.GROUPS)}.", param="by")
-    return Json(
-        report.build(services.archive.log, services.config, services.profile, wanted, groups, _windows(windows))
-    )
+    users = {info.id: info.user for info in access.sessions()} if "user" in groups else {}
+    log, sizes = services.archive.log, _windows(windows)
+    return Json(report.build(log, services.config, services.profile, wanted, groups, sizes, users))
 
 
 @router.post("/feedback")

@@ -112,6 +112,14 @@ def stored_view(tree: Tree, key: str) -> View | None:
     return _view(tree, tree.plans[key]) if key in tree.plans and "forgotten" not in tree.plans[key].meta else None
 
 
+def epoch_start(tree: Tree, key: str) -> int:
+    """The length of the history on which the eviction behind this plan was made."""
+    event = tree.plans[key]
+    while event.meta["base"] in tree.plans:
+        event = tree.plans[event.meta["base"]]
+    return event.position
+
+
 def _durable(tree: Tree, event: Event) -> bool:
     """Whether all that the plan's view leaves out or adds is saved. Plain new messages need not be."""
     base = event if event.meta["adds"] else tree.plans.get(event.meta["base"])

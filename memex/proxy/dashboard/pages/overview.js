@@ -1,7 +1,7 @@
 // The report: totals, cost and cache reuse over time, the newest view, other windows, and the two policies.
 
-import { get } from "./api.js";
-import { chart, legend } from "./charts.js";
+import { get } from "../api.js";
+import { chart, legend } from "../parts/charts.js";
 import {
   card,
   change,
@@ -17,27 +17,57 @@ import {
   tag,
   when,
   whole,
-} from "./dom.js";
-import { picture } from "./window.js";
+} from "../dom.js";
+import { link } from "../links.js";
+import { banner, trial } from "../parts/modes.js";
+import { picture } from "../parts/window.js";
 
 const SOURCES = { judge: "model-labelled", person: "person", opened: "opened by the model" };
 const DAY_S = 86400;
 
+const PERIODS = {
+  "1h": "Last hour",
+  "24h": "Last 24 hours",
+  "7d": "Last 7 days",
+  "30d": "Last 30 days",
+  0: "All kept",
+};
+export const period = (since) =>
+  PERIODS[since] ?? (/^[\d.]+ ?[smhdw]$/.test(since) ? `Last ${since}` : `Since ${since}`);
+
+/** With no period chosen it shows the last week, or all that is kept if that has nothing. `filters` then says so. */
 export async function overview(filters, offer) {
+  const asked = { ...filters, since: filters.since || "7d" };
   const [report, { requests }] = await Promise.all([
-    get(["report"], { ...filters, by: "tenant,model" }),
-    get(["requests"], { ...filters, differing: true, limit: 1 }),
+    get(["report"], { ...asked, by: "tenant,model,mode" }),
+    get(["requests"], { ...asked, differing: true, limit: 1 }),
   ]);
   offer({ tenant: report.tenants, model: report.rows.map((row) => row.model) });
-  if (!report.total.requests) return nothing();
+  if (!report.total.requests) {
+    const [last] = (await get(["requests"], { tenant: filters.tenant, brief: true, limit: 1 })).requests;
+    if (last && !filters.since) return overview(Object.assign(filters, { since: "0" }), offer);
+    return last
+      ? empty("No requests match these filters", h("p", `The last one came on ${when(last.time)}.`))
+      : [banner(report), nothing()];
+  }
   const [newest] = requests;
   const trace = newest && (await get(["requests", newest.id], { tenant: newest.tenant, picture: true }));
   const cost = report.total.cost_usd === null ? { unit: "", format: short } : { unit: "_usd", format: dollars };
+  const modes = ["active", "shadow"].filter((mode) => report.modes[mode]);
   return [
-    tiles(report.total, cost),
-    h(".row", overTime(report.timeline, cost)),
+    banner(report),
+    modes.map((mode) => [
+      modes.length > 1 && h("h2", `Requests in mode ${mode}`),
+      tiles(report.modes[mode], cost, mode === "shadow"),
+    ]),
+    h(".row", report.trials.slice(0, 4).map(trial)),
+    h(".row", overTime(report.timeline, cost, !report.modes.active)),
     h(".row.wide-first", trace && newestView(trace), whatIf(report.what_if)),
-    h(".row", report.comparisons.slice(-4).map(comparison), answers(report)),
+    h(
+      ".row",
+      report.comparisons.slice(-4).map((one) => comparison(one, report.modes.shadow ? ">Main policy" : ">Served")),
+      answers(report),
+    ),
     groups(report, cost),
   ];
 }
@@ -45,7 +75,7 @@ export async function overview(filters, offer) {
 function nothing() {
   const base = new URL("v1", location.href).href;
   return empty(
-    "No requests in this period",
+    "No requests yet",
     h("p", "Point a client at this proxy, and what each request cost will appear here."),
     h("pre", `export OPENAI_BASE_URL=${base}`),
     h(
@@ -57,10 +87,9 @@ function nothing() {
   );
 }
 
-function tiles(total, { unit, format }) {
+function tiles(total, { unit, format }, shadowed) {
   const tile = (name, mark, figure, beside, ...note) =>
     h("section.card.tile", h("header", h("h2", name), mark), h(".figure", h("b", figure), beside), h("p", note));
-  const projected = total.shadowed > 0 && [". If active, shadow traffic: ", change(total.projected_cost_ratio)];
   const cached = total.measured
     ? `${short(total.reported_cached_tokens)} tokens reported, ${short(total.modelled_cached_tokens)} modelled`
     : "The upstream reports no cached tokens";
@@ -70,24 +99,38 @@ function tiles(total, { unit, format }) {
   );
   return h(
     ".tiles",
-    tile(
-      "Input cost",
-      tag(total.basis),
-      format(total[`cost${unit}`]),
-      change(total.cost_ratio),
-      `Direct, same cache, modelled: ${format(total[`direct_cost${unit}`])}`,
-      projected,
-    ),
+    shadowed
+      ? tile(
+          "Input cost if active",
+          tag("modelled"),
+          format(total[`projected_cost${unit}`] ?? 0),
+          change(total.projected_cost_ratio),
+          `As it went, untouched: ${format(total[`cost${unit}`] ?? 0)}`,
+        )
+      : tile(
+          "Input cost",
+          tag(total.basis),
+          format(total[`cost${unit}`] ?? 0),
+          change(total.cost_ratio),
+          `Direct, same cache, modelled: ${format(total[`direct_cost${unit}`] ?? 0)}`,
+        ),
     tile("Cache reuse", tag(total.basis), percent(total.cache_reuse), null, cached),
-    tile(
-      "Tokens forwarded",
-      null,
-      short(total.view_tokens),
-      h("span.muted", `of ${short(total.history_tokens)}`),
-      `${counted(total.paged, "request")} paged, ${counted(total.prefix_breaks, "prefix break")}`,
-      total.graded_steps > 0 && `. If active, ${whole(total.blind_steps)} of ${whole(total.graded_steps)} steps blind`,
-      total.steps_after_eviction > 0 && `. ${counted(total.rereads_of_evicted, "re-read")} of evicted text`,
-    ),
+    shadowed && total.graded_steps
+      ? tile(
+          "Blind steps if active",
+          null,
+          percent(total.blind_step_share),
+          h("span.muted", `${whole(total.blind_steps)} of ${whole(total.graded_steps)}`),
+          `${whole(total.blind_edits)} of ${counted(total.graded_edits, "edit")} changed lines that had left`,
+        )
+      : tile(
+          "Tokens forwarded",
+          null,
+          short(total.view_tokens),
+          h("span.muted", `of ${short(total.history_tokens)}`),
+          `${counted(total.paged, "request")} paged, ${counted(total.prefix_breaks, "prefix break")}`,
+          total.steps_after_eviction > 0 && `. ${counted(total.rereads_of_evicted, "re-read")} of evicted text`,
+        ),
     tile(
       "Requests",
       null,
@@ -99,7 +142,7 @@ function tiles(total, { unit, format }) {
   );
 }
 
-function overTime({ step_s: step, points }, { unit, format }) {
+function overTime({ step_s: step, points }, { unit, format }, shadowed) {
   const byTime = new Map(points.map((point) => [point.time, point]));
   const [first, last] = [points[0].time, points.at(-1).time];
   const times = Array.from({ length: (last - first) / step + 1 }, (_, at) => first + at * step);
@@ -116,11 +159,11 @@ function overTime({ step_s: step, points }, { unit, format }) {
     title: (at) =>
       `${when(times[at], { month: "short", day: "numeric", ...clock })}, ${counted(byTime.get(times[at])?.requests ?? 0, "request")}`,
   };
-  const [direct, through] = [values(`direct_cost${unit}`), values(`cost${unit}`)];
+  const [direct, through] = [values(`direct_cost${unit}`), values(`${shadowed ? "projected_" : ""}cost${unit}`)];
   const kinds = through.map((value, at) => (value > direct[at] ? "loss" : "tail"));
   const costs = [
     { name: "Direct", kind: "archived", shape: "bar", values: direct },
-    { name: "Through Memex", kind: "tail", shape: "bar", values: through, kinds },
+    { name: shadowed ? "If active" : "Through Memex", kind: "tail", shape: "bar", values: through, kinds },
   ];
   const reuse = [{ name: "Prompt tokens cached", kind: "prefix", shape: "area", values: values("cache_reuse") }];
   const title = unit ? "Input cost" : "Input cost, in fresh tokens";
@@ -139,9 +182,9 @@ function overTime({ step_s: step, points }, { unit, format }) {
 }
 
 function newestView(trace) {
-  const link = h("a", { href: `#/sessions/${trace.session}/${trace.id}` }, "Open this request");
+  const open = h("a", { href: link(["sessions", trace.session, trace.id]) }, "Open this request");
   const title = trace.served.forwarded ? "The newest paged request" : "What Memex would have served";
-  return card(title, link, h("p.quote.line", trace.query), picture(trace.served));
+  return card(title, open, h("p.quote.line", trace.query), picture(trace.served));
 }
 
 function whatIf({ windows, recommended, reason }) {
@@ -177,14 +220,16 @@ function whatIf({ windows, recommended, reason }) {
   );
 }
 
-function comparison({ tenant, requests, paged, differing, overlap, served, shadow }) {
+function comparison({ tenant, requests, paged, differing, overlap, served, shadow }, mainName) {
   const both = (name, cell) => [name, cell(served), cell(shadow)];
   const rows = [
     both("Selector and window", (side) => `${side.selector}, ${short(side.window_tokens)}`),
     both("Against direct, modelled", (side) => change(side.cost_ratio)),
     both("Mean view, tokens", (side) => whole(side.mean_view_tokens)),
     both("Requests with recall", (side) => whole(side.recalls)),
-    both("Blind steps", (side) => (side.graded_steps ? `${whole(side.blind_steps)} of ${whole(side.graded_steps)}` : "-")),
+    both("Blind steps", (side) =>
+      side.graded_steps ? `${whole(side.blind_steps)} of ${whole(side.graded_steps)}` : "-",
+    ),
     both("Prefix breaks", (side) => whole(side.prefix_breaks)),
     both("Pages only here, mean", (side) => side.mean_own_pages),
   ];
@@ -192,9 +237,9 @@ function comparison({ tenant, requests, paged, differing, overlap, served, shado
     ? `They differ on ${whole(differing)} of ${counted(paged, "paged request")}, and share ${percent(overlap)} of their pages.`
     : "Neither has paged a request yet.";
   return card(
-    "Served and shadow policy",
+    "Two policies",
     `${tenant}, ${counted(requests, "request")}`,
-    table(["", ">Served", ">Shadow"], rows),
+    table(["", mainName, ">Shadow policy"], rows),
     h("p.note", note),
   );
 }
@@ -233,16 +278,17 @@ function groups({ rows }, { unit, format }) {
     .map((row) => [
       row.tenant,
       h("span.line", row.model),
+      row.mode,
       whole(row.requests),
       percent(row.cache_reuse),
       format(row[`cost${unit}`] ?? 0),
       format(row[`direct_cost${unit}`] ?? 0),
-      [change(row.cost_ratio), row.shadowed > 0 && [h("span.muted", "; if active "), change(row.projected_cost_ratio)]],
+      row.shadowed ? [h("span.muted", "if active "), change(row.projected_cost_ratio)] : change(row.cost_ratio),
       tag(row.basis),
     ]);
   return card(
     "By tenant and model",
     null,
-    table(["Tenant", "Model", ">Requests", ">Cached", ">Cost", ">Direct", ">Result", "Basis"], cells),
+    table(["Tenant", "Model", "Mode", ">Requests", ">Cached", ">Cost", ">Direct", ">Result", "Basis"], cells),
   );
 }

@@ -1,6 +1,6 @@
 // One chart for everything over time: bars, lines and areas on a shared axis, with a tooltip.
 
-import { h, key, svg } from "./dom.js";
+import { h, key, svg } from "../dom.js";
 
 const MARGIN = { top: 8, right: 6, bottom: 24, left: 48 };
 
@@ -37,9 +37,9 @@ function marks({ shape, kind, values, kinds }, x, y, slot) {
 
 /**
  * `series` are `{name, kind, shape, values}`, with a null for no value. `label(at)` names a place on the axis, and
- * `title(at)` in the tooltip. `pick(at)` is called on a click, and `chosen` is marked.
+ * `title(at)` in the tooltip. `pick(at)` is called on a click.
  */
-export function chart({ name, series, format, label, title = label, most, pick, chosen }) {
+export function chart({ name, series, format, label, title = label, most, pick }) {
   const count = series[0].values.length;
   const highest = most ?? (Math.max(...series.flatMap((one) => one.values)) || 1);
   const step = tickStep(highest);
@@ -83,10 +83,7 @@ export function chart({ name, series, format, label, title = label, most, pick, 
     };
     const events = { onpointermove: show, onpointerleave: hide, onclick: (event) => pick?.(under(event)) };
     const drawn = series.map((one) => marks(one, x, y, slot));
-    box.replaceChildren(
-      svg("svg", { width, height, ...events }, grid, labels, drawn, chosen >= 0 && rule(chosen, "chosen"), cursor),
-      tip,
-    );
+    box.replaceChildren(svg("svg", { width, height, ...events }, grid, labels, drawn, cursor), tip);
   }
 
   new ResizeObserver(

@@ -1,7 +1,7 @@
 // Buttons that give a label, and withdraw it when they are pressed again.
 
-import { call } from "./api.js";
-import { h, problem } from "./dom.js";
+import { call } from "../api.js";
+import { h, problem } from "../dom.js";
 
 const BY = "dashboard";
 

@@ -1,6 +1,6 @@
 // One view as a picture: the history above, the window below, and ribbons for what went from one to the other.
 
-import { h, key, short, svg, whole } from "./dom.js";
+import { h, key, short, svg, whole } from "../dom.js";
 
 const WIDTH = 1000;
 const BAR = 26;
@@ -8,7 +8,7 @@ const HEIGHT = 112;
 const LEAST = 2.5;
 const PARTS = { system: "System and tools", prefix: "Prefix", tail: "Tail", recall: "Recall" };
 const PART_OF = { prefix: "prefix", tail: "tail", receipt: "tail", recall: "recall" };
-export const STATES = { prefix: "prefix", tail: "tail", recall: "recalled", receipt: "receipt", archived: "cold" };
+const STATES = { prefix: "prefix", tail: "tail", recall: "recalled", receipt: "receipt", archived: "cold" };
 
 /** Set items side by side, `x` and `width` in proportion to their tokens. */
 function spread(items, from, width, total = items.reduce((sum, item) => sum + item.tokens, 0)) {
@@ -27,7 +27,7 @@ function ribbon(kind, top, bottom) {
 }
 
 export function picture(lane) {
-  if (!lane.pages_known) return h("p.muted", "This view is gone: it quoted a session that was forgotten.");
+  if (!lane.pages_known) return h("p.muted", "This view is gone: it held text that has since been forgotten.");
   const sizes = Object.entries(lane.parts).map(([state, tokens]) => ({ state, tokens }));
   const parts = spread(sizes, 0, WIDTH, Math.max(lane.window_tokens, lane.tokens));
   // One recalled page of a long history would be thinner than a pixel.

@@ -1,0 +1,148 @@
+// Pinning, correcting and forgetting. Each opens a dialog, so nothing is deleted by one click.
+
+import { call } from "../api.js";
+import { card, counted, h, line, problem, tag } from "../dom.js";
+import { go, link } from "../links.js";
+
+/** `act` gets the form's fields, and may return the link to go to. The page is then shown afresh. */
+function ask(title, button, body, act) {
+  const submit = async (event) => {
+    event.preventDefault();
+    const fields = Object.fromEntries(new FormData(form));
+    form.querySelector(".problem")?.remove();
+    form.inert = true;
+    try {
+      const next = await act(fields);
+      dialog.close();
+      go(typeof next === "string" ? next : undefined);
+    } catch (error) {
+      form.append(problem(error));
+    }
+    form.inert = false;
+  };
+  const cancel = h("button", { type: "button", onclick: () => dialog.close() }, "Cancel");
+  const form = h("form", { onsubmit: submit }, h("h2", title), body, h(".buttons", cancel, button));
+  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, form);
+  document.body.append(dialog);
+  dialog.showModal();
+}
+
+const action = (text, onclick, kind = "") => h(`button${kind}`, { onclick }, text);
+const note = (name) => h("textarea", { name: "text", required: "", rows: 3, "aria-label": name, placeholder: name });
+const box = (name, text, checked) =>
+  h("label", h("input", { type: "checkbox", name, checked: checked ? "" : null }), text);
+const quoted = (page) => h("p.quote", page.hint ?? page.text.slice(0, 200));
+const FOR_GOOD = "This cannot be undone.";
+
+/** Where a pin may hold, given a session or a user: the menu, and a function that pins for its choice. */
+function scopes({ tenant, id, user, workspace }) {
+  const options = [
+    id && ["This session", { session: id }],
+    workspace && [`The workspace ${workspace}`, { workspace, user }],
+    user && [`All sessions of ${user}`, { user }],
+  ].filter(Boolean);
+  const menu = h(
+    "select",
+    { name: "scope" },
+    options.map(([text], at) => new Option(text, at)),
+  );
+  const pin = (scope, what) => call("POST", ["pins"], { tenant }, { ...what, ...options[scope][1] });
+  return [h("label", "Keep it in view for", menu), pin];
+}
+
+export const pinNote = (place) =>
+  action("Pin a note", () => {
+    const [menu, pin] = scopes(place);
+    ask("Pin a note", h("button.primary", "Pin"), [note("What the model must keep in mind"), menu], ({ text, scope }) =>
+      pin(scope, { text }),
+    );
+  });
+
+export function pageActions(session, page) {
+  const remove = () => call("DELETE", ["pages", page.id], { tenant: session.tenant });
+  const open = (title, button, body, act) => () => {
+    const [menu, pin] = scopes(session);
+    ask(title, button(), [quoted(page), body(menu)], (fields) => act(fields, (what) => pin(fields.scope, what)));
+  };
+  const pinIt = open(
+    "Pin this page",
+    () => h("button.primary", "Pin"),
+    (menu) => menu,
+    (_, pin) => pin({ page_id: page.id }),
+  );
+  const correct = open(
+    "Correct this page",
+    () => h("button.primary", "Pin the correction"),
+    (menu) => [note("What is right"), menu, box("remove", "Also delete the page, for good")],
+    async (fields, pin) => {
+      await pin({ text: fields.text });
+      if (fields.remove) await remove();
+    },
+  );
+  const erase = open(
+    "Delete this page?",
+    () => h("button.danger", "Delete"),
+    () => h("p", `Its text leaves the archive and all views, even if the client sends it again. ${FOR_GOOD}`),
+    remove,
+  );
+  return h("span.choice", action("Pin", pinIt), action("Correct", correct), action("Delete", erase));
+}
+
+export const forgetSession = (session, branches) =>
+  action(
+    "Forget",
+    () =>
+      ask(
+        "Forget this session?",
+        h("button.danger", "Forget"),
+        [
+          h(
+            "p",
+            `Its ${counted(session.messages, "message")}, its traces and all recalled copies are deleted. ${FOR_GOOD}`,
+          ),
+          branches.length > 0 &&
+            box("branches", `Also its other branches (${branches.length}), which share its text`, true),
+        ],
+        async (fields) => {
+          const params = { tenant: session.tenant, branches: Boolean(fields.branches) };
+          const { remaining } = await call("DELETE", ["sessions", session.id], params);
+          return link(["sessions", ...remaining.slice(0, 1)]);
+        },
+      ),
+    ".bad",
+  );
+
+export const eraseUser = ({ tenant, user, sessions }) =>
+  action(
+    "Erase this user",
+    () =>
+      ask(
+        "Erase this user?",
+        h("button.danger", "Erase"),
+        [
+          h("p.quote", user),
+          h("p", `Their ${counted(sessions, "session")}, pins, labels and traces are deleted. ${FOR_GOOD}`),
+        ],
+        async () => {
+          await call("DELETE", ["users", user], { tenant });
+          return location.pathname + link(["users"]);
+        },
+      ),
+    ".bad",
+  );
+
+export function pinned(pins) {
+  const row = (pin) => {
+    const scope = pin.session ? "session" : pin.workspace ? `workspace ${pin.workspace}` : "user";
+    const unpin = () =>
+      ask("Unpin this?", h("button.danger", "Unpin"), quoted(pin), () =>
+        call("DELETE", ["pins", pin.id], { tenant: pin.tenant }),
+      );
+    return h(
+      ".item",
+      h("pre", pin.text),
+      h(".aside", tag(line(scope), "prefix"), pin.page_id && tag("page"), h("span.choice", action("Unpin", unpin))),
+    );
+  };
+  return pins.length > 0 && card("Pinned", "In every view", h(".items", pins.map(row)));
+}

@@ -1,0 +1,190 @@
+"""A past request as the model read it: every message's text, why it is there, and what had left."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from memex.config.keep import KeepPolicy
+from memex.config.profiles import Profile
+from memex.dialects import reasoning
+from memex.engine import memory_tools
+from memex.errors import ArchiveError, BadInput, NotFound
+from memex.policies import code, harm
+from memex.policies.keep import thread
+from memex.policies.keep.pieces import view_texts
+from memex.policies.materializer import Item, Note
+from memex.policies.messages import Entry, Message
+from memex.policies.pages import Page, paginate
+from memex.policies.recall import analyzer
+from memex.policies.views import History, Splice, View
+from memex.store.archive import Archive
+from memex.store.labels import ViewName
+from memex.store.log.events import Kind
+from memex.store.traces import Lane, Record
+from memex.traces import detail, rebuild
+
+Json = dict[str, Any]
+
+_BLOCK = re.compile(r"(?=<memex-[a-z]+>\n)")
+_BLOCK_KIND = re.compile(r"<memex-([a-z]+)>\n")
+_WORD = re.compile(r"\w{3,40}")
+_MOST_WORDS, _MOST_MISSING, _QUESTION_CHARS = 8, 20, 4000
+_KEPT_FOR = {
+    "task": "the first or the current task",
+    "state": "it changes how later messages are read",
+    "plan": "the newest plan",
+    "instructions": "instructions in force",
+    "words": "the user's own words",
+}
+_ADDED_FOR = {
+    "facts": "the policy's core facts",
+    "pins": "pinned",
+    "profile": "what the user has said of themselves",
+    "catalog": "a list of what has left",
+    "trail": "a line for each step that has left",
+    "files": "lines of files and results that are in use",
+    "recall": "found by searching for this message",
+}
+
+
+def describe(archive: Archive, record: Record, name: ViewName | None, profile: Profile, keep: KeepPolicy) -> Json:
+    """One view of a request. With no `name`, the one that went upstream."""
+    past, lanes = rebuild.past(archive, record), detail.lanes(record)
+    forwarded: ViewName = "served" if "served" in lanes and record.trace.mode != "shadow" else "direct"
+    name = name or forwarded
+    view, lane = past.scene.views.get(name), lanes.get(name)
+    if name != "direct" and lane is None:
+        raise BadInput(f"Request {record.id} has no '{name}' view.", param="view")
+    if lane and view is None:
+        raise NotFound("This view is gone: it held text that has since been forgotten.")
+    history, read = replace(past.history, pages=paginate(past.history.entries)), past.dialect.read
+    messages: list[Json] = [_message(read(raw)) | {"why": "the system prompt"} for raw in past.system]
+    if view and not view.untouched:
+        kept = _kept(history, view, past.scene.epoch_starts[name], keep)
+        for item, raw in past.laid_out(view, profile):
+            if not reasoning.is_void(raw):
+                messages.append(_placed(history, item, read(raw), kept))
+    else:
+        entries = {id(entry.message.raw): entry for entry in history.entries}
+        messages += (_placed(history, entries.get(id(raw)), read(raw), {}) for raw in past.sent)
+    text = "\n".join(part["text"] for one in messages for part in one["parts"])
+    reply = _answer(archive, record, Kind.REPLY, past)
+    ours = memory_tools.definitions(view.epoch.tool_names if view else ())
+    return {
+        "id": record.id,
+        "view": name,
+        "forwarded": name == forwarded,
+        "tools": past.tools.decode(errors="replace"),
+        "memory_tools": [{"name": tool.name, "description": tool.description} for tool in ours],
+        "messages": messages,
+        "rounds": list(map(_message, _answer(archive, record, Kind.ROUNDS, past))) if name == forwarded else [],
+        "reply": list(map(_message, reply)),
+        "left": _left(history, view, text) if view and not view.untouched else [],
+        "recalled": _recalled(archive, record, history, view, lane) if view and lane else [],
+        "missing": _missing(history, view, reply, text) if view and lane and lane.blind_steps else [],
+    }
+
+
+def _message(message: Message, added: str = "") -> Json:
+    """Its parts hold all of its text. `added` is what Memex has put behind that, and becomes parts of its own."""
+    parts: list[Json] = [{"kind": "thinking", "text": message.thinking}] if message.thinking else []
+    results: list[Json] = [{"kind": "result", "text": result.text} for result in message.results]
+    words: list[Json] = [{"kind": "text", "text": message.text}] if message.text else []
+    if added and (hosts := results or words) and hosts[-1]["text"].endswith(added):
+        hosts[-1]["text"] = hosts[-1]["text"].removesuffix(added)
+        hosts.extend(map(_added, filter(None, _BLOCK.split(added))))
+    parts += [*results, *words]
+    parts += ({"kind": "call", "name": call.name, "text": call.arguments} for call in message.calls)
+    parts += ({"kind": "media", "name": item.kind, "text": ""} for item in message.media)
+    parts += [{"kind": "other", "text": message.extra}] if message.extra else []
+    return {"role": message.role, "parts": parts}
+
+
+def _added(block: str) -> Json:
+    kind = found[1] if (found := _BLOCK_KIND.match(block)) else ""
+    return {"kind": "added", "name": kind, "text": block, "why": _ADDED_FOR.get(kind, "")}
+
+
+def _placed(history: History, item: Item | None, message: Message, kept: Mapping[int, str]) -> Json:
+    if isinstance(item, Note):
+        added = item.text if item.role == "user" else ""
+        return _message(message, added) | {"why": "Memex wrote this in place of what has left", "ours": True}
+    if isinstance(item, Splice):
+        return _message(message) | {"why": "what the model really said, with its calls to the memory tools"}
+    entry, edit = item if isinstance(item, tuple) else (item, None)
+    found = _message(message, edit.append if edit else "")
+    if entry is None or not entry.id:
+        return found | {"why": "a note that the client has put in for now"}
+    place = {"position": entry.position, "page_id": history.pages[history.page_at(entry.position)].id}
+    return found | place | {"why": kept.get(entry.position, ""), "shortened": bool(edit and edit.takes_out)}
+
+
+def _kept(history: History, view: View, length: int, keep: KeepPolicy) -> dict[int, str]:
+    """Why each position is in view. The eviction chose on the first `length` messages."""
+    epoch, then = view.epoch, history.entries[:length]
+    reasons = dict.fromkeys(range(epoch.cut, view.length), "recent" if epoch.cut else "")
+    if epoch.pinned:
+        before = History(then, paginate(then))
+        kinds = {claim.index: claim.kind for claim in reversed(thread.read(before, epoch.pinned, keep).claims)}
+        for at in epoch.pinned:
+            reasons[at] = _KEPT_FOR.get(kinds.get(before.page_at(at), ""), "another kept message needs it")
+    return reasons
+
+
+def _answer(archive: Archive, record: Record, kind: Kind, past: rebuild.Past) -> list[Message]:
+    where = f"kind IN ('{Kind.REPLY}', '{Kind.ROUNDS}') AND parent = ? AND session = ? AND time >= ?"
+    events = archive.log.select(
+        f"tree = ? AND {where}", [record.tree, record.node, record.session, record.time], limit=2
+    )
+    # Rounds are stored right behind their reply.
+    event = next((event for event in events if event.kind == kind), None) if record.trace.status == 200 else None
+    return [past.dialect.read(raw) for raw in archive.parts(event)]
+
+
+def _lines(page: Page) -> Iterator[str]:
+    return filter(None, map(str.strip, page.text.splitlines()))
+
+
+def _left(history: History, view: View, text: str) -> list[Json]:
+    """Every page that is not in view whole. Of one that is there in part, how many lines are."""
+    states, found = detail.states(history, view), []
+    for page in (page for page in history.pages if states[page.id] not in ("prefix", "tail")):
+        found.append(detail.listed(page) | {"state": states[page.id], "deleted": page.deleted})
+        if states[page.id] != "archived":
+            lines = list(_lines(page))
+            found[-1] |= {"lines": len(lines), "lines_sent": sum(line in text for line in lines)}
+    return found
+
+
+def _recalled(archive: Archive, record: Record, history: History, view: View, lane: Lane) -> list[Json]:
+    """This request's candidates, best first, with the words that each shares with the question."""
+    own, question = {page.id: page for page in history.pages}, history.newest_user()
+    words = _WORD.findall(question.message.text[:_QUESTION_CHARS].casefold() if question else "")
+    asked = {word: set(analyzer.terms(word)) for word in words}
+    found: list[Json] = []
+    for page_id, score in sorted((lane.omitted_scores | lane.scores).items(), key=lambda pair: -pair[1]):
+        page = own.get(page_id)
+        with suppress(ArchiveError):
+            page = page or archive.page(record.tenant, page_id)
+        if page:
+            held = set(analyzer.terms(page.text))
+            shared = [word for word, terms in asked.items() if terms and terms <= held][:_MOST_WORDS]
+            about = {"confidence": score, "sent": page_id in view.recalled, "other_session": page_id not in own}
+            found.append(detail.listed(page) | about | {"words": shared})
+    return found
+
+
+def _missing(history: History, view: View, reply: Sequence[Message], text: str) -> list[Json]:
+    """What the model's real step used that this view lacks, and the newest page that has it."""
+    if (needs := harm.needs(reply)) is None:
+        return []
+    texts = [code.readable(entry.message) for entry in history.entries]
+    lost = harm.harm(needs, "\n".join((text, *view_texts(history, view))), lambda: "\n".join(texts)).missing
+
+    def source(one: str) -> Entry:
+        return next(entry for entry, held in zip(history.entries[::-1], texts[::-1], strict=True) if one in held)
+
+    pages = ((one, history.pages[history.page_at(source(one).position)]) for one in lost[:_MOST_MISSING])
+    return [{"text": one, "page_id": page.id, "position": page.position} for one, page in pages]
