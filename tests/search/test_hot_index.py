@@ -6,12 +6,14 @@ import pytest
 from memex.config.recall import IndexSettings
 from memex.errors import ConfigError
 from memex.policies.recall.chunker import LineChunker
+from memex.policies.recall.kinds import Classifier, Kind
 from memex.policies.recall.query import from_text
 from memex.search.hot.cache import HotIndexes
 from memex.search.hot.index import Index
 from memex.search.hot.scoring import Part, match
 from memex.search.models.encoder import OnnxEncoder, locate
-from tests.support.recall import filler, pages, write_encoder
+from memex.search.models.rough import RoughEncoder
+from tests.support.recall import REAL_ENCODER, filler, needs_encoder, pages, write_encoder
 
 
 def load(folder, **more):
@@ -83,3 +85,28 @@ def test_a_wrong_folder_is_named(tmp_path):
         load(tmp_path)
     with pytest.raises(ConfigError, match="there is no folder"):
         load(tmp_path / "absent")
+
+
+@needs_encoder
+def test_the_shipped_model_of_kinds_is_what_the_examples_give_and_knows_new_sentences():
+    encoder = load(REAL_ENCODER)
+    shipped, fitted = Classifier.of(encoder.name, None), Classifier.fit(encoder.encode)
+    said = {
+        "lasting": "I steer clear of red meat.",
+        "advice": "Which tent should I get?",
+        "own_past": "What was my blood type?",
+    }
+    vectors = encoder.encode(list(said.values()))
+    assert np.allclose(shipped.chances(vectors), fitted.chances(vectors), atol=0.05)
+    assert [Kind._fields[at] for at in shipped.chances(vectors).argmax(axis=1)] == list(said)
+
+
+@needs_encoder
+def test_a_rough_vector_is_near_the_encoders_own_for_the_same_subject():
+    encoder = load(REAL_ENCODER)
+    lines = ["nightly backups go to frostBucket", "the puppy chewed a slipper", "", "1234 !!"]
+    rough = RoughEncoder(encoder).encode(lines)
+    assert np.allclose(np.linalg.norm(rough, axis=1), 1, atol=1e-4)
+    assert (encoder.encode(["Where are snapshots stored?", "What did the dog do?"]) @ rough.T).argmax(
+        axis=1
+    ).tolist() == [0, 1]

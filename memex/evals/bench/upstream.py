@@ -16,7 +16,8 @@ from starlette.types import Receive, Scope, Send
 from memex.evals.bench.traffic import MODEL, REPLY_TOKENS, Writer
 
 _GATHER_S = 60
-_BYTES_PER_TOKEN = 6
+_PROSE_BYTES, _CODE_BYTES = 6, 4
+"""About what a token takes, in a generated chat and in an agent's log."""
 _HEAD = {"id": "chatcmpl-bench", "created": 1, "model": MODEL}
 
 
@@ -42,7 +43,7 @@ class Upstream:
             more = message.get("more_body", False)
         asked = msgspec.json.decode(body or b"{}", type=_Asked)
         if not asked.stream:
-            reply = self._completion(len(body) // _BYTES_PER_TOKEN)
+            reply = self._completion(len(body) // (_CODE_BYTES if b'"tool_calls"' in body else _PROSE_BYTES))
             headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(reply))]
             await send({"type": "http.response.start", "status": 200, "headers": headers})
             return await send({"type": "http.response.body", "body": reply})

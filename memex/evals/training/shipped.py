@@ -13,6 +13,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -33,10 +34,11 @@ from memex.policies import keep, recall
 from memex.policies.learned import format_1
 from memex.policies.learned.inputs import sigmoid
 from memex.policies.recall import gate
+from memex.policies.recall.kinds import Classifier
 from memex.policies.recall.ranking import Candidates, LinearReranker, Weights, log_odds
 from memex.policies.situation import Situation
 from memex.search import Memory
-from memex.search.models.encoder import locate
+from memex.search.models.encoder import OnnxEncoder, locate
 
 Seen = tuple[Occasion, Candidates]
 
@@ -143,12 +145,16 @@ def fit_recall(chats: Sequence[Conversation], index: Mapping[str, Any]) -> dict[
 
 
 def write_recall(data: Path) -> None:
-    locate(IndexSettings(), download=True)
+    encoder, folder = (
+        OnnxEncoder(IndexSettings(), *locate(IndexSettings(), download=True)),
+        Path(recall.__file__).parent,
+    )
+    np.savez(folder / "kinds.npz", encoder=encoder.name, **asdict(Classifier.fit(encoder.encode)))
     chats = [chat for name in _SETS for chat in datasets.load(data / name) if (chat.dataset, chat.name) not in HELD_OUT]
     chats += generated([chat for chat in chats if chat.dataset == "longmemeval"])
     by_words = fit_recall(chats, {"encoder": None})
     weights = fit_recall(chats, {}) | {f"{name}_by_words": by_words[name] for name in ("ranker", "gate")}
-    Path(recall.__file__).with_name("weights.json").write_text(json.dumps(weights, indent=1) + "\n")
+    (folder / "weights.json").write_text(json.dumps(weights, indent=1) + "\n")
 
 
 def write_keep_score(data: Path) -> None:

@@ -7,7 +7,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cache
 from importlib.resources import files
 from itertools import chain, pairwise
@@ -62,6 +62,12 @@ class Classifier:
     weights: Floats
     frames: Floats
     """Columns that span what questions about the past have in common."""
+
+    @classmethod
+    def of(cls, encoder: str, encode: Callable[[Sequence[str]], Floats]) -> Self:
+        """`fit`, which takes a second, unless it ships for the encoder of this name."""
+        with files(__package__).joinpath("kinds.npz").open("rb") as file, np.load(file) as known:
+            return cls(*(known[one.name] for one in fields(cls))) if known["encoder"] == encoder else cls.fit(encode)
 
     @classmethod
     def fit(cls, encode: Callable[[Sequence[str]], Floats]) -> Self:

@@ -75,7 +75,7 @@ class Embeddings:
     def _load(self, *, download: bool) -> None:
         encoder = self._given or OnnxEncoder(self._settings, *locate(self._settings, download=download))
         self._rough = RoughEncoder(encoder).encode if isinstance(encoder, OnnxEncoder) else encoder.encode
-        self._kinds = Classifier.fit(encoder.encode)
+        self._kinds = Classifier.of(encoder.name, encoder.encode)
         changed = "encoder" in self._health.problems
         with self._health.guard("index"):
             changed |= self._store.bind(encoder.name)
