@@ -33,6 +33,7 @@ _ACCOUNT_HEADERS = ("openai-organization", "openai-project")
 # Under the 5 s after which common servers close an idle connection, so that no request is sent into a closing one.
 _KEEP_ALIVE_S = 4.0
 _RETRY_S = 0.1
+_SLICE_BYTES = 1 << 20
 _FAILURES = (httpx.HTTPError, aiohttp.ClientError, OSError)
 # Azure serves only some routes under a deployment.
 _DEPLOYMENT = re.compile(r"(?<=/openai)/deployments/[^/]+$")
@@ -93,11 +94,13 @@ class Upstream:
         """Send a request and return once the reply's headers are in. The caller must close the reply."""
         settings = self.settings
         timeout = httpx.Timeout(settings.read_timeout_s, connect=settings.connect_timeout_s)
+        sliced = len(body) > _SLICE_BYTES and settings.kind != "litellm"
+        headers = {**headers, "content-length": str(len(body))} if sliced else headers
         request = httpx.Request(
             method,
             _parsed_url(self._url(route, query)),
             headers=[(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers.items()],
-            content=body,
+            content=_Slices(body) if sliced else body,
             extensions={"timeout": timeout.as_dict(), "proxy_url": settings.proxy_url},
         )
         if settings.kind == "litellm":
@@ -174,6 +177,17 @@ class Target:
             own = [part.strip() for part in headers.get(name, "").split(",") if part.strip()]
             headers[name] = ",".join(dict.fromkeys([*own, value]))
         return headers
+
+
+@dataclass(frozen=True, slots=True)
+class _Slices:
+    """A large body, which can be sent again. Given it whole, aiohttp would copy it behind the headers."""
+
+    body: bytes = field(repr=False)
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for start in range(0, len(self.body), _SLICE_BYTES):
+            yield self.body[start : start + _SLICE_BYTES]
 
 
 class _Client(httpx.AsyncClient):

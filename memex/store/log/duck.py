@@ -23,7 +23,7 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
 }
 # Left alone, DuckDB's cache grows to the size of the file. Its indexes count too, and cannot be paged out.
 _CACHE_BYTES, _INDEX_ROW_BYTES, _MOST_ROOM = 256 << 20, 40, 16
-_KEPT_BYTES, _TRIM_ROWS = 32 << 20, 1000
+_KEPT_BYTES, _TRIM_ROWS, _TRIM_BYTES = 32 << 20, 1000, 4 << 20
 # Small blocks keep a small archive small. Each checkpoint rewrites a table's last row group, so those are small too.
 _ATTACH = "ATTACH '{}' AS {} (TYPE duckdb, BLOCK_SIZE 32768, ROW_GROUP_SIZE 2048, STORAGE_VERSION 'v1.4.0')"
 _TYPES = {
@@ -55,7 +55,7 @@ class DuckDatabase:
         self._lock = threading.Condition(threading.RLock())
         self._connection: duckdb.DuckDBPyConnection | None = None
         self._closed = self._in_transaction = False
-        self._seq = self._snapshots = self._sized_for = self._trimmed_at = 0
+        self._seq = self._snapshots = self._sized_for = self._trimmed_at = self._untrimmed_bytes = 0
         self._room = 1
         """Doubles whenever the memory limit has proved too low."""
         self._journal: Journal | None = None
@@ -141,6 +141,7 @@ class DuckDatabase:
                     raise
                 with self.snapshot() as query:
                     return query(sql, params)
+            self._untrimmed_bytes += sum(len(value) for value in params if isinstance(value, bytes))
             return self._execute(sql, params)
 
     def _execute(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
@@ -173,8 +174,9 @@ class DuckDatabase:
     def _trim(self) -> None:
         """The limit is room for the worst query. Between queries, the system's own cache of the file will do."""
         busy = self._in_transaction or self._snapshots or self._fresh.exists()
-        if self._connection and not busy and abs(self._seq - self._trimmed_at) >= _TRIM_ROWS:
-            self._trimmed_at = self._seq
+        due = abs(self._seq - self._trimmed_at) >= _TRIM_ROWS or self._untrimmed_bytes >= _TRIM_BYTES
+        if self._connection and not busy and due:
+            self._trimmed_at, self._untrimmed_bytes = self._seq, 0
             with suppress(duckdb.Error):
                 self._connection.execute(f"SET memory_limit = '{_KEPT_BYTES + _INDEX_ROW_BYTES * self._seq}B'")
             self._execute(f"SET memory_limit = '{self._limit()}'")
@@ -205,6 +207,8 @@ class DuckDatabase:
                 self._in_transaction = False
             self.query("COMMIT")
             self._keep_private()
+            with suppress(ArchiveError):  # The commit stands.
+                self._trim()
 
     def _cursor(self) -> duckdb.DuckDBPyConnection:
         with self._lock:
