@@ -56,6 +56,14 @@ class _Batch:
     copy: Wait = lambda: None
 
 
+@dataclass
+class _Loading:
+    job: Load
+    fence: Wait
+    asked_at: float = field(default_factory=time.perf_counter)
+    batches: deque[_Batch] = field(default_factory=deque)  # Those that hold slots.
+
+
 class BlockStore:
     def __init__(self, settings: Settings, namespace: str, device: Device, batch_bytes: int = BATCH_BYTES) -> None:
         self.namespace = namespace
@@ -75,6 +83,7 @@ class BlockStore:
         self._saver = ThreadPoolExecutor(1, "memex-kv-save")
         self._readers = ThreadPoolExecutor(min(16, 2 * cores), "memex-kv-read")
         self._writers = ThreadPoolExecutor(min(4, cores), "memex-kv-write")
+        self._loads: deque[_Loading] = deque()  # Those that the loader has yet to take.
         self._writes: set[Future[None]] = set()
         self._lock = threading.Lock()
         self._progress = Progress()
@@ -85,7 +94,8 @@ class BlockStore:
         fence = self._device.fence()
         for job in jobs:
             if isinstance(job, Load):
-                self._loader.submit(self._load, job, time.perf_counter())
+                self._loads.append(_Loading(job, fence))
+                self._loader.submit(self._load_next)
             elif isinstance(job, Save):
                 self._saver.submit(self._save, job, fence)
             else:
@@ -124,32 +134,38 @@ class BlockStore:
                 expected = isinstance(error, OSError | blockfile.DamagedBlockError)
                 logger.warning("Memex KV %s: %r", counter, error, exc_info=not expected)
 
-    def _load(self, job: Load, asked_at: float) -> None:
-        blocks = job.blocks
+    def _load_next(self) -> None:
+        load = self._loads.popleft()
+        blocks = load.job.blocks
         bad = set(blocks.block_ids)
         with self.boundary("load_errors"):
-            self.ram.touch((key, blocks.stamp(i)) for i, key in enumerate(blocks.keys))
-            bad -= self._restore(blocks)
+            bad -= self._restore(load)
         with self._lock:
-            self._progress.loaded.add(job.request_id)
+            self._progress.loaded.add(load.job.request_id)
             self._progress.bad_block_ids |= bad
-            self._progress.load_seconds.append(time.perf_counter() - asked_at)
+            self._progress.load_seconds.append(time.perf_counter() - load.asked_at)
 
-    def _restore(self, blocks: Blocks) -> set[int]:
+    def _restore(self, load: _Loading) -> set[int]:
         """Returns the engine's blocks that were filled.
 
         It goes on past a bad block. The engine will use nothing behind it, but this way one request
         finds and repairs all the damage.
         """
         filled: set[int] = set()
-        batches: deque[_Batch] = deque()
+        blocks, batches = load.job.blocks, load.batches
         try:
-            self._start_reads(blocks, 0, batches)
+            if not batches:
+                self._start_reads(load, 0)
             for start in range(0, len(blocks.keys), self._batch_blocks):
                 batch = batches[-1]
-                self._start_reads(blocks, start + self._batch_blocks, batches)
+                if start + self._batch_blocks < len(blocks.keys):
+                    self._start_reads(load, start + self._batch_blocks)
+                elif self._loads:
+                    self._start_reads(self._loads[0], 0)  # The disk does not rest between two loads.
                 good = [i for i in batch.slots if i not in batch.reads or batch.reads[i].result()]
                 block_ids = [blocks.block_ids[i] for i in good]
+                # The engine may have freed these blocks while a kernel that writes to them is still queued.
+                load.fence()
                 batch.copy = self._device.scatter([batch.slots[i].index for i in good], block_ids)
                 filled.update(block_ids)
                 if len(batches) == LOAD_BATCHES:
@@ -160,8 +176,11 @@ class BlockStore:
                     cleanup.callback(self._finish, batch)
         return filled
 
-    def _start_reads(self, blocks: Blocks, start: int, batches: deque[_Batch]) -> None:
-        batches.append(batch := _Batch())
+    def _start_reads(self, load: _Loading, start: int) -> None:
+        blocks = load.job.blocks
+        load.batches.append(batch := _Batch())
+        if not start:
+            self.ram.touch((key, blocks.stamp(i)) for i, key in enumerate(blocks.keys))
         for i in range(start, min(start + self._batch_blocks, len(blocks.keys))):
             if slot := self.ram.hold(blocks.keys[i]):
                 batch.slots[i] = slot

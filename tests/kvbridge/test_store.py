@@ -12,6 +12,7 @@ import pytest
 from memex.evals.bench.kv.serving import drop_page_cache
 from memex.kvbridge import folder as folder_module
 from memex.kvbridge import janitor, store
+from memex.kvbridge.jobs import Blocks, Load
 from tests.kvbridge.real_vllm import on_full_disk
 from tests.kvbridge.rig import BLOCK_BYTES, FILE_BYTES, chain, content, until
 
@@ -282,3 +283,32 @@ def test_compression_does_not_bring_a_purged_block_back(rig, monkeypatch):
     monkeypatch.setattr(folder_module.blockfile, "compress", lambda *a: (store.path(A[0]).unlink(), compress(*a))[1])
     assert compress_all(store.folder) == 0
     assert store.folder.blocks() == []
+
+
+def test_a_load_lands_after_the_kernels_that_were_queued_before_it(rig):
+    rig, keys = rig(), chain(("a", 2))
+    rig.save(keys)
+    queued = [lambda: rig.device.cache.update(dict.fromkeys(range(100), b"from the block's last owner"))]
+
+    def run_queued():
+        while queued:
+            queued.pop()()
+
+    rig.device.fence = lambda: run_queued
+    rig.store.submit([Load("request", Blocks(keys, [50, 51], 0, 1))])
+    until(lambda: rig.poll().loaded)
+    run_queued()
+    assert [rig.device.cache[block_id] for block_id in (50, 51)] == list(map(content, keys))
+
+
+def test_loads_that_come_together_each_get_their_own_blocks(rig):
+    rig, prefixes = rig(), [chain((f"chat {n}", length)) for n, length in enumerate((7, 1, 3, 10, 6, 2))]
+    for keys in prefixes:
+        rig.save(keys)
+    rig.path(prefixes[2][0]).unlink()
+    places = [[1000 * n + at for at in range(len(keys))] for n, keys in enumerate(prefixes, 1)]
+    rig.store.submit([Load(str(ids), Blocks(keys, ids, 0, 1)) for keys, ids in zip(prefixes, places, strict=True)])
+    until(lambda: len(rig.poll().loaded) == len(prefixes))
+    assert rig.seen.bad_block_ids == {3000}
+    for keys, ids in zip(prefixes, places, strict=True):
+        assert all(rig.device.cache[at] == content(key) for key, at in zip(keys, ids, strict=True) if at != 3000)
