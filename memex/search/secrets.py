@@ -10,7 +10,7 @@ _WINDOW_CHARS = 4096
 # Modules of detect-secrets whose rules name a credential's shape. Its entropy rules would blank every commit hash.
 _PLUGINS = (
     "artifactory aws azure_storage_key basic_auth cloudant discord github_token gitlab_token ibm_cloud_iam "
-    "ibm_cos_hmac jwt mailchimp npm openai pypi_token sendgrid slack softlayer square_oauth stripe "
+    "ibm_cos_hmac jwt mailchimp pypi_token sendgrid slack softlayer square_oauth stripe "
     "telegram_token twilio"
 )
 _NAME = r"(?:pass(?:word|wd|phrase|code)|pwd|secret|(?:api|access|private|secret)[ _-]?key|token|密码|密钥)"
@@ -18,6 +18,9 @@ _NAME = r"(?:pass(?:word|wd|phrase|code)|pwd|secret|(?:api|access|private|secret
 _KEY_RULES = (
     r"\b(?:sk-|[sr]k_test_|github_pat_|hf_|gsk_|xai-|AIza|npm_|whsec_|ya29\.)(?=[\w-]{0,80}[0-9A-Z])[\w-]{20,}",
     r"(?i)\b(?:bearer|authorization: basic) (?P<value>[\w.~+/=-]{16,})",
+    # Its rules for these two take quadratic time.
+    r"sk-[\w-]{20,200}?T3BlbkFJ",
+    r":_authToken=\s*+(?P<value>npm_\S+|[A-Fa-f0-9-]{36})",
 )
 _NAMED_RULES = (
     rf"(?i){_NAME}(?:\\?[\"'])? ?(?:[:=]|is:?) ?\\?[\"'`](?P<value>[^\"'`\n]{{4,200}})[\"'`]",
@@ -68,8 +71,23 @@ def _openings(text: str) -> list[int]:
     return sorted(found)
 
 
+class _TokenEnds:
+    """Finds where a token ends. One token may hold any number of keys, so the furthest is remembered."""
+
+    def __init__(self, text: str) -> None:
+        self._text, self._start, self._end = text, 0, -1
+
+    def after(self, at: int) -> int:
+        if self._start <= at <= self._end:
+            return self._end
+        end = rest.end() if (rest := _TOKEN_END.match(self._text, at)) else at
+        if end >= self._end:
+            self._start, self._end = at, end
+        return end
+
+
 def _spans(text: str) -> Iterator[tuple[int, int]]:
-    done = 0
+    done, token_ends = 0, _TokenEnds(text)
     for at in _openings(text):
         if at < done or not (suspect := _SUSPECT.match(text, at)):
             continue
@@ -81,8 +99,10 @@ def _spans(text: str) -> Iterator[tuple[int, int]]:
             for found in rule.finditer(text[start:end]):
                 low, high = found.span("value" if "value" in rule.groupindex else 0)
                 low += len(found[0]) - len(found[0].lstrip()) if "value" not in rule.groupindex else 0
-                rest = _TOKEN_END.match(text, start + high)
-                yield start + low, rest.end() if rest and not found[0].endswith(("@", " ", '"')) else start + high
+                yield (
+                    start + low,
+                    start + high if found[0].endswith(("@", " ", '"')) else token_ends.after(start + high),
+                )
         if end >= len(text):
             return
 

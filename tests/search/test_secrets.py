@@ -26,8 +26,11 @@ BODY = "aB3dE5fG7hJ9kL1mN2pQ4rS6tU8vW0xY2zA4"
         ("密码是", "s3cret99", "，别告诉别人"),
         ("pem:\n", "-----BEGIN RSA " + f"PRIVATE KEY-----\n{BODY}\n-----END RSA PRIVATE KEY-----", "\nthat was it"),
         ("word " * 815, "ghp_" + BODY, " word" * 900),
+        ("escaped\\n", f"sk-{BODY[:20]}T3Blbk" + f"FJ{BODY[:20]}", " key"),
+        ("//registry.example.net/:_authToken= ", "123e4567-e89b-12d3-a456-426614174000", "\n"),
+        ("keys ", f"ghp_{BODY}/" * 2000, " end"),
     ],
-    ids=range(13),
+    ids=range(16),
 )
 def test_a_credential_is_blanked_and_the_text_around_it_kept(before, secret, after):
     assert redact(before + secret + after) == before + MARK + after
