@@ -2,7 +2,7 @@
 
 import signal
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -11,6 +11,14 @@ import typer
 from memex.cli.options import AsJson
 from memex.cli.output import print_json, print_table, say
 
+_TEXT_CHARS, _WORST_SHOWN = 5000, 5
+_TEXT_CELLS = {
+    "": "{name}",
+    "Text": "{opening!r} + {piece!r} × n",
+    ">Characters": "{chars:,}",
+    ">CPU, ms": "{ms:,.0f}",
+    ">Over a tenth of the text": "{growth:.0f}",
+}
 _LABELS = {
     "mean_ms": "A short chat's mean wait, ms",
     "median_ms": "Its median wait, ms",
@@ -22,6 +30,7 @@ _LABELS = {
 class Part(StrEnum):
     fairness = "fairness"
     memory = "memory"
+    text = "text"
 
 
 def load(
@@ -30,10 +39,10 @@ def load(
     smoke: Annotated[bool, typer.Option("--smoke", help="Tiny loads, to see that it runs.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Measure what one tenant's load costs another, and the memory that a body of images takes."""
+    """Measure what one tenant's load costs another, the memory for a body of images, and the time for hostile text."""
     import asyncio
 
-    from memex.evals.bench import pressure
+    from memex.evals.bench import growth, pressure
 
     def note(text: str) -> None:
         print(text, file=sys.stderr)
@@ -42,10 +51,12 @@ def load(
     scale = pressure.SMOKE if smoke else pressure.Scale()
     scale = replace(scale, rounds=rounds or scale.rounds)
     result: dict[str, Any] = {}
-    if only != Part.memory:
+    if only in (None, Part.fairness):
         result["fairness"] = asyncio.run(pressure.fairness(scale, note))
-    if only != Part.fairness:
+    if only in (None, Part.memory):
         result["memory"] = asyncio.run(pressure.memory(scale, note))
+    if only in (None, Part.text):
+        result["text"] = [asdict(each) for each in growth.run(_TEXT_CHARS, note, "quoting" if smoke else "")]
     if as_json:
         return print_json(result)
     if waits := result.get("fairness"):
@@ -53,4 +64,9 @@ def load(
         print_table(["", ">Beside 1", f">Beside {scale.crowd}", ">Ratio"], rows)
     if used := result.get("memory"):
         say("{body_mib:.0f} MiB of images raise memory by {peak_rise_mib:.0f} MiB: {ratio:.2f} times.".format_map(used))
+    if found := result.get("text"):
+        steep = sum(each["growth"] > growth.MOST_GROWTH for each in found)
+        worst = [[cell.format_map(each) for cell in _TEXT_CELLS.values()] for each in found[: steep + _WORST_SHOWN]]
+        print_table(list(_TEXT_CELLS), worst)
+        say(f"Of {len(found)} patterns and scanners, {steep} take over {growth.MOST_GROWTH} times as long.")
     return None
