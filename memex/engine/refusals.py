@@ -27,12 +27,12 @@ _LIMIT = re.compile(
 _PROMPT = re.compile(
     r"(?:resulted in|too long:|token count \(|contains(?: at least)?|n_prompt_tokens\W{1,6}"
     r"|request has|keep the first|n_keep\W{1,3}|given:)\s*(\d[\d,]*\d)"
-    r"|(\d+) in the messages",
+    r"|(?<!\d)(\d+) in the messages",
     re.IGNORECASE,
 )
 _TOOLS = re.compile(r"tool|function|reasoning_content", re.IGNORECASE)
 _NO_TOOLS = re.compile(
-    r"support\w* (?:tool|function)|tool(?:s|_choice)\b.{0,40}(?:requires|not supported)|jinja", re.IGNORECASE
+    r"support\w{0,8} (?:tool|function)|tool(?:s|_choice)\b.{0,40}(?:requires|not supported)|jinja", re.IGNORECASE
 )
 _BINDING = re.compile(r"block_binding|mismatch_behavior|thinking-binding")
 _OTHER_FIELD = re.compile(r'"param":\s*"(?!messages|input|tool|thinking)\w')

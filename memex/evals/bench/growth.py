@@ -98,13 +98,13 @@ def measure(subject: Subject, chars: int) -> Growth:
     cpu_s(subject.texts[0], chars)  # It may have something to load.
     found = []
     for hostile in sorted(subject.texts, key=lambda hostile: -cpu_s(hostile, chars // 4))[:_FINALISTS]:
-        # What is slow already is held against a smaller text, since a larger one could take minutes.
-        size = chars if cpu_s(hostile, chars) < _SLOW_S else chars // 10
-        small, large = cpu_s(hostile, size, _REPEATS), cpu_s(hostile, 10 * size, _REPEATS)
-        growth = large / max(small, _NOISE_S)
-        found.append(Growth(subject.name, hostile.opening, hostile.piece, 10 * size, large * 1000, growth))
-        if growth > MOST_GROWTH:
-            break
+        # What is slow already meets a smaller text first, since the larger one could take minutes.
+        for size in (chars,) if cpu_s(hostile, chars) < _SLOW_S else (chars // 10, chars):
+            small, large = cpu_s(hostile, size, _REPEATS), cpu_s(hostile, 10 * size, _REPEATS)
+            growth = large / max(small, _NOISE_S)
+            found.append(Growth(subject.name, hostile.opening, hostile.piece, 10 * size, large * 1000, growth))
+            if growth > MOST_GROWTH:
+                return found[-1]
     return max(found, key=lambda each: each.growth)
 
 
@@ -144,14 +144,20 @@ def _patterns(
     for name, value in vars(module).items():
         if name in assigned and (patterns := list(_within(value))):
             users = (tree for other, tree in trees.items() if vars(other).get(name) is value)
-            nodes = (node for tree in users for node in tree if isinstance(node, ast.Attribute))
-            methods = {node.attr for node in nodes if isinstance(node.value, ast.Name) and node.value.id == name}
+            methods = {method for tree in users for method in _methods(name, tree)}
             for at, pattern in enumerate(patterns):
                 yield name if pattern is value else f"{name}[{at}]", pattern, bool(methods) and methods <= _ANCHORED
     for node in trees[module]:
         match node:
             case ast.Call(ast.Attribute(ast.Name("re"), method), [ast.Constant(str(source)), *_]) if method in _INLINE:
                 yield f"line {node.lineno}", re.compile(source), method in _ANCHORED
+
+
+def _methods(name: str, nodes: Sequence[ast.AST]) -> set[str]:
+    """Those that are called on a name, or on the variable of a loop over it."""
+    loops = (node for node in nodes if isinstance(node, ast.For | ast.comprehension))
+    names = {name, *(ast.unparse(loop.target) for loop in loops if getattr(loop.iter, "id", "") == name)}
+    return {node.attr for node in nodes if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") in names}
 
 
 def _within(value: object) -> Iterator[re.Pattern[Any]]:
