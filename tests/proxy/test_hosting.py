@@ -23,7 +23,7 @@ from starlette.responses import StreamingResponse
 
 from tests.support.chat import assistant, post, user
 from tests.support.postgres import fresh_database
-from tests.support.process import Server, eventually, memex
+from tests.support.process import LONG, Server, eventually, memex
 
 CHAT = "/v1/chat/completions"
 HELLO = json.dumps({"model": "m", "messages": [user("hi")]}).encode()
@@ -150,7 +150,7 @@ def test_workers_with_the_embedded_archive_are_refused_with_advice(tmp_path, ups
     assert done.returncode == 1 and "database_url" in done.stderr and "Traceback" not in done.stderr
 
 
-def test_workers_share_a_conversation_and_one_that_dies_is_replaced(tmp_path, upstream):
+def test_workers_share_a_conversation_and_follow_the_configuration(tmp_path, upstream):
     def workers():
         lines = [json.loads(line) for line in server.log.read_text().split("\n")[:-1]]
         return [
@@ -184,8 +184,9 @@ def test_workers_share_a_conversation_and_one_that_dies_is_replaced(tmp_path, up
             server.config.write_text(yaml.safe_dump(server.settings | {"tenants": {"a": {"keys": ["new"]}}}))
             server.process.send_signal(signal.SIGHUP)
             eventually(lambda: server.log.read_text().count("configuration reloaded") >= 2)
-            first.kill()
-            second.kill()
+            if LONG:  # Their replacements must not bring the old key back.
+                first.kill()
+                second.kill()
             history += [user("Still there?")]
             assert (ask("old").status_code, ask("new").status_code) == (401, 200)
             last = eventually(lambda: len(found := workers()) == 2 and found, 60)
