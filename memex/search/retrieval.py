@@ -89,7 +89,9 @@ class Retrieval:
     def matches(self, pool: Pool, others: OtherSessions | None, situation: Situation) -> tuple[Matches, Query] | None:
         query = queries.from_situation(situation)
         early = self._early(pool, query.text)
-        query, vector = self.gatherer.embeddings.of_query(pool.tenant, query, load=early is None)
+        query, vector = self.gatherer.embeddings.of_query(
+            pool.tenant, query, self.gatherer.hot.chunker, load=early is None
+        )
         patience_s = 0 if early or queries.is_step(situation) else self.settings.catch_up_s
         own = early or self._own(pool, patience_s, always=False)
         if pool.pages and pool.pages[-1].id in situation.in_view:
@@ -123,7 +125,9 @@ class Retrieval:
             others = others and replace(others, only=lambda member: named in (member.session, member.name))
             if not (pool or (others and any(map(others.admits, others.group.newest())))):
                 raise BadInput("there is no such session within reach; a search's results name theirs")
-        query, vector = self.gatherer.embeddings.of_query(tenant, queries.from_text(text, time.time()))
+        query, vector = self.gatherer.embeddings.of_query(
+            tenant, queries.from_text(text, time.time()), self.gatherer.hot.chunker
+        )
         seconds = self.settings.catch_up_s if patient else _TOP_UP_S
         # The persistent index knows no filters, so it is asked for more.
         depth = limit if filters == Filters() else max(limit, _FILTERED_CHUNKS)

@@ -56,7 +56,7 @@ class Ingestion:
         self._health, self._index = health, index
         self._upkeep = Upkeep(store, settings.cpu_share, self._fail)
         self._lock, self._working = threading.Lock(), threading.Lock()
-        self._stop, self._wake = threading.Event(), threading.Event()
+        self._stop, self._wake, self._hurry = threading.Event(), threading.Event(), threading.Event()
         self._thread: threading.Thread | None = None
         self._jobs: OrderedDict[tuple[str, str], Job] = OrderedDict()
         """The last is the next to run."""
@@ -80,6 +80,7 @@ class Ingestion:
     def close(self) -> None:
         self._stop.set()
         self._wake.set()
+        self._hurry.set()
         self._upkeep.stop()
         if self._thread:
             self._thread.join(_CLOSE_S)
@@ -103,7 +104,7 @@ class Ingestion:
     def backlog(self, *, waiting: bool) -> int:
         """Sessions that are not fully indexed; 1 at least while a comparison, a repair or upkeep is under way.
 
-        For a caller who is `waiting`, the comparisons that take in the last replies are not put off.
+        For a caller who is `waiting`, nothing is put off: neither a tick, nor the comparisons for the last replies.
         """
         with self._lock:
             jobs, unknown = len(self._jobs), self._rescanned < self._rescans or "index" in self._health.problems
@@ -111,6 +112,10 @@ class Ingestion:
                 self._compare_at[tenant] = min(self._compare_at.get(tenant, math.inf), time.monotonic())
                 self._wake.set()
                 unknown = True
+        if waiting and (jobs or unknown) and not self._mending:
+            self._hurry.set()
+        if waiting:
+            self._upkeep.hurry()
         return max(jobs, int(unknown or self._upkeep.pending)) if self._thread else 0
 
     def observe(self, pool: Pool, paged: bool) -> None:
@@ -313,4 +318,5 @@ class Ingestion:
             # The pause also lets whoever waits for the lock have it.
             self._stop.wait(0.001 + (time.thread_time() - began) * (1 / self._settings.cpu_share - 1))
             if not busy and (self._mending or self._wake.wait(_IDLE_S)):
-                self._stop.wait(_TICK_S)
+                self._hurry.wait(_TICK_S)
+                self._hurry.clear()

@@ -14,7 +14,7 @@ _REST, _LOOK_S = 30, 2
 class Upkeep:
     def __init__(self, store: VectorStore, cpu_share: float, failed: Callable[[Exception], None]) -> None:
         self._store, self._cpu_share, self._failed = store, cpu_share, failed
-        self._wake, self._stop = threading.Event(), threading.Event()
+        self._wake, self._stop, self._hurry = threading.Event(), threading.Event(), threading.Event()
         self._working = False
         self._thread = threading.Thread(target=self._run, name="memex-upkeep", daemon=True)
 
@@ -24,6 +24,12 @@ class Upkeep:
     def stop(self) -> None:
         self._stop.set()
         self._wake.set()
+        self._hurry.set()
+
+    def hurry(self) -> None:
+        """Somebody waits, so it takes no rest but that which its share of the CPU demands."""
+        if self.pending:
+            self._hurry.set()
 
     def join(self, timeout_s: float) -> None:
         if self._thread.is_alive():
@@ -47,7 +53,7 @@ class Upkeep:
                 if not self._stop.is_set():
                     self._failed(error)
             self._working = False
-            if self._stop.wait(
-                _TICK_S + min(_LOOK_S, (time.thread_time() - began) * _REST) + cpu_s * (1 / self._cpu_share - 1)
-            ):
-                return
+            rest_s = _TICK_S + min(_LOOK_S, (time.thread_time() - began) * _REST)
+            self._hurry.clear()
+            if not self._stop.wait(cpu_s * (1 / self._cpu_share - 1)):
+                self._hurry.wait(rest_s)

@@ -4,11 +4,13 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from cachetools import FIFOCache
 
 from memex.config.recall import IndexSettings
+from memex.policies.recall.chunker import Chunker
 from memex.policies.recall.kinds import Classifier
 from memex.policies.recall.matches import Floats, Ints
 from memex.policies.recall.query import Query
@@ -75,7 +77,7 @@ class Embeddings:
     def _load(self, *, download: bool) -> None:
         encoder = self._given or OnnxEncoder(self._settings, *locate(self._settings, download=download))
         self._rough = RoughEncoder(encoder).encode if isinstance(encoder, OnnxEncoder) else encoder.encode
-        self._kinds = Classifier.of(encoder.name, encoder.encode)
+        self._kinds = Classifier.of(encoder.name, partial(encoder.encode, query=True))
         changed = "encoder" in self._health.problems
         with self._health.guard("index"):
             changed |= self._store.bind(encoder.name)
@@ -138,16 +140,23 @@ class Embeddings:
         """For each, the chance that its text states something that is meant to last."""
         return self._kinds.chances(vectors)[:, 0]
 
-    def of_query(self, tenant: str, query: Query, *, load: bool = True) -> tuple[Query, Floats | None]:
+    def of_query(
+        self, tenant: str, query: Query, chunker: Chunker, *, load: bool = True
+    ) -> tuple[Query, Floats | None]:
         """The query with its kind, and the vector of its subject. Without `load`, only if the encoder is ready."""
         if (self.encoder() if load else self._encoder) is None:
             return query, None
-        # A short question is about to be a chunk as well, and is then not embedded again.
-        alike = self._given is None and self._settings.query_prefix == self._settings.text_prefix
-        key = key_of(tenant, query.text) if alike else key_of(tenant, "query", query.text)
-        if not (found := self._known(tenant, [key], False) or self._encode({key: query.text}, query=True)):
+        if self._given is None and self._settings.query_prefix == self._settings.text_prefix:
+            # Its chunks are about to be indexed. The mean of their vectors does as well as one more pass over it all.
+            pieces = [query.text[chunk.start : chunk.end] for chunk in chunker.split(query.text, "user")]
+            texts = {key_of(tenant, piece): piece for piece in pieces or [query.text]}
+        else:
+            texts = {key_of(tenant, "query", query.text): query.text}
+        found = self._known(tenant, list(texts), False)
+        found |= self._encode({key: text for key, text in texts.items() if key not in found}, query=True)
+        if len(found) < len(texts):
             return query, None
-        said = unpack([found[key]])[0]
+        said = _unit(np.array([len(texts[key]) + 1 for key in found], np.float32) @ unpack(list(found.values())))
         vector = _unit(self._kinds.subject(said))
         if query.rest and (whole := self.rough([query.rest])) is not None:
             vector = _unit(vector + _REST_SHARE * whole[0])

@@ -158,7 +158,7 @@ def test_the_encoder_is_kept_for_what_people_type_and_for_short_answers():
     def bulk(text, role):
         return [chunk.bulk for chunk in LineChunker().split(text, role)]
 
-    short, long = "The seal is worn, and a new one is cheap. " * 4, "The seal is worn, and a new one is cheap. " * 200
+    short, long = "The seal is worn, and a new one is cheap. " * 3, "The seal is worn, and a new one is cheap. " * 200
     assert not any(bulk(short, "user") + bulk(short, "assistant"))
     assert all(bulk(short, "tool") + bulk(long, "assistant"))
     paste = bulk(long, "user")

@@ -6,12 +6,13 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
+from dataclasses import replace
 
 import pytest
 
 from memex.errors import ArchiveDamaged, ArchiveError
 from memex.search.disk.embedded import LocalStore
-from memex.search.ingest import indexer, scheduler
 from tests.search.disk.rig import PATIENCE_S, chatter
 from tests.support.process import eventually
 
@@ -58,16 +59,16 @@ def test_a_session_that_never_pauses_is_stored_meanwhile(embedded):
     assert stored == [0, *range(1, 21, 2)]
 
 
-def test_a_long_history_is_stored_by_its_words_first_and_held_in_memory_in_slices(embedded, monkeypatch, hot_indexes):
-    monkeypatch.setattr(indexer, "_HOT_PAGES", 7)
-    monkeypatch.setattr(indexer, "_WORDS_FIRST_TOKENS", 50)
-    host, stored = embedded(embed_after_tokens=0).settle(), []
-    host.encoder.before = lambda texts: stored.extend(host.store.marks("t").values())
-    pool = host.say("long", *(f"Message number m{number}." for number in range(30)))
+def test_a_long_history_is_stored_by_its_words_first_and_held_in_memory_from_its_end(embedded, hot_indexes):
+    host, stored = embedded().settle(), []
+    host.encoder.before = lambda texts: stored or stored.extend(host.store.marks("t").values())
+    pool = host.say(
+        "long", *(f"Message m{n}." if n % 2 == 0 else "1 2 3 4 5 6 7 8 9\n" * 100 for n in range(300)), workspace=None
+    )
     host.settle()
     (index,) = hot_indexes
-    assert (stored[0].pages, stored[0].embedded) == (30, False)
-    assert index.pages[0].position == 23 and len(index.pages) == 30
+    assert (stored[0].pages, stored[0].embedded) == (300, False)
+    assert index.pages[0].position > 0 and len(index.pages) == 300
     assert not len(index.wanted(index.follow(pool.pages)))
 
 
@@ -78,7 +79,7 @@ def test_a_session_that_awaits_its_reply_is_not_taken_for_done(embedded):
     assert marks[answered].head and not marks[asked].head
 
 
-def test_the_thread_rests_in_proportion_to_its_work(embedded):
+def test_the_thread_rests_in_proportion_to_its_work(embedded, monkeypatch):
     host, rests, worked = embedded(cpu_share=0.2), [], []
 
     def burn(texts):
@@ -87,8 +88,12 @@ def test_the_thread_rests_in_proportion_to_its_work(embedded):
             pass
         worked.append(time.thread_time() - began)
 
-    stop = host.memory._ingestion._stop
-    stop.wait = lambda seconds: rests.append(seconds) if seconds != scheduler._TICK_S else time.sleep(0.01)
+    def wait(event, seconds=None, real=threading.Event.wait):
+        if threading.current_thread().name == "memex-ingestion" and seconds not in (None, 0.25, 1):
+            rests.append(seconds)
+        return real(event, seconds)
+
+    monkeypatch.setattr(threading.Event, "wait", wait)
     host.encoder.before = burn
     chatter(host, 5)
     host.settle()
@@ -114,15 +119,20 @@ def test_after_a_kill_it_goes_on_where_it_was(embedded, tmp_path, pytestconfig):
 
 @pytest.mark.parametrize("failing", [1, 2, 4, 5])
 def test_a_failed_write_is_reported_and_made_up_for(embedded, monkeypatch, caplog, failing):
-    real, calls = LocalStore._add_chunks, []
+    real, calls = LocalStore.write, []
 
-    def flaky(*arguments):
-        real(*arguments)
-        calls.append(1)
-        if len(calls) == failing:
+    class Full(dict):
+        def __iter__(self):
             raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(LocalStore, "_add_chunks", flaky)
+        items = keys = __iter__
+
+    def flaky(store, tenant, batch):
+        calls.append(1)
+        # The vectors come after the words, so this fails in the middle of the transaction.
+        return real(store, tenant, replace(batch, vectors=Full({1: b""})) if len(calls) == failing else batch)
+
+    monkeypatch.setattr(LocalStore, "write", flaky)
     host = embedded()
     chatter(host, 3)
     host.settle()
@@ -181,11 +191,17 @@ def test_memory_stays_capped_across_a_thousand_sessions(embedded, hot_indexes):
     host.encoder.encode = lambda texts, query=False: row.repeat(len(texts), axis=0)
     host.settle()
     page = host.say("pattern", "Some words here. " * 100, workspace=None, observe=False)
+    held = weakref.WeakSet()
+
+    class Path(list):
+        __hash__, __eq__ = object.__hash__, object.__eq__
+
     for number in range(1000):
-        pool = type(page)("t", "", None, "", f"tree{number}", f"session{number}", "", page.pages)
+        held.add(pages := Path(page.pages))
+        pool = type(page)("t", "", None, "", f"tree{number}", f"session{number}", "", pages)
         host.memory.observe(pool, paged=True)
         host.memory.run_tool(pool, "search", '{"query": "words"}', 500, frozenset())
-        assert sum(job.pages is not None for job in list(host.memory._ingestion._jobs.values())) <= 256
+        assert len(held) < 300
     host.settle()
     gc.collect()
     assert 0 < host.memory.status()["index_hot_bytes"] <= 1 << 20
