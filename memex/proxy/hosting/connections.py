@@ -152,6 +152,8 @@ class _Connection(HttpToolsProtocol):
         super().on_headers_complete()
         # For the same reason, a connection is never closed before the end of its request.
         self._last_request, self.cycle.keep_alive = not self.cycle.keep_alive or self._server.crowded, True
+        if self._last_request:  # Older versions of uvicorn look at the header again when they reply.
+            self.headers[:] = [header for header in self.headers if header[0] != b"connection"]
 
     def on_body(self, body: bytes) -> None:
         super().on_body(body)
