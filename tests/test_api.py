@@ -123,3 +123,22 @@ def test_facts_say_when_they_are_off(tmp_path):
         pytest.raises(memex.MemexError, match="triples"),
     ):
         plain.facts("my dentist")
+
+
+def test_adding_by_name_by_id_and_for_two_users_loses_nothing(tmp_path):
+    with memex.Archive(tmp_path, config={"index": {"encoder": None}}) as archive:
+
+        def add(text, session="chat", **scope):
+            archive.add(session, [{"role": "user", "content": text}, {"role": "assistant", "content": "OK."}], **scope)
+
+        add("walrus", user="ann")
+        add("two")
+        add("three", archive.search("walrus")[0].session)
+        add("four", user="ann")
+        add("other", user="bob")
+        with pytest.raises(memex.MemexError, match="Several end users"):
+            add("whose?")
+        add("five", user="ann")
+        said = [message["content"] for message in archive.window("chat", user="ann").messages[::2]]
+        assert said == ["walrus", "two", "three", "four", "five"]
+        assert archive.search("walrus", user="bob") == []

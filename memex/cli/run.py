@@ -61,7 +61,7 @@ def _sum_up(url: str, began: float, config: Path | None, data_dir: Path | None) 
     with suppress(MemexError), connect_to_server(config, data_dir, timeout_s=_SUMMARY_S) as server:
         if url.endswith(f":{server.http.base_url.port}"):
             total = server.send("GET", "report", since=f"{began:.3f}", by="").json()["total"]
-            line = summary(total) if total["requests"] else "no request was traced."
+            line = f"meanwhile the proxy had {summary(total)}" if total["requests"] else "no request was traced."
             typer.echo(f"memex run: {line}", err=True)
 
 

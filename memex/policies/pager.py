@@ -69,9 +69,10 @@ def extend(context: Context) -> View | Reason:
 def start_epoch(context: Context, reason: Reason) -> View:
     """A fresh view: the history whole if it can be, else cut to the low-water mark."""
     budget, previous = context.budget, context.previous
-    # A history that is cut again will need the tools, so a draft without them would be wasted.
+    # A history that has to be cut will need the tools, so a draft without them would be wasted.
     cut_again = reason in _CUTS and previous is not None and previous.epoch.cut > 0
-    view = _draft(context, reason, budget.tool_names if context.has_workspace or cut_again else ())
+    needs_tools = context.has_workspace or cut_again or _sent_tokens(context) > 2 * budget.limit
+    view = _draft(context, reason, budget.tool_names if needs_tools else ())
     taken_out = view.epoch.cut or any(edit.takes_out for edit in view.edits.values())
     if taken_out and budget.tool_names and not view.epoch.tool_names:
         view = _draft(context, reason, budget.tool_names)

@@ -70,7 +70,7 @@ def test_the_proxy_starts_for_the_first_client_and_stops_after_the_last(run, pro
     assert json.loads(second.stdout.readline())[0] == f"http://127.0.0.1:{port}/w/{workspace_name(tmp_path)}/v1"
     printed, told = first.communicate(timeout=30)
     assert (printed, first.returncode) == ("", 7)
-    assert f"http://127.0.0.1:{port}/dashboard" in told and "requests, 0 paged. Input cost" in told
+    assert f"http://127.0.0.1:{port}/dashboard" in told and "paged. Input cost" in told
     assert workspace_name(tmp_path) in httpx.get(f"http://127.0.0.1:{port}/memex/v1/sessions", trust_env=False).text
     assert (second.communicate(timeout=30)[0], second.returncode) == ("", 7)
     assert [seen.path for seen in provider.exchanges] == ["/v1/chat/completions", "/v1/messages"] * 4

@@ -142,3 +142,20 @@ def test_a_page_is_deleted_out_of_the_cold_tier_and_out_of_other_sessions_views(
     assert "is red" in upstream.seen[-1].text
     assert "zanzibar" not in upstream.seen[-1].text + texts_in(rig.services.archive)
     assert rig.http.get("/memex/v1/verify").json()["ok"]
+
+
+def test_a_profile_opens_its_users_next_session_until_its_page_is_deleted(backend, start, upstream, monkeypatch):
+    rig = start(backend, workspace="team")
+    post(rig, [user("I never eat peanuts.")], user="ann")
+
+    def opens_with_it(name, text):
+        post(rig, [user(text)], user=name)
+        return "peanuts" in upstream.seen[-1].text.partition("<memex-profile>")[2]
+
+    assert opens_with_it("ann", "Hello.") and not opens_with_it("bob", "Hello.")
+    with monkeypatch.context() as patched:
+        patched.setattr(rig.services.memory, "profile", lambda *_, **__: 1 / 0)
+        assert post(rig, [user("Good day.")], user="ann").headers["x-memex-degraded"] == "recall"
+    (profile,) = rig.http.get("/memex/v1/profile?user=ann").json()["profiles"]
+    rig.http.delete(f"/memex/v1/pages/{profile['statements'][0]['page_id']}").raise_for_status()
+    assert not opens_with_it("ann", "Hi again.") and "peanuts" not in texts_in(rig.services.archive)

@@ -285,16 +285,18 @@ def test_a_user_finds_what_the_model_lost_and_puts_it_right(start, upstream, vis
 
 def test_sessions_come_in_pages_and_are_found_by_id_or_user_and_a_user_is_erased(start, visit):
     rig = start()
-    sent = [post(rig, [user(f"Chat {number}.")], user=f"user{number % 2}").headers for number in range(52)]
+    post(rig, [user("I never eat peanuts.")], {"x-memex-workspace": "w"}, user="user1")
+    sent = [post(rig, [user(f"Chat {number}.")], user=f"user{number % 2}").headers for number in range(50)]
     page = visit(rig, "#/sessions")
     button(page, "Older").click()
-    expect(page.locator(".item .title")).to_have_text(["Chat 1.", "Chat 0."])
+    expect(page.locator(".item .title")).to_have_text([re.compile("^I never eat")])
     for query, count in ((sent[7]["x-memex-request"], 1), (sent[7]["x-memex-session"], 1), ("user1", 26)):
         page.goto(f"{rig.url}/dashboard#/sessions?q={query}")
         page.reload()
         expect(page.locator(".item")).to_have_count(count)
         expect(page.locator(".items")).to_contain_text("Chat 7.")
     page.get_by_role("link", name="user1").first.click()
+    expect(page.locator(".card", has_text="Profile")).to_contain_text("never eat peanuts")
     button(page, "Erase this user").click()
     button(page, "Erase").click()
     expect(page.locator(".item .title")).to_have_text(["user0"])

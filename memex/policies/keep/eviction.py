@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from statistics import median_low
 
 from memex.policies import tokens
@@ -74,8 +74,9 @@ class _Eviction:
     def run(self, head: Sequence[str], to_low_water: bool) -> Selection:
         self.room -= sum(tokens.count(block) + BRIDGE_TOKENS for block in head)
         policy, firm = self.budget.policy, [claim for claim in self.thread.claims if claim.firm]
-        own = sum(self.holder.whole(index).size for index in range(self.floor, self.last + 1))
-        if whole := not to_low_water and own + (LEAD_TOKENS if self.floor else 0) <= self.room:
+        sizes = (self.holder.whole(index).size for index in range(self.last, self.floor - 1, -1))
+        totals = accumulate(sizes, initial=LEAD_TOKENS if self.floor else 0)
+        if whole := not to_low_water and all(total <= self.room for total in totals):
             self._extend_tail(self.floor, self.room)
         elif self.thread.newest is not None:
             self._hold(self.thread.newest, self.holder.whole(self.thread.newest))

@@ -6,7 +6,7 @@ import { go, here } from "./links.js";
 import { overview, period } from "./pages/overview.js";
 import { request } from "./pages/request.js";
 import { search } from "./pages/search.js";
-import { requests, transcript } from "./pages/session.js";
+import { profile, requests, transcript } from "./pages/session.js";
 import { sessions } from "./pages/sessions.js";
 import { user, users } from "./pages/users.js";
 
@@ -44,8 +44,8 @@ function route(filters) {
   if (page === "requests" && id) return ["sessions", [], () => request(filters, id, params)];
   if (page !== "sessions") return ["overview", FILTERS, () => overview(filters, offer)];
   if (!id) return [page, scope, () => sessions(filters, params, offer)];
-  if (part && part !== "requests") return [page, [], () => request(filters, part, params)];
-  return [page, [], () => (part ? requests : transcript)(filters, id, params)];
+  const tab = new Map(Object.entries({ "": transcript, requests, profile })).get(part ?? "");
+  return [page, [], () => (tab ? tab(filters, id, params) : request(filters, part, params))];
 }
 
 function signIn(error) {

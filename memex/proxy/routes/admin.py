@@ -50,7 +50,7 @@ async def ready(request: Request) -> Json:
 @router.get("/metrics")
 def metrics(services: Health) -> Response:
     services.metrics.open_requests.set(services.quotas.open_requests)
-    backlog = services.memory.status()["index_backlog"]
+    backlog = services.memory.status(waiting=False)["index_backlog"]
     services.metrics.index_backlog.set(backlog if isinstance(backlog, int) else 0)
     return Response(generate_latest(services.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 

@@ -123,6 +123,19 @@ def users(access: Data) -> Json:
     return Json({"users": rows})
 
 
+@router.get("/profile")
+def profile(access: Data, workspace: str | None = None) -> Json:
+    """What `user` has said that is meant to last, in each of their workspaces, strongest first."""
+    user = access.user or ""
+    own = {(info.tenant, info.workspace) for info in access.of_user(user).sessions()}
+    rows = [
+        {"tenant": tenant, "user": user, "workspace": name}
+        | {"statements": list(map(asdict, access.services.memory.profile(tenant, user, name)))}
+        for tenant, name in sorted((tenant, name) for tenant, name in own if name and workspace in (None, name))
+    ]
+    return Json({"profiles": rows})
+
+
 @router.delete("/sessions/{session:path}", dependencies=[known_filters("tenant", "user", "branches")])
 async def forget(access: Data, session: str, branches: bool = False) -> Json:
     services = access.services

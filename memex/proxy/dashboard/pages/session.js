@@ -6,6 +6,7 @@ import { amended, go, link } from "../links.js";
 import { forgetSession, pageActions, pinned, pinNote } from "../parts/actions.js";
 import { chart, legend } from "../parts/charts.js";
 import { offsetOf, pager, tabs } from "../parts/lists.js";
+import { profiles } from "../parts/profile.js";
 import { marks } from "./sessions.js";
 
 const SIZE = 50;
@@ -44,6 +45,7 @@ export function heading({ session, branches, requests }, current) {
     tabs([
       ["Transcript", link(["sessions", id]), current === "transcript"],
       [`Requests (${whole(requests.length)})`, link(["sessions", id, "requests"]), current === "requests"],
+      ...(session.workspace ? [["Profile", link(["sessions", id, "profile"]), current === "profile"]] : []),
       ["Search this session", link(["search"], { session: id })],
     ]),
   ];
@@ -86,6 +88,12 @@ export async function transcript(filters, id, params) {
       offset + SIZE < total && h("a", { href: amended({ offset: offset + SIZE, page: null }) }, "Read on"),
     ),
   ];
+}
+
+export async function profile(filters, id) {
+  const found = await load(filters, id);
+  const { tenant, user, workspace } = found.session;
+  return [heading(found, "profile"), await profiles({ tenant, user, workspace })];
 }
 
 const NOTABLE = {

@@ -5,6 +5,7 @@ import { card, counted, empty, h, line, tag, when } from "../dom.js";
 import { link } from "../links.js";
 import { eraseUser, pinned, pinNote } from "../parts/actions.js";
 import { finder, offsetOf, pager } from "../parts/lists.js";
+import { profiles } from "../parts/profile.js";
 import { sessionRow } from "./sessions.js";
 
 const SIZE = 50;
@@ -54,14 +55,16 @@ export async function users({ tenant }, params, offer) {
 
 export async function user(filters, name, params) {
   const [scope, offset] = [{ tenant: params.tenant ?? filters.tenant, user: name }, offsetOf(params)];
-  const [{ sessions, total }, { pins }] = await Promise.all([
+  const [{ sessions, total }, { pins }, said] = await Promise.all([
     get(["sessions"], { ...scope, offset, limit: SIZE, preview: true }),
     get(["pins"], scope),
+    profiles(scope),
   ]);
   if (!total && !pins.length) return empty("Nothing is kept of this user", h("p.quote", name));
   return [
     h(".heading", h("h1.clamped", name), h("span.choice", pinNote(scope), eraseUser({ ...scope, sessions: total }))),
     pinned(pins),
+    said,
     card(counted(total, "session"), pager(offset, SIZE, total), h(".items", sessions.map(sessionRow))),
   ];
 }
