@@ -151,7 +151,8 @@ class _Connection(HttpToolsProtocol):
         self._head_bytes = None
         super().on_headers_complete()
         # For the same reason, a connection is never closed before the end of its request.
-        self._last_request, self.cycle.keep_alive = not self.cycle.keep_alive or self._server.crowded, True
+        self._last_request = not (self.cycle.keep_alive and self.parser.should_keep_alive()) or self._server.crowded
+        self.cycle.keep_alive = True
         if self._last_request:  # Older versions of uvicorn look at the header again when they reply.
             self.headers[:] = [header for header in self.headers if header[0] != b"connection"]
 
