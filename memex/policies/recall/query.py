@@ -13,7 +13,7 @@ from memex.policies.situation import Situation
 
 _READ_CHARS = 2000
 _FOCUS_CHARS = 320
-_SENTENCE = re.compile(r"[^\n。！？]+?(?:[.!?]+(?=\s|$)|[。！？]|$)", re.MULTILINE)
+_SENTENCE = re.compile(r"[^\n。！？]+?(?:(?<![.!?]{2})[.!?]++(?=\s|$)|[。！？]|$)", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
