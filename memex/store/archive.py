@@ -184,9 +184,10 @@ class Archive:
     def _heads(self, tenant: str, where: str, *params: object) -> list[SessionInfo]:
         self.log.flush()
         sql = f"SELECT max(seq) FROM events WHERE kind = '{Kind.HEAD}' AND tenant = ? AND {where} GROUP BY session"
-        heads = self.log.reader.at(seq for (seq,) in self.log.database.query(sql, [tenant, *params]))
-        # A number can pass to another event once its own has been deleted.
-        return [SessionInfo.of(head) for head in reversed(heads) if (head.kind, head.tenant) == (Kind.HEAD, tenant)]
+        heads = self.log.reader.select(
+            f"kind = '{Kind.HEAD}' AND tenant = ? AND seq IN ({sql})", [tenant, tenant, *params]
+        )
+        return [SessionInfo.of(head) for head in reversed(heads)]
 
     def named(self, tenant: str, session: str, user: str | None = None) -> list[SessionInfo]:
         """The branch with this id, or else all with this name, the main conversation's newest first.
@@ -263,9 +264,9 @@ class Archive:
     def _among_replies(self, tenant: str, wanted: str) -> Located | None:
         """A reply that was never sent back is stored under no page's id."""
         sql = f"SELECT max(seq) FROM events WHERE kind = '{Kind.REPLY}' AND tenant = ? GROUP BY session"
-        for reply in self.log.reader.at(seq for (seq,) in self.log.database.query(sql, [tenant])):
-            key = checksum(reply.parent.encode() + bytes.fromhex(reply.meta.get("digest", "")))
-            if reply.tenant == tenant and page_id(key) == wanted:
+        for reply in self.log.reader.select(f"kind = '{Kind.REPLY}' AND seq IN ({sql})", [tenant]):
+            key = checksum(reply.parent.encode() + bytes.fromhex(reply.meta["digest"]))
+            if page_id(key) == wanted:
                 with suppress(NotFound), self._branch(tenant, reply.session) as (tree, _, head):
                     pages = paginate(self._reply_entries(tree.nodes[reply.parent].record, reply, self.parts(reply)))
                     return Located(pages[0], SessionInfo.of(head), reply.parent) if pages else None

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from memex.store.archive import Archive, SessionInfo
+from memex.store.log.database import marks
 from memex.store.log.events import Event, Kind
 
 _OPENING_MESSAGES = 4
@@ -14,7 +15,11 @@ _TAG = re.compile(r"\s*<([a-z]{2,20}[-_][\w-]{2,30})>")
 
 def openings(archive: Archive, sessions: Sequence[SessionInfo]) -> dict[str, str]:
     """One line of the first thing that each one's user said."""
-    wanted = {info.id: _first_messages(archive, info) for info in sessions}
+    by_tree, trees = defaultdict[str, list[Event]](list), list({info.tree for info in sessions})
+    where = f"kind = '{Kind.MESSAGE}' AND position < {_OPENING_MESSAGES} AND tree IN ({marks(len(trees))})"
+    for event in archive.log.select(where, trees) if trees else ():
+        by_tree[event.tree].append(event)
+    wanted = {info.id: _first_messages(archive, info, by_tree[info.tree]) for info in sessions}
     events = [event for own in wanted.values() for event in own if event.role == "user"]
     texts = {
         event.key: typed(archive.decode(event.meta["dialect"], body).text)
@@ -32,11 +37,10 @@ def typed(text: str, chars: int = _CHARS) -> str:
     return " ".join(text[at : at + 4 * chars].split())[:chars]
 
 
-def _first_messages(archive: Archive, info: SessionInfo) -> list[Event]:
-    where, found = f"kind = '{Kind.MESSAGE}' AND position < {_OPENING_MESSAGES}", defaultdict(list)
-    for event in archive.log.of_tree(info.tenant, info.tree, where):
-        found[event.position].append(event)
-    if all(len(events) == 1 for events in found.values()):
-        return [found[at][0] for at in sorted(found)]
+def _first_messages(archive: Archive, info: SessionInfo, events: list[Event]) -> list[Event]:
+    """`events` are the first messages of its tree, which are its own unless that forks among them."""
+    own = [event for event in events if event.tenant == info.tenant]
+    if len({event.position for event in own}) == len(own):
+        return own
     with archive.trees.open(info.tenant, info.tree) as tree:
         return [node.record for node in tree.node(info.head).path()[:_OPENING_MESSAGES]]

@@ -4,7 +4,7 @@ import pytest
 
 from memex.evals.harness.scripted import Say
 from tests.store.archives import files_with, texts_in
-from tests.support.chat import assistant, long_chat, post, step, strict, user
+from tests.support.chat import assistant, in_turn, long_chat, post, step, strict, system, user
 from tests.support.process import eventually
 
 ONE = {"x-memex-session": "1"}
@@ -159,3 +159,14 @@ def test_a_profile_opens_its_users_next_session_until_its_page_is_deleted(backen
     (profile,) = rig.http.get("/memex/v1/profile?user=ann").json()["profiles"]
     rig.http.delete(f"/memex/v1/pages/{profile['statements'][0]['page_id']}").raise_for_status()
     assert not opens_with_it("ann", "Hi again.") and "peanuts" not in texts_in(rig.services.archive)
+
+
+def test_deleting_a_reply_spares_that_of_a_chat_which_opens_alike(start, upstream):
+    rig, upstream.script = start(), in_turn(Say("A walrus."), Say("A heron."))
+    first, second = (post(rig, [system(name), user("hi")]).headers["x-memex-session"] for name in "ab")
+
+    def pages(session):
+        return rig.http.get(f"/memex/v1/sessions/{session}/pages").json()["pages"]
+
+    rig.http.delete(f"/memex/v1/pages/{pages(first)[-1]['id']}").raise_for_status()
+    assert pages(second)[-1]["text"] == "A heron." and "walrus" not in texts_in(rig.services.archive)

@@ -42,7 +42,11 @@ async def pin(access: Data, request: Request) -> Json:
         first = error.errors()[0]
         param = ".".join(map(str, first["loc"])) or "body"
         raise BadInput(f"'{param}': {first['msg']}.", param=param) from None
-    return Json(_shown(await access.services.blocking(lambda: _add(access.of_user(asked.user), asked))))
+    services, since = access.services, access.services.archive.trees.copies.now()
+    new = await services.blocking(lambda: _resolved(access.of_user(asked.user), asked))
+    if new.tenant in services.config.tenants:
+        await services.quotas.check_storage(services.config, new.tenant)
+    return Json(_shown(await services.blocking(lambda: _add(services.archive, new, since))))
 
 
 @router.get("")
@@ -80,9 +84,8 @@ def _find(access: Access, pin_id: str) -> Pin:
     return access.find(lookup)
 
 
-def _add(access: Access, asked: _Asked) -> Pin:
-    archive = access.services.archive
-    since, new = archive.trees.copies.now(), _resolved(access, asked)
+def _add(archive: Archive, new: Pin, since: float) -> Pin:
+    """`since` is a time before its page and its session were looked up."""
     alike = [pin for pin in archive.pins.of(new.tenant) if pin.scope == new.scope]
     if same := next((pin for pin in alike if (pin.text, pin.page_id) == (new.text, new.page_id)), None):
         return same

@@ -38,10 +38,6 @@ class Reader:
         rows = self.query(f"{own} SELECT * FROM own WHERE tenant = ? AND {where} ORDER BY seq", [tree, tenant])
         return [_event(row) for row in rows]
 
-    def at(self, seqs: Iterable[int]) -> list[Event]:
-        """The events with these numbers, without their bodies, oldest first."""
-        return [event for batch in batches(sorted(seqs)) for event in self.select(among(batch))]
-
     def whole(self, seqs: Iterable[int]) -> dict[int, Event]:
         """The events with these numbers, with their bodies. Those that are damaged are left out."""
         found: dict[int, Event] = {}

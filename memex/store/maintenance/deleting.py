@@ -58,8 +58,14 @@ def _blank_out(archive: Archive, events: list[Event], entries: Sequence[Entry], 
     for event in events:
         if event.kind == Kind.MESSAGE and event.parent in later:
             later.add(event.key)
+    heads = {event.session: event.parent for event in events if event.kind == Kind.HEAD}
+    holders = {session for session, head in heads.items() if head in later}
     # Each reply was also stored as it was relayed. The row stays, since rewritten histories find their session by it.
     answers = [e for e in events if e.parent == asked and entries[0].message.role == "assistant"]
+    holders.update(
+        e.session for e in answers if e.kind == Kind.REPLY and e.meta["digest"] == entries[0].message.digest.hex()
+    )
+    answers = [e for e in answers if e.session in holders]
     replies = [replace(e, meta={**e.meta, "sizes": []}, body=b"") for e in answers if e.kind == Kind.REPLY]
     chains = [e for e in answers if e.kind == Kind.CHAIN]
     messages = [_blanked(archive, e, own[e.key], blank) for e in events if e.kind == Kind.MESSAGE and e.key in own]
@@ -68,14 +74,15 @@ def _blank_out(archive: Archive, events: list[Event], entries: Sequence[Entry], 
     questions = {checksum(entry.message.text[:QUERY_CHARS].encode(errors="replace")) for entry in entries}
 
     def has_text(event: Event) -> bool:
-        if event.kind == Kind.FEEDBACK:
-            return event.checksum in questions
-        return (event.kind, True) in ((Kind.SPELLING, event.parent in own), (Kind.DIGEST, event.parent in later))
+        if event.kind == Kind.SPELLING:
+            return event.parent in own
+        if event.kind == Kind.DIGEST:
+            return event.parent in later
+        return event.kind == Kind.FEEDBACK and event.checksum in questions
 
     log.remove([*chains, *filter(has_text, events)])
     copies.scrub(log, events, lambda e: e.parent in later or (e.kind == Kind.ROUNDS and e in answers))
-    heads = {event.session: event.parent for event in events if event.kind == Kind.HEAD}
-    return sorted(session for session, head in heads.items() if head in later or (replies and head == asked))
+    return sorted(holders)
 
 
 def _blanked(archive: Archive, event: Event, entry: Entry, blank: Blank) -> Event:

@@ -53,6 +53,9 @@ def forget(
         own = (pin.user, pin.name) in names if pin.name else pin.session in sessions
         return own or pin.page_id in pages or (user is not None and pin.user == user)
 
+    def has_copy(event: Event) -> bool:
+        return any(name in pages or name in pins for name in event.quotes)
+
     pins, shared = {pin.id for pin in archive.pins.of(tenant) if goes(pin)}, 0
     quoting = archive.trees.copies.remove(tenant, pages | pins, but=trees)
     archive.pins.remove(tenant, goes)
@@ -61,8 +64,8 @@ def forget(
             share = _share(archive, events, sessions)
             pages |= share.page_ids
             log.remove(share.events)
-            doomed, gone = set(share.events), pages | pins
-            copies.scrub(log, [e for e in events if e not in doomed], lambda e: not gone.isdisjoint(e.quotes))  # noqa: B023
+            doomed = set(share.events)
+            copies.scrub(log, [event for event in events if event not in doomed], has_copy)
         shared += share.shared_messages
     if purge:
         purge(tenant, sorted(sessions), sorted(pages))
