@@ -45,7 +45,7 @@ Seen = tuple[Occasion, Candidates]
 _SETS = ("recall-sets/realmem.json", "recall-sets/longmemeval.json", "beam/100K", "longmemeval")
 _LOGS = ("agent-logs", "mini-swe-agent")
 HELD_OUT = {("realmem", "3"), ("longmemeval", "4"), ("BEAM 100K", "15"), ("BEAM 100K", "17"), ("BEAM 100K", "19")}
-_WORTH = {"realmem": 2.0, "preferences": 1.5, "LongMemEval": 0.7, "planted": 0.7}
+_WORTH = {"realmem": 4.0, "preferences": 1.5, "LongMemEval": 0.7, "planted": 0.7}
 """Of one question, where not 1. Ongoing work is what the other sets lack."""
 _AT_ONCE = Policy(window_tokens=4000, tools=False, recall=RecallPolicy(budget_tokens=1800))
 _BY_TURN, _CRAMPED = (Policy(window_tokens=size, tools=False) for size in (32_000, 12_000))

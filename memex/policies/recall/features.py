@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from memex.policies.recall import dates
-from memex.policies.recall.kinds import Kind
 from memex.policies.recall.matches import ASSISTANT, OUTPUT, USER, Floats, Ints, Matches
 from memex.policies.recall.query import Query
 
@@ -17,6 +16,8 @@ _BORROWED = np.array([0.25, 0.5, 0, 0.3, 0.15], np.float32)
 """How much the words of the two pages before and the two after count for a page."""
 _SHORT_TOKENS = 80
 _TOLD_WITHIN_DAYS = 7
+_OF_ONGOING = ("user_long", "recent_going_on", "specific", "echo")
+"""The evidence that counts otherwise in ongoing work than for a question about a fact."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,18 +163,19 @@ def features(matches: Matches, query: Query, seen: Glance, pages: Ints) -> dict[
         "assistant_echoes": assistant * nearby[:, 3] * (not query.to_assistant),
         "assistant_long": assistant * long,
     }
-    values |= _by_kind(matches, query.chances, pages, values)
+    values |= _by_kind(matches, query, pages, values)
     return dict(zip(values, np.array(list(values.values()), np.float32), strict=True))
 
 
-def _by_kind(matches: Matches, kind: Kind, pages: Ints, plain: Mapping[str, Floats]) -> dict[str, Floats]:
+def _by_kind(matches: Matches, query: Query, pages: Ints, plain: Mapping[str, Floats]) -> dict[str, Floats]:
     """The evidence whose worth depends on what kind of turn asks, and on whether a page is meant to last."""
     lasting = np.maximum.reduceat(matches.lasting, matches.first)[pages]
     lasting_meaning = 3 * np.maximum.reduceat(matches.lasting * np.fmax(matches.cosine, 0), matches.first)[pages]
     rough = np.logical_or.reduceat(matches.rough, matches.first)[pages]
     recent = -np.log1p((len(matches.facts) - pages) / 8) / 4
+    kind = query.chances
     past = kind.own_past + kind.your_past + kind.overview
-    return {
+    found = {
         "lasting": lasting,
         "lasting_meaning": lasting_meaning,
         "lasting_for_advice": lasting * kind.advice,
@@ -194,3 +196,6 @@ def _by_kind(matches: Matches, kind: Kind, pages: Ints, plain: Mapping[str, Floa
         "user_long_going_on": plain["user_long"] * (1 - past),
         "topic_going_on": plain["common_topic"] * (1 - past),
     }
+    both, working = {**plain, **found}, kind.work + kind.passing
+    found |= {f"{name}_in_talk": both[name] * query.talks for name in (*_OF_ONGOING, "common_topic")}
+    return found | {f"{name}_in_work": both[name] * working for name in (*_OF_ONGOING, "answers_match")}

@@ -13,6 +13,7 @@ from memex.policies.situation import Situation
 
 _READ_CHARS = 2000
 _FOCUS_CHARS = 320
+_TALK_SENTENCES = 3
 _SENTENCE = re.compile(r"[^\n。！？]+?(?:(?<![.!?]{2})[.!?]++(?=\s|$)|[。！？]|$)", re.MULTILINE)
 
 
@@ -35,6 +36,8 @@ class Query:
     """What its vector says. The flags above go by its wording."""
     rest: str = ""
     """All of a message of which `text` is only a part."""
+    talks: bool = False
+    """It has several sentences, as a turn of ongoing work has and a question about a fact seldom does."""
     follows_up: bool = False
     """Its subject is borrowed from the turn before."""
 
@@ -95,6 +98,7 @@ def from_text(text: str, now: float = 0.0) -> Query:
         now=now,
         overview=overview,
         looks_back=own_past or bool(cues.LOOKS_BACK.search(text)),
+        talks=len(sentences(text)) >= _TALK_SENTENCES,
         rest=text * (focus != text),
     )
 
