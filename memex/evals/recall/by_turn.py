@@ -1,5 +1,6 @@
 """Labelled conversations replayed turn by turn: what recall costs on ordinary turns, and what questions get."""
 
+import secrets
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from statistics import fmean
@@ -18,6 +19,7 @@ Figures = defaultdict[str, list[float]]
 def replay(stage: Stage, conversations: Sequence[Conversation], advance: Callable[[], None]) -> list[dict[str, Any]]:
     """A row for each data set, and for each of its categories. Only the turns whose views are paged count."""
     found = defaultdict[tuple[str, str], Figures](lambda: defaultdict(list))
+    stage.user = secrets.token_hex(8)
     for conversation in conversations:
         history, whole = conversation.messages(), found[conversation.dataset, ""]
         # As in a chat at human speed, the vectors are there before each turn.

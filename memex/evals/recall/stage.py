@@ -25,6 +25,8 @@ class Stage:
     _turn: int = 0
     session: str = ""
     """That of the last request."""
+    user: str = ""
+    """The end user of each request. A new one meets none of the views that a kept archive has."""
 
     def use(self, recall: RecallPolicy, window_tokens: int) -> None:
         config = self.rig.services.config
@@ -40,7 +42,7 @@ class Stage:
     def send(self, messages: Sequence[Mapping[str, Any]]) -> Seen:
         """The request that the upstream got."""
         self.upstream.seen.clear()
-        body = json.dumps({"model": f"gpt-4o-eval-{self._turn}", "messages": messages})
+        body = json.dumps({"model": f"gpt-4o-eval-{self._turn}", "messages": messages, "user": self.user})
         response = self.rig.http.post("/v1/chat/completions", content=body)
         if not response.is_success:
             raise MemexError(f"The proxy answered {response.status_code}: {response.text[:300]}")
