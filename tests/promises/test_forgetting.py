@@ -115,6 +115,7 @@ def test_a_reply_is_archived_though_a_chat_that_opens_alike_is_forgotten_meanwhi
     assert "A's answer." in forgetting.http.get(f"/memex/v1/sessions/{session}/export").text
 
 
+@pytest.mark.skipif(not LONG, reason="the tests above take each order of events in turn")
 def test_forget_wins_under_traffic(proxies, upstream):
     talking, forgetting = proxies
     with ThreadPoolExecutor(4) as pool:
@@ -131,7 +132,7 @@ def test_forget_wins_under_traffic(proxies, upstream):
 
 
 @pytest.mark.parametrize(
-    ("dialect", "named"), [("chat", {}), ("responses", {}), ("messages", {"x-memex-session": "s"})]
+    ("dialect", "named"), [("responses", {}), ("messages", {"x-memex-session": "s"}), *[("chat", {})] * LONG]
 )
 def test_a_deleted_page_stays_out_though_the_client_sends_it_again(world, dialect, named):
     world.start(1)

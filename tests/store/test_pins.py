@@ -4,6 +4,7 @@ import pytest
 
 from tests.store.archives import texts_in
 from tests.support.chat import assistant, long_chat, post, user
+from tests.support.process import LONG
 
 NOTE = "Deploy to eu-west-7 only."
 
@@ -16,7 +17,7 @@ def reason(rig, reply):
     return rig.http.get(f"/memex/v1/requests/{reply.headers['x-memex-request']}").json()["served"]["break_reason"]
 
 
-@pytest.mark.parametrize("turns", [1, 30], ids=["short", "paged"])
+@pytest.mark.parametrize("turns", [1, 30] if LONG else [1])
 def test_a_pin_is_in_every_view_from_the_next_request_until_it_is_unpinned(backend, start, upstream, turns):
     rig, history = start(backend), long_chat(turns)
 

@@ -21,6 +21,7 @@ export function banner({ policies, modes, what_if: whatIf }) {
   const next = policy.active_share ? ["mode: active"] : ["mode: shadow", `active_share: ${FIRST_SHARE}`];
   const path = policy.tenant === "default" ? ["defaults:"] : ["tenants:", `${policy.tenant}:`, "policy:"];
   const lines = [...path, ...next, `window_tokens: ${whatIf.recommended ?? policy.window_tokens}`];
+  const resized = whatIf.recommended && whatIf.recommended !== policy.window_tokens;
   const missed = shadow?.graded_steps
     ? `The model would have missed something in ${whole(shadow.blind_steps)} of ${counted(shadow.graded_steps, "step")} (${percent(shadow.blind_step_share)}): it used a name or a line that had left the planned view.`
     : "No step has been graded yet. That takes an agent whose history has outgrown the window.";
@@ -44,6 +45,11 @@ export function banner({ policies, modes, what_if: whatIf }) {
         ".page",
         h("p", advice),
         h("pre.boxed", lines.map((text, at) => "  ".repeat(Math.min(at, path.length)) + text).join("\n")),
+        resized &&
+          h(
+            "p.note",
+            `The figures here are for the present window of ${whole(policy.window_tokens)} tokens. Why ${whole(whatIf.recommended)}: ${whatIf.reason}`,
+          ),
       ),
     ),
   );
