@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from memex.api import Archive, Page, Window
     from memex.errors import MemexError
     from memex.policies.recall.tools import Hit
-    from memex.policies.recall.triples import Fact
+    from memex.policies.text.triples import Fact
 
 __version__ = "0.1.0"
 __all__ = ["Archive", "Fact", "Hit", "MemexError", "Page", "Window"]

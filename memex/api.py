@@ -20,7 +20,7 @@ from memex.engine.planner import pool_of
 from memex.engine.turn import Call, Caller
 from memex.errors import ArchiveError, BadInput, ConfigError, NotFound
 from memex.policies.recall.tools import Hit
-from memex.policies.recall.triples import Fact
+from memex.policies.text.triples import Fact
 from memex.store.archive import Archive as Store
 
 _CHAT = DIALECTS["chat"]

@@ -3,8 +3,7 @@
 - `app`: the command tree, with the `options` and `output` that commands have in common
 - `serving`, `run`, `mcp`: commands that serve. `shared_proxy` is the proxy behind `run`
 - `live`: commands that watch a server
-- `reading`, `pins`, `report`, `transfer`, `maintenance`, `reindex`: commands on the archive, which they reach by
-  `connection`
+- `archive`, `report`: commands on the archive, which they reach by `connection`
 - `replaying`, `eval`, `bench`: commands that measure
 - `kv`: the KV connector's folder
 """

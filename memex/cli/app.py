@@ -5,11 +5,13 @@ from typing import Annotated
 import typer
 
 from memex import __version__
-from memex.cli import kv, live, maintenance, mcp, pins, reading, reindex, replaying, run, serving, transfer
+from memex.cli import kv, live, mcp, replaying, run, serving
+from memex.cli.archive import maintenance, pins, reading, reindex, transfer
 from memex.cli.bench import archive as bench_archive
 from memex.cli.bench import kv as bench_kv
+from memex.cli.bench import load as bench_load
 from memex.cli.bench import search as bench_search
-from memex.cli.bench import shadow as bench_evidence
+from memex.cli.bench import shadow as bench_shadow
 from memex.cli.bench.overhead import overhead
 from memex.cli.eval import answers as eval_answers
 from memex.cli.eval import fidelity as eval_fidelity
@@ -78,6 +80,7 @@ evaluate.command("fidelity")(eval_fidelity.fidelity)
 bench.callback(invoke_without_command=True)(overhead)
 bench.command("archive")(bench_archive.archive)
 bench.command("kv")(bench_kv.kv)
+bench.command("load")(bench_load.load)
 bench.command("search")(bench_search.search)
-bench.command("shadow")(bench_evidence.shadow)
-bench.command("ledger")(bench_evidence.ledger)
+bench.command("shadow")(bench_shadow.shadow)
+bench.command("ledger")(bench_shadow.ledger)

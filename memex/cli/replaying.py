@@ -96,10 +96,11 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Watch Memex page a long agent run. Needs no key and no network: the model is a script."""
-    from memex.evals.harness.agent_run import agent_run
+    from memex.evals.recall.planted import agent_run
     from memex.evals.replay.runner import replayer
 
-    conversation, facts = agent_run(steps, seed=seed)
+    run = agent_run(steps, seed, paraphrases=False)  # It has no encoder, which would need a download.
+    conversation, facts = run.conversation(), run.probes
     try:
         if save:
             save.write_text(json.dumps({**conversation.fields, "messages": conversation.messages}))
@@ -108,7 +109,7 @@ def demo(
     settings = trial_settings(None, None, window, False)
     with replayer(conversation, settings) as player, progress("Running", steps + 1) as advance:
         (result,) = player.run(on_step=advance)
-        back = [fact for fact in facts if fact.line.encode() in player.ask(fact.question).outbound().body]
+        back = [fact for fact in facts if fact.fact.encode() in player.ask(fact.question).outbound().body]
     summary = result.summary()
     if as_json:
         print_json({**summary, "upstream": "scripted", "facts_planted": len(facts), "facts_recalled": len(back)})
@@ -127,7 +128,7 @@ def demo(
     say(f"Archive equal to what was sent: {'yes' if result.export_equal else 'NO'}.\n{_COST_NOTE}\n")
     say(f"Asked afterwards, {len(back)} of {len(facts)} facts from old tool output were in the view.", "bold")
     if back:
-        say(f"  asked       {back[0].question}\n  paged in    {back[0].line}\n  from        step {back[0].step}")
+        say(f"  asked       {back[0].question}\n  paged in    {back[0].fact}")
 
 
 def trial_settings(config: Path | None, tenant: str | None, window: str | None, vectors: bool) -> dict[str, Any]:

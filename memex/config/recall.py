@@ -7,12 +7,15 @@ from pydantic import Field
 
 from memex.config.fields import AnyCase, Count, Section
 
+_BUDGET_TOKENS, _WINDOW_PARTS = (1800, 8000), 18
+
 
 class RecallPolicy(Section):
     """`recall:` in a policy."""
 
     selector: Annotated[Literal["none", "rule", "hybrid", "learned"], AnyCase] = "hybrid"
-    budget_tokens: Count = 1800
+    budget_tokens: Count | None = None
+    """The most that one recall takes. Unset, it follows the window."""
     top_k: Count = Field(100, ge=1)
     """The most pages that one recall quotes."""
     page_tokens: Count = Field(800, ge=32)
@@ -26,6 +29,12 @@ class RecallPolicy(Section):
     reranker: str | None = None
     """A folder or a downloaded hub name with an ONNX cross-encoder."""
     rerank_top: Count = Field(16, ge=2, le=256)
+
+    def budget_for(self, window_tokens: int = 0) -> int:
+        least, most = _BUDGET_TOKENS
+        return (
+            min(max(window_tokens // _WINDOW_PARTS, least), most) if self.budget_tokens is None else self.budget_tokens
+        )
 
     def model_path(self, data_dir: Path, tenant: str) -> Path:
         return data_dir / "models" / Path(self.model or f"{tenant}.onnx").expanduser()

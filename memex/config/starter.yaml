@@ -18,7 +18,7 @@ defaults:                           # the policy; a tenant overrides it key by k
   core_facts: []                    # texts, or page ids, that every view holds
   recall:
     selector: hybrid                # none | rule | hybrid | learned
-    budget_tokens: 1800
+    # budget_tokens: 1800           # by default it grows with the window
   # shadow:                         # a second policy, planned and recorded but never served
   #   window_tokens: 32k
 

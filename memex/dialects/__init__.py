@@ -3,9 +3,9 @@
 A *relay* passes one reply on to the client, and keeps the calls to the memory tools out of it.
 
 - `base`: what every dialect offers
-- `chat`, `responses`, `messages`: the requests of each API, with a `_relay` module for its replies
+- `chat`, `responses`: the requests of OpenAI's two APIs, with a `_relay` module for its replies
 - `reasoning`, `chains`: the reasoning items of Responses, and its follow-ups by id
-- `thinking`, `breakpoints`, `threads`: Anthropic's signed thinking, cache markers and message threads
+- `anthropic`: the Messages API
 - `blanks`: what is left of a deleted message
 - `wire`, `sse`, `replies`, `media`: JSON that keeps its bytes, event streams, upstreams' answers, and images
 """
@@ -13,9 +13,9 @@ A *relay* passes one reply on to the client, and keeps the calls to the memory t
 from collections.abc import Mapping
 from types import MappingProxyType
 
+from memex.dialects.anthropic.messages import Messages
 from memex.dialects.base import Dialect
 from memex.dialects.chat import Chat
-from memex.dialects.messages import Messages
 from memex.dialects.responses import Responses
 from memex.policies.messages import Message
 

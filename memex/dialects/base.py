@@ -21,7 +21,7 @@ class Request:
 
     body: bytes
     fields: Mapping[str, bytes]
-    """The top-level fields, in order."""
+    """The top-level fields, in order. A history that is a list is left empty here."""
     model: str
     system: tuple[bytes, ...]
     """The system prompt as messages that `Dialect.read` takes, whichever field it came in."""

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from memex.config.profiles import Profile
-from memex.dialects import media, thinking, wire
+from memex.dialects import media, wire
+from memex.dialects.anthropic import thinking
 from memex.dialects.base import Answer, Changes, Outbound, Relay, Request, Tool
 from memex.dialects.chat_relay import ChatRelay, read_call
 from memex.errors import BadInput, MemexError

@@ -1,6 +1,6 @@
 """OpenAI's Responses: requests and input items. Each item is one message."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from memex.config.profiles import Profile
@@ -152,7 +152,7 @@ def leading_items(request: Request) -> Sequence[bytes]:
     return request.system[1:] if wire.field(request.fields, "instructions") else request.system
 
 
-def _items(fields: Mapping[str, bytes]) -> list[bytes]:
+def _items(fields: dict[str, bytes]) -> list[bytes]:
     value = fields.get("input", b"[")
     if value.startswith(b'"'):
         return [b'{"role":"user","content":%s}' % value]

@@ -117,12 +117,13 @@ def message(raw: bytes) -> dict[str, Any]:
     return value
 
 
-def history(fields: Mapping[str, bytes], key: str) -> list[bytes]:
-    """The entries of the field that holds the history, unparsed."""
+def history(fields: dict[str, bytes], key: str) -> list[bytes]:
+    """The entries of the field that holds the history, unparsed. They leave `fields`, which spares a copy of them."""
     if key not in fields:
         raise BadInput(f"'{key}' is required.", param=key)
     if not (entries := split_array(fields[key], key)):
         raise BadInput(f"'{key}' must hold at least one message.", param=key)
+    fields[key] = b"[]"
     return entries
 
 

@@ -1,4 +1,4 @@
-"""The two tools with which the model pages for itself. Their text is part of the prefix, so it never varies."""
+"""The two tools with which the model pages for itself. Their text is part of the prefix, and has editions."""
 
 from collections.abc import Collection, Sequence
 from functools import lru_cache
@@ -6,6 +6,8 @@ from functools import lru_cache
 from memex.dialects import wire
 from memex.dialects.base import Tool
 from memex.policies import tokens
+from memex.policies.recall.tools import ROLES
+from memex.policies.views import TOOLS_EDITION
 
 _NAMES = ("memory_search", "memory_open")
 _FRAME_TOKENS = 16
@@ -20,12 +22,16 @@ def free_names(taken: Collection[str]) -> tuple[str, ...]:
     return tuple(names)
 
 
-def definitions(names: Sequence[str]) -> tuple[Tool, ...]:
+def definitions(names: Sequence[str], edition: int) -> tuple[Tool, ...]:
     """The tools under these names; none for no names."""
     if not names:
         return ()
-    search = {"query": {"type": "string"}, "limit": {"type": "integer"}}
+    search: dict[str, object] = {"query": {"type": "string"}, "limit": {"type": "integer"}}
     page = {"page_id": {"type": "string"}, "offset": {"type": "integer"}}
+    if edition > 1:
+        day = {"type": "string", "description": "YYYY-MM-DD"}
+        search |= {"since": day, "until": day, "session": {"type": "string"}, "role": {"type": "string", "enum": ROLES}}
+        page |= {"around": {"type": "integer", "description": "Pages to add on each side"}}
     return (
         Tool(
             names[0],
@@ -41,7 +47,9 @@ def definitions(names: Sequence[str]) -> tuple[Tool, ...]:
 
 
 @lru_cache(maxsize=16)
-def size(names: tuple[str, ...]) -> int:
+def size(names: tuple[str, ...], edition: int = TOOLS_EDITION) -> int:
     """Tokens that the definitions add to a request."""
-    texts = (f"{tool.name} {tool.description} {wire.dumps(tool.parameters).decode()}" for tool in definitions(names))
+    texts = (
+        f"{tool.name} {tool.description} {wire.dumps(tool.parameters).decode()}" for tool in definitions(names, edition)
+    )
     return sum(tokens.count(text) * 5 // 4 + _FRAME_TOKENS for text in texts)

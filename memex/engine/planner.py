@@ -305,7 +305,7 @@ def _read_system(call: Call, index: int) -> Message:
 def _located(call: Call, index: int, inner: str, error: BadInput) -> BadInput:
     """The error with the message's place in the request. A system prompt from another field takes no index there."""
     field = call.dialect.history_field
-    listed = call.request.fields.get(field, b"")
+    listed = wire.split_object(call.request.body).get(field, b"")
     index -= sum(raw not in listed for raw in call.request.system[: index + 1])
     place = f"{field}[{index}]" if index >= 0 else "system"
     return BadInput(f"{place}: {error}", param=place + inner)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from memex.dialects.base import Changes, Outbound, Usage
 from memex.engine import memory_tools
@@ -15,7 +16,7 @@ _LEAST_CUT_TOKENS = 2048
 _FULL = 0.75
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Rendered:
     """A view's messages in the call's dialect."""
 
@@ -33,7 +34,7 @@ class Rendered:
             return Outbound(call.request.as_it_came)
         changes = Changes(
             call.profile,
-            memory_tools.definitions(view.epoch.tool_names if tools else ()),
+            memory_tools.definitions(view.epoch.tool_names if tools else (), view.epoch.tools_edition),
             last_round and tools,
             view.epoch.loose_thinking and not call.model_limits.refuses_binding,
             self.prefix_messages,
@@ -53,8 +54,11 @@ class Rendered:
             return None
         if previous and not self.turn.starts_epoch and reported < 2 * (self.tokens - previous.tokens):
             return None
-        messages = map(self.call.dialect.read, self.messages)
-        return window if window < _FULL * sum(tokens.count(message.searchable) for message in messages) else None
+        return window if window < _FULL * self._plain_tokens else None
+
+    @cached_property
+    def _plain_tokens(self) -> int:
+        return sum(tokens.count(self.call.dialect.read(raw).searchable) for raw in self.messages)
 
     @property
     def over(self) -> str | None:
@@ -69,7 +73,7 @@ def render(call: Call, turn: Turn) -> Rendered:
     if view.untouched:
         return Rendered(call, turn, list(call.request.messages), turn.history_tokens, 0, 0)
     sent = 0 if turn.starts_epoch or turn.context.previous is None else turn.context.previous.length
-    total = budget.preamble_tokens + memory_tools.size(view.epoch.tool_names)
+    total = budget.preamble_tokens + memory_tools.size(view.epoch.tool_names, view.epoch.tools_edition)
     messages: list[bytes] = []
     known, used = branch.rendered, dict[object, tuple[bytes, int]]()
     prefix_messages = sent_messages = 0

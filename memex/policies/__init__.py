@@ -7,6 +7,7 @@ and starts an *epoch*, within which each view extends the last. A message's *dig
 - `pager`: extends the last view, or starts an epoch. Start here
 - `keep`: what an eviction keeps, and what a step pages in
 - `recall`, `learned`: what a user's message pages in. `situation` holds what they are told and what they answer
+- `text`: terms, chunks, dates and cues
 - `messages`, `pages`, `views`: the values
 - `budget`, `tokens`: the room, and how it is counted
 - `materializer`, `catalog`, `receipts`, `quoting`: the text of a view

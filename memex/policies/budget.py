@@ -79,8 +79,13 @@ class Budget:
     @property
     def recall_tokens(self) -> int:
         """The most that searching may add to one message."""
-        recall = self.policy.recall
-        return 0 if recall.selector in ("none", "rule") else min(recall.budget_tokens, self.limit * 3 // 5)
+        recall, most = self.policy.recall, self.limit * 3 // 5
+        return 0 if recall.selector in ("none", "rule") else min(recall.budget_for(self.window_tokens), most)
+
+    @property
+    def longer_tail_tokens(self) -> int:
+        """What the selector `rule` adds to the tail, in place of recall."""
+        return self.policy.recall.budget_for() if self.policy.recall.selector == "rule" else 0
 
     @property
     def touch_tokens(self) -> int:

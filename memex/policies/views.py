@@ -8,6 +8,8 @@ from enum import StrEnum
 from memex.policies.messages import Entry, Message, Result
 from memex.policies.pages import Page
 
+TOOLS_EDITION = 2
+"""That of new epochs."""
 NO_TASK = -1
 """The position under which the prefix's notes are kept when no user message can carry them."""
 
@@ -177,6 +179,8 @@ class Epoch:
     """The part of the thread that did not fit, if any."""
     blanks: bool = False
     """Whether its history has blanks where the client has text."""
+    tools_edition: int = 1
+    """Which wording of the memory tools it offers. They are part of the prefix, so an epoch keeps its own."""
 
 
 @dataclass(frozen=True, slots=True)

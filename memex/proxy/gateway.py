@@ -15,8 +15,8 @@ from starlette.types import Receive, Scope, Send
 
 from memex.config.schema import Config
 from memex.dialects import DIALECTS
+from memex.dialects.anthropic.threads import unthreaded
 from memex.dialects.base import Dialect, Request, asks_long_cache
-from memex.dialects.threads import unthreaded
 from memex.engine.turn import Call, Caller, Outcome
 from memex.errors import BadInput, Forbidden, MemexError, OverQuota
 from memex.proxy import clients, passthrough

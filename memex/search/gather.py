@@ -17,7 +17,7 @@ from memex.search.hot.index import Index
 from memex.search.hot.scoring import Part
 from memex.search.models.embedding import Embeddings
 from memex.search.scope import Pool
-from memex.search.workspaces import REPLY_S, Group, Member
+from memex.search.workspaces import NEAR_SESSIONS, REPLY_S, Group, Member
 
 FAR_CHUNKS = 12
 """How many chunks a search takes from disk by words, and how many by vector. Each costs the reading of a page."""
@@ -88,7 +88,7 @@ class Gatherer:
         near, tokens, whole = list[tuple[Member, Ints]](), 0, True
         for member in others.group.newest():
             if others.admits(member):
-                if tokens >= self.hot_tokens:
+                if tokens >= self.hot_tokens or len(near) >= NEAR_SESSIONS:
                     return near, False
                 held = self._hold(others, member, index)
                 near.append((member, held.numbers))

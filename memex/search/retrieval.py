@@ -15,8 +15,8 @@ from memex.policies.recall.query import Query
 from memex.policies.recall.selector import Selector, hits
 from memex.policies.recall.shortlist import shortlist
 from memex.policies.recall.tools import Filters, Hit, Opening
-from memex.policies.recall.triples import Fact, normal, resolve, subjects_in
 from memex.policies.situation import Recall, Situation
+from memex.policies.text.triples import Fact, normal, resolve, subjects_in
 from memex.search.gather import Gatherer, OtherSessions
 from memex.search.hot.scoring import Part, match
 from memex.search.scope import Pool

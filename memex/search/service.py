@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from memex.config.recall import IndexSettings, RecallPolicy
 from memex.config.schema import Config
 from memex.errors import BadInput, ConfigError, NotFound
-from memex.policies.pages import Page
 from memex.policies.recall import tools
 from memex.policies.recall.tools import Filters, Hit, Opening, ToolOutput
 from memex.policies.situation import Recall, Situation
@@ -21,11 +20,11 @@ from memex.search.scope import Pool, PoolSource
 from memex.search.workspaces import Workspaces
 
 if TYPE_CHECKING:
-    from memex.policies.recall.chunker import Chunker
     from memex.policies.recall.profile import Statement
     from memex.policies.recall.ranking import Candidates
     from memex.policies.recall.selector import Selector
-    from memex.policies.recall.triples import Extractor, Fact
+    from memex.policies.text.chunker import Chunker
+    from memex.policies.text.triples import Extractor, Fact
     from memex.search.gather import OtherSessions
     from memex.search.ingest.indexer import Indexer
     from memex.search.models.encoder import Encoder
@@ -93,9 +92,9 @@ class Memory:
         return self._loaded
 
     def _assemble(self) -> _Loaded:
-        from memex.policies.recall.chunker import LineChunker
         from memex.policies.recall.selector import Selector
-        from memex.policies.recall.triples import PatternExtractor
+        from memex.policies.text.chunker import LineChunker
+        from memex.policies.text.triples import PatternExtractor
         from memex.search.gather import Gatherer
         from memex.search.hot.cache import HotIndexes
         from memex.search.ingest.indexer import Indexer
@@ -242,12 +241,6 @@ class Memory:
         """A page by its id, or by positions in a session, within the scope that `search` would have."""
         pool, others = self._scope(tenant, session, workspace, user)
         return tools.render_pages(*self._load().retrieval.open(pool, others, asked), asked.offset, budget_tokens)
-
-    def page(self, tenant: str, page_id: str) -> Page | None:
-        """Any page that a search of the tenant finds, last replies included, which the archive has under no id."""
-        others = self._scope(tenant, None, None, None)[1]
-        found = self._load().retrieval.gatherer.find(others, page_id) if others else None
-        return found[1] if found else None
 
     def profile(self, tenant: str, user: str, workspace: str, asker: Pool | None = None) -> "list[Statement]":
         """What an end user has said that is meant to last, strongest first; for an `asker`, in other sessions."""

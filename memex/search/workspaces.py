@@ -16,6 +16,8 @@ from memex.search.scope import Pool, PoolSource, Session
 
 REPLY_S = 600
 """How long after a request the archive may yet get its reply."""
+NEAR_SESSIONS = 200
+"""The most sessions that a query searches in memory, however short they are. Each costs a read of the archive."""
 _SKEW_S = 5
 """How much replicas' clocks may differ, and a commit lag behind its request, before a change waits for `_REREAD_S`."""
 _REREAD_S = 60

@@ -74,7 +74,7 @@ def views(archive: Archive, record: Record, profile: Profile, *, with_memory_too
     direct = _body(dialect, record.trace.model, then.system, then.sent, then.tools)
     request, bodies = dialect.parse(direct), {"direct": direct}
     for name, view in scene.views.items():
-        ours = memory_tools.definitions(view.epoch.tool_names if with_memory_tools else ())
+        ours = memory_tools.definitions(view.epoch.tool_names if with_memory_tools else (), view.epoch.tools_edition)
         messages = [raw for _, raw in then.laid_out(view, profile)]
         prefix = then.laid_out(replace(view, length=view.epoch.cut), profile) if view.epoch.pinned else ()
         changes = Changes(profile, ours, False, view.epoch.loose_thinking, len(list(prefix)))

@@ -17,7 +17,7 @@ from memex.policies.keep.pieces import view_texts
 from memex.policies.materializer import Item, Note
 from memex.policies.messages import Entry, Message
 from memex.policies.pages import Page, paginate
-from memex.policies.recall import analyzer
+from memex.policies.text import analyzer
 from memex.policies.views import History, Splice, View
 from memex.store.archive import Archive
 from memex.store.labels import ViewName
@@ -71,7 +71,7 @@ def describe(archive: Archive, record: Record, name: ViewName | None, profile: P
         messages += (_placed(history, entries.get(id(raw)), read(raw), {}) for raw in past.sent)
     text = "\n".join(part["text"] for one in messages for part in one["parts"])
     reply = _answer(archive, record, Kind.REPLY, past)
-    ours = memory_tools.definitions(view.epoch.tool_names if view else ())
+    ours = memory_tools.definitions(view.epoch.tool_names, view.epoch.tools_edition) if view else ()
     return {
         "id": record.id,
         "view": name,

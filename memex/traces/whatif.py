@@ -199,7 +199,7 @@ class WhatIf:
         """What recall and a touch added, where that is known; else the tenant's mean for this kind of request."""
         lane, user_turn = record.trace.served, record.trace.ledger.user_turn
         key = (record.tenant, user_turn)
-        assumed = self._policy(record.tenant).recall.budget_tokens * _ASSUMED_RECALL
+        assumed = self._policy(record.tenant).recall.budget_for() * _ASSUMED_RECALL
         tokens, count = self._recalled.get(key) or (assumed, 1)
         if lane and lane.paged:
             added = lane.recall_tokens + lane.touch_tokens
@@ -213,7 +213,6 @@ class WhatIf:
     def _work_out_marks(self, tenant: str, model: str, ratio: float, capacity: int | None) -> list[_Marks]:
         policy, profile = self._policy(tenant), self._profile(model)
         names = memory_tools.free_names(()) if policy.tools and profile.tools else ()
-        extra = policy.recall.budget_tokens if policy.recall.selector == "rule" else 0
         budgets = (
             Budget(policy, profile, min(window.tokens, capacity or window.tokens), max(ratio, profile.token_ratio), 0)
             for window in self._windows
@@ -223,7 +222,7 @@ class WhatIf:
                 b.limit,
                 b.high_water(bool(names)),
                 policy.low_water,
-                extra,
+                b.longer_tail_tokens,
                 memory_tools.size(names),
                 b.recall_tokens,
                 b.touch_tokens,

@@ -7,7 +7,7 @@ import yaml
 from typer.testing import CliRunner
 
 from memex.cli.app import app
-from memex.policies.recall.analyzer import terms
+from memex.policies.text.analyzer import terms
 from tests.support.chat import prose
 
 

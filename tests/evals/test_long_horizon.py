@@ -10,7 +10,7 @@ from memex.evals.answers.endpoint import Journal, open_endpoint, said
 from memex.evals.answers.report import public_name
 from memex.evals.harness.scripted import Say, tool_call
 from memex.evals.long_horizon.story import states, stock, story
-from memex.policies.recall.analyzer import terms
+from memex.policies.text.analyzer import terms
 from tests.evals.commands import as_json, config, read_off, run
 from tests.support.chat import error, in_turn, strict, tool_names, user
 

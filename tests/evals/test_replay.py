@@ -6,9 +6,9 @@ import pytest
 
 from memex.config.profiles import Profile
 from memex.dialects import wire
-from memex.evals.harness.agent_run import agent_run
 from memex.evals.harness.cost import Meter
 from memex.evals.harness.scripted import tool_call
+from memex.evals.recall.planted import agent_run
 from memex.evals.replay.grading import Grader, Replay
 from memex.evals.replay.runner import replayer
 from memex.readers.conversation import Conversation, chain
@@ -52,8 +52,8 @@ def test_a_real_run_survives_a_kill_in_the_middle(tmp_path, upstream, which):
 
 
 def test_a_result_of_200k_tokens_is_paged_like_any_other():
-    conversation, _ = agent_run(40, 0)
-    conversation.messages[42:42] = step("huge", "\n".join(f"row {n} holds {n * 7}" for n in range(24_000)))
+    conversation = agent_run(40).conversation()
+    conversation.messages[41:41] = step("huge", "\n".join(f"row {n} holds {n * 7}" for n in range(24_000)))
     with replayer(conversation, SETTINGS) as player:
         summary = player.run()[0].summary()
     assert summary["history_tokens"] > 260_000
@@ -61,14 +61,15 @@ def test_a_result_of_200k_tokens_is_paged_like_any_other():
 
 
 def test_a_long_run_is_cheap_and_its_facts_come_back():
-    conversation, facts = agent_run(seed=7)
+    planted = agent_run(seed=7, paraphrases=False)
+    conversation, facts = planted.conversation(), planted.probes
     with replayer(conversation, SETTINGS) as player:
         summary = player.run()[0].summary()
         assert_sound(summary)
         assert summary["cost_ratio"] <= 0.28
         for fact in facts:
             body = player.ask(fact.question).outbound().body
-            assert fact.line.encode() in body and size(json.loads(body)) <= WINDOW
+            assert fact.fact.encode() in body and size(json.loads(body)) <= WINDOW
 
 
 def test_the_meter_prices_the_shared_prefix_at_a_tenth():
@@ -107,11 +108,11 @@ def test_a_pause_past_the_caches_life_is_billed_in_full_on_both_sides():
 
 
 def test_the_command_compares_windows_and_baselines_and_prints_a_view(tmp_path):
-    conversation, _ = agent_run(12, 0)
+    conversation = agent_run(12).conversation()
     (tmp_path / "run.json").write_text(json.dumps({"messages": conversation.messages}))
     found = as_json("replay", tmp_path, "--window", "8k", "--windows", "100k", "--baselines")
     costs = {(row["window_tokens"], row["policy"]): row["cost_ratio"] for row in found["windows"]}
     assert len(costs) == 6 and costs[100_000, "memex"] == 1 and costs[8000, "memex"] == found["cost_ratio"]
     assert found["blind_steps"] == found["conversations"][0]["blind_steps"]
     view = run("replay", tmp_path, "--window", "8k", "--view", "12").stdout
-    assert "The nightly deployment fails" in view and "<memex-" in view
+    assert "Audit the services" in view and "<memex-" in view

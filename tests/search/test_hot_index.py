@@ -5,9 +5,9 @@ import pytest
 
 from memex.config.recall import IndexSettings
 from memex.errors import ConfigError
-from memex.policies.recall.chunker import LineChunker
 from memex.policies.recall.kinds import Classifier, Kind
 from memex.policies.recall.query import from_text
+from memex.policies.text.chunker import LineChunker
 from memex.search.hot.cache import HotIndexes
 from memex.search.hot.index import Index
 from memex.search.hot.scoring import Part, match

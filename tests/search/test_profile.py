@@ -99,3 +99,15 @@ def test_an_encoder_knows_a_lasting_statement_without_any_cue(start):
         "Mushrooms disgust me, so I keep them out of my meals.",
         "I take my tea without milk these days.",
     }
+
+
+def test_a_new_session_has_it_from_its_first_request_and_keeps_it(start, upstream):
+    rig = start()
+    say(rig, "From now on, always leave peanuts out.")
+    say(rig, "Hello.")
+    say(rig, "Hello.", "Go on.")
+    first, second = (seen.json["messages"] for seen in upstream.seen[1:])
+    assert "<memex-profile>" in first[0]["content"] and "leave peanuts out." in first[0]["content"]
+    assert second[0] == first[0]
+    say(start(recall={"profile_tokens": 0}), "Good morning.")
+    assert "peanuts" not in upstream.seen[-1].text

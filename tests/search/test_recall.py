@@ -12,7 +12,7 @@ import pytest
 from starlette.responses import Response
 
 from memex.evals.harness.scripted import Say, ScriptedUpstream, tool_call
-from memex.policies.recall.chunker import LineChunker
+from memex.policies.text.chunker import LineChunker
 from memex.search.hot.index import Index
 from tests.support.chat import assistant, in_turn, long_chat, post, prose, user
 from tests.support.process import environment, eventually

@@ -12,11 +12,11 @@ from memex.config.recall import RecallPolicy
 from memex.policies import tokens
 from memex.policies.messages import Entry, Message
 from memex.policies.pages import Page
-from memex.policies.recall.analyzer import digest
-from memex.policies.recall.chunker import LineChunker
 from memex.policies.recall.query import from_situation
 from memex.policies.recall.selector import Selector
 from memex.policies.situation import Recall, Situation
+from memex.policies.text.analyzer import digest
+from memex.policies.text.chunker import LineChunker
 from memex.search.hot.index import Index
 from memex.search.hot.scoring import Part, match
 from tests.support.chat import prose
@@ -52,7 +52,7 @@ def select(turns, question, *, viewed=2, policy=None, selector=None, **situation
     history, policy, selector = pages(*turns), policy or RecallPolicy(), selector or Selector()
     recent = tuple((page.role, page.text) for page in history[-6:])
     in_view = frozenset(page.id for page in history[len(history) - viewed :])
-    values = {"budget_tokens": policy.budget_tokens, "window_tokens": 8000, "now": NOW} | situation
+    values = {"budget_tokens": policy.budget_for(), "window_tokens": 8000, "now": NOW} | situation
     snapshot, index = Situation(question, recent, history[0].text, in_view, **values), Index(LineChunker())
     if policy.gate and not selector.gate.opens(snapshot):
         return Recall()

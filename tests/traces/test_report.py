@@ -9,9 +9,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from typer.testing import CliRunner
 
 from memex.cli.app import app
-from memex.evals.harness.agent_run import agent_run
 from memex.evals.harness.rig import run_proxy
 from memex.evals.harness.scripted import Say
+from memex.evals.recall.planted import agent_run
 from memex.store import traces
 from tests.support.chat import error, long_chat, post, user
 from tests.traces.traffic import ACME, BOLT, CHEAP_CACHE, FACT, QUESTION, TENANTS, caching, report_of, talk, trace_of
@@ -85,7 +85,7 @@ def test_shadow_mode_claims_no_saving_and_projects_what_active_mode_then_costs(s
 
 @pytest.mark.parametrize(
     ("history", "windows"),
-    [(long_chat(90), (2000, 5000)), (agent_run(45, facts=1)[0].messages, (12_000, 30_000))],
+    [(long_chat(90), (2000, 5000)), (agent_run(45).messages, (12_000, 30_000))],
     ids=["chat", "agent"],
 )
 def test_the_what_if_foretells_a_real_run_under_another_window(start, upstream, tmp_path, history, windows):

@@ -49,11 +49,11 @@ def recall(
     from memex.errors import BadInput
     from memex.evals.recall import datasets, evidence, generated
     from memex.evals.recall.by_turn import replay
-    from memex.evals.recall.stage import stage
+    from memex.evals.recall.stage import WINDOW_TOKENS, stage
 
     config = load_config(config_file)
     base = config.defaults.recall.portable(config.data_dir, DEFAULT_TENANT)
-    budgets = dict.fromkeys([*(budget or [base.budget_tokens]), *((600, 3600) if matrix else ())])
+    budgets = dict.fromkeys([*(budget or [base.budget_for(WINDOW_TOKENS)]), *((600, 3600) if matrix else ())])
     top_ks = dict.fromkeys([*(top_k or [base.top_k]), *((5, 20) if matrix else ())])
     policies = [base.model_copy(update={"budget_tokens": b, "top_k": k}) for b, k in product(budgets, top_ks)]
     conversations = [conversation for path in paths or () for conversation in datasets.load(path)[:limit]]

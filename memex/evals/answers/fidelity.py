@@ -19,8 +19,8 @@ from memex.evals.replay.runner import DEFAULT_MODEL
 from memex.policies.materializer import BRIDGE
 from memex.policies.messages import Message
 from memex.policies.quoting import defuse
-from memex.policies.recall.cues import spoken
 from memex.policies.recall.excerpts import GAP
+from memex.policies.text.cues import spoken
 from memex.readers.conversation import Conversation, Json
 
 CHECKS = ("order", "roles", "pairing", "text")

@@ -41,7 +41,7 @@ def describe(config: Config, model: str, params: Mapping[str, Any]) -> Row:
         "model": public_name(model),
         "window_tokens": policy.window_tokens,
         "selector": policy.recall.selector,
-        "budget_tokens": policy.recall.budget_tokens,
+        "budget_tokens": policy.recall.budget_for(policy.window_tokens),
         "memory_tools": policy.tools,
         "encoder": public_name(encoder) if encoder else None,
         **{name: value for name, value in params.items() if isinstance(value, int | float)},

@@ -8,7 +8,7 @@ from itertools import accumulate
 
 import msgspec
 
-from memex.dialects import DIALECTS, media, wire
+from memex.dialects import DIALECTS, wire
 from memex.evals.harness.scripted import tool_call
 from memex.policies import tokens
 from memex.readers.conversation import Conversation, Json
@@ -68,7 +68,7 @@ class Chat:
 
 def logged(conversation: Conversation) -> Iterator[bytes]:
     """The requests of a log as Chat Completions, which every contender takes. Filler stands for what it leaves out."""
-    messages: list[Json] = [{"role": "system", "content": media.filler(conversation.unlogged_tokens) or "Work."}]
+    messages: list[Json] = [{"role": "system", "content": "Work." + " the" * conversation.unlogged_tokens}]
     ends = set(conversation.request_ends())
     for end, raw in enumerate(conversation.messages, 1):
         said = DIALECTS[conversation.dialect].read(wire.dumps(raw))

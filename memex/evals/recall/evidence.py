@@ -61,17 +61,17 @@ def measure(
         history = conversation.messages()
         pool = None
         for policy in policies:
-            stage.use(policy, max(WINDOW_TOKENS, policy.budget_tokens * WINDOW_TOKENS // 1800))
+            stage.use(policy, max(WINDOW_TOKENS, policy.budget_for() * WINDOW_TOKENS // 1800))
             pool = pool or stage.load(history)
             for question in conversation.questions:
                 sent = {"memex": stage.ask(history[: question.after], question.text).text}
                 if policy is policies[0]:
                     before = replace(pool, pages=pool.pages[: question.after])
-                    sent |= _baselines(stage, before, question.text, policy.budget_tokens)
+                    sent |= _baselines(stage, before, question.text, policy.budget_for())
                 evidence = [conversation.turns[at].said for at in question.evidence]
                 about = conversation.dataset, conversation.name, question.category
                 scores += [
-                    Score(*about, method, policy.budget_tokens, policy.top_k, evidence_recall(evidence, text))
+                    Score(*about, method, policy.budget_for(), policy.top_k, evidence_recall(evidence, text))
                     for method, text in sent.items()
                 ]
                 advance()
@@ -82,7 +82,7 @@ def summarize(scores: Sequence[Score], policy: RecallPolicy, by: str) -> list[di
     """Under one policy, a row for each data set and then for each value of the field `by`."""
     groups: dict[tuple[str, str], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for score in scores:
-        if (score.budget_tokens, score.top_k) == (policy.budget_tokens, policy.top_k):
+        if (score.budget_tokens, score.top_k) == (policy.budget_for(), policy.top_k):
             for part in ("", getattr(score, by)):
                 groups[score.dataset, part][score.method].append(score.recall)
     return [

@@ -1,14 +1,18 @@
 """Generated conversations with facts planted in them: a chat, an agent run and a Chinese chat. All model-written."""
 
-import json
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.resources import files
 from typing import Any
 
 import yaml
 
-Chat = list[dict[str, Any]]
+from memex.evals.harness.scripted import tool_call
+from memex.readers.conversation import Conversation, Json
+
+Chat = list[Json]
+_PARAMETERS = {"type": "object", "properties": {"command": {"type": "string"}}, "required": ["command"]}
+_TOOL = {"type": "function", "function": {"name": "bash", "description": "Run a command.", "parameters": _PARAMETERS}}
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +21,7 @@ class Probe:
     answer: str
     """Stands verbatim in the planted fact and nowhere else."""
     paraphrased: bool
+    fact: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +29,10 @@ class Planted:
     name: str
     messages: Chat
     probes: tuple[Probe, ...]
+    fields: Json = field(default_factory=dict)
+
+    def conversation(self) -> Conversation:
+        return Conversation(f"generated {self.name}", self.messages, self.fields)
 
 
 def material() -> dict[str, Any]:
@@ -32,12 +41,12 @@ def material() -> dict[str, Any]:
 
 def _spread(facts: list[list[str]], places: int, rng: random.Random) -> tuple[dict[int, str], tuple[Probe, ...]]:
     """Facts by place, clear of the pinned start and of the tail, and their questions, every other one paraphrased."""
-    facts = rng.sample(facts, len(facts))
+    facts = rng.sample(facts, len(facts))[: max(0, places * 4 // 5 - 2)]
     where = rng.sample(range(2, places * 4 // 5), len(facts))
     probes = []
-    for at, (_, answer, *questions) in enumerate(facts):
+    for at, (fact, answer, *questions) in enumerate(facts):
         choice = at % len(questions)
-        probes.append(Probe(questions[choice], answer, bool(choice)))
+        probes.append(Probe(questions[choice], answer, bool(choice), fact))
     return {place: fact[0] for place, fact in zip(where, facts, strict=True)}, tuple(probes)
 
 
@@ -79,10 +88,10 @@ def chinese_chat(turns: int = 300, seed: int = 0) -> Planted:
     return _chat("Chinese chat", material()["chinese"], turns, seed, "")
 
 
-def agent_run(steps: int = 150, seed: int = 0) -> Planted:
+def agent_run(steps: int = 150, seed: int = 0, *, paraphrases: bool = True) -> Planted:
     """Results of 1k to 3k tokens: logs, test runs, source and JSON. Each fact is one line of one of them."""
     rng, words = random.Random(seed), material()["agent"]
-    facts, probes = _spread(words["facts"], steps, rng)
+    facts, probes = _spread([fact if paraphrases else fact[:3] for fact in words["facts"]], steps, rng)
     messages: Chat = [{"role": "user", "content": words["task"]}]
     for step in range(steps):
         command, *shapes = rng.choice(words["commands"])
@@ -99,9 +108,8 @@ def agent_run(steps: int = 150, seed: int = 0) -> Planted:
         ]
         if step in facts:
             lines.insert(rng.randrange(len(lines)), facts[step])
-        arguments = json.dumps({"command": command.format(a=rng.choice(words["nouns"]))})
-        call = {"id": f"call_{step}", "type": "function", "function": {"name": "bash", "arguments": arguments}}
+        call = tool_call(f"call_{step}", "bash", {"command": command.format(a=rng.choice(words["nouns"]))})
         messages.append({"role": "assistant", "content": None, "tool_calls": [call]})
         messages.append({"role": "tool", "tool_call_id": call["id"], "content": "\n".join(lines)})
     messages.append({"role": "assistant", "content": "I have been through all of it."})
-    return Planted("agent run", messages, probes)
+    return Planted("agent run", messages, probes, {"tools": [_TOOL]})

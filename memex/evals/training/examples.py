@@ -113,7 +113,7 @@ def _messages(pages: Sequence[tuple[str, str]]) -> Iterator[Json]:
 
 def collect(stage: Stage, labelled: Labelled, policy: RecallPolicy) -> Iterator[Example]:
     """Each question meets its history as at the start of an epoch, in the window that `memex eval recall` uses."""
-    window_tokens = max(WINDOW_TOKENS, policy.budget_tokens * WINDOW_TOKENS // 1800)
+    window_tokens = max(WINDOW_TOKENS, policy.budget_for() * WINDOW_TOKENS // 1800)
     stage.use(RecallPolicy(selector="none"), window_tokens)
     pool, said = stage.load(list(_messages(labelled.pages))), labelled.said or [text for _, text in labelled.pages]
     for asked in labelled.asked:
@@ -125,7 +125,7 @@ def collect(stage: Stage, labelled: Labelled, policy: RecallPolicy) -> Iterator[
             recent=tuple((page.role, page.text) for page in pages[-_RECENT_PAGES:]),
             task=pages[0].text,
             in_view=frozenset(pages[at].id for at in held),
-            budget_tokens=policy.budget_tokens,
+            budget_tokens=policy.budget_for(),
             window_tokens=window_tokens,
             epoch_start=True,
             now=time.time(),

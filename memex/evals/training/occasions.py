@@ -12,8 +12,8 @@ from memex.policies import pager, tokens
 from memex.policies.budget import Budget
 from memex.policies.messages import Entry, Message
 from memex.policies.pages import Page
-from memex.policies.recall.analyzer import digest
 from memex.policies.situation import Situation
+from memex.policies.text.analyzer import digest
 from memex.policies.views import History, Reason, Setup, View
 from memex.search import Pool
 

@@ -117,7 +117,7 @@ def train(
     assembler = _assembler(questions, rankers)
 
     def recall_at(price: float) -> float:
-        packer = PricedAssembler(assembler, price / max(policy.budget_tokens, 1))
+        packer = PricedAssembler(assembler, price / max(policy.budget_for(), 1))
         selectors = (Selector(reranker=UtilityReranker(ranker, basis()), assembler=packer) for ranker in rankers)
         found = [outcome(selector, one, policy) for selector, one in zip(selectors, examples, strict=True)]
         return _by_source(examples, np.array(found))
@@ -132,7 +132,7 @@ def train(
     everything = _lists(questions)
     heads = {"utility": _calibrated(fit_ranker(everything, units, penalty), everything), "assembler": assembler}
     card = {
-        "price": price / max(policy.budget_tokens, 1),
+        "price": price / max(policy.budget_for(), 1),
         "tolerance": tolerance,
         "hidden_units": units,
         "penalty": penalty,

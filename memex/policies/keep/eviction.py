@@ -85,7 +85,7 @@ class _Eviction:
         reserve = max(reserve, 0 if whole else sum(self.holder.least(i) for i in range(start, self.last + 1)))
         self._admit(firm, self.room - int(reserve))
         movable = self.room + (newest.size if newest and self.thread.newest == self.last else 0)
-        mark = movable * policy.low_water + (policy.recall.budget_tokens if policy.recall.selector == "rule" else 0)
+        mark = movable * policy.low_water + self.budget.longer_tail_tokens
         spare = min(self.budget.recall_tokens, movable * 3 // 5)
         catalog_tokens = max(0, min(policy.catalog_tokens, max(int(movable * _CATALOG_SHARE), 100)))
         if not whole:

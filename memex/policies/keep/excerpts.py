@@ -5,8 +5,8 @@ from itertools import groupby
 from memex.policies import code, tokens
 from memex.policies.pages import Page
 from memex.policies.quoting import defuse
-from memex.policies.recall.analyzer import terms
 from memex.policies.receipts import gap, head_and_tail
+from memex.policies.text.analyzer import terms
 
 _BLOCK_CHARS = 600
 _GAP_TOKENS = 28

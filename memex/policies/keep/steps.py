@@ -10,7 +10,7 @@ from memex.policies import code
 from memex.policies.code import Change
 from memex.policies.messages import Call
 from memex.policies.pages import Page
-from memex.policies.recall.chunker import is_output
+from memex.policies.text.chunker import is_output
 
 _FRAME = re.compile(r"\s*(<[\w:-]{1,40}|\[|[^\W\d][\w ]{0,24}:(?=\s)|#{1,3} \w{1,20})")
 _FAILS = re.compile(r"error|fail|exception|traceback|denied|reject|not found|no such|code\W{0,3}[1-9]", re.IGNORECASE)

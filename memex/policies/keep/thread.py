@@ -11,8 +11,8 @@ from memex.config.keep import KeepPolicy
 from memex.policies import code
 from memex.policies.keep.steps import Action, Step, steps, text_results
 from memex.policies.pages import Page
-from memex.policies.recall.chunker import is_output
-from memex.policies.recall.cues import is_acknowledgement, states_rule
+from memex.policies.text.chunker import is_output
+from memex.policies.text.cues import is_acknowledgement, states_rule
 from memex.policies.views import History
 
 Kind = Literal["task", "state", "plan", "instructions", "words"]

@@ -5,9 +5,9 @@ numbers by which it is ranked. A *fact* is a triple of subject, predicate and ob
 the user's that is meant to last.
 
 - `selector`: the steps from matches to a recall. Start here
-- `chunker`, `analyzer`, `traits`, `triples`, `shortlist`: what is indexed, and what first
-- `gate`, `query`, `dates`: whether to search, and for what
-- `kinds`, `cues`: what kind of thing was said, by its vector and by its wording
+- `traits`, `shortlist`: what is known of a page beforehand, and which are indexed first
+- `gate`, `query`: whether to search, and for what
+- `kinds`: what kind of thing was said
 - `matches`, `features`, `ranking`: how likely each candidate is
 - `packing`, `excerpts`, `block`: what is quoted
 - `profile`: the statements that a new session starts with

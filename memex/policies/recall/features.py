@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from memex.policies.recall import dates
 from memex.policies.recall.matches import ASSISTANT, OUTPUT, USER, Floats, Ints, Matches
 from memex.policies.recall.query import Query
+from memex.policies.text import dates
 
 _REACH = 7
 """How many pages on each side count as a page's surroundings."""

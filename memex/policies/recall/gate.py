@@ -6,18 +6,19 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from memex.policies.recall.cues import is_acknowledgement, spoken
 from memex.policies.recall.matches import Flags, Floats
 from memex.policies.recall.query import is_step
 from memex.policies.recall.ranking import Candidates, Weights, log_odds, shipped
 from memex.policies.situation import Situation
+from memex.policies.text.cues import is_acknowledgement, spoken
 
 _GLIMPSE_TOKENS = 160
-_LEAST_NEED, _FULL_NEED = 0.15, 0.7
+_LEAST_NEED, _FULL_NEED = 0.15, 0.55
 """Between these a turn's share of the budget grows from a glimpse to all of it."""
+_FAINT_NEED = 0.03
 _USUAL_COSINE, _USUAL_COVERAGE = 0.3, 0.25
 """The closest that unrelated conversations usually come."""
-_PLAIN_SHARE = 0.4
+_PLAIN_SHARE, _ALL_WORDS, _GOOD_MATCH = 0.4, 0.95, 0.7
 _RECENT_PAGES = 4
 
 
@@ -82,6 +83,9 @@ class NeedGate:
     def _need(self, situation: Situation, candidates: Candidates, confidence: Floats) -> float:
         weights = self.weights or shipped("gate" if candidates.query.kind else "gate_by_words")
         found = evidence(situation, candidates, confidence)
+        asks = found["question_mark"] or found["looks_back"] or candidates.query.requests or candidates.query.overview
+        if not asks and found["words_held"] >= _ALL_WORDS and found["match_in_view"] >= _GOOD_MATCH:
+            return 0
         # In any language, a short message whose rare words stand only in the archive is worth a glimpse.
         # So is a follow-up, whose borrowed subject is always in view.
         plain = (found["words_added"] >= _PLAIN_SHARE and not candidates.query.rest) or candidates.query.follows_up
@@ -97,10 +101,12 @@ class NeedGate:
         if is_step(situation):
             return Allowance(max(budget // 4, glimpse), 0.03 * best) if strength >= 1 else nothing
         need = self._need(situation, candidates, confidence)
+        if strength < 0.4 and need < _FULL_NEED:
+            return nothing
         # In a window this small an epoch is a few turns long whatever recall does, so there is little cache to save.
-        if situation.window_tokens < 3 * budget:
-            return Allowance(budget, 0.001 * best) if strength >= 0.4 or need >= _FULL_NEED else nothing
-        if need < _LEAST_NEED or (strength < 0.4 and need < _FULL_NEED):
+        if situation.window_tokens < 3 * budget and need >= (_FAINT_NEED if situation.epoch_start else _LEAST_NEED):
+            return Allowance(budget, 0.001 * best)
+        if need < _LEAST_NEED:
             return nothing
         share = min(1.0, (need - _LEAST_NEED) / (_FULL_NEED - _LEAST_NEED)) ** 2
         # Recall may take a quarter of the window at its full rate, and then goes on at a lower one.

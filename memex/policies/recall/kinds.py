@@ -15,8 +15,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from memex.policies.recall.analyzer import UNSPACED
 from memex.policies.recall.matches import Floats
+from memex.policies.text.analyzer import UNSPACED
 
 _STEPS, _STRIDE, _MOMENTUM, _PENALTY = 120, 30.0, 0.85, 3e-4
 _FRAME_SHARE = 0.7

@@ -13,13 +13,13 @@ import numpy as np
 from memex.policies import tokens
 from memex.policies.pages import Page
 from memex.policies.quoting import quote
-from memex.policies.recall import cues
-from memex.policies.recall.analyzer import terms
-from memex.policies.recall.dates import DAY_S, to_date
 from memex.policies.recall.kinds import wording_odds
 from memex.policies.recall.matches import Floats
 from memex.policies.recall.query import sentences
-from memex.policies.recall.triples import PatternExtractor
+from memex.policies.text import cues
+from memex.policies.text.analyzer import terms
+from memex.policies.text.dates import DAY_S, to_date
+from memex.policies.text.triples import PatternExtractor
 
 SUBJECT = "\0profile"
 """The persistent index links the pages that may hold a statement to this, as it links a triple to its subject."""
@@ -57,7 +57,7 @@ def _readable(_: Page, message: str) -> list[tuple[str, float]]:
         else [*sentences(typed[: _TYPED_CHARS // 2])[:-1], *sentences(typed[-_TYPED_CHARS // 2 :])[1:]]
     )
     return [
-        (sentence, wording_odds(sentence))
+        (sentence, wording_odds(sentence) + cues.states_rule(sentence))
         for sentence in found
         if _LEAST_CHARS <= len(sentence) <= _MOST_CHARS
         and not (sentence.endswith(("?", "？", ":")) or _MARKUP.search(sentence) or cues.DANGLES.search(sentence))

@@ -4,12 +4,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from memex.policies.recall import cues
-from memex.policies.recall.analyzer import terms
-from memex.policies.recall.chunker import is_output
-from memex.policies.recall.cues import spoken
 from memex.policies.recall.kinds import Kind
 from memex.policies.situation import Situation
+from memex.policies.text import cues
+from memex.policies.text.analyzer import terms
+from memex.policies.text.chunker import is_output
+from memex.policies.text.cues import spoken
 
 _READ_CHARS = 2000
 _FOCUS_CHARS = 320

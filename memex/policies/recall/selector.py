@@ -7,7 +7,6 @@ import numpy as np
 from memex.config.recall import RecallPolicy
 from memex.policies import tokens
 from memex.policies.quoting import defuse
-from memex.policies.recall.cues import spoken
 from memex.policies.recall.excerpts import GAP, excerpt
 from memex.policies.recall.features import days
 from memex.policies.recall.gate import Gate, NeedGate
@@ -17,6 +16,7 @@ from memex.policies.recall.query import Query, is_step
 from memex.policies.recall.ranking import Filter, LinearReranker, RelevanceFilter, Reranker, shipped
 from memex.policies.recall.tools import ROLES, Filters, Hit
 from memex.policies.situation import Recall, Situation
+from memex.policies.text.cues import spoken
 
 _RESTATED_CHARS = 240
 _HIT_TOKENS = 140

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from memex.policies.pages import Page
-from memex.policies.recall.analyzer import UNSPACED, terms
+from memex.policies.text.analyzer import UNSPACED, terms
 
 _WORD = re.compile(rf"(?=([{UNSPACED}]{{2}}))|([^\W{UNSPACED}]{{2,64}})")
 _MOST_WORDS, _STEM_CHARS = 16, 6

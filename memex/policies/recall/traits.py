@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from itertools import chain
 
 from memex.policies.pages import Page
-from memex.policies.recall import cues, dates
-from memex.policies.recall.analyzer import terms
-from memex.policies.recall.chunker import is_output
 from memex.policies.recall.matches import ASSISTANT, OUTPUT, USER
+from memex.policies.text import cues, dates
+from memex.policies.text.analyzer import terms
+from memex.policies.text.chunker import is_output
 
 Row = tuple[object, ...]
 

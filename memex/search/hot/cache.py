@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from cachetools import Cache, LRUCache
 
-from memex.policies.recall.chunker import Chunker
-from memex.policies.recall.triples import Extractor
+from memex.policies.text.chunker import Chunker
+from memex.policies.text.triples import Extractor
 from memex.search.hot.index import Index
 from memex.search.secrets import redact
 

@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from memex.policies.pages import Page
-from memex.policies.recall.analyzer import terms
-from memex.policies.recall.chunker import Chunk, Chunker
 from memex.policies.recall.matches import FACTS, OUTPUT, USER, Flags, Floats, Ints, Source
 from memex.policies.recall.traits import Row, describe
-from memex.policies.recall.triples import Extractor, Triple
+from memex.policies.text.analyzer import terms
+from memex.policies.text.chunker import Chunk, Chunker
+from memex.policies.text.triples import Extractor, Triple
 from memex.search.hot.postings import Postings
 from memex.search.models.encoder import Vectors
 

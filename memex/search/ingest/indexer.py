@@ -8,8 +8,8 @@ import numpy as np
 
 from memex.policies.pages import Page
 from memex.policies.recall import profile
-from memex.policies.recall.analyzer import terms
 from memex.policies.recall.matches import Ints
+from memex.policies.text.analyzer import terms
 from memex.search.disk.base import Batch, Mark, PageRow, VectorStore, key_of
 from memex.search.health import Health
 from memex.search.hot.cache import HotIndexes

@@ -15,7 +15,7 @@ from memex.search.health import Health
 from memex.search.ingest.job import Job, Phase
 from memex.search.ingest.upkeep import Upkeep
 from memex.search.scope import Pool, PoolSource, Session
-from memex.search.workspaces import REPLY_S, shelf_of
+from memex.search.workspaces import NEAR_SESSIONS, REPLY_S, shelf_of
 
 logger = logging.getLogger(__name__)
 
@@ -175,7 +175,8 @@ class Ingestion:
                 job = Job(tenant, info.id, info.tree, shelf_of(info), in_workspace, phase, info.head)
                 (jobs if embed else short).append(job)
         # Short chats are searched straight from the archive for as long as all of it fits in memory.
-        jobs += short if sum(info.tokens for info in sessions) > self._settings.hot_tokens // 2 else []
+        many = len(sessions) > NEAR_SESSIONS or sum(info.tokens for info in sessions) > self._settings.hot_tokens // 2
+        jobs += short if many else []
         with self._lock:
             # A job that holds a request's pages lacks the reply, so its session is compared again after it.
             held = any((tenant, job.session) in self._jobs for job in jobs)

@@ -10,10 +10,10 @@ import numpy as np
 from cachetools import FIFOCache
 
 from memex.config.recall import IndexSettings
-from memex.policies.recall.chunker import Chunker
 from memex.policies.recall.kinds import Classifier
 from memex.policies.recall.matches import Floats, Ints
 from memex.policies.recall.query import Query
+from memex.policies.text.chunker import Chunker
 from memex.search.disk.base import VectorStore, key_of
 from memex.search.health import Health
 from memex.search.hot.index import Index

@@ -11,8 +11,8 @@ from itertools import chain
 
 import numpy as np
 
-from memex.policies.recall.analyzer import terms
 from memex.policies.recall.kinds import examples
+from memex.policies.text.analyzer import terms
 from memex.search.models.encoder import OnnxEncoder, Vectors
 
 _WORD = re.compile(r"[A-Z]{2,24}(?![a-z])|[^\W\d_][^\W\d_A-Z]{1,23}")

@@ -88,3 +88,8 @@ def test_an_agent_at_work_gets_recall_only_when_an_epoch_starts():
 
 def test_without_the_gate_every_turn_is_searched_for():
     assert "Okoro" in select(TURNS, "I walked past the dentist today.", policy=RecallPolicy(gate=False)).text
+
+
+def test_the_budget_follows_the_window_unless_it_is_set():
+    assert [RecallPolicy().budget_for(window) for window in (4000, 32_000, 64_800, 10**6)] == [1800, 1800, 3600, 8000]
+    assert [RecallPolicy(budget_tokens=size).budget_for(64_000) for size in (0, 1800)] == [0, 1800]

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 from memex.config.recall import RecallPolicy
 from memex.policies import tokens
-from memex.policies.recall.analyzer import terms
 from memex.policies.recall.features import features, glance
 from memex.policies.recall.query import from_text
 from memex.policies.recall.ranking import Candidates
 from memex.policies.recall.selector import Selector
+from memex.policies.text.analyzer import terms
 from tests.support.chat import prose
 from tests.support.recall import DAY_S, NOW, filler, pages, select
 

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from memex.policies.recall import dates
-from memex.policies.recall.analyzer import terms
-from memex.policies.recall.chunker import LineChunker, is_output
-from memex.policies.recall.triples import PatternExtractor, resolve
+from memex.policies.text import dates
+from memex.policies.text.analyzer import terms
+from memex.policies.text.chunker import LineChunker, is_output
+from memex.policies.text.triples import PatternExtractor, resolve
 
 TODAY = 20_000  # Friday, 4 October 2024.
 PIECES = ["word ", "Next. ", "\n", "  ", "```", "中文。", "x" * 90, '{"a": 1}, ', "\ud83d", "12 ", "\x00"]

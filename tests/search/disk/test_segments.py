@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 import pytest
 
-from memex.policies.recall.analyzer import terms
+from memex.policies.text.analyzer import terms
 from memex.search.disk import builder_process
 from memex.search.disk.base import Batch, PageRow, key_of
 from memex.search.disk.embedded import LocalStore

@@ -18,7 +18,7 @@ from memex.errors import MemexError
 from memex.evals.bench.search import corpus
 from memex.evals.bench.search.building import Site, opened
 from memex.evals.bench.search.corpus import TENANT, WORKSPACE, BagEncoder
-from memex.policies.recall.chunker import LineChunker
+from memex.policies.text.chunker import LineChunker
 from memex.policies.tokens import count
 from memex.search import Pool
 from memex.search.disk.sqlite import FILE_NAME

@@ -6,7 +6,7 @@ have trained read some of them.
 
 import re
 
-from memex.policies.recall.analyzer import terms
+from memex.policies.text.analyzer import terms
 
 _READ_CHARS, _OPENING_CHARS = 1000, 600
 _CLIENT_TAGS = ("system-reminder", "environment_details", "environment_context")

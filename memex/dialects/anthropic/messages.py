@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from memex.config.profiles import Profile
-from memex.dialects import breakpoints, media, thinking, wire
+from memex.dialects import media, wire
+from memex.dialects.anthropic import breakpoints, thinking
+from memex.dialects.anthropic.relay import MessagesRelay, read_call
+from memex.dialects.anthropic.threads import ThreadNotKept
 from memex.dialects.base import Answer, Changes, Outbound, Relay, Request
-from memex.dialects.messages_relay import MessagesRelay, read_call
 from memex.dialects.replies import Json, as_object, objects, parse
-from memex.dialects.threads import ThreadNotKept
 from memex.errors import BadInput, MemexError
 from memex.policies.messages import Call, Media, Message, Result, Role
 from memex.policies.views import Edit

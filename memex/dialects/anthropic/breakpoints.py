@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from memex.dialects import thinking, wire
+from memex.dialects import wire
+from memex.dialects.anthropic import thinking
 from memex.dialects.replies import Json, as_object, objects
 
 _KEY = "cache_control"

@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 import typer
 
+from memex.cli.archive.reading import PAGE_ID
 from memex.cli.options import AsJson, ConfigFile, DataDir, TenantName, UserName
 from memex.cli.output import print_json, print_table, say
-from memex.cli.reading import PAGE_ID
 
 Session = Annotated[str | None, typer.Option(metavar="ID", help="This session, by id or name.")]
 Workspace = Annotated[str | None, typer.Option(metavar="NAME", help="This workspace.")]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from memex.policies.messages import Role
-from memex.policies.recall.analyzer import UNSPACED
+from memex.policies.text.analyzer import UNSPACED
 
 _LINE = re.compile(r"\S[^\n]*")
 # Ends of sentences, then of records and of escaped lines in one-line JSON. The one group that matches is the gap.

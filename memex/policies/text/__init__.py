@@ -1,0 +1,9 @@
+"""Reading text, before any question is asked of it. Eviction, recall and the indexes all read it this way.
+
+A *term* is a word as it is searched for, a *chunk* an indexed piece of a page, and a *cue* a phrase that hints at what
+kind of thing is said.
+
+- `analyzer`, `chunker`: text to terms, and to chunks
+- `cues`: every phrase that Memex knows
+- `dates`, `triples`: the periods and the plain facts that a text names
+"""
