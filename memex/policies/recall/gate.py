@@ -18,7 +18,7 @@ _LEAST_NEED, _FULL_NEED = 0.15, 0.55
 _FAINT_NEED = 0.03
 _USUAL_COSINE, _USUAL_COVERAGE = 0.3, 0.25
 """The closest that unrelated conversations usually come."""
-_PLAIN_SHARE, _ALL_WORDS, _GOOD_MATCH = 0.4, 0.95, 0.7
+_PLAIN_SHARE, _GOOD_MATCH = 0.4, 0.85
 _RECENT_PAGES = 4
 
 
@@ -83,8 +83,13 @@ class NeedGate:
     def _need(self, situation: Situation, candidates: Candidates, confidence: Floats) -> float:
         weights = self.weights or shipped("gate" if candidates.query.kind else "gate_by_words")
         found = evidence(situation, candidates, confidence)
-        asks = found["question_mark"] or found["looks_back"] or candidates.query.requests or candidates.query.overview
-        if not asks and found["words_held"] >= _ALL_WORDS and found["match_in_view"] >= _GOOD_MATCH:
+        asks = (
+            found["question_mark"]
+            or found["looks_back"]
+            or found["advice"] + found["own_past"] + found["overview"] > 0.5
+        )
+        # The view is on the subject, and the best page out of it has no word to add.
+        if not (asks or found["words_added"] or candidates.query.follows_up) and found["match_in_view"] >= _GOOD_MATCH:
             return 0
         # In any language, a short message whose rare words stand only in the archive is worth a glimpse.
         # So is a follow-up, whose borrowed subject is always in view.
