@@ -9,4 +9,7 @@ A *call* is a parsed request, a *turn* is a call with its planned view, and a *r
 - `memory_tools`, `tool_loop`: the two tools that the model gets, and their hidden rounds.
 - `refusals`, `model_limits`: what upstreams reveal about their models, and what to try next.
 - `turn`: the values that pass between these.
+
+Hidden rounds also run beside the client's own calls. They are stored, and replayed with the reply that they produced,
+also after a restart. After `max_tool_rounds` the model is made to answer, if need be by taking the tools away.
 """

@@ -11,6 +11,14 @@ that belongs to one end user, workspace and agent. A *mark* says how far a sessi
 - `ingest`: keeps both up with the archive
 - `models`: the encoder and trained rankers
 - `health`: what is broken
+
+The encoder reads what users type, and answers of up to 48 tokens. All else gets rough vectors, which are stored only
+for workspaces, and the 24 lines of output nearest to a question are then read by the encoder too. Output lines that
+differ only in numbers get no vector. Vectors are made newest first, and resume after a crash.
+
+Where over 250,000 tokens are not indexed yet, as after a restart, a recall searches only the pages that plainly hold
+its words. Beyond `index.hot_tokens`, a profile reads the newest 64 pages with statements. A cross-encoder's log-odds
+count a quarter, beside the candidate's own.
 """
 
 from memex.policies.recall.tools import Hit, ToolOutput

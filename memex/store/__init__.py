@@ -8,4 +8,8 @@ The *cold tier* holds old messages compressed.
 - `tree`: conversations in memory, and their plans
 - `traces`, `labels`, `pins`, `chains`, `digests`: the other records. A digest here is one line on a cold range
 - `maintenance`: forgetting sessions, deleting pages, verifying, export and import
+
+A view is committed before it is forwarded, and a reply before its last byte is sent. So a commit that a crash cut short
+can be dropped: no client was told that it was saved. A round of upkeep writes at most 100 digests for each tenant, and
+forgetting deletes them.
 """

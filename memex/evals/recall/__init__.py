@@ -1,1 +1,7 @@
-"""Evidence recall on public data sets, through the real proxy and beside baselines."""
+"""Evidence recall on public data sets, through the real proxy and beside baselines.
+
+Each question is sent behind its whole history, with no tools. The score counts the evidence's text in runs of eight
+words, and the baselines fill the same budget with whole turns. With no data set, 20 facts are planted in each of three
+generated conversations, and asked for at a window of 8,000, those of the English chat also in five other languages. The
+gate is measured at that window too.
+"""

@@ -14,4 +14,7 @@ set* is the lines of files and results that are likely to be used again. A *touc
 - `score`: how likely each line of those is to be used
 - `working_set`: chooses and quotes lines, at an eviction and on a touch
 - `touches`: finds the message that takes what a step touches
+
+Of reminders that repeat, the newest stays. A long paste keeps its ends and the parts that the task names. In the trail,
+subagents' reports come first.
 """

@@ -6,4 +6,8 @@ kind of thing is said.
 - `analyzer`, `chunker`: text to terms, and to chunks
 - `cues`: every phrase that Memex knows
 - `dates`, `triples`: the periods and the plain facts that a text names
+
+Terms are stems, identifiers with their parts, and character pairs for Chinese, Japanese, Korean and Thai. Chunks end
+where lines and sentences do. User messages, brief answers and tool output are cut by sentence, record or setting, and
+long answers into overlapping runs.
 """

@@ -11,4 +11,7 @@ The embedded one keeps its rows in SQLite (`sqlite`, `tables`). New rows are sca
 
 A segment's damaged index is built again from the segment. A damaged segment has its tenant indexed again, and a damaged
 table has everything indexed again. On a full disk, ingestion tries again at least once a minute.
+
+Each chunk has 768 bytes of vector, and a segment holds up to a million chunks. On PostgreSQL the index is the
+`search_*` tables, and each request in a workspace first asks what other replicas have added or forgotten.
 """

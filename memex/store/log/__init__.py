@@ -4,4 +4,7 @@
   replaces those whose text has to go.
 - `database`: the interface and the migrations. Back ends: `duck` (with `journal` and `open_lock`) and `postgres`.
 - `blobs`, `frames`, `cold`: large bodies, and compressed ones.
+
+The journal is synced before a reply is sent, and moved into the database in batches. A cold frame holds about 192 KiB
+of one tenant's messages. A replica that has lost PostgreSQL fails at once, and tries to reconnect twice a second.
 """

@@ -6,4 +6,8 @@ Each message is hashed with all before it, so conversations form a *tree*, and a
 - `arrival`, `matching`: a request's history, and placing it in its tree.
 - `anchoring`, `rewriting`: the same after the client has cut it, or rewritten it.
 - `plans`: the views and replies that hang on it. `copies` takes forgotten text out of them.
+
+The hash ignores the system prompt, key order and cache markers. Without a session's name, a rewritten history must
+share 200 characters with it, or 600 and an earlier reply if it is to inherit replies that it lacks. A reply under 40
+characters anchors nothing.
 """
