@@ -10,7 +10,7 @@ import signal
 import socket
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -172,9 +172,11 @@ def _run(services: Services, sock: socket.socket, host: str, source: Source | No
 @contextmanager
 def in_background(services: Services, *, upkeep: bool = True) -> Iterator[str]:
     """Serve on a free loopback port from a thread, for the length of the block. Yields the URL, without `/v1`."""
+    # A command on a shared archive may run beside a server, whose address must stay in the folder.
+    unlisted = not upkeep and services.archive.has_replicas
     with (
         listen("127.0.0.1", 0) as sock,
-        _announced(services.config, services.local_key, sock),
+        nullcontext() if unlisted else _announced(services.config, services.local_key, sock),
         run_thread(_uvicorn(services, upkeep), sock),
     ):
         yield url_of(sock)

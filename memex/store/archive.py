@@ -14,7 +14,7 @@ from memex.policies.tokens import count_message
 from memex.store.log.database import Database
 from memex.store.log.event_log import EventLog
 from memex.store.log.events import Event, Kind, checksum, split_parts
-from memex.store.pins import Pins
+from memex.store.pins import Pin, Pins
 from memex.store.tree import rewriting
 from memex.store.tree.arrival import Arrival, read_message
 from memex.store.tree.cache import Trees
@@ -102,7 +102,7 @@ class Archive:
         self.decode = decode
         self.log = EventLog(database or open_database(config), config.storage.timeout_s)
         self.trees = Trees(self.log, decode, config.storage.cache_mib << 20)
-        self.pins = Pins(self.log)
+        self.pins = Pins(self.log, self.trees)
 
     def close(self) -> None:
         self.log.close()
@@ -203,6 +203,27 @@ class Archive:
             some = ", ".join(map(repr, users[:_LISTED_USERS])) + ", …" * (len(users) > _LISTED_USERS)
             raise BadInput(f"Several end users have a session {session!r}: {some}. Say which user.", param="user")
         return sorted(found, key=lambda info: (info.side_call, bool(info.agent)))
+
+    def opening(self, info: SessionInfo) -> tuple[int, str] | None:
+        """The position and id of the reply by which the edits of a session without a name are known."""
+        with self.trees.open(info.tenant, info.tree) as tree:
+            reply = None if info.name else tree.first_own_reply(info.head)
+        return (reply.position, reply.id) if reply else None
+
+    def pins_in(self, info: SessionInfo) -> list[Pin]:
+        """The pins that this session's views hold, whatever their scope."""
+        with self.trees.open(info.tenant, info.tree) as tree:
+            place = info.user, info.workspace, info.name, info.id, tree.node(info.head).path()
+        return [pin for pin in self.pins.of(info.tenant) if pin.holds_in(*place)]
+
+    def attach(self, event: Event, quoted: str = "") -> bool:
+        """Save a session's trace or label soon. False if the session, or the message with the id `quoted`, is gone."""
+        # Under the tree's lock, so that it cannot slip in behind a deletion.
+        with self.trees.open(event.tenant, event.tree) as tree:
+            deleted = quoted in tree.nodes and "deleted" in tree.nodes[quoted].record.meta
+            if stands := event.session in tree.branches and not deleted:
+                self.log.append_soon([event])
+        return stands
 
     def transcript(self, tenant: str, session: str, user: str | None = None) -> Transcript:
         """The newest history exactly as it was sent, system prompt included."""

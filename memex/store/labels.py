@@ -72,19 +72,16 @@ class Label:
     """Set once it is saved. The same for the same subject, source and author, and the newest one counts."""
 
 
-def save(archive: Archive, label: Label) -> Event:
-    """Hand a label to the writer. Raises `NotFound` if its session has been forgotten."""
+def save(archive: Archive, label: Label, question_id: str = "") -> Event:
+    """Hand a label to the writer. Raises `NotFound` if its session, or the message that its query is from, is gone."""
     at, says = label.occasion, label.says
     subject = says.page_id if isinstance(says, Usefulness) else sorted((says.a, says.b))
     key = "lab_" + derive_key(at.tenant, at.request_id or (at.session, at.query), subject, label.source, label.by)
     body = at.query[:QUERY_CHARS].encode(errors="replace")
     event = Event(Kind.FEEDBACK, key, at.tenant, at.tree, at.session, position=at.length, time=label.time, body=body)
     event.meta = msgspec.to_builtins(_Stored(says, label.source, label.by, at.request_id, at.model))
-    # Under the tree's lock, so that it cannot slip in behind a `forget`.
-    with archive.trees.open(at.tenant, at.tree) as tree:
-        if at.session not in tree.branches:
-            raise NotFound(f"There is no session {at.session!r}.")
-        archive.log.append_soon([event])
+    if not archive.attach(event, question_id):
+        raise NotFound(f"There is no session {at.session!r}.")
     return event
 
 

@@ -9,10 +9,11 @@ from contextlib import suppress
 
 import msgspec
 
-from memex.errors import ArchiveError
+from memex.errors import ArchiveError, NotFound
 from memex.policies.messages import Entry
 from memex.store.log.event_log import EventLog
 from memex.store.log.events import Event, Kind
+from memex.store.tree.cache import Trees
 from memex.store.tree.matching import Match
 from memex.store.tree.tree import Node
 
@@ -52,8 +53,8 @@ class Pin(msgspec.Struct, frozen=True):
 class Pins:
     """Thread-safe. One process reads them once; a replica asks each time, since another may have changed them."""
 
-    def __init__(self, log: EventLog) -> None:
-        self._log, self._lock = log, threading.Lock()
+    def __init__(self, log: EventLog, trees: Trees) -> None:
+        self._log, self._copies, self._lock = log, trees.copies, threading.Lock()
         self._known: dict[str, tuple[Pin, ...]] | None = None
 
     @property
@@ -79,12 +80,19 @@ class Pins:
         place = match.scope.user, match.workspace, match.name, match.branch.id, match.history.entries
         return [pin for pin in pins if pin.holds_in(*place)]
 
-    def add(self, pin: Pin) -> None:
-        """It is saved on return."""
+    def now(self) -> float:
+        """The time to give to `add`. Take it before the pin's page and session are looked up."""
+        return self._copies.now()
+
+    def add(self, pin: Pin, since: float) -> None:
+        """It is saved on return. Raises `NotFound` if its page or its session has been forgotten since that time."""
         meta = {key: value for key, value in msgspec.structs.asdict(pin).items() if key != "text"}
         event = Event(Kind.PIN, pin.id, pin.tenant, time=pin.time, meta=meta, body=pin.text.encode(errors="replace"))
         self._log.append([event]).result()
         self.reread()
+        if self._copies.withdraw_late(pin.tenant, list(filter(None, (pin.page_id, pin.session))), since):
+            self.remove(pin.tenant, lambda other: other.id == pin.id)
+            raise NotFound("That has just been forgotten.")
 
     def remove(self, tenant: str, chosen: Callable[[Pin], bool]) -> list[str]:
         """Returns their ids."""

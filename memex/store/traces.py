@@ -10,6 +10,7 @@ from typing import Literal
 import msgspec
 
 from memex.errors import NotFound
+from memex.store.archive import Archive
 from memex.store.log.event_log import EventLog
 from memex.store.log.events import Event, Kind
 
@@ -185,11 +186,30 @@ class Selection:
 _DECODER = msgspec.json.Decoder(Trace)
 
 
-def save(log: EventLog, record: Record) -> None:
-    """Hand a trace to the writer. Hold the tree's lock, so that it cannot slip in behind a `forget`."""
+def save(archive: Archive, record: Record) -> None:
+    """Hand a trace to the writer, unless its session has been forgotten."""
     event = Event(Kind.TRACE, record.id, record.tenant, record.tree, record.session, record.node, time=record.time)
     event.meta = msgspec.to_builtins(record.trace)
-    log.append_soon([event])
+    if record.tree:
+        archive.attach(event)
+    else:
+        archive.log.append_soon([event])
+
+
+def as_it_stood(log: EventLog, record: Record) -> list[Event]:
+    """The heads, system prompts, notes and spellings that a request's session had by then, oldest first."""
+    kinds = f"kind IN ('{Kind.PREAMBLE}', '{Kind.SPELLING}', '{Kind.NOTES}', '{Kind.HEAD}')"
+    where = f"tree = ? AND tenant = ? AND session = ? AND time <= ? AND {kinds}"
+    return log.select(where, [record.tree, record.tenant, record.session, record.time])
+
+
+def answer(archive: Archive, record: Record) -> tuple[list[bytes], list[bytes]]:
+    """The messages of a request's hidden rounds, and those of its reply."""
+    where = f"tree = ? AND kind IN ('{Kind.REPLY}', '{Kind.ROUNDS}') AND parent = ? AND session = ? AND time >= ?"
+    # Rounds are stored right behind their reply.
+    events = archive.log.select(where, [record.tree, record.node, record.session, record.time], limit=2)
+    first = {event.kind: event for event in reversed(events) if record.trace.status == 200}
+    return archive.parts(first.get(Kind.ROUNDS)), archive.parts(first.get(Kind.REPLY))
 
 
 def find(log: EventLog, tenant: str, request_id: str) -> Record:

@@ -7,7 +7,6 @@ from typing import Any
 
 import msgspec
 
-from memex.errors import ArchiveDamaged
 from memex.policies import tokens
 from memex.policies.pages import Page, paginate
 from memex.policies.views import History, View
@@ -16,7 +15,6 @@ from memex.store.archive import Archive
 from memex.store.labels import ViewName
 from memex.store.traces import Lane, Ledger, Record, Trace
 from memex.store.tree import plans
-from memex.store.tree.tree import Tree
 
 Json = dict[str, Any]
 _MAX_LISTED = 400
@@ -63,21 +61,11 @@ def pair(trace: Trace) -> tuple[ViewName, ViewName] | None:
 def scene(archive: Archive, record: Record) -> Scene:
     if not record.tree:
         return Scene(History((), ()), {})
-    with archive.trees.open(record.tenant, record.tree) as tree:
-        node = tree.nodes.get(record.node)
-        entries = tree.read(node.path()) if node else []
-        views = {name: _view(tree, lane) for name, lane in lanes(record).items() if entries}
-        starts = {name: plans.epoch_start(tree, lanes(record)[name].plan) for name, view in views.items() if view}
+    keys = {name: lane.plan for name, lane in lanes(record).items()}
+    entries, found = plans.stored(archive, record.tenant, record.tree, record.node, keys)
     # While the archive was failing, a request extended an older plan.
-    known = {name: replace(view, length=len(entries)) for name, view in views.items() if view}
-    return Scene(History(entries, paginate(entries)), known, starts)
-
-
-def _view(tree: Tree, lane: Lane) -> View | None:
-    try:
-        return plans.stored_view(tree, lane.plan)
-    except ArchiveDamaged:
-        return None
+    views = {name: replace(view, length=len(entries)) for name, (view, _) in found.items()}
+    return Scene(History(entries, paginate(entries)), views, {name: start for name, (_, start) in found.items()})
 
 
 def summary(record: Record) -> Json:

@@ -11,13 +11,12 @@ from memex.errors import NotFound
 from memex.policies.materializer import Item, Note, layout
 from memex.policies.messages import Entry
 from memex.policies.views import Edit, History, Rewrite, Splice, View
+from memex.store import traces
 from memex.store.archive import Archive
 from memex.store.log.events import Event, Kind
 from memex.store.traces import Record
 from memex.store.tree.tree import as_sent
 from memex.traces import detail
-
-_AS_SENT = f"kind IN ('{Kind.PREAMBLE}', '{Kind.SPELLING}', '{Kind.NOTES}', '{Kind.HEAD}')"
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,8 +51,7 @@ def past(archive: Archive, record: Record) -> Past:
     scene, dialect = detail.scene(archive, record), DIALECTS[record.trace.dialect]
     if not scene.history.entries:
         raise NotFound(f"The history of request {record.id!r} is not in the archive.")
-    where = f"tree = ? AND tenant = ? AND session = ? AND time <= ? AND {_AS_SENT}"
-    events = archive.log.select(where, [record.tree, record.tenant, record.session, record.time])
+    events = traces.as_it_stood(archive.log, record)
     newest = {event.kind: event for event in events}
     history = _respelled(archive, dialect, scene.history, events)
     *system, tools = archive.parts(newest.get(Kind.PREAMBLE)) or [b""]

@@ -175,20 +175,17 @@ class Recorder:
 
     def _save(self, call: Call, match: Match | None, trace: traces.Trace) -> None:
         if match is None:
-            traces.save(self._log, traces.Record(call.id, call.tenant, call.time, "", "", "", trace))
+            traces.save(self._archive, traces.Record(call.id, call.tenant, call.time, "", "", "", trace))
             return
         tree, session, history = match.tree, match.branch.id, match.history
         record = traces.Record(call.id, call.tenant, call.time, tree.id, session, history.entries[-1].id, trace)
-        # Opened anew: since the match, this session or a sibling may have been forgotten, here or on another replica.
-        with self._archive.trees.open(call.tenant, tree.id) as current:
-            if session not in current.branches:
-                return
-            traces.save(self._log, record)
+        traces.save(self._archive, record)
         if trace.opened and (asked := history.newest_user()):
             at = Occasion(call.tenant, tree.id, session, asked.message.text, call.id, trace.model, len(history.entries))
             with suppress(NotFound):
                 for page in dict.fromkeys(trace.opened):
-                    labels.save(self._archive, Label(at, Usefulness(page, useful=True), "opened", "", call.time))
+                    label = Label(at, Usefulness(page, useful=True), "opened", "", call.time)
+                    labels.save(self._archive, label, asked.id)
 
 
 def _spans(endpoint: str) -> "Spans":

@@ -19,9 +19,9 @@ from memex.policies.messages import Entry, Message
 from memex.policies.pages import Page, paginate
 from memex.policies.text import analyzer
 from memex.policies.views import History, Splice, View
+from memex.store import traces
 from memex.store.archive import Archive
 from memex.store.labels import ViewName
-from memex.store.log.events import Kind
 from memex.store.traces import Lane, Record
 from memex.traces import detail, rebuild
 
@@ -70,7 +70,7 @@ def describe(archive: Archive, record: Record, name: ViewName | None, profile: P
         entries = {id(entry.message.raw): entry for entry in history.entries}
         messages += (_placed(history, entries.get(id(raw)), read(raw), {}) for raw in past.sent)
     text = "\n".join(part["text"] for one in messages for part in one["parts"])
-    reply = _answer(archive, record, Kind.REPLY, past)
+    rounds, reply = (list(map(read, raws)) for raws in traces.answer(archive, record))
     ours = memory_tools.definitions(view.epoch.tool_names, view.epoch.tools_edition) if view else ()
     return {
         "id": record.id,
@@ -79,7 +79,7 @@ def describe(archive: Archive, record: Record, name: ViewName | None, profile: P
         "tools": past.tools.decode(errors="replace"),
         "memory_tools": [{"name": tool.name, "description": tool.description} for tool in ours],
         "messages": messages,
-        "rounds": list(map(_message, _answer(archive, record, Kind.ROUNDS, past))) if name == forwarded else [],
+        "rounds": list(map(_message, rounds)) if name == forwarded else [],
         "reply": list(map(_message, reply)),
         "left": _left(history, view, text) if view and not view.untouched else [],
         "recalled": _recalled(archive, record, history, view, lane) if view and lane else [],
@@ -131,16 +131,6 @@ def _kept(history: History, view: View, length: int, keep: KeepPolicy) -> dict[i
         for at in epoch.pinned:
             reasons[at] = _KEPT_FOR.get(kinds.get(before.page_at(at), ""), "another kept message needs it")
     return reasons
-
-
-def _answer(archive: Archive, record: Record, kind: Kind, past: rebuild.Past) -> list[Message]:
-    where = f"kind IN ('{Kind.REPLY}', '{Kind.ROUNDS}') AND parent = ? AND session = ? AND time >= ?"
-    events = archive.log.select(
-        f"tree = ? AND {where}", [record.tree, record.node, record.session, record.time], limit=2
-    )
-    # Rounds are stored right behind their reply.
-    event = next((event for event in events if event.kind == kind), None) if record.trace.status == 200 else None
-    return [past.dialect.read(raw) for raw in archive.parts(event)]
 
 
 def _lines(page: Page) -> Iterator[str]:

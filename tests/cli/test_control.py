@@ -7,7 +7,9 @@ import sys
 from typer.testing import CliRunner
 
 from memex.cli.app import app
+from memex.evals.harness.rig import run_proxy
 from tests.support.chat import long_chat, post, user
+from tests.support.postgres import fresh_database
 from tests.support.process import Server, environment
 from tests.traces.traffic import FACT, QUESTION
 
@@ -54,3 +56,12 @@ def test_from_watching_a_request_to_erasing_its_user(upstream, tmp_path):
         assert "Name a session" in run("forget", fails=True) + run("forget", "", "--user", "ann", fails=True)
         run("forget", "--user", "ann")
         assert [one["user"] for one in json.loads(run("sessions", "--json"))["sessions"]] == ["bob"]
+
+
+def test_a_command_on_postgresql_leaves_the_running_server_to_be_found(upstream, tmp_path):
+    with fresh_database() as url:
+        settings = {"data_dir": str(tmp_path), "database_url": url, "index": {"encoder": None}}
+        (config := tmp_path / "memex.yaml").write_text(json.dumps(settings))
+        with run_proxy(upstream.url, settings):
+            said = [CliRunner().invoke(app, [name, "--config", str(config)]).stdout for name in ("sessions", "status")]
+    assert said == ["No sessions yet.\n", "memex: no requests yet\n"]

@@ -46,6 +46,18 @@ def answer(client):
     return reply.status, reply.read().decode()
 
 
+def test_an_offer_of_http_2_as_javas_client_makes_it_is_ignored(start, upstream):
+    offer = head(CHAT, len(HELLO), "connection: Upgrade, HTTP2-Settings", "upgrade: h2c", "http2-settings: AAEAAEAA")
+    with connect(start(), offer + HELLO) as client:
+        assert answer(client)[0] == 200
+        client.sendall(offer + HELLO[:9])
+        client.sendall(HELLO[9:])
+        assert answer(client)[0] == 200
+        client.sendall(b"no HTTP\r\n\r\n")
+        assert answer(client)[0] == 400
+    assert [seen.json for seen in upstream.seen] == [json.loads(HELLO)] * 2
+
+
 def test_a_client_that_stalls_gets_a_408_and_is_dropped(start):
     rig = start({"limits": {"client_timeout_s": 0.3}})
     paths = (CHAT, "/chat/completions", "/mcp", "/memex/v1/search", "/memex/v1/sessions", "/memex/v1/archive")

@@ -44,6 +44,7 @@ def test_a_pin_is_in_every_view_from_the_next_request_until_it_is_unpinned(backe
 
 def test_a_pin_holds_in_its_scope_and_nowhere_else(start, upstream):
     rig, said = start(), assistant("A reply of some length, which no other chat would happen to have as well. " * 3)
+    post(rig, [user("hi")])
     unnamed = post(rig, [user("hi"), said, user("One.")]).headers["x-memex-session"]
     post(rig, [user("Ann's page.")], {"x-memex-session": "s"}, user="ann")
     page = rig.http.get("/memex/v1/sessions/s/pages").json()["pages"][0]["id"]

@@ -8,6 +8,7 @@ from tests.support.chat import assistant, in_turn, long_chat, post, step, strict
 from tests.support.process import eventually
 
 ONE = {"x-memex-session": "1"}
+LONG_REPLY = assistant("A reply of some length, which no model would happen to give twice in the same words.")
 
 
 def test_a_name_that_two_users_share_is_refused_until_the_user_is_named(backend, start):
@@ -57,16 +58,31 @@ def test_a_user_named_by_header_has_a_workspace_of_their_own(start, upstream, he
 def test_forgetting_one_branch_says_what_remains_and_can_take_that_too(start):
     rig, opening = start(), [user("Hi"), assistant("OK."), user("The code is 4417.")]
     alike = post(rig, [user("Hi"), assistant("Hello."), user("Another chat.")]).headers["x-memex-session"]
+    post(rig, opening)
     first, second, third = (
-        post(rig, [*opening, assistant("OK."), user(f"Edit {number}.")]).headers["x-memex-session"]
-        for number in range(3)
+        post(rig, [*opening, LONG_REPLY, user(f"Edit {number}.")]).headers["x-memex-session"] for number in range(3)
     )
-    answer = rig.http.delete(f"/memex/v1/sessions/{third}").json()
-    assert (sorted(answer["remaining"]), answer["shared_messages"]) == (sorted([first, second]), 4)
+    answer = rig.http.delete(f"/memex/v1/sessions/{first}").json()
+    assert (sorted(answer["remaining"]), answer["shared_messages"]) == (sorted([second, third]), 4)
     answer = rig.http.delete(f"/memex/v1/sessions/{second}?branches=true").json()
-    assert (answer["forgotten"], answer["remaining"]) == (sorted([first, second]), [])
+    assert (answer["forgotten"], answer["remaining"]) == (sorted([second, third]), [])
     assert [one["id"] for one in rig.http.get("/memex/v1/sessions").json()["sessions"]] == [alike]
     assert "4417" not in rig.http.post("/memex/v1/search", json={"query": "code 4417"}).text
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [[user("Hi"), assistant("Hello.")], [LONG_REPLY], [user("An example."), LONG_REPLY]],
+    ids=["a stock reply", "the client's greeting", "the client's example"],
+)
+def test_chats_that_only_open_alike_share_neither_pins_nor_a_deletion(start, upstream, opening):
+    rig = start()
+    mine, theirs = (post(rig, [*opening, user(text)]).headers["x-memex-session"] for text in ("Mine.", "Theirs."))
+    rig.http.post("/memex/v1/pins", json={"text": "The code is 4417.", "session": mine}).raise_for_status()
+    post(rig, [*opening, user("Theirs."), assistant("OK."), user("More.")])
+    assert "4417" not in upstream.seen[-1].text
+    assert rig.http.delete(f"/memex/v1/sessions/{mine}?branches=true").json()["forgotten"] == [mine]
+    assert [one["id"] for one in rig.http.get("/memex/v1/sessions").json()["sessions"]] == [theirs]
 
 
 def test_an_erased_user_is_in_no_file_and_other_users_views_still_extend(backend, start, upstream, tmp_path):

@@ -4,6 +4,7 @@ import pytest
 
 from memex.evals.harness.scripted import Say, tool_call
 from memex.traces.verdicts import win_rate
+from tests.store.archives import texts_in
 from tests.support.chat import in_turn, long_chat, post, user
 from tests.traces.traffic import ACME, BOLT, FACT, QUESTION, TENANTS, report_of, trace_of
 
@@ -54,6 +55,21 @@ def test_a_page_that_the_model_opens_is_labelled_as_such(start, upstream):
     (label,) = labels(rig, source="opened")
     assert (label["request_id"], label["query"], [label["page_id"]]) == (trace["id"], QUESTION, trace["opened"])
     assert rig.http.get(f"/memex/v1/pages/{label['page_id']}").json()["text"] == FACT
+
+
+def test_a_question_that_is_deleted_while_the_model_works_leaves_no_label(start, upstream):
+    rig = start(recall={"selector": "none"})
+    replies = in_turn(Say(None, [tool_call("c1", "memory_open", {"page_id": "10"})]), Say("4417"))
+
+    def script(seen):
+        if len(upstream.seen) == 2:
+            question = rig.http.get("/memex/v1/sessions/s/pages").json()["pages"][-1]["id"]
+            rig.http.delete(f"/memex/v1/pages/{question}").raise_for_status()
+        return replies(seen)
+
+    upstream.script = script
+    trace = trace_of(rig, post(rig, [*long_chat(40, {5: FACT}), user(QUESTION)], {"x-memex-session": "s"}))
+    assert trace["opened"] and labels(rig) == [] and QUESTION not in texts_in(rig.services.archive)
 
 
 def test_win_rates_keep_judges_people_and_controls_apart(start):

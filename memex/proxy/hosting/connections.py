@@ -12,6 +12,7 @@ from collections.abc import Callable
 from http import HTTPStatus
 from typing import cast
 
+import httptools
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -139,9 +140,21 @@ class _Connection(HttpToolsProtocol):
             return
         if self._head_bytes is not None:
             self._head_bytes += len(data)
-        super().data_received(data)
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserError:
+            self.send_400_response("Invalid HTTP request received.")
+        except httptools.HttpParserUpgrade as upgrade:
+            if self._offers_http2():
+                lines = [b"%s %s HTTP/1.1" % (self.parser.get_method(), self.url)]
+                lines += (b"%s: %s" % header for header in self.headers if header[0] != b"upgrade")
+                self.data_received(b"\r\n".join([*lines, b"", data[upgrade.args[0] :]]))
         if self._head_bytes and self._head_bytes > _MAX_HEAD_KIB << 10:
             self.dismiss(TooLarge(f"The request's headers are over {_MAX_HEAD_KIB} KiB."))
+
+    def _offers_http2(self) -> bool:
+        """Java's client does so by default. The parser then skips the body, so the request is read again without it."""
+        return self.parser.should_upgrade() and (b"upgrade", b"h2c") in self.headers
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
@@ -149,6 +162,8 @@ class _Connection(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._head_bytes = None
+        if self._offers_http2():
+            return
         super().on_headers_complete()
         # For the same reason, a connection is never closed before the end of its request.
         self._last_request = not (self.cycle.keep_alive and self.parser.should_keep_alive()) or self._server.crowded
@@ -161,6 +176,8 @@ class _Connection(HttpToolsProtocol):
         self._since = time.monotonic()
 
     def on_message_complete(self) -> None:
+        if self._offers_http2():
+            return
         super().on_message_complete()
         if self._last_request:
             self.shutdown()

@@ -10,17 +10,15 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from memex.dialects import wire
 from memex.errors import BadInput, NotFound
-from memex.policies import rewrites
 from memex.proxy.routes.access import Access, Data, known_filters
 from memex.proxy.routes.admin import Json
-from memex.store.archive import Archive, SessionInfo
+from memex.store.archive import Archive
 from memex.store.pins import Pin
 
 router = APIRouter(prefix="/memex/v1/pins")
 
 _MOST_CHARS = 16_000
 _MOST_PINS = 50
-_OPENING_PAGES = 64
 
 
 class _Asked(BaseModel):
@@ -42,7 +40,7 @@ async def pin(access: Data, request: Request) -> Json:
         first = error.errors()[0]
         param = ".".join(map(str, first["loc"])) or "body"
         raise BadInput(f"'{param}': {first['msg']}.", param=param) from None
-    services, since = access.services, access.services.archive.trees.copies.now()
+    services, since = access.services, access.services.archive.pins.now()
     new = await services.blocking(lambda: _resolved(access.of_user(asked.user), asked))
     if new.tenant in services.config.tenants:
         await services.quotas.check_storage(services.config, new.tenant)
@@ -52,14 +50,11 @@ async def pin(access: Data, request: Request) -> Json:
 @router.get("")
 def listed(access: Data, session: str | None = None, workspace: str | None = None) -> Json:
     """With `session`, all that its views hold, whatever their scope."""
-    archive, info = access.services.archive, None if session is None else access.named(session)[0]
-    pins = [pin for tenant in ([info.tenant] if info else access.tenants) for pin in archive.pins.of(tenant)]
-    if info and pins:
-        with archive.trees.open(info.tenant, info.tree) as tree:
-            path = tree.node(info.head).path()
-        pins = [pin for pin in pins if pin.holds_in(info.user, info.workspace, info.name, info.id, path)]
-    elif access.user is not None:
-        pins = [pin for pin in pins if pin.user == access.user]
+    archive = access.services.archive
+    if session is None:
+        pins = [pin for tenant in access.tenants for pin in archive.pins.of(tenant) if access.user in (None, pin.user)]
+    else:
+        pins = archive.pins_in(access.named(session)[0])
     return Json({"pins": [_shown(pin) for pin in pins if workspace in (None, pin.workspace)]})
 
 
@@ -85,16 +80,12 @@ def _find(access: Access, pin_id: str) -> Pin:
 
 
 def _add(archive: Archive, new: Pin, since: float) -> Pin:
-    """`since` is a time before its page and its session were looked up."""
     alike = [pin for pin in archive.pins.of(new.tenant) if pin.scope == new.scope]
     if same := next((pin for pin in alike if (pin.text, pin.page_id) == (new.text, new.page_id)), None):
         return same
     if len(alike) >= _MOST_PINS:
         raise BadInput(f"One scope can have {_MOST_PINS} pins. Unpin some first.")
-    archive.pins.add(new)
-    if archive.trees.copies.withdraw_late(new.tenant, list(filter(None, (new.page_id, new.session))), since):
-        archive.pins.remove(new.tenant, lambda pin: pin.id == new.id)
-        raise NotFound("That has just been forgotten.")
+    archive.pins.add(new, since)
     return new
 
 
@@ -118,17 +109,9 @@ def _resolved(access: Access, asked: _Asked) -> Pin:
         raise BadInput(message, param="page_id" if asked.page_id else "text")
     new = Pin("pin_" + secrets.token_hex(12), access.tenant, time.time(), text, asked.page_id, user, asked.workspace)
     if info:
-        new = msgspec.structs.replace(
-            new, session=info.id, name=info.name, opening=_opening(access.services.archive, info)
-        )
+        opening = access.services.archive.opening(info)
+        new = msgspec.structs.replace(new, session=info.id, name=info.name, opening=opening)
     return new
-
-
-def _opening(archive: Archive, info: SessionInfo) -> tuple[int, str] | None:
-    for page in () if info.name else archive.pages(info.tenant, info.id)[:_OPENING_PAGES]:
-        if page.entries[0].message.role == "assistant" and rewrites.anchor(page.messages, named=False):
-            return page.end - 1, page.entries[-1].id
-    return None
 
 
 def _shown(pin: Pin) -> dict[str, object]:

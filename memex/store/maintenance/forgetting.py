@@ -76,12 +76,12 @@ def forget(
 
 
 def other_branches(archive: Archive, found: Sequence[SessionInfo]) -> list[SessionInfo]:
-    """The rest of these sessions' conversation: those of the same name, or without one, of the same first reply."""
+    """The rest of these sessions' conversation: those of the same name, or without one, with its first own reply."""
     first, ids = found[0], {info.id for info in found}
     if first.name:
         return [info for info in archive.named(first.tenant, first.name, first.user) if info.id not in ids]
     with archive.trees.open(first.tenant, first.tree) as tree:
-        reply = next((node for node in tree.node(first.head).path() if node.record.role == "assistant"), None)
+        reply = tree.first_own_reply(first.head)
         heads = [branch.head for branch in tree.branches.values() if branch.head and branch.id not in ids]
         return [SessionInfo.of(head) for head in heads if reply and reply in tree.node(head.parent).path()]
 

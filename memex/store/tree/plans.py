@@ -4,6 +4,7 @@ import logging
 import secrets
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import takewhile
@@ -12,8 +13,9 @@ from typing import TypeVar
 import msgspec
 
 from memex.errors import ArchiveDamaged
-from memex.policies.messages import Message, reply_key
+from memex.policies.messages import Entry, Message, reply_key
 from memex.policies.views import Reason, Setup, Splice, View
+from memex.store.archive import Archive
 from memex.store.log.events import Event, Kind, derive_key, sizes, split_parts
 from memex.store.tree.matching import Match
 from memex.store.tree.tree import Tree
@@ -107,17 +109,21 @@ def _latest(match: Match, lane: str, setup: Setup, *, saved_only: bool = False) 
     return None
 
 
-def stored_view(tree: Tree, key: str) -> View | None:
-    """The view of the plan with this key, unless that was forgotten. Raises `ArchiveDamaged`."""
-    return _view(tree, tree.plans[key]) if key in tree.plans and "forgotten" not in tree.plans[key].meta else None
-
-
-def epoch_start(tree: Tree, key: str) -> int:
-    """The length of the history on which the eviction behind this plan was made."""
-    event = tree.plans[key]
-    while event.meta["base"] in tree.plans:
-        event = tree.plans[event.meta["base"]]
-    return event.position
+def stored(
+    archive: Archive, tenant: str, tree_id: str, node: str, keys: Mapping[str, str]
+) -> tuple[list[Entry], dict[str, tuple[View, int]]]:
+    """The history up to a node. With it, by lane, the view of each plan in `keys` that is neither forgotten nor
+    damaged, and the length of the history at that view's eviction.
+    """
+    with archive.trees.open(tenant, tree_id) as tree:
+        if node not in tree.nodes:
+            return [], {}
+        views = {}
+        for lane, key in keys.items():
+            if (event := tree.plans.get(key)) and "forgotten" not in event.meta:
+                with suppress(ArchiveDamaged):
+                    views[lane] = _view(tree, event), _chain(tree, event)[0].position
+        return tree.read(tree.nodes[node].path()), views
 
 
 def _durable(tree: Tree, event: Event) -> bool:
@@ -206,15 +212,20 @@ def _added(new: Mapping[K, V], old: Mapping[K, V]) -> dict[K, V]:
     return {} if new is old else {key: value for key, value in new.items() if old.get(key) != value}
 
 
-def _view(tree: Tree, event: Event) -> View:
-    if event.key in tree.views:
-        return _cache(tree, event, tree.views[event.key])
+def _chain(tree: Tree, event: Event) -> list[Event]:
+    """The plans that this one builds on, oldest first, and then itself."""
     chain = [event]
     while base := chain[-1].meta["base"]:
         if base not in tree.plans:
             raise ArchiveDamaged(f"The plan record {chain[-1].seq} builds on one that is missing.")
         chain.append(tree.plans[base])
-    deltas = [msgspec.json.decode(body, type=View) for body in tree.log.bodies(chain[::-1])]
+    return chain[::-1]
+
+
+def _view(tree: Tree, event: Event) -> View:
+    if event.key in tree.views:
+        return _cache(tree, event, tree.views[event.key])
+    deltas = [msgspec.json.decode(body, type=View) for body in tree.log.bodies(_chain(tree, event))]
     view = replace(
         deltas[-1],
         edits={key: value for delta in deltas for key, value in delta.edits.items()},

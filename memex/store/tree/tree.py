@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import groupby, islice
 from typing import Protocol
 
+from memex.policies import rewrites
 from memex.policies.messages import Entry, Media, Message
 from memex.policies.pages import MarkedEntry
 from memex.policies.views import History, View
@@ -19,6 +21,7 @@ Decode = Callable[[str, bytes], Message]
 """Reads a message, given its dialect's name."""
 
 _EVENT_BYTES = 900
+_OPENING_RUNS = 64
 
 
 @dataclass(slots=True, eq=False)
@@ -193,6 +196,19 @@ class Tree:
         for node, raw in zip(missing, self.log.bodies([node.record for node in missing]), strict=True):
             self.remember(node, self.decode(node.record.meta["dialect"], raw))
         return [node.entry for node in nodes if node.entry]
+
+    def first_own_reply(self, head: str) -> Node | None:
+        """The end of the first reply on a path that only this chat and its edits can have."""
+        for is_reply, run in islice(
+            groupby(self.node(head).path(), lambda n: n.record.role == "assistant"), _OPENING_RUNS
+        ):
+            nodes = list(run)
+            asked = nodes[0].parent.event if nodes[0].parent else None
+            # One that came in the same request as its question may be the client's greeting or example.
+            answers = is_reply and asked and asked.time != nodes[0].record.time
+            if answers and rewrites.anchor([entry.message for entry in self.read(nodes)], named=False):
+                return nodes[-1]
+        return None
 
     def remember(self, node: Node, message: Message) -> Entry:
         """Keep the message as the node's first spelling."""
