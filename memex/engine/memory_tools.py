@@ -7,7 +7,6 @@ from memex.dialects import wire
 from memex.dialects.base import Tool
 from memex.policies import tokens
 from memex.policies.recall.tools import ROLES
-from memex.policies.views import TOOLS_EDITION
 
 _NAMES = ("memory_search", "memory_open")
 _FRAME_TOKENS = 16
@@ -47,7 +46,7 @@ def definitions(names: Sequence[str], edition: int) -> tuple[Tool, ...]:
 
 
 @lru_cache(maxsize=16)
-def size(names: tuple[str, ...], edition: int = TOOLS_EDITION) -> int:
+def size(names: tuple[str, ...], edition: int = 2) -> int:
     """Tokens that the definitions add to a request."""
     texts = (
         f"{tool.name} {tool.description} {wire.dumps(tool.parameters).decode()}" for tool in definitions(names, edition)

@@ -15,11 +15,10 @@ from memex.engine import keep_scores, memory_tools
 from memex.engine.turn import Call, Turn
 from memex.errors import ArchiveError, BadInput
 from memex.policies import pager, tokens
-from memex.policies.budget import Budget, offers_tools, window_of
+from memex.policies.budget import Budget, offers_tools, tools_edition, window_of
 from memex.policies.messages import Message
 from memex.policies.pages import PAGE_ID
 from memex.policies.quoting import quote
-from memex.policies.recall import profile as user_profile
 from memex.policies.situation import Recall
 from memex.policies.views import History, Reason, Setup, View
 from memex.search import Memory, Pool
@@ -177,7 +176,7 @@ class Planner:
         capacity = limits.capacity(profile, request.output_tokens)
         window = window_of(policy, capacity, side_call=match.side_call)
         weights = keep_scores.load(policy.keep.model_path(call.config.data_dir))
-        ratio, tool_tokens = limits.ratio(profile), memory_tools.size(names)
+        ratio, tool_tokens = limits.ratio(profile), memory_tools.size(names, tools_edition(window))
         budget = Budget(
             policy, profile, window, ratio, preamble_tokens, names, tool_tokens, weights, limits.body_bytes(profile)
         )
@@ -238,6 +237,8 @@ class Planner:
         pool, limit = sources.pool, context.budget.policy.recall.profile_tokens
         if not (limit and context.has_workspace and pool.workspace):
             return ""
+        from memex.policies.recall import profile as user_profile
+
         try:
             statements = self._memory.profile(pool.tenant, pool.user, pool.workspace, asker=pool)
             block, page_ids = user_profile.render(statements, limit)
@@ -305,7 +306,6 @@ def _read_system(call: Call, index: int) -> Message:
 def _located(call: Call, index: int, inner: str, error: BadInput) -> BadInput:
     """The error with the message's place in the request. A system prompt from another field takes no index there."""
     field = call.dialect.history_field
-    listed = wire.split_object(call.request.body).get(field, b"")
-    index -= sum(raw not in listed for raw in call.request.system[: index + 1])
+    index -= sum(raw not in call.request.body for raw in call.request.system[: index + 1])
     place = f"{field}[{index}]" if index >= 0 else "system"
     return BadInput(f"{place}: {error}", param=place + inner)

@@ -15,6 +15,7 @@ _ROUNDS_SHARE = 0.08
 _ROUNDS_TOKENS = (400, 6000)
 _TOUCH_SHARE = 0.2
 _MEMORY_TOOLS = 2
+_FILTERS_WINDOW_TOKENS = 8000
 _RESULT_TOKENS = (48, 4000)
 RESULT_FRAME_TOKENS = 40
 NEXT_ROUND_TOKENS = 250
@@ -33,6 +34,11 @@ def window_of(policy: Policy, capacity: int | None, *, side_call: bool = False) 
 def offers_tools(policy: Policy, profile: Profile, client_tools: int) -> bool:
     """Whether the memory tools may be added to so many of the client's own."""
     return policy.tools and profile.tools and client_tools + _MEMORY_TOOLS <= profile.max_tools
+
+
+def tools_edition(window_tokens: int) -> int:
+    """The wording of the memory tools for a new epoch. A small window has no room for the second, with its filters."""
+    return 2 if window_tokens >= _FILTERS_WINDOW_TOKENS else 1
 
 
 def result_budgets(room_tokens: int, calls: int, *, last_round: bool) -> list[int]:

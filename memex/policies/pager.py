@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from memex.policies import tokens
-from memex.policies.budget import Budget
+from memex.policies.budget import Budget, tools_edition
 from memex.policies.keep import touches
 from memex.policies.keep.eviction import select
 from memex.policies.materializer import prefix_hash, view_tokens
 from memex.policies.messages import Entry
 from memex.policies.situation import Recall, Situation
-from memex.policies.views import TOOLS_EDITION, Edit, Epoch, History, Reason, Setup, Splice, View
+from memex.policies.views import Edit, Epoch, History, Reason, Setup, Splice, View
 
 _RECENT_MESSAGES = 6
 _PLAIN_SHARE = 0.6
@@ -245,7 +245,12 @@ def _draft(context: Context, reason: Reason, tool_names: tuple[str, ...]) -> Vie
     history, budget, previous = context.history, context.budget, context.previous
     number = previous.epoch.number + 1 if previous else 0
     epoch = Epoch(
-        number, reason, context.setup, tool_names=tool_names, blanks=history.blanks, tools_edition=TOOLS_EDITION
+        number,
+        reason,
+        context.setup,
+        tool_names=tool_names,
+        blanks=history.blanks,
+        tools_edition=tools_edition(budget.window_tokens),
     )
     view = View(epoch, len(history.entries), 0, budget.window_tokens)
     # A rewritten history that has always fitted goes as it came, since its client may want it as short as it is.

@@ -8,8 +8,6 @@ from enum import StrEnum
 from memex.policies.messages import Entry, Message, Result
 from memex.policies.pages import Page
 
-TOOLS_EDITION = 2
-"""That of new epochs."""
 NO_TASK = -1
 """The position under which the prefix's notes are kept when no user message can carry them."""
 

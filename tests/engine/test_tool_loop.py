@@ -7,7 +7,6 @@ import pytest
 from starlette.responses import JSONResponse, Response
 
 from memex.evals.harness.scripted import Say, tool_call
-from memex.policies import pager
 from tests.support.chat import assistant, error, function, in_turn, long_chat, post, size, strict, tool_names, user
 
 HISTORY = [*long_chat(facts={3: "My locker code is 4471."}), user("Go on.")]
@@ -156,15 +155,13 @@ def test_an_answer_in_parts_survives_a_hidden_round(start, upstream, before):
     assert upstream.seen[2].json["messages"][:-2] == upstream.seen[1].json["messages"]
 
 
-def test_an_epoch_keeps_the_wording_of_the_tools_with_which_it_began(start, upstream, monkeypatch):
+def test_an_epoch_keeps_the_wording_of_the_tools_with_which_it_began(start, upstream):
     def offered():
         return [list(tool["function"]["parameters"]["properties"]) for tool in upstream.seen[-1].json["tools"]]
 
     history = [*long_chat(), user("Go on.")]
-    with monkeypatch.context() as patch:
-        patch.setattr(pager, "TOOLS_EDITION", 1)
-        post(start(), history)
-    post(rig := start(), [*history, assistant("OK."), user("Go on.")])
+    post(start(), history)
+    post(rig := start(window_tokens=8000), [*history, assistant("OK."), user("Go on.")])
     assert offered() == [["query", "limit"], ["page_id", "offset"]]
-    post(rig, history, model="gpt-4.1")
+    post(rig, [*long_chat(80), user("Go on.")])
     assert offered() == [["query", "limit", "since", "until", "session", "role"], ["page_id", "offset", "around"]]

@@ -12,7 +12,7 @@ from memex.policies.recall import ranking
 from tests.evals.commands import as_json, config
 from tests.support.chat import assistant, prose, user
 
-THINGS = ("kayak", "violin", "telescope", "bicycle", "piano", "camera")
+THINGS = ("kayak", "trumpet", "telescope", "bicycle", "piano", "camera")
 
 
 def chat(seed, turns):
