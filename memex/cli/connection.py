@@ -40,7 +40,7 @@ class Connection:
     config: Config
 
     def send(self, method: str, *path: str, body: object = None, **params: Any) -> httpx.Response:
-        """Each part of `path` is one segment. Raises `Refusal` with the server's message."""
+        """Call a route, with one segment for each part of `path`. Raises `Refusal` with the server's message."""
         url = "/memex/v1/" + "/".join(quote(part, safe="", errors="replace") for part in path)
         given = {name: value for name, value in params.items() if value is not None}
         content = None if body is None else json.dumps(body)
@@ -65,7 +65,7 @@ def connect(
     *,
     create: bool = False,
 ) -> Iterator[Connection]:
-    """Raises `NotFound` where there is no archive, unless `create`."""
+    """Reach the archive, whether a server has it or not. Raises `NotFound` where there is none, unless `create`."""
     from memex.store.log.duck import FILE_NAME
 
     config = load_config(config_file, data_dir=data_dir)
@@ -95,7 +95,7 @@ def connect_to_server(
     user: str | None = None,
     timeout_s: float | None = None,
 ) -> Iterator[Connection]:
-    """For a command that must not keep a server from starting. Raises `NoServer`."""
+    """Reach a running server only, so that the command keeps none from starting. Raises `NoServer`."""
     config = load_config(config_file, data_dir=data_dir)
     missing = NoServer(f"No server is running on {config.data_dir}. Pass the --config or --data-dir that it has.")
     with _client(*_address(config.data_dir, missing), {"tenant": tenant, "user": user}, timeout_s) as http:

@@ -37,7 +37,7 @@ class Keys:
             self._known += [(_stored(key.get_secret_value()), Principal("chat", name)) for key in tenant.chat_keys]
 
     def identify(self, headers: Mapping[str, str], peer: str) -> Principal:
-        """Raises `Unauthorized` or `Forbidden`."""
+        """Find whose key a request shows. Raises `Unauthorized` or `Forbidden`."""
         found = {name: owner for name in KEY_HEADERS if (owner := self._owner(headers.get(name, "")))}
         if found:
             first = next(iter(found.values()))

@@ -37,7 +37,7 @@ def identify(headers: Mapping[str, str]) -> Caller:
 
 
 def origin(headers: Mapping[str, str]) -> Origin:
-    """They go into logs, so anything that is not shaped like an id is dropped."""
+    """The caller's own ids for a request. They go into logs, so anything not shaped like an id is dropped."""
     parent, request_id = headers.get("traceparent", ""), _first(headers, "x-request-id", "x-client-request-id")
     return Origin(
         parent if _TRACEPARENT.fullmatch(parent) else None, request_id if _REQUEST_ID.fullmatch(request_id) else None

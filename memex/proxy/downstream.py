@@ -133,7 +133,7 @@ class Downstream:
 
 
 def _decompressed(data: bytes, encoding: str) -> Iterator[bytes]:
-    """In parts, none of them empty, so that a bomb is refused before it has taken the memory."""
+    """Yield the plain body in parts, none empty, so that a bomb is refused before it has taken the memory."""
     import zstandard
 
     try:

@@ -43,7 +43,7 @@ def _has_more_values(body: bytes, cap: int) -> bool:
 
 
 def check_request(request: Request, headers: Mapping[str, str], limits: Limits) -> None:
-    """Raises `BadInput`, naming the limit."""
+    """Raises `BadInput` for a history with too many messages, or a name that is too long."""
     if len(request.messages) > limits.max_messages:
         raise BadInput(f"The history is over limits.max_messages ({limits.max_messages}).", param="messages")
     names = {"model": request.model, "user": request.user, **{name: headers.get(name, "") for name in _NAME_HEADERS}}

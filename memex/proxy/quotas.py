@@ -18,7 +18,7 @@ _STORAGE_CHECK_S = 5.0
 
 
 class Quotas:
-    """For use on the event loop. Each replica counts its own requests."""
+    """Admits or refuses requests, on the event loop. Each replica counts its own."""
 
     def __init__(self, log: EventLog) -> None:
         self._log = log

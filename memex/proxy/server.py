@@ -105,7 +105,7 @@ def serve(config: Config, host: str, port: int, source: Source | None = None) ->
 def serve_in_processes(
     config: Config, host: str, port: int, source: Source | None, count: int, set_up: Callable[[], None]
 ) -> None:
-    """The same from `count` processes, each of which first calls `set_up`. That and `source` must be picklable."""
+    """Serve from `count` processes, each of which first calls `set_up`. That and `source` must be picklable."""
     check_servable(config, host, port)
     if config.database_url is None:
         raise ConfigError(

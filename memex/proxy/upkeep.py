@@ -55,7 +55,7 @@ async def forget(
 
 
 async def delete_page(services: Services, found: Located) -> tuple[Forgotten, bool]:
-    """The same for one page."""
+    """Delete one page everywhere. Also says whether every vLLM server has purged it yet."""
     work = partial(deleting.delete_page, services.archive, found, blank, services.memory.index_again)
     return await _remove(services, found.session.tenant, work)
 

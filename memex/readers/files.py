@@ -58,7 +58,7 @@ def read_conversations(path: Path, warn: Warn = lambda _: None) -> Iterator[Conv
 
 
 def read_chats(path: Path) -> list[Conversation]:
-    """The same, for the measurements that speak only Chat Completions."""
+    """A file's conversations in Chat Completions form, for the measurements that speak nothing else."""
     found = list(read_conversations(path))
     if other := next((one for one in found if one.dialect != "chat"), None):
         raise BadInput(f"{other.name} is in the {other.dialect} format, and this command takes Chat Completions.")

@@ -96,7 +96,7 @@ class Transcript:
 
 
 class Archive:
-    """Thread-safe. Every method that takes a tenant sees that tenant's data only."""
+    """All stored conversations. Thread-safe. Every method that takes a tenant sees that tenant's data only."""
 
     def __init__(self, config: Config, decode: Decode, database: Database | None = None) -> None:
         self.decode = decode
@@ -169,7 +169,7 @@ class Archive:
         return [name for (name,) in self.log.database.query(sql)]
 
     def sessions(self, tenant: str, user: str | None = None) -> list[SessionInfo]:
-        """Newest first. The `user` "" is that of the sessions which name none."""
+        """A tenant's sessions, newest first. The `user` "" picks those that name no end user."""
         return self._heads(tenant, "true") if user is None else self._having(tenant, "user", user)
 
     def _having(self, tenant: str, field: str, value: str) -> list[SessionInfo]:
@@ -262,7 +262,7 @@ class Archive:
         return found.page if (found := self.locate(tenant, page_id)) else None
 
     def locate(self, tenant: str, page_id: str, user: str | None = None) -> Located | None:
-        """The same with its place. None for a deleted page, and for another user's."""
+        """The page with this id, and its session. None for a deleted page, and for another user's."""
         if not PAGE_ID.fullmatch(page_id):
             return None
         found = self._among_messages(tenant, page_id) or self._among_replies(tenant, page_id)
@@ -350,7 +350,7 @@ def open_database(config: Config) -> Database:
 
 
 def _path(tree: Tree, head: Event) -> list[Node]:
-    """Raises `ArchiveDamaged` rather than return the part of a history that follows a missing message."""
+    """A session's messages. Raises `ArchiveDamaged` rather than return only those after a missing one."""
     path = tree.node(head.parent).path()
     if not path or path[0].position:
         missing = page_id(path[0].record.parent if path else head.parent)

@@ -19,7 +19,7 @@ class Chain(NamedTuple):
 def record(
     match: Match, ids: Sequence[str], head: Sequence[bytes], reply: Sequence[bytes], now: float, *, intact: bool
 ) -> None:
-    """`head` is the part of the system prompt that stood among the input, which a chain carries on."""
+    """Store a reply under the upstream's ids. `head` is the part of the system prompt that was among the input."""
     parts, scope, asked = [*head, *reply], match.scope, match.history.entries[-1].id
     meta = {"sizes": sizes(parts), "head": len(head), "intact": intact}
 
@@ -31,7 +31,7 @@ def record(
 
 
 def read(archive: Archive, tenant: str, user: str, reply_id: str) -> Chain | None:
-    """None for a reply that did not come through this archive, or was forgotten."""
+    """The history that ends in this reply. None if it did not come through this archive, or was forgotten."""
     found = archive.log.select(
         f"key = ? AND kind = '{Kind.CHAIN}' AND tenant = ?", [_key(tenant, user, reply_id), tenant]
     )

@@ -64,13 +64,13 @@ def text_of(archive: Archive, found: Range, most_chars: int) -> str:
 
 
 def save(archive: Archive, found: Range, text: str, model: str, now: float) -> None:
-    """Keep a digest, unless its messages have been forgotten meanwhile."""
+    """Keep a digest, unless any of its messages has been forgotten or deleted meanwhile."""
     last, line = found.last, " ".join(text.split())[:_MOST_CHARS]
     event = Event(Kind.DIGEST, derive_key("digest", last.key), last.tenant, body=line.encode(errors="replace"))
     event.parent, event.position, event.time = last.key, found.messages[0].position, now
     event.tokens, event.meta = sum(e.tokens for e in found.messages), {"model": model, "end": last.position + 1}
     with archive.trees.open(last.tenant, last.tree) as tree:
-        if last.key in tree.nodes:
+        if all(e.key in tree.nodes and tree.nodes[e.key].record.checksum == e.checksum for e in found.messages):
             tree.add(event)
         saved = tree.commit()
     saved.result()

@@ -28,7 +28,7 @@ class Usefulness(msgspec.Struct, frozen=True, tag_field="kind", tag="page"):
 
 
 class Verdict(msgspec.Struct, frozen=True, tag_field="kind", tag="pair"):
-    """The same view on both sides is a control."""
+    """Which of two views gave the better answer. The same view on both sides is a control."""
 
     a: ViewName
     b: ViewName

@@ -21,7 +21,7 @@ _PINS = f"kind = '{Kind.PIN}'"
 
 
 class Pin(msgspec.Struct, frozen=True):
-    """It holds wherever all of `user`, `workspace` and `session` that it names agree."""
+    """A pinned text. It holds in the sessions that match all of the `user`, `workspace` and `session` that it names."""
 
     id: str
     tenant: str
@@ -51,7 +51,7 @@ class Pin(msgspec.Struct, frozen=True):
 
 
 class Pins:
-    """Thread-safe. One process reads them once; a replica asks each time, since another may have changed them."""
+    """All pins. Thread-safe. One process reads them once; a replica asks each time, as others may change them."""
 
     def __init__(self, log: EventLog, trees: Trees) -> None:
         self._log, self._copies, self._lock = log, trees.copies, threading.Lock()
@@ -63,7 +63,7 @@ class Pins:
         return self._known is not None and not self._log.database.has_replicas
 
     def of(self, tenant: str) -> Sequence[Pin]:
-        """Oldest first."""
+        """A tenant's pins, oldest first."""
         if self._log.database.has_replicas:
             events = self._log.reader.select(f"{_PINS} AND tenant = ?", [tenant])
             known = self._known = self._known or {}
@@ -73,7 +73,7 @@ class Pins:
         return (self.reread() if self._known is None else self._known).get(tenant, ())
 
     def holding_in(self, match: Match) -> list[Pin]:
-        """While the archive cannot be read, those that were last known."""
+        """The pins for this request. While the archive cannot be read, it goes by those that were last known."""
         pins: Sequence[Pin] = (self._known or {}).get(match.scope.tenant, ())
         with suppress(ArchiveError):
             pins = pins if self._log.stalled else self.of(match.scope.tenant)
@@ -85,7 +85,7 @@ class Pins:
         return self._copies.now()
 
     def add(self, pin: Pin, since: float) -> None:
-        """It is saved on return. Raises `NotFound` if its page or its session has been forgotten since that time."""
+        """Save a pin. Raises `NotFound` if its page or its session has been forgotten since that time."""
         meta = {key: value for key, value in msgspec.structs.asdict(pin).items() if key != "text"}
         event = Event(Kind.PIN, pin.id, pin.tenant, time=pin.time, meta=meta, body=pin.text.encode(errors="replace"))
         self._log.append([event]).result()
@@ -95,7 +95,7 @@ class Pins:
             raise NotFound("That has just been forgotten.")
 
     def remove(self, tenant: str, chosen: Callable[[Pin], bool]) -> list[str]:
-        """Returns their ids."""
+        """Delete the chosen pins, and return their ids."""
         if ids := [pin.id for pin in self.of(tenant) if chosen(pin)]:
             self._log.delete([e for e in self._log.select(f"{_PINS} AND tenant = ?", [tenant]) if e.key in ids])
             self.reread()

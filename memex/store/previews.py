@@ -38,7 +38,7 @@ def typed(text: str, chars: int = _CHARS) -> str:
 
 
 def _first_messages(archive: Archive, info: SessionInfo, events: list[Event]) -> list[Event]:
-    """`events` are the first messages of its tree, which are its own unless that forks among them."""
+    """A session's first messages. `events` are those of its tree, which are the same unless that forks among them."""
     own = [event for event in events if event.tenant == info.tenant]
     if len({event.position for event in own}) == len(own):
         return own

@@ -14,7 +14,7 @@ from memex.store.archive import Archive
 from memex.store.log.event_log import EventLog
 from memex.store.log.events import Event, Kind
 
-_SCAN_ROWS = 2000
+SCAN_ROWS = 2000
 _TRACES = f"kind = '{Kind.TRACE}'"
 
 
@@ -213,7 +213,7 @@ def answer(archive: Archive, record: Record) -> tuple[list[bytes], list[bytes]]:
 
 
 def find(log: EventLog, tenant: str, request_id: str) -> Record:
-    """Raises `NotFound`."""
+    """The trace of one request. Raises `NotFound`."""
     for record in _read(log, "tenant = ? AND key = ?", [tenant, request_id]) if request_id.isprintable() else ():
         return record
     raise NotFound(f"There is no trace of request {request_id!r}.")
@@ -237,7 +237,7 @@ def period(log: EventLog, wanted: Selection) -> tuple[float, float] | None:
 
 def prune(log: EventLog, tenant: str, before: float) -> None:
     """Delete a tenant's traces of requests that came before this time."""
-    while old := log.select(f"{_TRACES} AND tenant = ? AND time < ?", [tenant, before], limit=_SCAN_ROWS):
+    while old := log.select(f"{_TRACES} AND tenant = ? AND time < ?", [tenant, before], limit=SCAN_ROWS):
         log.delete(old)
 
 
@@ -253,10 +253,10 @@ def _read(
     beyond, order, seq = ("<", "DESC", past or 1 << 62) if newest_first else (">", "ASC", past or 0)
     sql = (
         f"SELECT seq, meta, key, tenant, time, tree, session, parent FROM events WHERE {_TRACES} "
-        f"AND {where} AND seq {beyond} ? ORDER BY seq {order} LIMIT {_SCAN_ROWS}"
+        f"AND {where} AND seq {beyond} ? ORDER BY seq {order} LIMIT {SCAN_ROWS}"
     )
     while rows := log.database.query(sql, [*params, seq]):
         for seq, meta, key, tenant, time, tree, session, node in rows:
             yield Record(key, tenant, time, tree, session, node, _DECODER.decode(meta), seq)
-        if len(rows) < _SCAN_ROWS:
+        if len(rows) < SCAN_ROWS:
             return

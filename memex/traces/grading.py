@@ -25,7 +25,7 @@ class Grader:
         self._needs = harm.needs([call.dialect.read(raw) for raw in outcome.echo]) if saw_all else None
 
     def harm(self, turn: Turn) -> harm.Harm | None:
-        """None where the view is the history itself, or the reply proves nothing."""
+        """What the reply used that this view lacks. None where the view is the history, or the reply proves nothing."""
         if self._needs is None or turn.plan.view.untouched:
             return None
         view = "\n".join((self._system, *view_texts(self._history, turn.plan.view)))

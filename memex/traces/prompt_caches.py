@@ -11,7 +11,7 @@ _MAX_ENTRIES = 20_000
 
 
 class PromptCaches:
-    """For one thread, which shows it each request as it ends. It holds hashes, and only in memory."""
+    """A model of what providers have cached, as hashes in memory. One thread shows it each request as it ends."""
 
     def __init__(self) -> None:
         self._seen = LRUCache[Hashable, float](_MAX_ENTRIES)

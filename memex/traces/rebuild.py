@@ -47,7 +47,7 @@ class Past:
 
 
 def past(archive: Archive, record: Record) -> Past:
-    """Raises `NotFound`."""
+    """Rebuild a traced request from the archive. Raises `NotFound`."""
     scene, dialect = detail.scene(archive, record), DIALECTS[record.trace.dialect]
     if not scene.history.entries:
         raise NotFound(f"The history of request {record.id!r} is not in the archive.")

@@ -88,7 +88,7 @@ def describe(archive: Archive, record: Record, name: ViewName | None, profile: P
 
 
 def _message(message: Message, added: str = "") -> Json:
-    """Its parts hold all of its text. `added` is what Memex has put behind that, and becomes parts of its own."""
+    """A message as parts that hold all of its text. What Memex has `added` behind it becomes parts of its own."""
     parts: list[Json] = [{"kind": "thinking", "text": message.thinking}] if message.thinking else []
     results: list[Json] = [{"kind": "result", "text": result.text} for result in message.results]
     words: list[Json] = [{"kind": "text", "text": message.text}] if message.text else []

@@ -165,7 +165,7 @@ class WhatIf:
         }
 
     def _blind_share(self, window: _Window) -> float | None:
-        """Of the steps that this window pages. None where too few of them were made on the whole history."""
+        """The blind share of the steps that this window pages. None where too few were made on the whole history."""
         misses = min(1, (self._blind + _ASSUMED_MISSES * _ASSUMED_STEPS) / (self._exposed + _ASSUMED_STEPS))
         return round(misses * window.exposed / window.graded, 4) if window.graded >= _LEAST_REQUESTS else None
 

@@ -23,7 +23,7 @@ def put(archive, messages, *, tenant="default", now=1000.0, **scope):
     """Archive a history without a proxy, and return its session's id."""
     raws = [json.dumps(message).encode() for message in messages if message["role"] != "system"]
     with archive.admit(Arrival(Scope(tenant, **scope), raws, now)) as match:
-        saved = match.tree.commit()
+        saved = match.save()
     saved.result()
     return match.branch.id
 

@@ -5,12 +5,15 @@ import re
 import time
 
 from memex.config.storage import StorageSettings
+from memex.dialects.blanks import blank
 from memex.evals.harness.scripted import Say
 from memex.policies.catalog import catalog
 from memex.policies.tokens import count
 from memex.policies.views import Digest
+from memex.store import digests
 from memex.store.log import cold
-from tests.store.archives import held, open_archive, put
+from memex.store.maintenance.deleting import delete_page
+from tests.store.archives import held, open_archive, put, texts_in
 from tests.support.chat import DATA, assistant, error, long_chat, needs_data, post, user
 from tests.support.process import eventually
 
@@ -74,12 +77,23 @@ def test_only_the_opt_in_policy_deletes_by_age_and_only_idle_sessions(backend, s
 def test_the_catalog_gives_digests_half_of_its_lines_and_covers_every_page(tmp_path):
     with open_archive(tmp_path) as archive:
         pages = archive.pages("default", put(archive, long_chat(50)))[1:]
-    digests = [Digest(start, start + 10, f"Topic{start} and such") for start in range(0, 80, 10)]
+    lines = [Digest(start, start + 10, f"Topic{start} and such") for start in range(0, 80, 10)]
     for limit_tokens, second in ((800, "#10-19: Topic10 and such"), (330, "#20-39: Topic20, Topic30")):
-        text = catalog(pages, limit_tokens, (), 1000, digests)
+        text = catalog(pages, limit_tokens, (), 1000, lines)
         ranges = [(int(a), int(b or a)) for a, b in re.findall(r"^#(\d+)(?:-(\d+))?", text, re.M)]
         assert second in text and count(text) <= limit_tokens
         assert [at for first, last in ranges for at in range(first, last + 1)] == list(range(1, 100))
+
+
+def test_a_digest_is_not_kept_if_a_page_of_it_was_deleted_while_it_was_written(tmp_path):
+    with open_archive(tmp_path) as archive:
+        page = archive.pages("default", put(archive, long_chat(6)))[0]
+        cold.cool_all(archive.log)
+        first, second, *_ = digests.wanted(archive, "default", 200)
+        delete_page(archive, archive.locate("default", page.id), blank, lambda *_: None)
+        digests.save(archive, first, "Of the walrus.", "small", 1000)
+        digests.save(archive, second, "Of the heron.", "small", 1000)
+        assert [word in texts_in(archive) for word in ("walrus", "heron")] == [False, True]
 
 
 def test_digests_of_cold_ranges_join_the_next_catalog_and_go_with_forget(backend, start, upstream):

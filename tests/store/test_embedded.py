@@ -6,6 +6,7 @@ import stat
 import subprocess
 import sys
 
+import duckdb
 import pytest
 
 from memex.errors import ArchiveDamaged, ArchiveError, ArchiveInUse
@@ -106,13 +107,21 @@ def test_a_journal_without_its_archive_is_refused(crashed):
 
 
 def test_rows_that_a_full_disk_keeps_in_the_journal_can_still_be_read(crashed, monkeypatch):
-    def full(*_):
-        raise ArchiveError("No space left on device")
+    execute, readers = duckdb.DuckDBPyConnection.execute, []
+
+    def full(connection, sql, *params):
+        if sql.startswith("BEGIN; SELECT"):  # A reader's transaction never commits, so it needs no room.
+            readers.append(connection)
+        if sql.startswith("INSERT") and connection not in readers:
+            raise duckdb.IOException("No space left on device")
+        return execute(connection, sql, *params)
 
     with monkeypatch.context() as patch:
-        patch.setattr("memex.store.log.duck.DuckDatabase._insert", full)
+        patch.setattr(duckdb.DuckDBPyConnection, "execute", full)
         with open_archive(crashed) as archive:
             assert len(held(archive, "chat")) == verify(archive).pages == 5
+            with pytest.raises(ArchiveError, match="No space"):
+                archive.log.compact()
     with open_archive(crashed) as archive:
         assert len(archive.log.select("kind = 'message'")) == 5
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 from functools import cache
 from pathlib import Path
 
@@ -85,6 +86,7 @@ def schema(name):
     """A validator from OpenAI's published schema, or None where that is not at hand."""
     path = DATA / "openai-openapi" / "openapi.json"
     if not path.exists():
+        warnings.warn("OpenAI's schema is not beside the repository, so requests are not checked by it.", stacklevel=1)
         return None
     import jsonschema
 

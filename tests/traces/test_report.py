@@ -20,7 +20,7 @@ PLAIN = {"model": "plain"}
 
 
 def test_the_report_is_the_sum_of_the_ledger_by_any_group(start, upstream, monkeypatch):
-    monkeypatch.setattr(traces, "_SCAN_ROWS", 7)
+    monkeypatch.setattr(traces, "SCAN_ROWS", 7)
     rig, upstream.script = start({**TENANTS, "models": {"plain": {"input_usd_per_mtok": 2}}}), caching()
     lines = [trace_of(rig, reply, ACME)["ledger"] for reply in talk(rig, long_chat(25), headers=ACME, **PLAIN)]
     upstream.script = lambda _: Say()

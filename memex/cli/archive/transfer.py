@@ -66,7 +66,6 @@ def backup(
     """Copy the archive as it stands at one moment into a data folder of its own. To restore, serve or import that."""
     from memex.cli.connection import connect
     from memex.dialects import decode
-    from memex.store.archive import Archive
     from memex.store.log.duck import FILE_NAME
     from memex.store.log.journal import sync_folder
     from memex.store.maintenance import importing
@@ -80,11 +79,7 @@ def backup(
             work = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="unfinished-", dir=folder)))
             file = stack.enter_context(tempfile.TemporaryFile(dir=work))
             _download(source, file)
-        with closing(
-            Archive(source.config.model_copy(update={"data_dir": work, "database_url": None}), decode)
-        ) as copy:
-            done = importing.load(copy, file)
-            copy.log.database.query("CHECKPOINT")
+        done = importing.load_anew(source.config, decode, work, file)
         (work / FILE_NAME).replace(folder / FILE_NAME)
         sync_folder(folder)
     _report("Backed up", folder, done.sessions, done.records, done.damaged, as_json)

@@ -28,8 +28,8 @@ def _sizes(text: str) -> list[int]:
     return sizes
 
 
-def _alone(work: Callable[..., T], *arguments: object) -> T:
-    """In a new process, so that its memory and its caches are its own."""
+def alone(work: Callable[..., T], *arguments: object) -> T:
+    """Run `work` in a new process, so that its memory and its caches are its own."""
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor
 
@@ -67,14 +67,14 @@ def search(
             name = f"{'session' if session else 'workspace'}-{size}{'-postgres' if database_url else ''}"
             site = building.Site(work / name, size, session, database_url)
             output.console(stderr=True).print(f"Building {name}.")
-            _alone(building.build, site)
+            alone(building.build, site)
             if not build_only:
                 asked = measuring.questions(site, measuring.WARM_UP + queries)
-                row = {tier: _alone(measuring.latency, site, tier, asked) for tier in site.tiers}
-                exact = {} if session else _alone(measuring.exactness, site, [text for text, _, _ in asked])
+                row = {tier: alone(measuring.latency, site, tier, asked) for tier in site.tiers}
+                exact = {} if session else alone(measuring.exactness, site, [text for text, _, _ in asked])
                 rows.append({"tokens": size, "tiers": row, **exact, **measuring.sizes(site)})
     if not build_only:
-        result = {"sizes": rows, "embedding_tokens_per_s": _alone(measuring.embedding_rate)}
+        result = {"sizes": rows, "embedding_tokens_per_s": alone(measuring.embedding_rate)}
         output.print_json(result) if as_json else _print(result)
 
 

@@ -106,7 +106,7 @@ class Target:
 
     @contextmanager
     def open(self, tenant: str | None = None) -> Iterator["Endpoint | None"]:
-        """None in a dry run."""
+        """The endpoint to ask, or None in a dry run."""
         import httpx
 
         from memex.config.loader import load_config

@@ -82,7 +82,7 @@ def size(message: Json) -> int:
 
 @dataclass
 class Arms:
-    """Without an `endpoint` this is a dry run: every request is made and measured, and none is sent."""
+    """The ways to put a question that are compared. Without an `endpoint`, requests are measured and none is sent."""
 
     rig: Rig
     upstream: ScriptedUpstream

@@ -58,7 +58,7 @@ class Journal:
 
 @dataclass
 class Endpoint:
-    """Thread-safe."""
+    """The model that an evaluation asks. Thread-safe."""
 
     http: httpx.Client
     journal: Journal

@@ -22,20 +22,20 @@ _REQUIRED = {"messages": {"max_tokens": 1024}}
 
 
 def completed(body: Json, dialect: str) -> Json:
-    """With the fields that its API requires, and nothing left behind at the provider."""
+    """The request with the fields that its API requires, set to leave nothing behind at the provider."""
     return {**_REQUIRED.get(dialect, {}), **body, **({"store": False} if dialect == "responses" else {})}
 
 
 @dataclass(frozen=True, slots=True)
 class Judge:
-    """Each method returns None where the reply holds no verdict."""
+    """A model that grades answers. Each method returns None where its reply holds no verdict."""
 
     endpoint: Endpoint
     model: str
     dialect: str = "chat"
 
     def better(self, conversation: str, first: str, second: str, sample: int) -> str | None:
-        """`1`, `2` or `tie`."""
+        """Which of two answers is better: `1`, `2` or `tie`."""
         parts = {"conversation": conversation, "answer-1": first, "answer-2": second}
         return self._verdict(parts, _COMPARE, ("1", "2", "tie"), sample)
 

@@ -19,7 +19,7 @@ _MARKUP = re.compile(r"[\\|<>*`\[\]]")
 
 
 def share(hits: Sequence[bool]) -> Estimate | None:
-    """With Wilson's interval, which stays honest at 0 and at 100%."""
+    """A share with Wilson's interval, which stays honest at 0 and at 100%."""
     return percent(win_rate(sum(hits), len(hits) - sum(hits), 0)) if hits else None
 
 

@@ -78,7 +78,7 @@ def _conversations(path: Path) -> list[Conversation]:
 
 
 def _archive(archive: Archive, name: str, conversation: Conversation) -> int:
-    """Returns the size of the text alone, in UTF-8, without its JSON or the system prompt."""
+    """Archive a conversation turn by turn. Returns the UTF-8 size of its text, without JSON or system prompt."""
     messages = [decode("chat", wire.dumps(message)) for message in conversation.messages]
     history = [message for message in messages if message.role != "system"]
     raws = [message.raw for message in history]
@@ -86,7 +86,7 @@ def _archive(archive: Archive, name: str, conversation: Conversation) -> int:
         with archive.admit(Arrival(Scope("bench", name=name), raws[:end], time.time())) as match:
             if reply := history[end : end + 1]:
                 plans.record_reply(match, None, reply, time.time())
-    match.tree.commit().result()
+    match.save().result()
     return sum(len(message.searchable.encode(errors="replace")) for message in history)
 
 

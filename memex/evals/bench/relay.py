@@ -12,7 +12,7 @@ from httpx_aiohttp import AiohttpTransport
 
 
 def create_app(upstream_url: str) -> FastAPI:
-    """With Memex's own client libraries: httpx on aiohttp's pool."""
+    """The relay, on Memex's own client libraries: httpx on aiohttp's pool."""
     http = httpx.AsyncClient(transport=AiohttpTransport(limits=httpx.Limits()), timeout=600, trust_env=False)
     app = FastAPI()
 

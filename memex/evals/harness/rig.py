@@ -41,7 +41,7 @@ class Rig:
 def run_proxy(
     upstream_url: str, settings: Mapping[str, Any] | None = None, database: Database | None = None
 ) -> Iterator[Rig]:
-    """`settings` are in the configuration file's shape. Without `data_dir`, the archive is a temporary one."""
+    """Run the proxy with `settings` in the configuration file's shape. Without `data_dir` its archive is temporary."""
     with ExitStack() as stack:
         values = {"upstreams": {"main": {"base_url": upstream_url}}, **(settings or {})}
         if "data_dir" not in values:

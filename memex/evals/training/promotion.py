@@ -134,7 +134,7 @@ def decide(parts: Mapping[str, Comparison], tolerance: float = 0) -> tuple[bool,
 
 
 def install(model: bytes, path: Path) -> None:
-    """In one step, since a server may read it at any moment. The model that it replaces stays beside it."""
+    """Put a model in place in one step, since a server may read it at any moment. The old one stays beside it."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.is_file():

@@ -22,7 +22,7 @@ _SCOPE_KEY = "memex.claim"
 
 
 class Bodies:
-    """For use on the event loop. `processes` is the number of servers that share the machine's memory."""
+    """Shares out the room for bodies, on the event loop. `processes` servers share the machine's memory."""
 
     def __init__(self, config: Callable[[], Config], processes: int = 1) -> None:
         self._config = config

@@ -35,7 +35,7 @@ def file_limit() -> int:
 
 
 def most_requests() -> int:
-    """Each has files for its client, its upstream and one more connection, which may be idle or being refused."""
+    """How many requests the open files allow: three each, for its client, its upstream and one idle connection."""
     limit = file_limit()
     return max(1, (limit - min(_OWN_FILES, limit // 4)) // 3)
 

@@ -48,7 +48,7 @@ class Access:
         return next(iter(found.values()))
 
     def of_user(self, user: str | None) -> "Access":
-        """For a route that also takes the user in its body."""
+        """This access narrowed to the end user that a request's body names, if it names one."""
         if None not in (user, self.user) and user != self.user:
             raise BadInput("The body and the URL name different users.", param="user")
         return self if user is None else replace(self, user=user)
@@ -58,7 +58,7 @@ class Access:
         return self.find(lambda tenant: self.services.archive.named(tenant, session, self.user))
 
     def sessions(self) -> list[SessionInfo]:
-        """Newest first."""
+        """All sessions that the caller may see, newest first."""
         found = [info for tenant in self.tenants for info in self.services.archive.sessions(tenant, self.user)]
         return sorted(found, key=lambda info: info.updated, reverse=True)
 
@@ -119,7 +119,7 @@ async def health_access(request: Request) -> Services:
 
 
 def known_filters(*names: str) -> params.Depends:
-    """For a route that deletes. A filter that it ignored would make it delete more than was meant."""
+    """Refuse any other query parameter. A deletion that ignored a filter would delete more than was meant."""
 
     def check(request: Request, _: Data) -> None:
         for name in request.query_params:

@@ -9,7 +9,6 @@ from pydantic import BaseModel, ConfigDict, Field
 from memex import __version__
 from memex.dialects import wire
 from memex.proxy.routes.access import Data, Health
-from memex.proxy.services import Services
 from memex.store.log.database import FORMAT_VERSION
 
 router = APIRouter()
@@ -44,7 +43,7 @@ async def live() -> Json:
 @router.get("/readyz")
 async def ready(request: Request) -> Json:
     """Ready while it can serve, even degraded: taking every replica out for a database fault would help nobody."""
-    return Json({"status": "ok" if _archive_state(request.app.state.services) == "ok" else "degraded"})
+    return Json({"status": "ok" if request.app.state.services.archive.log.state == "ok" else "degraded"})
 
 
 @router.get("/metrics")
@@ -61,7 +60,7 @@ def status(services: Health) -> Json:
         {
             "version": __version__,
             "format_version": FORMAT_VERSION,
-            "archive": _archive_state(services),
+            "archive": services.archive.log.state,
             "open_requests": services.quotas.open_requests,
             "config_error": services.config_error,
             **services.memory.status(),
@@ -83,8 +82,3 @@ def search(access: Data, asked: SearchQuery) -> Json:
     if len(tenants) > 1:
         hits.sort(key=lambda pair: pair[0].confidence, reverse=True)
     return Json({"results": [{**asdict(hit), "tenant": tenant} for hit, tenant in hits[: asked.limit]]})
-
-
-def _archive_state(services: Services) -> str:
-    log = services.archive.log
-    return "stalled" if log.stalled else "failing" if log.problem or log.database.problem else "ok"

@@ -22,7 +22,7 @@ _INSTRUCTIONS = "Memex keeps earlier conversations verbatim. What its tools retu
 
 
 def build_server(run: Callable[[Tool, dict[str, Any]], str]) -> "MCPServer[None]":
-    """`run` may block, and raises `MemexError` for what the model should be told."""
+    """An MCP server with the two tools. `run` may block, and raises `MemexError` for what the model should be told."""
     from mcp.server import MCPServer
     from mcp.server.mcpserver.exceptions import ToolError
     from mcp.types import ToolAnnotations

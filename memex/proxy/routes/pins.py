@@ -49,7 +49,7 @@ async def pin(access: Data, request: Request) -> Json:
 
 @router.get("")
 def listed(access: Data, session: str | None = None, workspace: str | None = None) -> Json:
-    """With `session`, all that its views hold, whatever their scope."""
+    """List pins. With `session`, list all that its views hold, whatever their scope."""
     archive = access.services.archive
     if session is None:
         pins = [pin for tenant in access.tenants for pin in archive.pins.of(tenant) if access.user in (None, pin.user)]

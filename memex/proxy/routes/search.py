@@ -26,7 +26,7 @@ class Reach:
 
 
 def answer(access: Access, reach: Reach, tool: Tool, arguments: dict[str, Any]) -> str:
-    """Blocking."""
+    """Run one memory tool, and return the text that a model would get. Blocking."""
     memory, tenant, given = access.services.memory, access.tenant, wire.dumps(arguments).decode()
     session = access.services.archive.named(tenant, reach.session, reach.user)[0].id if reach.session else None
     scope = {"session": session, "workspace": reach.workspace or None, "user": reach.user}

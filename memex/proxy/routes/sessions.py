@@ -93,7 +93,7 @@ def export(access: Data, session: str) -> Json:
 
 @router.get("/sessions/{session:path}/pages")
 def pages(access: Data, session: str, limit: Limit = None, offset: Offset = 0, around: str | None = None) -> Json:
-    """`around` names a page, and moves `offset` to the stretch of `limit` pages that holds it."""
+    """List a session's pages. `around` names one, and moves `offset` to the stretch of `limit` that holds it."""
     archive, named = access.services.archive, access.named(session)
     found = archive.pages(named[0].tenant, named[0].id)
     if (at := next((at for at, page in enumerate(found) if page.id == around), None)) is not None:
@@ -111,7 +111,7 @@ def page(access: Data, page_id: str) -> Json:
 
 @router.get("/users")
 def users(access: Data) -> Json:
-    """Those with the newest request first."""
+    """List the end users, the one with the newest request first."""
     grouped = defaultdict[tuple[str, str], list[SessionInfo]](list)
     for info in access.sessions():
         grouped[info.tenant, info.user].append(info)

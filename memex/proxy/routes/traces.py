@@ -37,7 +37,7 @@ def _selection(
     session: str | None = None,
     model: str | None = None,
 ) -> Selection:
-    """Also waits for the traces of the requests that are over."""
+    """The traces that the query parameters ask for. Waits for those of the requests that are over."""
     services, tenants, sessions = access.services, access.tenants, None
     start, end = _moment(since, "since"), _moment(until, "until")
     if start is not None and end is not None and start >= end:

@@ -41,7 +41,7 @@ class Windows:
         return replace(limits, context_tokens=window) if window else limits
 
     async def _ask(self, upstream: Upstream, headers: Mapping[str, str]) -> int | None:
-        """None while the model is not loaded."""
+        """Ask a local server for the model's window. None while the model is not loaded."""
         kind, base, model = upstream.settings.kind, upstream.settings.base_url, upstream.model
         if kind == "vllm":
             return await vllm.model_window(self._client, base, model, headers)

@@ -24,7 +24,7 @@ _GROWTH = 16
 """A segment is merged with the newer ones once it is no more than this many times their size."""
 _SEGMENT_ROWS = 1_000_000
 """None grows past this by merging, which bounds a build's memory and what one forgotten row costs."""
-_GRAPH_ROWS = 65_536
+GRAPH_ROWS = 65_536
 """Past this, scanning 1-bit codes is as quick as an HNSW graph that finds as much, in a tenth of the memory."""
 _LEAST_CODED_SIZE = 128
 """A code has one bit for each dimension. Short codes rank too coarsely to keep 95% of the nearest."""
@@ -41,7 +41,7 @@ def _names(keys: Any, shelves: Any) -> NDArray[np.int64]:
 
 
 def _vector_index(rows: int, size: int) -> HnswSq | IvfRq:
-    if rows <= _GRAPH_ROWS or size < _LEAST_CODED_SIZE or size % 8:
+    if rows <= GRAPH_ROWS or size < _LEAST_CODED_SIZE or size % 8:
         return HnswSq("l2", num_partitions=1, m=16, ef_construction=48)
     return IvfRq("l2", num_partitions=1 + rows // PARTITION_ROWS, num_bits=1, max_iterations=10, sample_rate=64)
 

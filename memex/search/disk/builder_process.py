@@ -12,7 +12,7 @@ from typing import Any
 from memex.search.disk.base import BrokenIndex
 
 _ONE_THREAD = dict.fromkeys(("LANCE_CPU_THREADS", "RAYON_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-_COMMAND = (sys.executable, "-P", "-m", "memex.search.disk.builder")
+COMMAND = (sys.executable, "-P", "-m", "memex.search.disk.builder")
 
 
 class Child:
@@ -31,7 +31,7 @@ class Child:
                     raise BrokenIndex("the index is closed")
                 # In a session of its own, Ctrl-C is not for it. It ends when its input does.
                 process = self._process = subprocess.Popen(
-                    _COMMAND, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, env=env, start_new_session=True
+                    COMMAND, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, env=env, start_new_session=True
                 )
             with process:
                 assert process.stdin and process.stdout

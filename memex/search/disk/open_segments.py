@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 @dataclass(slots=True)
 class Open:
-    """One tenant. Replaced whenever rows leave the tables."""
+    """One tenant's index in memory. It is replaced whenever rows leave the tables."""
 
     fresh: "Fresh"
     kinds: dict[str, str]
@@ -34,7 +34,7 @@ class Open:
 
 
 class Opened:
-    """Least recently searched go first. The one in use stays even if it is larger than the cap by itself."""
+    """The open tenants. The least recently searched go first, and the one in use stays even if it is over the cap."""
 
     def __init__(self, file: LedgerFile, cap_bytes: int) -> None:
         self._file, self._cap_bytes, self._lock = file, cap_bytes, threading.Lock()

@@ -59,7 +59,7 @@ def _spill(log: EventLog, tenant: str, trees: Sequence[str], capacity_tokens: in
 def _cool(
     log: EventLog, tenant: str, where: str, params: Sequence[object], *, whole_frames: bool = False
 ) -> Iterator[int]:
-    """With `whole_frames`, a remainder waits for more: a small frame compresses badly."""
+    """Move these bodies into frames. With `whole_frames` a remainder waits, since a small frame compresses badly."""
     last = 0
     sql = f"SELECT tree, seq FROM events WHERE tenant = ? AND {_HOT} AND {where} AND seq > ? ORDER BY seq"
     while found := log.survey(f"{sql} LIMIT {_ROUND_ROWS}", [tenant, *params, last]):

@@ -157,7 +157,7 @@ class DuckDatabase:
             raise
 
     def _last_seq(self) -> int:
-        """Of the rows in the table."""
+        """The highest `seq` in the table, leaving out the journal."""
         if not self._seq or not self._connection:
             self._seq = self._execute("SELECT coalesce(max(seq), 0) FROM events")[0][0]
         if self._seq > 1.1 * self._sized_for + _JOURNAL_ROWS:

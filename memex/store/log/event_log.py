@@ -36,7 +36,7 @@ _ANSWERS = (Kind.REPLY, Kind.ROUNDS, Kind.CHAIN)
 
 
 class EventLog:
-    """One thread writes, in the order of the calls to `append`. Any thread reads."""
+    """The archive's events. One thread writes, in the order of the calls to `append`, and any thread reads."""
 
     def __init__(self, database: Database, timeout_s: float) -> None:
         self.database = database
@@ -70,6 +70,11 @@ class EventLog:
         """Whether one write has already taken longer than anybody should wait."""
         since = self._busy_since
         return since is not None and time.monotonic() - since > self.timeout_s
+
+    @property
+    def state(self) -> str:
+        """`ok`, `stalled` or `failing`, as the status route shows it."""
+        return "stalled" if self.stalled else "failing" if self.problem or self.database.problem else "ok"
 
     def append(self, events: Iterable[Event]) -> Future[None]:
         """Save the events now. Any that are saved already are skipped, so a failed append can be repeated.
@@ -181,7 +186,7 @@ class EventLog:
                     self.written_bytes[tenant] += len(stored)
 
     def _current(self, events: Sequence[Event]) -> Sequence[Event]:
-        """Those that may be written. `replicas` explains."""
+        """Leave out the events of any copy of a tree that another replica has overtaken: see `tree.replicas`."""
         copied = [(event, event.origin) for event in events if event.origin]
         if not copied:
             return events

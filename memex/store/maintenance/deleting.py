@@ -23,7 +23,7 @@ Blank = Callable[[str, bytes, str], bytes]
 
 
 def delete_page(archive: Archive, found: Located, blank: Blank, purge: Purge) -> Forgotten:
-    """`Forgotten.sessions` is empty: those that held the page are among `quoting_sessions`."""
+    """Blank a page and remove its copies. The sessions that held it go on, and are among `quoting_sessions`."""
     page, tenant, tree_id = found.page, found.session.tenant, found.session.tree
     pins = archive.pins.remove(tenant, lambda pin: pin.page_id == page.id)
     quoting = archive.trees.copies.remove(tenant, [page.id], but=[tree_id])

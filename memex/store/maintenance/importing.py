@@ -1,13 +1,17 @@
 """Adding an exported archive to this one. It never changes what is here, and can be repeated or resumed."""
 
+from contextlib import closing
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import IO
 
+from memex.config.schema import Config
 from memex.errors import BadInput
 from memex.store.archive import Archive
 from memex.store.log.events import Event, Kind
 from memex.store.log.reading import BATCH_ROWS
 from memex.store.maintenance import portable
+from memex.store.tree.tree import Decode
 
 _BATCH_BYTES = 8 << 20
 
@@ -57,6 +61,14 @@ def load(archive: Archive, file: IO[bytes]) -> Imported:
     _save(archive, batch)
     archive.pins.reread()
     return Imported(len(contents.sessions), contents.records, added, contents.damaged)
+
+
+def load_anew(config: Config, decode: Decode, folder: Path, file: IO[bytes]) -> Imported:
+    """Make an embedded archive of the file in an empty folder. All of it ends up in the database's one file."""
+    with closing(Archive(config.model_copy(update={"data_dir": folder, "database_url": None}), decode)) as archive:
+        done = load(archive, file)
+        archive.log.database.query("CHECKPOINT")
+    return done
 
 
 def _compare(archive: Archive, file: IO[bytes], contents: portable.Contents) -> dict[tuple[str, str], _Overlap | None]:

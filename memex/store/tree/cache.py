@@ -11,9 +11,7 @@ from memex.store.log.event_log import EventLog
 from memex.store.log.events import Event
 from memex.store.tree.copies import Copies
 from memex.store.tree.replicas import ReplicatedTree
-from memex.store.tree.tree import Decode, Tree
-
-_RECORD_BYTES = 900
+from memex.store.tree.tree import EVENT_BYTES, Decode, Tree
 
 
 class Trees:
@@ -98,4 +96,4 @@ def _shed(tree: Tree) -> None:
         branch.history, branch.rendered = None, {}
     tree.placement = None
     tree.views.clear()
-    tree.size_bytes = _RECORD_BYTES * (len(tree.nodes) + len(tree.plans) + 3 * len(tree.branches))
+    tree.size_bytes = EVENT_BYTES * (len(tree.nodes) + len(tree.plans) + 3 * len(tree.branches))

@@ -27,7 +27,7 @@ _TOMBSTONES = f"tenant = ? AND kind = '{Kind.RESET}' AND tree = ''"
 
 
 class Copies:
-    """Thread-safe. The caller may hold no tree."""
+    """Removes the copies of forgotten text. Thread-safe. It locks trees, so its caller must hold none."""
 
     def __init__(self, log: EventLog, rewriting: Callable[[str, str], AbstractContextManager[list[Event]]]) -> None:
         self._log, self._rewriting = log, rewriting
@@ -47,7 +47,7 @@ class Copies:
         return sessions
 
     def bury(self, tenant: str, ids: Collection[str]) -> set[str]:
-        """`remove`, and see to it that no request under way keeps one. Call it once no new one can find them."""
+        """Leave a tombstone for requests under way, and `remove`. Call it once no new request can find these ids."""
         now = time.time()
         stone = Event(Kind.RESET, secrets.token_hex(16), tenant, time=now, quotes=tuple(ids))
         if self._log.database.has_replicas:

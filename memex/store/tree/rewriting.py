@@ -41,7 +41,7 @@ class Found:
 
 
 def find(trees: Trees, log: EventLog, arrival: Arrival, parted_at: int) -> Found | None:
-    """Where two sessions fit a history that has no name, it belongs to neither."""
+    """The session that this history rewrites, if any. One without a name that fits two belongs to neither."""
     scope, messages = arrival.scope, arrival.read
     for run in islice(rewrites.replies(messages), _REPLIES):
         reply = messages[run.start : run.stop]
@@ -118,7 +118,7 @@ def overlay(tree: Tree, found: Found, messages: Sequence[Message]) -> tuple[list
 
 
 def _reworded(stored: Entry, before: Entry, message: Message) -> Entry:
-    """The same object as `before` where it can be, so that pages are reused."""
+    """A stored entry in the client's new wording. It is `before` itself where it can be, so that pages are reused."""
     if is_deleted(stored) and message.raw:
         return stored
     if same := next((entry for entry in (before, stored) if entry.message.raw == message.raw), None):

@@ -20,7 +20,7 @@ from memex.store.tree.copies import Copies
 Decode = Callable[[str, bytes], Message]
 """Reads a message, given its dialect's name."""
 
-_EVENT_BYTES = 900
+EVENT_BYTES = 900
 _OPENING_RUNS = 64
 
 
@@ -105,7 +105,7 @@ class Home(Protocol):
 
 
 class Tree:
-    """Hold `lock` for all use."""
+    """The messages, sessions and plans of chats that open alike, or have one name. Hold `lock` for all use."""
 
     def __init__(self, log: EventLog, decode: Decode, tenant: str, tree_id: str) -> None:
         self.log, self.decode, self.tenant, self.id = log, decode, tenant, tree_id
@@ -128,7 +128,7 @@ class Tree:
 
     def _clear(self) -> None:
         self._unlink()
-        self.size_bytes = _EVENT_BYTES
+        self.size_bytes = EVENT_BYTES
         self.nodes = {}
         self.branches: dict[str, Branch] = {}
         """Least recently moved first."""
@@ -213,11 +213,11 @@ class Tree:
     def remember(self, node: Node, message: Message) -> Entry:
         """Keep the message as the node's first spelling."""
         node.entry = entry_of(node.record, message)
-        self.size_bytes += 2 * len(message.raw) + _EVENT_BYTES
+        self.size_bytes += 2 * len(message.raw) + EVENT_BYTES
         return node.entry
 
     def _apply(self, event: Event) -> None:
-        self.size_bytes += _EVENT_BYTES
+        self.size_bytes += EVENT_BYTES
         if event.kind == Kind.MESSAGE and event.key not in self.nodes:
             parent = self.node(event.parent)
             parent.children[event.meta["digest"]] = self.nodes[event.key] = Node(event.key, parent, event)

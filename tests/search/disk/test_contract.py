@@ -116,7 +116,7 @@ def test_approximate_search_keeps_the_exact_top_ten_of_large_and_small_namespace
 
 @pytest.mark.parametrize(("size", "kind"), [(24, "IvfHnswSq"), (128, "IvfRq"), (384, "IvfRq")])
 def test_a_large_segment_keeps_the_exact_top_ten_at_any_vector_size(embedded, in_process, monkeypatch, size, kind):
-    monkeypatch.setattr(builder, "_GRAPH_ROWS", 2000)
+    monkeypatch.setattr(builder, "GRAPH_ROWS", 2000)
     monkeypatch.setattr(builder, "PARTITION_ROWS", 500)
     _check_top_ten(host := embedded(segment_chunks=1), size)
     table = lancedb.connect(host.index).open_table(host.segments("vectors")[0].stem)

@@ -38,7 +38,7 @@ def test_a_child_process_builds_hnsw_and_bm25_indexes_that_only_their_owner_can_
 
 
 def test_closing_ends_a_build_and_the_next_start_clears_away_what_it_left(embedded, monkeypatch):
-    monkeypatch.setattr(builder_process, "_COMMAND", ("sleep", "600"))
+    monkeypatch.setattr(builder_process, "COMMAND", ("sleep", "600"))
     host = embedded(segment_chunks=1)
     chatter(host, 2)
     host.memory.start()

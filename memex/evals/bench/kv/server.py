@@ -31,7 +31,7 @@ class ServerError(RuntimeError):
 
 
 class VllmServer:
-    """`command` starts a server when a port number, then further vLLM arguments, are appended to it."""
+    """A vLLM process. `command` must start one when a port number and further vLLM arguments are appended."""
 
     def __init__(
         self, command: str, folder: Path, connector: Mapping[str, Any] | None = None, args: Sequence[str] = ()
@@ -82,7 +82,7 @@ class VllmServer:
 
     @property
     def pid(self) -> int:
-        """Also the id of the process group that holds the engine and its workers."""
+        """The server's process id, which is also that of the group that holds its engine and workers."""
         if self._process is None:
             raise ServerError("the server is not running")
         return self._process.pid

@@ -70,7 +70,7 @@ def admit(archive: Archive, name: str, texts: Sequence[str], workspace: str | No
     roles = ("user", "assistant")
     raws = [json.dumps({"role": roles[at % 2], "content": text}).encode() for at, text in enumerate(texts)]
     with archive.admit(Arrival(Scope(TENANT, name=name, workspace=workspace), raws, time.time())) as match:
-        saved = match.tree.commit()
+        saved = match.save()
     saved.result()
     return Pool(TENANT, "", workspace, "", match.tree.id, match.branch.id, name, match.history.pages)
 

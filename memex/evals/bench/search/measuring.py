@@ -31,11 +31,11 @@ WARM_UP, _TOP, _BUDGET_TOKENS = 30, 10, 4000
 _REPEAT_AFTER = 10
 _ASKER = Pool(TENANT, "", WORKSPACE, "", "asker", "asker", "asker", ())
 _SCAN_ROWS = 50_000
-_EMBED_S, _CATCH_UP_S = 10, 3600
+EMBED_S, _CATCH_UP_S = 10, 3600
 
 
 def questions(site: Site, number: int) -> list[tuple[str, str, int]]:
-    """Each with the session and the position of the message that it is drawn from."""
+    """Questions to search for, each with the session and position of the message that it is drawn from."""
     rng, found = np.random.default_rng(3), []
     sessions = rng.integers(site.sessions, size=number)
     for session in np.unique(sessions).tolist():
@@ -152,6 +152,6 @@ def embedding_rate() -> float | None:
     for at, text in enumerate(corpus.conversation(0)):
         encoder.encode([text[c.start : c.end] for c in chunker.split(text, "assistant" if at % 2 else "user")])
         tokens += count(text)
-        if time.process_time() > began + _EMBED_S:
+        if time.process_time() > began + EMBED_S:
             break
     return round(tokens / (time.process_time() - began))
