@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from memex.config.profiles import Profile
 from memex.config.schema import Config, Policy
 from memex.engine import memory_tools
-from memex.policies.budget import Budget
+from memex.policies.budget import Budget, tools_edition
 from memex.policies.keep.eviction import LEAST_REST_SHARE, TAIL_SHARE, WORDS_SHARE
 from memex.policies.views import Reason
 from memex.store.traces import Ledger, Record
@@ -223,7 +223,7 @@ class WhatIf:
                 b.high_water(bool(names)),
                 policy.low_water,
                 b.longer_tail_tokens,
-                memory_tools.size(names),
+                memory_tools.size(names, tools_edition(b.window_tokens)),
                 b.recall_tokens,
                 b.touch_tokens,
             )
