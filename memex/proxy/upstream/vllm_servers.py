@@ -50,7 +50,7 @@ class VllmServers:
                 return True
             self.purges_waiting = False
             try:
-                for order in await asyncio.to_thread(self._log.select, "kind = ?", [str(Kind.PURGE)]):
+                for order in await asyncio.to_thread(self._log.of_kind, Kind.PURGE):
                     if await self._deliver(config, order):
                         await asyncio.to_thread(self._log.delete, [order])
                     else:

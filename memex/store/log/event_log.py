@@ -206,6 +206,10 @@ class EventLog:
         self.flush()
         return self.reader.select(where, params, limit=limit)
 
+    def of_kind(self, kind: Kind) -> list[Event]:
+        """All events of one kind, of whichever tenant."""
+        return self.select("kind = ?", [str(kind)])
+
     def replies(self, tenant: str, prefix: str, limit: int | None) -> list[Event]:
         """The replies whose keys begin so, oldest first."""
         if not self.database.has_replicas:
