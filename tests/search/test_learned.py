@@ -1,6 +1,8 @@
 """Model files behind recall: used when they are good, done without in the open when they are not."""
 
 import json
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -116,3 +118,11 @@ def test_a_cross_encoder_lifts_the_page_that_it_likes(start, upstream, tmp_path)
 def test_a_missing_cross_encoder_costs_reranking_only(start, upstream, tmp_path):
     degraded, _ = ask(start(recall={"reranker": str(tmp_path / "nowhere")}), 40)
     assert degraded == ["recall"] and FACT in upstream.seen[-1].text
+
+
+def test_running_a_model_leaves_no_telemetry_in_the_home_folder(tmp_path):
+    cross_encoder(tmp_path / "model", "word")
+    (home := tmp_path / "home").mkdir()
+    code = "import sys; from memex.search.models.encoder import open_session; open_session(sys.argv[1])"
+    subprocess.run([sys.executable, "-c", code, tmp_path / "model/model.onnx"], env={"HOME": str(home)}, check=True)
+    assert list(home.iterdir()) == []

@@ -73,6 +73,8 @@ def locate(settings: IndexSettings, *, download: bool) -> tuple[Path, Path]:
 
 def open_session(model: str | bytes) -> Any:
     """An ONNX model, from a path or from its bytes, that runs on the calling thread alone."""
+    # Its telemetry starts on import, so the call that turns it off comes too late for a device id and a first event.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
