@@ -1,7 +1,7 @@
 """The model's stand-in: it answers at once and costs as little as it can, since it shares the machine.
 
 A stream has `max_tokens` chunks, `temperature` seconds apart. After the first, it waits until `seed` streams are open.
-Those three fields serve because every proxy passes them on.
+Those three fields serve because every proxy passes them on, TensorZero the first as `max_completion_tokens`.
 """
 
 import asyncio
@@ -24,6 +24,7 @@ _HEAD = {"id": "chatcmpl-bench", "created": 1, "model": MODEL}
 class _Asked(msgspec.Struct):
     stream: bool = False
     max_tokens: int = REPLY_TOKENS
+    max_completion_tokens: int = 0
     temperature: float = 0
     seed: int = 0
 
@@ -65,7 +66,7 @@ class Upstream:
     async def _events(self, asked: _Asked) -> AsyncIterator[bytes]:
         yield _chunk({"role": "assistant", "content": "So"})
         await self._gather(asked.seed)
-        for _ in range(asked.max_tokens - 1):
+        for _ in range((asked.max_completion_tokens or asked.max_tokens) - 1):
             await asyncio.sleep(asked.temperature)
             yield _chunk({"content": " " + self._writer.text(2, "")})
         yield _chunk({}, "stop")

@@ -7,6 +7,7 @@ import lancedb
 import numpy as np
 import pytest
 
+from memex.policies.recall.tools import Opening
 from memex.search.disk import builder
 from memex.search.disk.base import Batch, PageRow
 from memex.search.service import open_store
@@ -24,7 +25,7 @@ def test_old_pages_are_found_by_words_and_by_meaning_and_a_restart_embeds_nothin
     assert host.encoder.texts == []
     assert host.find("tyres")[0] == host.find("automobile")[0] == CAR
     assert host.find("保险单号")[0] == "保险单号是九八七"
-    assert CAR in host.memory.open("t", page.id, 0, 200, workspace="w", user="").text
+    assert CAR in host.memory.open("t", Opening(page.id), 200, workspace="w", user="").text
     assert host.memory.status()["degraded"] is None
 
 
