@@ -121,8 +121,8 @@ def test_a_missing_cross_encoder_costs_reranking_only(start, upstream, tmp_path)
 
 
 def test_running_a_model_leaves_no_telemetry_in_the_home_folder(tmp_path):
-    cross_encoder(tmp_path / "model", "word")
+    cross_encoder(tmp_path, "word")
     (home := tmp_path / "home").mkdir()
     code = "import sys; from memex.search.models.encoder import open_session; open_session(sys.argv[1])"
-    subprocess.run([sys.executable, "-c", code, tmp_path / "model/model.onnx"], env={"HOME": str(home)}, check=True)
+    subprocess.run([sys.executable, "-c", code, tmp_path / "model.onnx"], env={"HOME": str(home)}, check=True)
     assert list(home.iterdir()) == []
