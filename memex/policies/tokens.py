@@ -8,6 +8,8 @@ from functools import cache
 from importlib.resources import files
 from typing import TYPE_CHECKING
 
+from cachetools import FIFOCache, cached
+
 from memex.config.profiles import Profile
 from memex.policies.messages import Entry, Media, Message
 
@@ -19,6 +21,7 @@ MESSAGE_TOKENS = 4
 """The role and the markers around one message."""
 _CALL_TOKENS = 12
 _PIECE_CHARS = 16_384
+_REMEMBERED_CHARS, _REMEMBERED_COUNTS = 200, 8192
 
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 _LEAD, _SUFFIX = r"[^\r\n\p{L}\p{N}]?", r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
@@ -56,6 +59,10 @@ def _encoding() -> "tiktoken.Encoding":
 
 def count(text: str) -> int:
     """o200k tokens in `text`. Special-token names, NUL and lone surrogates are ordinary text."""
+    return _count(text) if len(text) < _REMEMBERED_CHARS else _count_once(text)
+
+
+def _count(text: str) -> int:
     encode = _encoding().encode_ordinary
     # In pieces: the splitter overflows its stack on very long runs, and a piece is a chance to yield the GIL.
     total = start = 0
@@ -65,6 +72,10 @@ def count(text: str) -> int:
         total += len(encode(text[start:end]))
         start = end
     return total + len(encode(text[start:]))
+
+
+_count_once = cached(FIFOCache(_REMEMBERED_COUNTS), lambda text: (hash(text), len(text)), threading.Lock())(_count)
+"""Planning measures the same blocks again and again. No text is kept."""
 
 
 def clip(text: str, limit_tokens: int, *, from_end: bool = False) -> str:

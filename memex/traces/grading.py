@@ -6,7 +6,8 @@ from typing import Literal
 
 from memex.engine.turn import Call, Outcome, Turn
 from memex.policies import code, harm
-from memex.policies.keep.pieces import recent, unnumbered, view_texts
+from memex.policies.keep.lines import unnumbered, view_texts
+from memex.policies.keep.pieces import recent
 from memex.policies.keep.steps import may_act, steps, text_results
 from memex.policies.keep.working_set import withheld
 from memex.policies.views import History

@@ -13,7 +13,7 @@ from memex.engine import memory_tools
 from memex.errors import ArchiveError, BadInput, NotFound
 from memex.policies import code, harm
 from memex.policies.keep import thread
-from memex.policies.keep.pieces import view_texts
+from memex.policies.keep.lines import view_texts
 from memex.policies.materializer import Item, Note
 from memex.policies.messages import Entry, Message
 from memex.policies.pages import Page, paginate

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from memex.dialects import decode, wire
 from memex.policies import harm, tokens
 from memex.policies.keep import score
-from memex.policies.keep.pieces import Shown, lines, pieces, recent, texts_of
+from memex.policies.keep.lines import Shown, lines, texts_of
+from memex.policies.keep.pieces import pieces, recent
 from memex.policies.keep.score import FEATURES, Focus, Weights
 from memex.policies.keep.steps import steps, text_results
 from memex.policies.messages import Entry

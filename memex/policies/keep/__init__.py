@@ -10,6 +10,7 @@ set* is the lines of files and results that are likely to be used again. A *touc
 - `holds`: the forms in which a page can stay
 - `excerpts`: the part of a long message that stays
 - `trail`: writes the trail
+- `lines`: reads a text, or a whole view, as lines and names
 - `pieces`: the newest known text of each file and result
 - `score`: how likely each line of those is to be used
 - `working_set`: chooses and quotes lines, at an eviction and on a touch

@@ -11,7 +11,7 @@ from memex.policies.catalog import catalog
 from memex.policies.keep import thread, working_set
 from memex.policies.keep.excerpts import named_sections
 from memex.policies.keep.holds import LEAD_TOKENS, Hold, Holder
-from memex.policies.keep.pieces import Shown, texts_of
+from memex.policies.keep.lines import Shown, texts_of
 from memex.policies.keep.thread import Claim
 from memex.policies.keep.trail import trail
 from memex.policies.materializer import BRIDGE_TOKENS

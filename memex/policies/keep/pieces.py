@@ -1,27 +1,22 @@
 """The newest known text of each file and result: what was read or written, with the agent's edits made."""
 
-import re
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
-from cachetools import LRUCache, cached
+from cachetools import FIFOCache, cached
 
 from memex.policies import code
 from memex.policies.code import Change
+from memex.policies.keep.lines import DISTINCT_CHARS, unnumbered
 from memex.policies.keep.steps import Action, Step
-from memex.policies.messages import Message
-from memex.policies.views import NO_TASK, History, View
 
-_NUMBER = re.compile(r"^ {0,8}(\d{1,7})(?:\t|→|: ?| ?\| ?)", re.MULTILINE)
-_LINE_CHARS = 400
 _PIECE_CHARS = 120_000
 _READ_CHARS = 1_200_000
 _LEAST_CHARS = 80
 _COMMAND_CHARS = 30
-_CACHE_CHARS = 3_000_000
-DISTINCT_CHARS = 12
-"""A shorter line may be anywhere."""
+_CACHE_PAIRS = 16_384
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,83 +36,24 @@ class Piece:
     """For the text of a call and not its result: how often the agent made that call."""
 
 
-@dataclass(frozen=True, slots=True)
-class Lines:
-    """A text as the keep score reads it."""
-
-    texts: tuple[str, ...]
-    keys: tuple[str, ...]
-    """Each without its indentation."""
-    names: tuple[tuple[str, ...], ...]
-    size: int
-
-
-class Shown:
-    """The lines and the names that a view holds."""
-
-    def __init__(self, texts: Iterable[str] = ()) -> None:
-        self.lines, self.names = set[str](), set[str]()
-        for text in texts:
-            found = lines(unnumbered(text)[0])
-            self.lines.update(found.keys)
-            self.names.update(*found.names)
-
-
-def texts_of(message: Message) -> Iterator[str]:
-    yield message.text
-    yield from (text for call in message.calls for _, text in code.arguments(call.arguments))
-    yield from (result.text for result in message.results)
-
-
-def view_texts(history: History, view: View) -> Iterator[str]:
-    """All that the model can read in a view, behind its system prompt."""
-    for position in view.positions():
-        message, edit = history.entries[position].message, view.edits.get(position)
-        yield from texts_of(edit.apply(message) if edit and edit.takes_out else message)
-        yield from (edit.append, edit.lead) if edit else ()
-    if notes := view.edits.get(NO_TASK):
-        yield notes.append
-
-
-@cached(LRUCache(_CACHE_CHARS, lambda found: found.size), lock=threading.Lock())
-def lines(text: str) -> Lines:
-    """A very long line counts as several."""
-    texts = tuple(
-        line[at : at + _LINE_CHARS] for line in text.split("\n") for at in range(0, len(line) or 1, _LINE_CHARS)
-    )
-    names = tuple(tuple(sorted(code.names(line))) for line in texts)
-    return Lines(texts, tuple(map(str.strip, texts)), names, len(text) + 100)
-
-
-@cached(LRUCache(_CACHE_CHARS, lambda found: len(found[0]) + 100), lock=threading.Lock())
-def unnumbered(text: str) -> tuple[str, int]:
-    """The text without the numbers that a tool put before its lines, and the first of them if they run on."""
-    numbers = _NUMBER.findall(text)
-    if (
-        len(numbers) < 3
-        or 2 * len(numbers) < text.count("\n")
-        or int(numbers[-1]) - int(numbers[0]) != len(numbers) - 1
-    ):
-        return text, 0
-    found = list(_NUMBER.finditer(text))
-    end = text.find("\n", found[-1].end())
-    return _NUMBER.sub("", text[found[0].start() : None if end < 0 else end]), int(numbers[0])
-
-
 class Paths:
     """Knows a file under each of the paths by which steps name it."""
 
     def __init__(self, steps: Sequence[Step]) -> None:
         self._known: dict[str, list[str]] = {}
+        self._full: dict[str, str] = {}
         for path in dict.fromkeys(path for step in reversed(steps) for action in step.actions for path in action.files):
             self._known.setdefault(code.base_name(path), []).append(path)
 
     def full(self, path: str) -> str:
         """The longest path that ends as this one does; of several files, the one that was named last."""
-        for other in self._known.get(code.base_name(path), ())[:64]:
-            if other.endswith("/" + path.removeprefix("./")):
-                path = other
-        return path
+        if (full := self._full.get(path)) is None:
+            full = path
+            for other in self._known.get(code.base_name(path), ())[:64]:
+                if other.endswith("/" + full.removeprefix("./")):
+                    full = other
+            self._full[path] = full
+        return full
 
 
 def recent(steps: Sequence[Step]) -> Sequence[Step]:
@@ -138,7 +74,7 @@ def pieces(actions: Iterable[tuple[int, Action]], paths: Paths) -> list[Piece]:
         for change in action.changes:
             subject = paths.full(change.path)
             files[subject] = _changed(files.get(subject, []), change, Piece(subject, position, action, change.new))
-        given = (text for _, text in code.arguments(action.call.arguments) if text != action.subject)
+        given = (text for text in action.given if text != action.subject)
         if not action.changes and len(command := "\n".join(given)[:_PIECE_CHARS]) >= _COMMAND_CHARS:
             before = outputs.pop(command, None)
             outputs[command] = Piece("", position, action, command, commands=before.commands + 1 if before else 1)
@@ -179,13 +115,21 @@ def _changed(known: list[Piece], change: Change, written: Piece) -> list[Piece]:
 
 
 def _outside(old: Piece, new: Piece) -> list[Piece]:
-    """What a newer reading of the file does not cover. A line between two that it shares has been changed since."""
-    before, now = old.text.split("\n"), set(map(str.strip, new.text.split("\n")))
-    distinct = [at for at, line in enumerate(before) if len(line.strip()) >= DISTINCT_CHARS]
-    shared = [at for at in distinct if before[at].strip() in now]
-    if not shared or 2 * len(shared) <= sum(shared[0] <= at <= shared[-1] for at in distinct):
+    """What a newer reading of the file does not cover."""
+    if (spans := _uncovered(old.text, new.text)) is None:
         return [old]
-    spans = [(0, shared[0])] * (distinct[0] < shared[0]) + [(shared[-1] + 1, len(before))] * (distinct[-1] > shared[-1])
-    return [
-        replace(old, text="\n".join(before[a:b]), first_line=old.first_line and old.first_line + a) for a, b in spans
-    ]
+    return [replace(old, text=old.text[span], first_line=old.first_line and old.first_line + at) for at, span in spans]
+
+
+@cached(FIFOCache(_CACHE_PAIRS), lambda old, new: (hash(old), hash(new)), threading.Lock())
+def _uncovered(old: str, new: str) -> list[tuple[int, slice]] | None:
+    """Each part by its line and place, or None for all. A line between two that `new` shares has been changed since."""
+    before, now = old.split("\n"), set(map(str.strip, new.split("\n")))
+    distinct = {at: key for at, key in enumerate(map(str.strip, before)) if len(key) >= DISTINCT_CHARS}
+    shared = [at for at, key in distinct.items() if key in now]
+    if not shared or 2 * len(shared) <= sum(shared[0] <= at <= shared[-1] for at in distinct):
+        return None
+    spans = [(0, shared[0])] * (min(distinct) < shared[0])
+    spans += [(shared[-1] + 1, len(before))] * (max(distinct) > shared[-1])
+    starts = [0, *accumulate(len(line) + 1 for line in before)]
+    return [(first, slice(starts[first], starts[end] - 1)) for first, end in spans]

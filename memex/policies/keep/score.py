@@ -5,14 +5,16 @@
 
 import json
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.resources import files
+from itertools import chain, compress, repeat
 from typing import TYPE_CHECKING
 
 from memex.policies import code
-from memex.policies.keep.pieces import DISTINCT_CHARS, Paths, Piece, Shown, lines
+from memex.policies.keep.lines import DISTINCT_CHARS, Lines, Shown, lines
+from memex.policies.keep.pieces import Paths, Piece
 from memex.policies.keep.steps import Step
 
 if TYPE_CHECKING:
@@ -85,8 +87,10 @@ class Focus:
         self._turn = next(
             (age for age, step in enumerate(reversed(steps)) if step.by_user and len(step.words) > 16), len(steps)
         )
-        self._typed = defaultdict[str, list[int]](list)
-        """The ages of the steps that had each line in their calls."""
+        self._typings, self._typed = Counter(chain.from_iterable(step.typed for step in steps)), dict[str, int]()
+        """How many steps had each line in their calls, and the age of the last."""
+        for step in steps:
+            self._typed.update(dict.fromkeys(step.typed, self._ages[step.position]))
         self._heat, self._used = defaultdict[str, float](float), set[str]()
         for age, step in enumerate(reversed(steps)):
             self._used |= step.names
@@ -97,9 +101,6 @@ class Focus:
                 self._named[self.paths.full(path)].append(age)
             for change in (change for action in step.actions for change in action.changes):
                 self._changed[self.paths.full(change.path)].append(age)
-            given = (text for action in step.actions for _, text in code.arguments(action.call.arguments))
-            for line in {line.strip() for text in given for line in text[:_RESULT_CHARS].split("\n")}:
-                self._typed[line].append(age)
         newest = [action.result[:_RESULT_CHARS] for step in steps[-1:] for action in step.actions]
         self._in_result = code.names("\n".join(newest))
 
@@ -121,49 +122,52 @@ class Focus:
                 name in self._in_result,
             ),
         )
-        written = set(map(str.strip, piece.written.split("\n")))
-        rows = np.array(
-            [self._line(*line, written, shown) for line in zip(found.keys, found.names, strict=True)], float
+        count, (chars, opens, *_) = len(found.keys), found.columns
+        rows = np.zeros((len(FEATURES), count))
+        rows[: len(of_piece)] = np.array(of_piece, float)[:, None]
+        of = dict(zip(FEATURES, rows, strict=True))
+        long = chars >= 2 * DISTINCT_CHARS - 4
+        of["short"][:], of["width"][:], of["opens"][:] = ~long, np.log1p(chars / 40), opens
+        if piece.written:
+            own = set(map(str.strip, piece.written.split("\n")))
+            of["written"][:] = long & np.fromiter(map(own.__contains__, found.keys), bool, count)
+        self._by_names(found, shown, of)
+        typed = np.zeros(count)
+        for at, key in compress(enumerate(found.keys), map(self._typed.__contains__, found.keys)):
+            if len(key) >= DISTINCT_CHARS:
+                of["repeats"][at] = math.log(self._typings[key]) * long[at]
+                typed[at] = _COOLING ** (self._typed[key] / 2) * (self._typed[key] < age)
+        for kind in ("hot", "written", "asked"):
+            of[f"near_{kind}"][:] = np.convolve(of[kind], _NEAR)[4:-4]
+        if total := typed.sum():
+            # Agents work their way down a file, whether they edit it or copy from it.
+            of["after_typed"][:], of["drawn_on"][:] = (
+                np.minimum(1, np.convolve(typed, _AFTER)[:count]),
+                math.log1p(total),
+            )
+        of["top"][:24] = piece.first_line < 2 and bool(piece.subject)
+        of["new_and_named"][:], of["new_in_output"][:] = (
+            of["new_names"] * _COOLING ** named[0],
+            of["new_names"] * output,
         )
-        short, own, new, hot, asked = (
-            rows[:, _OF_LINE.index(name)] for name in ("short", "written", "new_names", "hot", "asked")
-        )
-        near = [np.convolve(column, _NEAR)[4:-4] for column in (hot, own, asked)]
-        # Agents work their way down a file, whether they edit it or copy from it.
-        typed = [
-            _COOLING ** (ages[0] / 2)
-            if (ages := self._typed.get(key)) and ages[0] < age and len(key) >= DISTINCT_CHARS
-            else 0
-            for key in found.keys
-        ]
-        near.append(np.minimum(1, np.convolve(typed, _AFTER)[: len(rows)]))
-        near.append(np.full(len(rows), math.log1p(sum(typed))))
-        top = (np.arange(len(rows)) < 24) * (piece.first_line < 2 and bool(piece.subject))
-        crossed = (new * _COOLING ** named[0], new * output, (1 - short) * bool(changed))
-        return np.column_stack((np.tile(of_piece, (len(rows), 1)), rows, *near, top, *crossed))
+        of["long_in_edited"][:] = long * bool(changed)
+        return rows.T
 
-    def _line(self, key: str, names: tuple[str, ...], written: set[str], shown: Shown) -> tuple[float, ...]:
-        short = len(key) < 2 * DISTINCT_CHARS - 4
-        repeats = 0 if short else math.log(len(self._typed.get(key, ())) or 1)
-        shape = (
-            short,
-            math.log1p(len(key) / 40),
-            key[-1:] in ("{", ":") and "(" in key,
-            not short and key in written,
-            repeats,
+    def _by_names(self, found: Lines, shown: Shown, of: "Mapping[str, NDArray[np.float64]]") -> None:
+        import numpy as np
+
+        if not (names := found.all_names):
+            return
+        old, asked, in_result, used = (
+            np.fromiter(map(some.__contains__, names), bool, len(names))
+            for some in (shown.names, self._asked, self._in_result, self._used)
         )
-        if not names:
-            return (*shape, 0, 0, 0, 0, 0, 0)
-        new, heat = [name for name in names if name not in shown.names], self._heat
-        return (
-            *shape,
-            math.log1p(len(new)),
-            min(2, max(heat.get(name, 0) for name in names)),
-            min(2, max((heat.get(name, 0) for name in new), default=0)),
-            not self._asked.isdisjoint(names),
-            not self._in_result.isdisjoint(names),
-            not self._used.isdisjoint(new),
-        )
+        new, heat = ~old, np.minimum(2, np.fromiter(map(self._heat.get, names, repeat(0)), float, len(names)))
+        named, starts = found.columns.named, found.columns.first_names
+        of["new_names"][named] = np.log1p(np.add.reduceat(new, starts, dtype=float))
+        most = np.maximum.reduceat((heat, heat * new, asked, in_result, used & new), starts, axis=1)
+        for kind, values in zip(("hot", "hot_new", "asked", "in_result", "used_new"), most, strict=True):
+            of[kind][named] = values
 
 
 def likelihood(features: "NDArray[np.float64]", weights: Weights) -> "NDArray[np.float64]":

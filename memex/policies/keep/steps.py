@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 from memex.policies import code
@@ -17,6 +18,7 @@ _FAILS = re.compile(r"error|fail|exception|traceback|denied|reject|not found|no 
 _SHOWS = re.compile(r"(?:^|[;&('\"\n] ?)(?:cat|sed|head|tail|nl|grep|rg|awk|type|Get-Content) ")
 _STATUS_CHARS = 160
 _PASTE_TOKENS = 600
+_TYPED_CHARS = 8000
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -31,9 +33,11 @@ class Action:
     """The one file that it shows or changes, if there is one."""
     changes: tuple[Change, ...] = ()
     failed: bool = False
+    given: tuple[str, ...] = ()
+    """The texts among its arguments."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Step:
     """One move of the agent, or one message of the user."""
 
@@ -45,6 +49,12 @@ class Step:
     """For the user, the files that the message pastes."""
     names: frozenset[str]
     """The files and symbols in its words and calls."""
+
+    @cached_property
+    def typed(self) -> tuple[str, ...]:
+        """The lines of its calls, each once and without its indentation."""
+        given = (text[:_TYPED_CHARS] for action in self.actions for text in action.given)
+        return tuple({line.strip() for text in given for line in text.split("\n")})
 
 
 def text_results(pages: Sequence[Page]) -> set[int]:
@@ -87,7 +97,7 @@ def outcome(action: Action) -> str:
         return "done"
     if (count := result.count("\n") + 1) <= 3:
         return result or "no output"
-    if action.subject and not action.failed and code.is_path(code.arguments(action.call.arguments)[0][1]):
+    if action.subject and not action.failed and code.is_path(action.given[0]):
         return f"{count} lines"
     ending = [line for line in result[-2000:].split("\n") if line.strip() and not line.startswith(("</", "```"))]
     telling = [line for line in ending if _FAILS.search(line)] if action.failed else []
@@ -138,7 +148,7 @@ def _action(call: Call, result: str) -> Action:
     status = result[:_STATUS_CHARS].partition("\n")[0] if result.count("\n") > 8 else result[:_STATUS_CHARS]
     failed = bool(_FAILS.search(_without(status, files)))
     subject = files[0] if about and len(files) == 1 else ""
-    return Action(call, result, tuple(files), subject, () if failed else changes, failed)
+    return Action(call, result, tuple(files), subject, () if failed else changes, failed, tuple(given))
 
 
 def _without(text: str, files: Sequence[str]) -> str:

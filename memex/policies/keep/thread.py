@@ -220,7 +220,7 @@ def _held_steps(history: History, recent: Sequence[Step], outputs: set[int], pol
 
 
 def _first_argument(action: Action) -> str:
-    return next((text for _, text in code.arguments(action.call.arguments)), "")
+    return next(iter(action.given), "")
 
 
 def _plans(action: Action, policy: KeepPolicy) -> bool:
@@ -245,7 +245,7 @@ def _instructs(action: Action, beside: str, policy: KeepPolicy) -> bool:
         )
     name, text = _first_argument(action), action.result
     titled = text.startswith(("# ", "---\n")) and name.lower().replace("-", " ") in text[:120].lower().replace("-", " ")
-    return titled and len(code.arguments(action.call.arguments)) == 1 and bool(_NAME.fullmatch(name))
+    return titled and len(action.given) == 1 and bool(_NAME.fullmatch(name))
 
 
 def _aside(result: str) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from memex.policies.budget import Budget
 from memex.policies.keep import working_set
-from memex.policies.keep.pieces import Shown, view_texts
+from memex.policies.keep.lines import Shown, view_texts
 from memex.policies.keep.steps import may_act, names_in, steps, text_results
 from memex.policies.views import History, View
 

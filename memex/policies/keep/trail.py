@@ -60,7 +60,7 @@ def short(path: str) -> str:
 
 def describe(action: Action) -> str:
     """A call in a few words."""
-    given = [text for _, text in code.arguments(action.call.arguments) if text.strip()]
+    given = [text for text in action.given if text.strip()]
     if action.changes or (action.subject and action.subject in given):
         given = [*map(short, action.files), *(text for text in given if not action.changes and text != action.subject)]
     return f"{action.call.name}({_shortened(', '.join(given[:4]), _CALL_CHARS)})"
