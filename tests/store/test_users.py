@@ -186,3 +186,21 @@ def test_deleting_a_reply_spares_that_of_a_chat_which_opens_alike(start, upstrea
 
     rig.http.delete(f"/memex/v1/pages/{pages(first)[-1]['id']}").raise_for_status()
     assert pages(second)[-1]["text"] == "A heron." and "walrus" not in texts_in(rig.services.archive)
+
+
+@pytest.mark.parametrize("joined", ["after", "before"])
+@pytest.mark.parametrize("secret", [user("It is zanzibar."), assistant("It is zanzibar.")], ids=["asked", "answered"])
+def test_a_deleted_page_stays_deleted_when_its_session_joins_a_workspace(backend, start, upstream, secret, joined):
+    history = [user("The vault code?"), assistant("No idea."), user("Go on.")]
+    history[secret["role"] == "assistant"] = secret
+    rig, team = start(backend), ONE | {"x-memex-workspace": "team"}
+    post(rig, history, ONE)
+    if joined == "before":
+        post(rig, history, team)
+    pages = rig.http.get("/memex/v1/sessions/1/pages").json()["pages"]
+    rig.http.delete(f"/memex/v1/pages/{pages[history.index(secret)]['id']}").raise_for_status()
+    rig = start(backend)
+    post(rig, history, team).raise_for_status()
+    assert "Go on." in upstream.seen[-1].text
+    assert "zanzibar" not in upstream.seen[-1].text + texts_in(rig.services.archive)
+    assert rig.http.get("/memex/v1/verify").json()["ok"]

@@ -9,13 +9,14 @@ from dataclasses import replace
 
 from memex.errors import NotFound
 from memex.policies.messages import Entry
+from memex.policies.pages import page_id
 from memex.policies.tokens import count_message
 from memex.store.archive import Archive, Located
 from memex.store.labels import QUERY_CHARS
 from memex.store.log.events import Event, Kind, checksum
 from memex.store.log.overwriting import overwrite
 from memex.store.maintenance.forgetting import Forgotten, Purge
-from memex.store.tree import copies
+from memex.store.tree import copies, twins
 from memex.store.tree.tree import Node
 
 Blank = Callable[[str, bytes, str], bytes]
@@ -24,6 +25,28 @@ Blank = Callable[[str, bytes, str], bytes]
 
 def delete_page(archive: Archive, found: Located, blank: Blank, purge: Purge) -> Forgotten:
     """Blank a page and remove its copies. The sessions that held it go on, and are among `quoting_sessions`."""
+    # The page itself goes last, so that a deletion which is cut short can be repeated.
+    done = [_delete(archive, one, blank, purge) for one in (*_twins(archive, found), found)]
+    return Forgotten(
+        sessions=(),
+        page_ids=tuple(page for one in done for page in one.page_ids),
+        quoting_sessions=tuple(sorted({session for one in done for session in one.quoting_sessions})),
+        pins=tuple(pin for one in done for pin in one.pins),
+    )
+
+
+def _twins(archive: Archive, found: Located) -> list[Located]:
+    """The same page as its named session has it in other workspaces, or in none."""
+    if not found.session.name:
+        return []
+    tenant, messages = found.session.tenant, found.page.messages
+    with archive.trees.open(tenant, found.session.tree) as tree:
+        places = twins.ids(tree, tree.node(found.asked), messages)
+    located = ((keys, archive.locate(tenant, page_id(key))) for keys in places for key in keys)
+    return [twin for keys, twin in located if twin and [entry.id for entry in twin.page.entries] == keys]
+
+
+def _delete(archive: Archive, found: Located, blank: Blank, purge: Purge) -> Forgotten:
     page, tenant, tree_id = found.page, found.session.tenant, found.session.tree
     pins = archive.pins.remove(tenant, lambda pin: pin.page_id == page.id)
     quoting = archive.trees.copies.remove(tenant, [page.id], but=[tree_id])

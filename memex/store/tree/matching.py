@@ -12,7 +12,7 @@ from memex.policies.pages import Page, is_deleted, paginate
 from memex.policies.tokens import count_message
 from memex.policies.views import History, Rewrite
 from memex.store.log.events import Event, Kind, checksum, derive_key, sizes, split_parts
-from memex.store.tree import anchoring, rewriting
+from memex.store.tree import anchoring, rewriting, twins
 from memex.store.tree.arrival import Arrival, Scope, read_message
 from memex.store.tree.rewriting import Found, Parted
 from memex.store.tree.tree import Branch, Node, Placement, Tree, entry_of
@@ -210,6 +210,8 @@ class _Matcher:
             in_span = message.results or (message.joins and parent.event and parent.event.role == "assistant")
             if in_span and any(child.parent is parent for child in parent.children.values()):
                 meta["fork"] = True
+            if self.tree.deleted and (twin := twins.deleted(self.tree, parent, message, self.scope.dialect)):
+                meta["deleted"], message = twin.record.meta["deleted"], self.tree.read([twin])[0].message
             event = self._event(Kind.MESSAGE, key, parent.id, meta, message.raw)
             event.position, event.role, event.tokens = parent.position + 1, message.role, count_message(message)
             event.time = next(iter(self.arrival.times[index : index + 1]), None) or event.time
