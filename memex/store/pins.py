@@ -51,11 +51,13 @@ class Pin(msgspec.Struct, frozen=True):
 
 
 class Pins:
-    """All pins. Thread-safe. One process reads them once; a replica asks each time, as others may change them."""
+    """All pins. Thread-safe. One process reads them once; a replica reads them again when another has changed them."""
 
     def __init__(self, log: EventLog, trees: Trees) -> None:
         self._log, self._copies, self._lock = log, trees.copies, threading.Lock()
         self._known: dict[str, tuple[Pin, ...]] | None = None
+        self._stamps: dict[str, str] = {}
+        """In a shared archive, each tenant's `pins_stamp` from just before its pins were read."""
 
     @property
     def are_at_hand(self) -> bool:
@@ -65,12 +67,18 @@ class Pins:
     def of(self, tenant: str) -> Sequence[Pin]:
         """A tenant's pins, oldest first."""
         if self._log.database.has_replicas:
-            events = self._log.reader.select(f"{_PINS} AND tenant = ?", [tenant])
-            known = self._known = self._known or {}
-            if [pin.id for pin in known.get(tenant, ())] != [event.key for event in events]:
-                known[tenant] = self._read(events)
-            return known.get(tenant, ())
-        return (self.reread() if self._known is None else self._known).get(tenant, ())
+            self._catch_up(tenant)
+        elif self._known is None:
+            self.reread()
+        return (self._known or {}).get(tenant, ())
+
+    def _catch_up(self, tenant: str) -> None:
+        if self._stamps.get(tenant) != (stamp := self._log.pins_stamp(tenant)):
+            with self._lock:
+                if self._stamps.get(tenant) != stamp:
+                    pins = self._read(self._log.reader.select(f"{_PINS} AND tenant = ?", [tenant]))
+                    self._known = {**(self._known or {}), tenant: pins}
+                    self._stamps[tenant] = stamp
 
     def holding_in(self, match: Match) -> list[Pin]:
         """The pins for this request. While the archive cannot be read, it goes by those that were last known."""
@@ -101,14 +109,15 @@ class Pins:
             self.reread()
         return ids
 
-    def reread(self) -> dict[str, tuple[Pin, ...]]:
-        """Take in what has changed in the archive."""
+    def reread(self) -> None:
+        """Take in what this process has changed in the archive. A replica sees that by the stamp."""
+        if self._log.database.has_replicas:
+            return
         with self._lock:
             found: dict[str, list[Pin]] = {}
             for pin in self._read(self._log.reader.select(_PINS)):
                 found.setdefault(pin.tenant, []).append(pin)
-            known = self._known = {tenant: tuple(pins) for tenant, pins in found.items()}
-            return known
+            self._known = {tenant: tuple(pins) for tenant, pins in found.items()}
 
     def _read(self, events: Sequence[Event]) -> tuple[Pin, ...]:
         """A damaged one is left out, and `verify` reports it."""

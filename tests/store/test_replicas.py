@@ -236,3 +236,24 @@ def test_a_rewritten_history_goes_on_at_another_replica(replicas, upstream):
         history += [user(f"And now, {number}?"), assistant(answer)]
         seen.add(response.headers["x-memex-session"])
     assert len(seen) == 1
+
+
+def test_a_replica_reads_the_pins_only_after_another_has_changed_them(replicas, upstream, monkeypatch):
+    (one, other), reads = replicas, []
+    reader = other.services.archive.log.reader
+    query = reader.query
+    monkeypatch.setattr(reader, "query", lambda sql, params: reads.append(sql) or query(sql, params))
+
+    def ask():
+        reads.clear()
+        post(other, [user(f"Hello {len(upstream.seen)}.")], user="ann")
+        return "eu-west-7" in upstream.seen[-1].text, any("'pin'" in sql for sql in reads)
+
+    ask()
+    pin = one.http.post("/memex/v1/pins", json={"text": "Deploy to eu-west-7.", "user": "ann"}).json()
+    exported = one.http.get("/memex/v1/archive").content
+    assert [ask(), ask()] == [(True, True), (True, False)]
+    one.http.delete(f"/memex/v1/pins/{pin['id']}").raise_for_status()
+    assert [ask(), ask()] == [(False, True), (False, False)]
+    one.http.post("/memex/v1/archive", content=exported).raise_for_status()
+    assert ask() == (True, True)

@@ -2,7 +2,7 @@
 
 `events` has a row for each message, view, reply, trace and so on, in the order of `seq`. `blobs` has images, long
 system prompts and pieces of very long messages, compressed, once for each tenant. `frames` is the cold tier, and
-`settings` has the format version and the secret.
+`settings` has the format version, the secret and, in a shared archive, a stamp for each tenant's pins.
 """
 
 import secrets
