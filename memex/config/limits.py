@@ -10,6 +10,7 @@ class Quota(Section):
 
     requests_per_minute: Count | None = Field(None, ge=1)
     storage_mib: Count | None = Field(None, ge=1)
+    """Counts the archive alone. The search index is derived from it, and its size is the operator's choice."""
 
 
 class Limits(Section):
