@@ -22,6 +22,7 @@ from memex.errors import ArchiveError, BadInput, ConfigError, NotFound
 from memex.policies.recall.tools import Hit
 from memex.policies.text.triples import Fact
 from memex.store.archive import Archive as Store
+from memex.store.log.events import Event
 
 _CHAT = DIALECTS["chat"]
 _ANY_MODEL = "memex"
@@ -87,8 +88,8 @@ class Archive:
         if tenant not in self._config.tenants:
             raise ConfigError(f"There is no tenant {tenant!r}; there are {', '.join(self._config.tenants)}.")
         self._tenant, self._adding, self._closed = tenant, threading.Lock(), False
-        self._added = LRUCache[tuple[str, str | None], Call](_RECENT_SESSIONS)
-        """The last `add` to each recent session, so that the next need not read its history."""
+        self._added = LRUCache[tuple[str, str | None], tuple[Call, Event | None]](_RECENT_SESSIONS)
+        """The last `add` to each recent session and its head, so that the next need not read its history."""
         self._engine = Engine(self._config)
         self._memory = self._engine.memory
         self._memory.start()
@@ -157,8 +158,8 @@ class Archive:
             raise BadInput("Give at least one message.", param="messages")
         more, key = _encoded(messages), (_text(session, "session"), user)
         with self._adding:
-            last = None if self._open().has_replicas else self._added.get(key)
-            if last and workspace in (None, last.workspace):
+            last, head = self._added.get(key, (None, None))
+            if last and head and workspace in (None, last.workspace) and self._open().is_newest(head):
                 request = replace(last.request, messages=[*last.request.messages, *more])
                 call = replace(last, time=time.time(), request=request)
             else:
@@ -166,11 +167,8 @@ class Archive:
             if not call.request.messages:
                 raise BadInput("A session needs a message beside its system prompt.", param="messages")
             match = self._engine.planner.match(call)
-            # An id, or the same name with its user, may mean this session too.
-            for other in [k for k, old in self._added.items() if old.caller == call.caller]:
-                del self._added[other]
             match.save().result()
-            self._added[key] = replace(call, request=replace(call.request, body=b"", fields={}))
+            self._added[key] = replace(call, request=replace(call.request, body=b"", fields={})), match.branch.head
         self._memory.observe(pool_of(call, match), paged=False)
 
     def window(

@@ -83,7 +83,9 @@ def connect(
             from memex.proxy.services import Services
 
             services = Services(config, database)
-            url, key = stack.enter_context(in_background(services, upkeep=False)), services.local_key
+            # Without the folder's lock it may run beside a server, whose address must stay there.
+            server = in_background(services, upkeep=False, announce=database is not None)
+            url, key = stack.enter_context(server), services.local_key
         yield Connection(stack.enter_context(_client(url, key, {"tenant": tenant, "user": user}, None)), config)
 
 

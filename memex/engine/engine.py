@@ -163,15 +163,12 @@ class Engine:
                     turn.match, last.stored_as, leading_items(call.request), echo, time.time(), intact=intact
                 )
 
-        with turn.match.tree.if_free() as held:
-            if held and not loop.rounds and sum(map(len, echo)) <= INLINE_BYTES:
-                return store()
+        if not loop.rounds and sum(map(len, echo)) <= INLINE_BYTES and turn.match.record_at_once(store):
+            return
         # Shielded: a client may hang up the moment that it has the last word.
         await asyncio.shield(self.blocking(store, call))
-        if loop.rounds or self.archive.has_replicas:
-            # The next view replays these rounds, and only the archive has them. Another replica may plan it.
-            await self._saved(self.archive.log.append(()))
-        return None
+        if commit := self.archive.commit_reply(has_rounds=bool(loop.rounds)):
+            await self._saved(commit)
 
     def view(self, call: Call) -> Rendered:
         """The view, once it is saved, for a caller with no event loop. Any fault is raised."""

@@ -33,21 +33,18 @@ class ShortChats:
     def serve(self, call: Call) -> Turn | None:
         """What `Planner.serve` gives, or None where a worker has to ask it."""
         tree = self._trees.get(_key(call)) if _is_short(call) else None
-        if tree is None:
+        return tree.continue_at_once(call.request.messages, lambda last: self._plan(call, last)) if tree else None
+
+    def _plan(self, call: Call, last: Placement) -> Turn | None:
+        if last not in self._untouched:
             return None
-        with tree.if_free() as held:
-            placement = tree.placement
-            if not held or not (placement and placement in self._untouched and not placement.last.children):
-                return None
-            if tree.workspace or not placement.leads(call.request.messages):
-                return None
-            match = self._planner.match(call)
-            capacity = call.model_limits.capacity(call.profile, call.request.output_tokens)
-            size = self._planner.history_tokens(call, match) * call.model_limits.ratio(call.profile)
-            # Far from the window nothing is evicted, so nothing is recalled.
-            if 2 * size > window_of(call.policy, capacity) or not self._planner.is_plain(match):
-                return None
-            return self._planner.plan(call, match, call.policy)
+        match = self._planner.match(call)
+        capacity = call.model_limits.capacity(call.profile, call.request.output_tokens)
+        size = self._planner.history_tokens(call, match) * call.model_limits.ratio(call.profile)
+        # Far from the window nothing is evicted, so nothing is recalled.
+        if 2 * size > window_of(call.policy, capacity) or not self._planner.is_plain(match):
+            return None
+        return self._planner.plan(call, match, call.policy)
 
 
 def _is_short(call: Call) -> bool:

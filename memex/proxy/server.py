@@ -170,13 +170,14 @@ def _run(services: Services, sock: socket.socket, host: str, source: Source | No
 
 
 @contextmanager
-def in_background(services: Services, *, upkeep: bool = True) -> Iterator[str]:
-    """Serve on a free loopback port from a thread, for the length of the block. Yields the URL, without `/v1`."""
-    # A command on a shared archive may run beside a server, whose address must stay in the folder.
-    unlisted = not upkeep and services.archive.has_replicas
+def in_background(services: Services, *, upkeep: bool = True, announce: bool = True) -> Iterator[str]:
+    """Serve on a free loopback port from a thread, for the length of the block. Yields the URL, without `/v1`.
+
+    With `announce` it leaves its address in the data folder, where commands look for a server.
+    """
     with (
         listen("127.0.0.1", 0) as sock,
-        nullcontext() if unlisted else _announced(services.config, services.local_key, sock),
+        _announced(services.config, services.local_key, sock) if announce else nullcontext(),
         run_thread(_uvicorn(services, upkeep), sock),
     ):
         yield url_of(sock)

@@ -107,11 +107,6 @@ class Archive:
     def close(self) -> None:
         self.log.close()
 
-    @property
-    def has_replicas(self) -> bool:
-        """Whether other processes may be serving from this archive."""
-        return self.log.database.has_replicas
-
     @contextmanager
     def admit(self, arrival: Arrival, *, keep: bool = True) -> Iterator[Match]:
         """Match a history, and hold its tree for the block. Nothing is saved before the tree's `commit`.
@@ -157,6 +152,19 @@ class Archive:
             with suppress(TimeoutError):
                 return isinstance(commit.exception(self.log.timeout_s / 4), ArchiveConflict)
         return False
+
+    def commit_reply(self, *, has_rounds: bool) -> Future[None] | None:
+        """The commit that a reply's end has to wait for, or None if the next request can do without it."""
+        # The next view replays hidden rounds, and only the archive has them. Another replica may plan that view.
+        return self.log.append(()) if has_rounds or self.log.database.has_replicas else None
+
+    def is_newest(self, head: Event) -> bool:
+        """Whether nothing has been said in a conversation since this head, through whichever process."""
+        with self.trees.open(head.tenant, head.tree) as tree:
+            branch = next(reversed(tree.branches.values()), None)
+            if not (branch and branch.head and (branch.id, branch.head.parent) == (head.session, head.parent)):
+                return False
+            return not (branch.reply and branch.reply.parent == head.parent)
 
     def tenants(self) -> list[str]:
         """Every tenant that has anything archived."""

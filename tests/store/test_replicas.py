@@ -11,6 +11,7 @@ from dataclasses import replace
 import psycopg
 import pytest
 
+import memex
 from memex.errors import ArchiveError, ConfigError
 from memex.evals.harness.rig import run_proxy
 from memex.evals.harness.scripted import Say, tool_call
@@ -257,3 +258,11 @@ def test_a_replica_reads_the_pins_only_after_another_has_changed_them(replicas, 
     assert [ask(), ask()] == [(False, True), (False, False)]
     one.http.post("/memex/v1/archive", content=exported).raise_for_status()
     assert ask() == (True, True)
+
+
+def test_two_libraries_that_add_to_one_session_in_turn_lose_nothing(database_url, tmp_path):
+    config, said = {"database_url": database_url, "index": {"encoder": None}}, long_chat(4)[1:]
+    with memex.Archive(tmp_path / "a", config=config) as one, memex.Archive(tmp_path / "b", config=config) as other:
+        for at, message in enumerate(said):
+            (other if at % 3 == 2 else one).add("home", [message])
+        assert one.window("home").messages == said

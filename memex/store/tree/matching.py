@@ -51,6 +51,15 @@ class Match:
         with self.tree.lock:
             self.tree.log.append_soon(self.tree.unsaved())
 
+    def record_at_once(self, record: Callable[[], None]) -> bool:
+        """Have `record` add its answer now if that takes no waiting, and say whether it has."""
+
+        def work() -> bool:
+            record()
+            return True
+
+        return bool(self.tree.at_once(work))
+
     @contextmanager
     def current(self) -> Iterator[Tree | None]:
         """The locked tree, read anew if something in it was forgotten since the match. None if this session was."""

@@ -2,12 +2,12 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from itertools import groupby, islice
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from memex.policies import rewrites
 from memex.policies.messages import Entry, Media, Message
@@ -17,6 +17,7 @@ from memex.store.log.event_log import EventLog
 from memex.store.log.events import Event, Kind
 from memex.store.tree.copies import Copies
 
+T = TypeVar("T")
 Decode = Callable[[str, bytes], Message]
 """Reads a message, given its dialect's name."""
 
@@ -151,15 +152,23 @@ class Tree:
         """Whether it is known that events were deleted under it, by this process or another."""
         return self.forgotten
 
-    @contextmanager
-    def if_free(self) -> Iterator[bool]:
-        """Hold the tree for the block if that takes no waiting and no reading, and say whether it is held."""
-        held = not self.log.database.has_replicas and self.lock.acquire(blocking=False)
+    def at_once(self, work: Callable[[], T]) -> T | None:
+        """Do `work` on this tree if that takes no waiting and no reading. None if it was not done."""
+        if self.log.database.has_replicas or not self.lock.acquire(blocking=False):
+            return None
         try:
-            yield held and not self.forgotten
+            return None if self.forgotten else work()
         finally:
-            if held:
-                self.lock.release()
+            self.lock.release()
+
+    def continue_at_once(self, messages: Sequence[bytes], work: Callable[[Placement], T]) -> T | None:
+        """`at_once`, for `messages` outside a workspace that go on from the last request, whose place `work` gets."""
+
+        def if_continued() -> T | None:
+            last = self.placement
+            return work(last) if last and not (last.last.children or self.workspace) and last.leads(messages) else None
+
+        return self.at_once(if_continued)
 
     def load(self) -> None:
         """Read the tree's events, if that has not been done."""
