@@ -281,8 +281,9 @@ def _block(kind: str, note: str, lines: Sequence[str]) -> str:
     return quote(kind, note, "\n".join(lines)) if lines else ""
 
 
-def _preamble_key(call: Call) -> tuple[str, str]:
-    return call.dialect.name, checksum(b"\0".join((*call.request.system, call.request.tools)))
+def _preamble_key(call: Call) -> tuple[str, int]:
+    """Bytes remember their hash, so a request's later look-ups cost nothing."""
+    return call.dialect.name, hash((*call.request.system, call.request.tools))
 
 
 @cached(LRUCache(_MAX_PREAMBLES), _preamble_key, threading.Lock())

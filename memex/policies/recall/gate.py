@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from memex.policies.recall.matches import Flags, Floats
-from memex.policies.recall.query import is_step
+from memex.policies.recall.query import QUESTION_MARKS, is_step
 from memex.policies.recall.ranking import Candidates, Weights, log_odds, shipped
 from memex.policies.situation import Situation
 from memex.policies.text.cues import is_acknowledgement, spoken
@@ -51,7 +51,7 @@ def evidence(situation: Situation, candidates: Candidates, confidence: Floats) -
     return {
         **query.chances._asdict(),
         "looks_back": query.looks_back or query.to_assistant,
-        "question_mark": any(mark in text for mark in "?？؟"),
+        "question_mark": any(mark in text for mark in QUESTION_MARKS),
         "length": math.log1p(min(len(text.encode(errors="replace")), 2000) / 100),
         "cosine_away": best("cosine", ~seen),
         "cosine_in_view": best("cosine", seen),
@@ -83,17 +83,13 @@ class NeedGate:
     def _need(self, situation: Situation, candidates: Candidates, confidence: Floats) -> float:
         weights = self.weights or shipped("gate" if candidates.query.kind else "gate_by_words")
         found = evidence(situation, candidates, confidence)
-        asks = (
-            found["question_mark"]
-            or found["looks_back"]
-            or found["advice"] + found["own_past"] + found["overview"] > 0.5
-        )
+        query = candidates.query
         # The view is on the subject, and the best page out of it has no word to add.
-        if not (asks or found["words_added"] or candidates.query.follows_up) and found["match_in_view"] >= _GOOD_MATCH:
+        if not (query.asks or found["words_added"] or query.follows_up) and found["match_in_view"] >= _GOOD_MATCH:
             return 0
         # In any language, a short message whose rare words stand only in the archive is worth a glimpse.
         # So is a follow-up, whose borrowed subject is always in view.
-        plain = (found["words_added"] >= _PLAIN_SHARE and not candidates.query.rest) or candidates.query.follows_up
+        plain = (found["words_added"] >= _PLAIN_SHARE and not query.rest) or query.follows_up
         return max(1 / (1 + math.exp(-log_odds(weights, found))), _LEAST_NEED * plain)
 
     def allowance(self, situation: Situation, candidates: Candidates, confidence: Floats) -> Allowance:

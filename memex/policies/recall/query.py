@@ -11,6 +11,7 @@ from memex.policies.text.analyzer import terms
 from memex.policies.text.chunker import is_output
 from memex.policies.text.cues import spoken
 
+QUESTION_MARKS = "?？؟"
 _READ_CHARS = 2000
 _FOCUS_CHARS = 320
 _TALK_SENTENCES = 3
@@ -40,6 +41,12 @@ class Query:
     """It has several sentences, as a turn of ongoing work has and a question about a fact seldom does."""
     follows_up: bool = False
     """Its subject is borrowed from the turn before."""
+
+    @property
+    def asks(self) -> bool:
+        """Whether it has a question, looks back, or wants advice or a summary."""
+        kind, marked = self.chances, any(mark in (self.rest or self.text) for mark in QUESTION_MARKS)
+        return marked or self.looks_back or self.to_assistant or kind.advice + kind.own_past + kind.overview > 0.5
 
     @property
     def chances(self) -> Kind:

@@ -14,8 +14,8 @@ _LINE = re.compile(r"\S[^\n]*")
 _BREAK = re.compile(
     r"[.!?。！？；,\\](?:(?<=[^\d\s][.!?])(\s+)(?=[^a-z])|(?<=\d\d[.!?])(\s+)|(?<=[。！？；])()|(?<=[}\]],)(\s*)|(?<=\\)n())"
 )
-_VARYING = re.compile(r"\b[^\W\d]*\d\w*")
-_SENTENCE = re.compile(rf"(?:(?<!\S)[^\W\d_]+[,:]? ){{4}}|[{UNSPACED}]{{6}}")
+_VARYING = re.compile(r"\b[^\W\d]*+\d\w*")
+_FOUR_WORDS, _UNSPACED_RUN = re.compile(r"\s" + r"[^\W\d_]++[,:]? " * 4), re.compile(f"[{UNSPACED}]" * 6)
 # A name and its value, or a few plain words and one.
 _SETTING = re.compile(
     r"(?:[#*-] )?[^\W\d_][\w.-]*(?: [^\W\d_]+){0,3}(?:: | ?= ?)[^\s(\[{][^(\[{]*|(?:[^\W\d_]+ ){3}\S+"
@@ -53,7 +53,11 @@ def is_output(text: str) -> bool:
     if len(lines) < 8:
         return text.startswith(('{"', '[{"', "{\n", "[\n"))
     shapes = {_VARYING.sub("0", line) for line in lines}
-    return len(shapes) < len(lines) / 2 or sum(bool(_SENTENCE.search(line)) for line in lines) < len(lines) / 4
+    return len(shapes) < len(lines) / 2 or sum(map(_is_sentence, lines)) < len(lines) / 4
+
+
+def _is_sentence(text: str) -> bool:
+    return bool(_FOUR_WORDS.search(f" {text}") or (not text.isascii() and _UNSPACED_RUN.search(text)))
 
 
 def _pieces(text: str, start: int, end: int, limit: int) -> Iterator[tuple[int, int]]:
@@ -132,13 +136,13 @@ class LineChunker:
                     kind, room = before, limit
                 elif shape in shapes and high - low > _SMALLEST_TOKENS * per_token:
                     kind, room = "repeat", limit
-                elif setting or _SENTENCE.search(piece):
+                elif setting or _is_sentence(piece):
                     kind, room = "statement", 0
                 else:
                     kind, room = "other", limit // 2
                 shapes.add(shape)
                 if chunks and kind == before and high - chunks[-1].start <= room:
-                    chunks[-1] = chunks[-1]._replace(end=high)
+                    chunks[-1] = Chunk(chunks[-1].start, high, chunks[-1].embed, True)
                 else:
                     chunks.append(Chunk(low, high, kind != "repeat", True))
                 before = kind

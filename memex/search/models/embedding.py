@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 
 import numpy as np
 from cachetools import FIFOCache
@@ -23,7 +24,7 @@ from memex.search.models.rough import RoughEncoder
 _CACHED_VECTORS = 32_768
 _RETRY_S = 300
 _LOOK_UP_CHUNKS, _ENCODE_CHUNKS, _ROUGH_CHUNKS = 4096, 32, 128
-_SHARPENED_CHUNKS = 24
+_SHARPENED_CHUNKS, _SHARPENED_CHARS = 24, 1600
 _REST_SHARE = 0.6
 
 
@@ -196,7 +197,8 @@ class Embeddings:
         """Give the lines of tool output that seem nearest to a question the encoder's own vectors."""
         chunks = index.promising(numbers, vector, _SHARPENED_CHUNKS)
         texts = index.texts(chunks)
-        rows = list(zip(chunks.tolist(), [key_of(tenant, text) for text in texts], texts, strict=True))
+        places = zip(chunks.tolist(), texts, accumulate(map(len, texts)), strict=True)
+        rows = [(chunk, key_of(tenant, text), text) for chunk, text, total in places if total <= _SHARPENED_CHARS]
         self._set(index, rows, self._encode({key: text for _, key, text in rows}))
 
     def _set(
