@@ -9,9 +9,11 @@ from fastapi import Depends, Request, params
 from memex.errors import BadInput, Forbidden, NotFound, Unauthorized
 from memex.proxy.auth import is_local
 from memex.proxy.services import Services
+from memex.search import Memory
 from memex.store import traces
-from memex.store.archive import Located, SessionInfo
+from memex.store.archive import Archive, Located, SessionInfo
 from memex.store.traces import Record
+from memex.traces.recorder import Recorder
 
 T = TypeVar("T")
 
@@ -20,7 +22,8 @@ T = TypeVar("T")
 class Access:
     """The tenants whose data is open: a key's own, or for the admin key all, or the one named by `?tenant=`."""
 
-    services: Services
+    archive: Archive
+    recorder: Recorder
     tenants: tuple[str, ...]
     admin: bool
     user: str | None = None
@@ -55,28 +58,28 @@ class Access:
 
     def named(self, session: str) -> list[SessionInfo]:
         """The branches of the session with this id or name."""
-        return self.find(lambda tenant: self.services.archive.named(tenant, session, self.user))
+        return self.find(lambda tenant: self.archive.named(tenant, session, self.user))
 
     def sessions(self) -> list[SessionInfo]:
         """All sessions that the caller may see, newest first."""
-        found = [info for tenant in self.tenants for info in self.services.archive.sessions(tenant, self.user)]
+        found = [info for tenant in self.tenants for info in self.archive.sessions(tenant, self.user)]
         return sorted(found, key=lambda info: info.updated, reverse=True)
 
     def request(self, request_id: str) -> Record:
         """A request's trace. Waits for those of the requests that are over."""
 
         def lookup(tenant: str) -> Record:
-            record = traces.find(self.services.archive.log, tenant, request_id)
+            record = traces.find(self.archive.log, tenant, request_id)
             if self.user is not None:
-                self.services.archive.named(tenant, record.session, self.user)
+                self.archive.named(tenant, record.session, self.user)
             return record
 
-        self.services.recorder.settle()
+        self.recorder.settle()
         return self.find(lookup)
 
     def page(self, page_id: str) -> Located:
         def lookup(tenant: str) -> Located:
-            if found := self.services.archive.locate(tenant, page_id, self.user):
+            if found := self.archive.locate(tenant, page_id, self.user):
                 return found
             raise NotFound(f"There is no page {page_id!r}.")
 
@@ -93,20 +96,22 @@ def data_access(request: Request, tenant: str | None = None, user: str | None = 
     principal = services.keys.identify(request.headers, _peer(request))
     if principal.role == "admin":
         everyone = dict.fromkeys([*services.config.tenants, *services.archive.tenants()])
-        return Access(services, (tenant,) if tenant else tuple(everyone), admin=True, user=user)
+        return Access(
+            services.archive, services.recorder, (tenant,) if tenant else tuple(everyone), admin=True, user=user
+        )
     if principal.role == "chat":
         raise Forbidden("This key may chat and nothing else.") if principal.spent_headers else _needs_admin_key()
     if tenant not in (None, principal.tenant):
         raise Forbidden("A tenant's key opens that tenant's data only.")
-    return Access(services, (principal.tenant,), admin=False, user=user)
+    return Access(services.archive, services.recorder, (principal.tenant,), admin=False, user=user)
 
 
 def admin_access(request: Request) -> Services:
     """For routes that act on the whole archive. Without any keys, that is whoever is on this machine."""
-    access = data_access(request)
-    if not access.admin and not access.services.config.keyless:
+    services: Services = request.app.state.services
+    if not data_access(request).admin and not services.config.keyless:
         raise Forbidden("This route needs the admin key.")
-    return access.services
+    return services
 
 
 async def health_access(request: Request) -> Services:
@@ -136,6 +141,18 @@ def _needs_admin_key() -> Unauthorized:
     return Unauthorized("This route needs the admin key, as the bearer token or x-memex-key.")
 
 
+async def _services(request: Request) -> Services:
+    services: Services = request.app.state.services
+    return services
+
+
+async def _memory(request: Request) -> Memory:
+    return (await _services(request)).memory
+
+
 Data = Annotated[Access, Depends(data_access)]
+# These two check no key, so a route takes them beside `Data`.
+Search = Annotated[Memory, Depends(_memory)]
+Everything = Annotated[Services, Depends(_services)]
 Admin = Annotated[Services, Depends(admin_access)]
 Health = Annotated[Services, Depends(health_access)]

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from memex import __version__
 from memex.dialects import wire
-from memex.proxy.routes.access import Data, Health
+from memex.proxy.routes.access import Data, Health, Search
 from memex.store.log.database import FORMAT_VERSION
 
 router = APIRouter()
@@ -69,8 +69,8 @@ def status(services: Health) -> Json:
 
 
 @router.post("/memex/v1/search")
-def search(access: Data, asked: SearchQuery) -> Json:
-    access, memory = access.of_user(asked.user), access.services.memory
+def search(access: Data, memory: Search, asked: SearchQuery) -> Json:
+    access = access.of_user(asked.user)
     session, tenants = None, access.tenants
     if (name := asked.session) is not None:
         info = access.named(name)[0]

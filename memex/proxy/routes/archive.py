@@ -11,14 +11,15 @@ from fastapi import APIRouter, Request
 from fastapi.responses import StreamingResponse
 from starlette.requests import ClientDisconnect, empty_send
 
+from memex.config.limits import Limits
 from memex.dialects import DIALECTS, decode, wire
 from memex.dialects.base import Request as Parsed
 from memex.errors import ArchiveError, BadInput
 from memex.proxy.downstream import ClientGone, Downstream
 from memex.proxy.guards import check_request, check_values
-from memex.proxy.routes.access import Admin, Data
+from memex.proxy.routes.access import Admin, Data, Everything
 from memex.proxy.routes.admin import Json
-from memex.proxy.services import Services
+from memex.store.archive import Archive
 from memex.store.log import cold
 from memex.store.maintenance import importing, portable, verification
 from memex.store.tree import plans
@@ -31,7 +32,7 @@ router = APIRouter(prefix="/memex/v1")
 
 @router.get("/verify")
 def verify(access: Data) -> Json:
-    report = verification.verify(access.services.archive, access.tenants)
+    report = verification.verify(access.archive, access.tenants)
     return Json({"ok": report.ok, **asdict(report)})
 
 
@@ -78,22 +79,23 @@ async def import_archive(services: Admin, request: Request) -> Json:
 
 
 @router.post("/sessions")
-async def import_conversation(access: Data, request: Request) -> Json:
+async def import_conversation(access: Data, services: Everything, request: Request) -> Json:
     """Takes what `GET sessions/{id}/export` gives. Only `messages` is required."""
-    services, tenant = access.services, access.tenant
+    tenant = access.tenant
     if tenant in services.config.tenants:
         await services.quotas.check_storage(services.config, tenant)
     try:
         body = await Downstream(request.scope, request.receive, empty_send, services.config.limits).body()
     except ClientGone:
         raise BadInput("The upload was cut short.") from None
-    answer = await services.blocking(lambda: _archive(services, tenant, access.user, body))
+    answer = await services.blocking(
+        lambda: _archive(access.archive, services.config.limits, tenant, access.user, body)
+    )
     services.memory.rescan()
     return Json(answer)
 
 
-def _archive(services: Services, tenant: str, access_user: str | None, body: bytes) -> dict[str, object]:
-    limits = services.config.limits
+def _archive(archive: Archive, limits: Limits, tenant: str, access_user: str | None, body: bytes) -> dict[str, object]:
     check_values(body, limits)
     fields = wire.split_object(body)
     about = wire.field(fields, "session", dict) or {}
@@ -116,7 +118,7 @@ def _archive(services: Services, tenant: str, access_user: str | None, body: byt
     if not all(at is None or (isinstance(at, int | float) and 0 <= at <= now + _CLOCK_SKEW_S) for at in times):
         raise BadInput("'times' must hold a past time in seconds since 1970, or null, for each message.", param="times")
     arrival = Arrival(scope, messages, now, system, fields.get("tools", b""), model, times=times)
-    with services.archive.admit(arrival) as match:
+    with archive.admit(arrival) as match:
         known = match.branch.reply
         if echo and not (known and known.parent == match.history.entries[-1].id):
             plans.record_reply(match, None, echo, now)

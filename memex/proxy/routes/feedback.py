@@ -47,8 +47,8 @@ def accept(access: Access, body: object) -> list[Label]:
     if len(items) > _MAX_LABELS:
         raise BadInput(f"Send at most {_MAX_LABELS} labels at once.")
     given = [_parse(item, f"[{at}]." if items is body else "") for at, item in enumerate(items)]
-    access.services.recorder.settle()
-    intake, archive = _Intake(access), access.services.archive
+    access.recorder.settle()
+    intake, archive = _Intake(access), access.archive
     checked = [Label(*intake.subject(one), one.source, one.by, time.time()) for one in given]
     events = [labels.save(archive, label) for label in checked]
     archive.log.flush()
@@ -83,7 +83,7 @@ class _Intake:
     """Resolves what labels name, within the caller's tenants. Labels tend to come in runs on one request."""
 
     def __init__(self, access: Access) -> None:
-        self._access, self._archive = access, access.services.archive
+        self._access, self._archive = access, access.archive
         self._last: tuple[Occasion, detail.Scene] | None = None
 
     def subject(self, given: _PageLabel | _PairLabel) -> tuple[Occasion, Usefulness | Verdict]:

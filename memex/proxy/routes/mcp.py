@@ -76,7 +76,7 @@ class Endpoint:
         await services.blocking(lambda: import_module("mcp.server"))
         from mcp.server.transport_security import TransportSecuritySettings
 
-        server = build_server(partial(answer, access, reach))
+        server = build_server(partial(answer, access, services.memory, reach))
         # Host and Origin were checked with the key.
         unchecked = TransportSecuritySettings(enable_dns_rebinding_protection=False)
         server.streamable_http_app(json_response=True, stateless_http=True, transport_security=unchecked)

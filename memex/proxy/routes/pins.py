@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from memex.dialects import wire
 from memex.errors import BadInput, NotFound
-from memex.proxy.routes.access import Access, Data, known_filters
+from memex.proxy.routes.access import Access, Data, Everything, known_filters
 from memex.proxy.routes.admin import Json
 from memex.store.archive import Archive
 from memex.store.pins import Pin
@@ -32,7 +32,7 @@ class _Asked(BaseModel):
 
 
 @router.post("")
-async def pin(access: Data, request: Request) -> Json:
+async def pin(access: Data, services: Everything, request: Request) -> Json:
     """Pinning the same thing again gives the same pin."""
     try:  # Not left to FastAPI, which wants a content type that `curl -d` does not send.
         asked = _Asked.model_validate(wire.loads(await request.body()))
@@ -40,17 +40,17 @@ async def pin(access: Data, request: Request) -> Json:
         first = error.errors()[0]
         param = ".".join(map(str, first["loc"])) or "body"
         raise BadInput(f"'{param}': {first['msg']}.", param=param) from None
-    services, since = access.services, access.services.archive.pins.now()
+    since = access.archive.pins.now()
     new = await services.blocking(lambda: _resolved(access.of_user(asked.user), asked))
     if new.tenant in services.config.tenants:
         await services.quotas.check_storage(services.config, new.tenant)
-    return Json(_shown(await services.blocking(lambda: _add(services.archive, new, since))))
+    return Json(_shown(await services.blocking(lambda: _add(access.archive, new, since))))
 
 
 @router.get("")
 def listed(access: Data, session: str | None = None, workspace: str | None = None) -> Json:
     """List pins. With `session`, list all that its views hold, whatever their scope."""
-    archive = access.services.archive
+    archive = access.archive
     if session is None:
         pins = [pin for tenant in access.tenants for pin in archive.pins.of(tenant) if access.user in (None, pin.user)]
     else:
@@ -65,13 +65,13 @@ def one(access: Data, pin_id: str) -> Json:
 
 @router.delete("/{pin_id}", dependencies=[known_filters("tenant", "user")])
 def unpin(access: Data, pin_id: str) -> Json:
-    access.services.archive.pins.remove(_find(access, pin_id).tenant, lambda pin: pin.id == pin_id)
+    access.archive.pins.remove(_find(access, pin_id).tenant, lambda pin: pin.id == pin_id)
     return Json({"deleted": pin_id})
 
 
 def _find(access: Access, pin_id: str) -> Pin:
     def lookup(tenant: str) -> Pin:
-        for pin in access.services.archive.pins.of(tenant):
+        for pin in access.archive.pins.of(tenant):
             if pin.id == pin_id and access.user in (None, pin.user):
                 return pin
         raise NotFound(f"There is no pin {pin_id!r}.")
@@ -109,7 +109,7 @@ def _resolved(access: Access, asked: _Asked) -> Pin:
         raise BadInput(message, param="page_id" if asked.page_id else "text")
     new = Pin("pin_" + secrets.token_hex(12), access.tenant, time.time(), text, asked.page_id, user, asked.workspace)
     if info:
-        opening = access.services.archive.opening(info)
+        opening = access.archive.opening(info)
         new = msgspec.structs.replace(new, session=info.id, name=info.name, opening=opening)
     return new
 

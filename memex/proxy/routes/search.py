@@ -7,8 +7,9 @@ from fastapi import APIRouter, Depends
 
 from memex.dialects import wire
 from memex.policies.recall import tools
-from memex.proxy.routes.access import Access, Admin, Data
+from memex.proxy.routes.access import Access, Admin, Data, Search
 from memex.proxy.routes.admin import Json
+from memex.search import Memory
 
 router = APIRouter()
 
@@ -25,10 +26,10 @@ class Reach:
     user: str | None = None
 
 
-def answer(access: Access, reach: Reach, tool: Tool, arguments: dict[str, Any]) -> str:
+def answer(access: Access, memory: Memory, reach: Reach, tool: Tool, arguments: dict[str, Any]) -> str:
     """Run one memory tool, and return the text that a model would get. Blocking."""
-    memory, tenant, given = access.services.memory, access.tenant, wire.dumps(arguments).decode()
-    session = access.services.archive.named(tenant, reach.session, reach.user)[0].id if reach.session else None
+    tenant, given = access.tenant, wire.dumps(arguments).decode()
+    session = access.archive.named(tenant, reach.session, reach.user)[0].id if reach.session else None
     scope = {"session": session, "workspace": reach.workspace or None, "user": reach.user}
     if tool == "memory_open":
         return memory.open(tenant, tools.open_arguments(given), _BUDGET_TOKENS, **scope).text
@@ -38,8 +39,10 @@ def answer(access: Access, reach: Reach, tool: Tool, arguments: dict[str, Any]) 
 
 
 @router.post("/memex/v1/tools/{tool}")
-def run_tool(access: Data, tool: Tool, arguments: dict[str, Any], reach: Annotated[Reach, Depends()]) -> Json:
-    return Json({"text": answer(access, reach, tool, arguments)})
+def run_tool(
+    access: Data, memory: Search, tool: Tool, arguments: dict[str, Any], reach: Annotated[Reach, Depends()]
+) -> Json:
+    return Json({"text": answer(access, memory, reach, tool, arguments)})
 
 
 @router.post("/memex/v1/reindex")

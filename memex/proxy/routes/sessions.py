@@ -10,8 +10,9 @@ from memex.dialects import wire
 from memex.errors import BadInput, NotFound
 from memex.policies.pages import Page
 from memex.proxy import upkeep
-from memex.proxy.routes.access import Access, Data, known_filters
+from memex.proxy.routes.access import Access, Data, Everything, Search, known_filters
 from memex.proxy.routes.admin import Json
+from memex.search import Memory
 from memex.store import previews
 from memex.store.archive import SessionInfo, Transcript
 from memex.store.maintenance import forgetting
@@ -28,6 +29,7 @@ _SEARCHED_PAGES = 100
 @router.get("/sessions")
 def sessions(
     access: Data,
+    memory: Search,
     limit: Limit = None,
     offset: Offset = 0,
     q: Annotated[str, Query(max_length=2000)] = "",
@@ -35,11 +37,11 @@ def sessions(
     preview: bool = False,
 ) -> Json:
     found = [info for info in access.sessions() if workspace in (None, info.workspace)]
-    found, matches = _matching(access, found, q.strip()) if q.strip() else (found, {})
+    found, matches = _matching(access, memory, found, q.strip()) if q.strip() else (found, {})
     listed = found[offset:][:limit]
     if preview and len(listed) > _MOST_PREVIEWS:
         raise BadInput(f"With 'preview', 'limit' can be {_MOST_PREVIEWS} at most.", param="limit")
-    openings = previews.openings(access.services.archive, listed) if preview else {}
+    openings = previews.openings(access.archive, listed) if preview else {}
     rows = [
         asdict(info) | matches.get(info.id, {}) | ({"opening": openings.get(info.id, "")} if preview else {})
         for info in listed
@@ -48,7 +50,7 @@ def sessions(
 
 
 def _matching(
-    access: Access, found: list[SessionInfo], query: str
+    access: Access, memory: Memory, found: list[SessionInfo], query: str
 ) -> tuple[list[SessionInfo], dict[str, dict[str, object]]]:
     """The sessions with that request, id, name, user or workspace, or else with those words; and what matched."""
     if query.startswith("req_"):
@@ -62,7 +64,6 @@ def _matching(
     named += [info for info in found if folded.startswith("mx_") and info.id.startswith(folded) and info not in named]
     if folded.startswith("mx_") or any(query in (info.name, info.user) for info in named):
         return named, {}
-    memory = access.services.memory
     hits = [hit for t in access.tenants for hit in memory.search(t, query, user=access.user, limit=_SEARCHED_PAGES)]
     for hit in sorted(hits, key=lambda hit: -hit.confidence):
         matches.setdefault(hit.session, {"match": {"page_id": hit.page_id, "text": hit.text}})
@@ -94,7 +95,7 @@ def export(access: Data, session: str) -> Json:
 @router.get("/sessions/{session:path}/pages")
 def pages(access: Data, session: str, limit: Limit = None, offset: Offset = 0, around: str | None = None) -> Json:
     """List a session's pages. `around` names one, and moves `offset` to the stretch of `limit` that holds it."""
-    archive, named = access.services.archive, access.named(session)
+    archive, named = access.archive, access.named(session)
     found = archive.pages(named[0].tenant, named[0].id)
     if (at := next((at for at, page in enumerate(found) if page.id == around), None)) is not None:
         offset = at - at % (limit or len(found))
@@ -124,30 +125,29 @@ def users(access: Data) -> Json:
 
 
 @router.get("/profile")
-def profile(access: Data, workspace: str | None = None) -> Json:
+def profile(access: Data, memory: Search, workspace: str | None = None) -> Json:
     """What `user` has said that is meant to last, in each of their workspaces, strongest first."""
     user = access.user or ""
     own = {(info.tenant, info.workspace) for info in access.of_user(user).sessions()}
     rows = [
         {"tenant": tenant, "user": user, "workspace": name}
-        | {"statements": list(map(asdict, access.services.memory.profile(tenant, user, name)))}
+        | {"statements": list(map(asdict, memory.profile(tenant, user, name)))}
         for tenant, name in sorted((tenant, name) for tenant, name in own if name and workspace in (None, name))
     ]
     return Json({"profiles": rows})
 
 
 @router.delete("/sessions/{session:path}", dependencies=[known_filters("tenant", "user", "branches")])
-async def forget(access: Data, session: str, branches: bool = False) -> Json:
-    services = access.services
+async def forget(access: Data, services: Everything, session: str, branches: bool = False) -> Json:
     found = await services.blocking(lambda: access.named(session))
-    others = await services.blocking(lambda: forgetting.other_branches(services.archive, found))
+    others = await services.blocking(lambda: forgetting.other_branches(access.archive, found))
     gone, purged = await upkeep.forget(services, found[0].tenant, [*found, *others] if branches else found)
     return Json(_gone(gone, purged) | {"remaining": [] if branches else [info.id for info in others]})
 
 
 @router.delete("/users/{name:path}", dependencies=[known_filters("tenant")])
-async def erase(access: Data, name: str) -> Json:
-    services, archive = access.services, access.services.archive
+async def erase(access: Data, services: Everything, name: str) -> Json:
+    archive = access.archive
     if not name:
         raise BadInput("Name the end user.", param="user")
 
@@ -157,15 +157,15 @@ async def erase(access: Data, name: str) -> Json:
             raise NotFound(f"There is no end user {name!r}.")
         return tenant, found
 
-    await services.blocking(services.recorder.settle)
+    await services.blocking(access.recorder.settle)
     tenant, found = await services.blocking(lambda: access.find(lookup))
     return Json(_gone(*await upkeep.forget(services, tenant, found, name)))
 
 
 @router.delete("/pages/{page_id}", dependencies=[known_filters("tenant", "user")])
-async def delete_page(access: Data, page_id: str) -> Json:
-    found = await access.services.blocking(lambda: access.page(page_id))
-    gone, purged = await upkeep.delete_page(access.services, found)
+async def delete_page(access: Data, services: Everything, page_id: str) -> Json:
+    found = await services.blocking(lambda: access.page(page_id))
+    gone, purged = await upkeep.delete_page(services, found)
     return Json({"deleted": page_id, "pins": len(gone.pins), "kv_purge_pending": not purged})
 
 
@@ -175,7 +175,7 @@ def _gone(gone: Forgotten, purged: bool) -> dict[str, object]:
 
 
 def _transcript(access: Access, session: str) -> Transcript:
-    return access.find(lambda tenant: access.services.archive.transcript(tenant, session, access.user))
+    return access.find(lambda tenant: access.archive.transcript(tenant, session, access.user))
 
 
 def _page(page: Page) -> dict[str, object]:

@@ -16,7 +16,7 @@ from memex.config.profiles import LEAST_WINDOW_TOKENS
 from memex.dialects import wire
 from memex.errors import BadInput, NotFound
 from memex.proxy.routes import feedback
-from memex.proxy.routes.access import Data, known_filters
+from memex.proxy.routes.access import Data, Everything, known_filters
 from memex.proxy.routes.admin import Json
 from memex.store import labels, traces
 from memex.store.traces import Selection
@@ -38,11 +38,11 @@ def _selection(
     model: str | None = None,
 ) -> Selection:
     """The traces that the query parameters ask for. Waits for those of the requests that are over."""
-    services, tenants, sessions = access.services, access.tenants, None
+    tenants, sessions = access.tenants, None
     start, end = _moment(since, "since"), _moment(until, "until")
     if start is not None and end is not None and start >= end:
         raise BadInput("'since' must be earlier than 'until'.", param="since")
-    services.recorder.settle()
+    access.recorder.settle()
     if session is not None:
         found = access.named(session)
         tenants, sessions = (found[0].tenant,), [info.id for info in found]
@@ -65,7 +65,7 @@ def requests(
     seed: int = 0,
     brief: bool = False,
 ) -> Json:
-    records = traces.scan(access.services.archive.log, wanted, newest_first=True, past=cursor)
+    records = traces.scan(access.archive.log, wanted, newest_first=True, past=cursor)
     records = (record for record in records if not differing or detail.pair(record.trace))
     shown = detail.brief if brief else detail.summary
     if sample:
@@ -79,28 +79,28 @@ def requests(
 
 @router.get("/requests/{request_id}")
 def trace(access: Data, request_id: str, picture: bool = False) -> Json:
-    return Json(detail.describe(access.services.archive, access.request(request_id), picture=picture))
+    return Json(detail.describe(access.archive, access.request(request_id), picture=picture))
 
 
 @router.get("/requests/{request_id}/views")
-def views(access: Data, request_id: str, memory_tools: bool = False) -> Json:
-    services, record = access.services, access.request(request_id)
+def views(access: Data, services: Everything, request_id: str, memory_tools: bool = False) -> Json:
+    record = access.request(request_id)
     profile = services.profile(record.trace.model)
-    return Json(rebuild.views(services.archive, record, profile, with_memory_tools=memory_tools))
+    return Json(rebuild.views(access.archive, record, profile, with_memory_tools=memory_tools))
 
 
 @router.get("/requests/{request_id}/sent")
-def as_read(access: Data, request_id: str, view: labels.ViewName | None = None) -> Json:
-    services, record = access.services, access.request(request_id)
+def as_read(access: Data, services: Everything, request_id: str, view: labels.ViewName | None = None) -> Json:
+    record = access.request(request_id)
     tenant = services.config.tenants.get(record.tenant)
     keep = (tenant.policy if tenant else services.config.defaults).keep
-    return Json(sent.describe(services.archive, record, view, services.profile(record.trace.model), keep))
+    return Json(sent.describe(access.archive, record, view, services.profile(record.trace.model), keep))
 
 
 @router.get("/glance")
 def glance(access: Data, wanted: Wanted) -> Json:
     """The newest request, and the sums of its session. It is cheap enough for a status bar."""
-    log, total = access.services.archive.log, report.Tally()
+    log, total = access.archive.log, report.Tally()
     if (newest := next(traces.scan(log, wanted, newest_first=True), None)) is None:
         raise NotFound("There are no requests yet.")
     for record in traces.scan(log, replace(wanted, sessions=[newest.session])):
@@ -109,19 +109,19 @@ def glance(access: Data, wanted: Wanted) -> Json:
 
 
 @router.get("/report")
-def summed(access: Data, wanted: Wanted, by: str = "tenant,model", windows: str = "") -> Json:
-    services, groups = access.services, _listed(by.lower())
+def summed(access: Data, services: Everything, wanted: Wanted, by: str = "tenant,model", windows: str = "") -> Json:
+    groups = _listed(by.lower())
     if unknown := [name for name in groups if name not in report.GROUPS]:
         raise BadInput(f"Cannot group by {unknown[0]!r}. Choose from {', '.join(report.GROUPS)}.", param="by")
     users = {info.id: info.user for info in access.sessions()} if "user" in groups else {}
-    log, sizes = services.archive.log, _windows(windows)
+    log, sizes = access.archive.log, _windows(windows)
     return Json(report.build(log, services.config, services.profile, wanted, groups, sizes, users))
 
 
 @router.post("/feedback")
-async def label(access: Data, request: Request) -> Json:
+async def label(access: Data, services: Everything, request: Request) -> Json:
     body = await request.body()  # Not left to FastAPI, which wants a content type that `curl -d` does not send.
-    saved = await access.services.blocking(lambda: feedback.accept(access, wire.loads(body)))
+    saved = await services.blocking(lambda: feedback.accept(access, wire.loads(body)))
     return Json({"labels": list(map(feedback.as_json, saved))})
 
 
@@ -134,13 +134,13 @@ def labelled(
     request_id: str | None = None,
 ) -> Json:
     tests = {"kind": kind, "source": source, "request_id": request_id}
-    found = map(feedback.as_json, labels.read(access.services.archive.log, wanted))
+    found = map(feedback.as_json, labels.read(access.archive.log, wanted))
     return Json({"labels": [one for one in found if all(want in (None, one[key]) for key, want in tests.items())]})
 
 
 @router.delete("/feedback/{label_id}", dependencies=[known_filters("tenant")])
 def withdraw(access: Data, label_id: str) -> Json:
-    access.find(lambda tenant: labels.delete(access.services.archive.log, tenant, label_id))
+    access.find(lambda tenant: labels.delete(access.archive.log, tenant, label_id))
     return Json({"deleted": label_id})
 
 
