@@ -1,10 +1,11 @@
 """The tenants whose part of the embedded index is open for search, under a cap on their size in memory."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
+
+from cachetools import Cache, LRUCache
 
 from memex.search.disk.base import BrokenIndex
 from memex.search.disk.sqlite import LedgerFile
@@ -37,14 +38,15 @@ class Opened:
     """The open tenants. The least recently searched go first, and the one in use stays even if it is over the cap."""
 
     def __init__(self, file: LedgerFile, cap_bytes: int) -> None:
-        self._file, self._cap_bytes, self._lock = file, cap_bytes, threading.Lock()
-        self._tenants: OrderedDict[int, Open] = OrderedDict()
+        self._file, self._lock, most = file, threading.Lock(), max(1, cap_bytes)
+        self._tenants = LRUCache[int, Open](most, getsizeof=lambda state: min(state.size_bytes, most))
         self.broken: set[str] = set()
         """Segments that have failed, and wait to be built again."""
 
     @property
     def size_bytes(self) -> int:
-        return sum(state.size_bytes for state in list(self._tenants.values()))
+        with self._lock:  # The base class's look-up does not count as a use.
+            return sum(Cache.__getitem__(self._tenants, owner).size_bytes for owner in self._tenants)
 
     def _state(self, owner: int) -> Open:
         from memex.search.disk.unmerged import Fresh
@@ -55,25 +57,20 @@ class Opened:
 
     def _get(self, owner: int) -> Open:
         with self._lock:
-            state = self._tenants[owner] = self._tenants.get(owner) or self._state(owner)
-            self._tenants.move_to_end(owner)
+            # It grows as it is searched, and is measured again by being put back.
+            state = self._tenants[owner] = self._tenants.pop(owner, None) or self._state(owner)
             return state
 
     def read(self, owner: int, work: Callable[[Open], T]) -> T:
         """Upkeep may move rows and remove a segment under `work`, which then starts again."""
         while True:
             state = self._get(owner)
-            size = state.size_bytes
             try:
                 result = work(state)
             except BrokenIndex:
                 if self._get(owner).kinds == state.kinds:
                     raise
                 continue
-            if state.size_bytes > size:
-                with self._lock:
-                    while len(self._tenants) > 1 and self.size_bytes > self._cap_bytes:
-                        self._tenants.popitem(last=False)
             if self._get(owner).kinds == state.kinds:
                 return result
 
@@ -106,7 +103,9 @@ class Opened:
 
     def warm(self, owner: int, kinds: Mapping[str, str]) -> "list[Segment]":
         """Load new segments of a tenant that is being searched, so that no request waits for them."""
-        if not kinds or not (state := self._tenants.get(owner)) or not state.size_bytes:
+        with self._lock:
+            state = self._tenants.get(owner)
+        if not (kinds and state and state.size_bytes):
             return []
         from memex.search.disk.segment import Segment
 
@@ -118,8 +117,9 @@ class Opened:
     def renew(self, owner: int, ready: "Sequence[Segment]" = ()) -> None:
         with self._lock:
             if old := self._tenants.pop(owner, None):
-                new = self._tenants[owner] = self._state(owner)
+                new = self._state(owner)
                 new.segments = {s.name: s for s in (*list(old.segments.values()), *ready) if s.name in new.kinds}
+                self._tenants[owner] = new
 
     def clear(self) -> None:
         with self._lock:

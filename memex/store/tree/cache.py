@@ -1,10 +1,11 @@
 """The trees that are in memory, under a cap on their size."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from cachetools import LRUCache
 
 from memex.errors import ArchiveConflict, ArchiveError
 from memex.store.log.event_log import EventLog
@@ -22,11 +23,16 @@ class Trees:
         self._kind = ReplicatedTree if log.database.has_replicas else Tree
         self._lock = threading.Lock()
         self._live: WeakValueDictionary[tuple[str, str], Tree] = WeakValueDictionary()
-        self._recent: OrderedDict[Tree, int] = OrderedDict()
+        self._recent = LRUCache[Tree, int](max(1, cap_bytes), getsizeof=lambda size: size)
+        """Keeps trees alive. One that is larger than the cap counts as the cap, and so stays alone."""
         self._needed: WeakKeyDictionary[Tree, int] = WeakKeyDictionary()
         """Each tree's size after its first use, which no cap can take from it."""
-        self.size_bytes = 0
         self.copies = Copies(log, self.rewriting)
+
+    @property
+    def size_bytes(self) -> int:
+        with self._lock:
+            return sum(tree.size_bytes for tree in self._recent)
 
     @contextmanager
     def open(self, tenant: str, tree_id: str) -> Iterator[Tree]:
@@ -72,7 +78,7 @@ class Trees:
         with self._lock:
             if self._live.get((tree.tenant, tree.id)) is tree:
                 del self._live[tree.tenant, tree.id]
-            self.size_bytes -= self._recent.pop(tree, 0)
+            self._recent.pop(tree, 0)
 
     def _touch(self, tree: Tree) -> None:
         with self._lock:
@@ -82,10 +88,8 @@ class Trees:
                 # Chats that open alike share a tree, which can outgrow the cap alone and never fall idle.
                 _shed(tree)
                 del self._needed[tree]
-            self.size_bytes += tree.size_bytes - self._recent.pop(tree, 0)
-            self._recent[tree] = tree.size_bytes
-            while self.size_bytes > self._cap_bytes and len(self._recent) > 1:
-                self.size_bytes -= self._recent.popitem(last=False)[1]
+            self._recent.pop(tree, 0)  # Or room would be made for its old size and its new one.
+            self._recent[tree] = min(tree.size_bytes, int(self._recent.maxsize))
 
 
 def _shed(tree: Tree) -> None:
