@@ -30,6 +30,8 @@ class DamagedBlockError(Exception):
 
 @dataclass(frozen=True)
 class Header:
+    """What a block's file says of itself."""
+
     name: str  # Namespace and key, so that a file in the wrong place fails too.
     checksum: str  # Of the raw bytes.
     raw_bytes: int
@@ -39,6 +41,7 @@ class Header:
 
 
 def encode(name: str, block: memoryview, item_bytes: int, session: str) -> Parts:
+    """The contents of a raw block's file."""
     header = Header(name, _checksum(block), len(block), item_bytes, session)
     return [_pack(header), block]
 

@@ -36,21 +36,21 @@ from memex.kvbridge.store import BlockStore, logger
 
 
 @dataclass
-class Shard(KVConnectorHandshakeMetadata):  # type: ignore[misc]
+class RankInfo(KVConnectorHandshakeMetadata):  # type: ignore[misc]
     namespace: str
 
 
 @dataclass
-class Orders(KVConnectorMetadata):  # type: ignore[misc]
+class StepJobs(KVConnectorMetadata):  # type: ignore[misc]
     jobs: list[Job]
 
 
 @dataclass
-class News(KVConnectorWorkerMetadata):  # type: ignore[misc]
+class StepReport(KVConnectorWorkerMetadata):  # type: ignore[misc]
     report: Report
 
-    def aggregate(self, other: News) -> News:
-        return News(self.report + other.report)
+    def aggregate(self, other: StepReport) -> StepReport:
+        return StepReport(self.report + other.report)
 
 
 class _Pool:
@@ -102,7 +102,7 @@ class MemexKVConnector(KVConnectorBase_V1):  # type: ignore[misc]
     def bind_gpu_block_pool(self, gpu_block_pool: Any) -> None:
         self._pool = _Pool(gpu_block_pool)
 
-    def set_xfer_handshake_metadata(self, metadata: dict[int, Shard]) -> None:
+    def set_xfer_handshake_metadata(self, metadata: dict[int, RankInfo]) -> None:
         namespaces = [shard.namespace for shard in metadata.values()]
         block_tokens = self._vllm_config.cache_config.block_size
         self._planner = Planner(self._settings, namespaces, block_tokens, self._pool)
@@ -123,15 +123,15 @@ class MemexKVConnector(KVConnectorBase_V1):  # type: ignore[misc]
         tokens = {CacheHitSource.HOST: in_ram, CacheHitSource.DISK: num_external_tokens - in_ram}
         return {source: count for source, count in tokens.items() if count}
 
-    def build_connector_meta(self, scheduler_output: Any) -> Orders:
+    def build_connector_meta(self, scheduler_output: Any) -> StepJobs:
         tables = self._kv_cache_manager.get_block_ids
         scheduled = scheduler_output.num_scheduled_tokens
-        return Orders(self._planner.step(scheduled, lambda request_id: tables(request_id)[0]))
+        return StepJobs(self._planner.step(scheduled, lambda request_id: tables(request_id)[0]))
 
     def update_connector_output(self, connector_output: Any) -> None:
         self._planner.loads_ended(connector_output.finished_recving or ())
-        if news := connector_output.kv_connector_worker_meta:
-            self._planner.absorb(news.report)
+        if step := connector_output.kv_connector_worker_meta:
+            self._planner.absorb(step.report)
 
     def request_finished(self, request: Any, block_ids: list[int]) -> tuple[bool, dict[str, Any] | None]:
         return False, self._planner.finish(request.request_id, block_ids)
@@ -168,8 +168,8 @@ class MemexKVConnector(KVConnectorBase_V1):  # type: ignore[misc]
         self._janitor = Janitor(self._store, self._settings, description)
         logger.info("Memex KV blocks are in %s", self._settings.path / self._namespace)
 
-    def get_handshake_metadata(self) -> Shard:
-        return Shard(self._namespace)
+    def get_handshake_metadata(self) -> RankInfo:
+        return RankInfo(self._namespace)
 
     def bind_connector_metadata(self, connector_metadata: Any) -> None:
         super().bind_connector_metadata(connector_metadata)
@@ -200,9 +200,9 @@ class MemexKVConnector(KVConnectorBase_V1):  # type: ignore[misc]
     def get_block_ids_with_load_errors(self) -> set[int]:
         return self._progress.bad_block_ids
 
-    def build_connector_worker_meta(self) -> News | None:
+    def build_connector_worker_meta(self) -> StepReport | None:
         report, self._progress.report = self._progress.report, Report()
-        return News(report) if report else None
+        return StepReport(report) if report else None
 
     def shutdown(self) -> None:
         if store := self._store:

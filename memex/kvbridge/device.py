@@ -19,7 +19,7 @@ from memex.kvbridge.settings import UnsupportedError
 
 @dataclass
 class _Lane:
-    """What one direction of traffic has to itself."""
+    """The stream and staging buffer of one direction of copying."""
 
     stream: Any  # None off CUDA.
     staging: torch.Tensor

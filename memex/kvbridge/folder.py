@@ -41,6 +41,8 @@ _USAGE = struct.Struct("<qqQQ")
 
 
 class BlockFile(NamedTuple):
+    """A block on disk. These sort in eviction order."""
+
     stamp: int
     namespace: str
     key: bytes
@@ -49,6 +51,8 @@ class BlockFile(NamedTuple):
 
 @dataclass
 class Usage:
+    """What the processes tell each other through the lock file."""
+
     used_bytes: int
     # Each process evicts from a list of the lowest stamps that it saw in its last scan.
     horizon: int  # The highest stamp on any such list.
@@ -65,11 +69,13 @@ def namespace_of(identity: Mapping[str, Any]) -> str:
 
 
 def private_opener(path: str, flags: int) -> int:
-    """KV blocks reveal the text that they were computed from."""
+    """Open a file for its owner alone: KV blocks reveal the text that they were computed from."""
     return os.open(path, flags, 0o600)
 
 
 class Folder:
+    """One process's handle on the disk tier. A method that takes a `Usage` needs the lock held."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self.used_bytes = 0  # As of the last time that this process held the lock.
@@ -157,6 +163,7 @@ class Folder:
         return saved
 
     def retire(self, usage: Usage, keys: Iterable[bytes]) -> None:
+        """Have these blocks of a finished epoch evicted before any live one."""
         namespaces = self.namespaces()
         for key in keys:
             for namespace in namespaces:

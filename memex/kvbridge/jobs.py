@@ -63,7 +63,7 @@ class Report:
 
 @dataclass
 class Progress:
-    """One store's news for one engine step."""
+    """What one store has done during one engine step."""
 
     loaded: set[str] = field(default_factory=set)  # Request ids, whether or not all went well.
     bad_block_ids: set[int] = field(default_factory=set)

@@ -59,6 +59,8 @@ class _State:
 
 @dataclass
 class _Pending:
+    """A save or purge, until every rank has reported on it."""
+
     pinned: list[int]
     copies_due: int
     finishes_due: int
@@ -70,6 +72,8 @@ class _Pending:
 
 
 class Planner:
+    """Follows each request from `add` to `finish`, and turns it into jobs for the workers."""
+
     def __init__(self, settings: Settings, namespaces: Sequence[str], block_tokens: int, pool: Pool) -> None:
         self.counts: Counter[str] = Counter()
         self._folder = Folder(settings.path)
@@ -257,5 +261,5 @@ def _blocks(state: _State, block_ids: list[int], span: range) -> Blocks:
 
 
 def _tag(request: Request, session: str) -> str:
-    """Bound to the salt, so that only a session's own tenant can name it."""
+    """A session's tag. It covers the salt, so that only a session's own tenant can name it."""
     return hashlib.sha256(json.dumps([request.cache_salt, session]).encode()).hexdigest()[:32]

@@ -12,6 +12,8 @@ from memex.kvbridge import stamps
 
 @dataclass(eq=False)
 class Slot:
+    """Room for one block."""
+
     index: int
     data: memoryview
     key: bytes | None = None

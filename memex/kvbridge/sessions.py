@@ -4,7 +4,7 @@
     sessions/TAG.past       the keys of earlier epochs
 
 A key names the same tokens under every model and rank, so one record covers all namespaces.
-Every function here takes the folder's lock.
+`claim`, `forget` and `tidy` take the folder's lock.
 """
 
 from __future__ import annotations
@@ -26,12 +26,16 @@ _RECORD = re.compile(r"([0-9a-f]{32})\.(live|past)")
 
 @dataclass(frozen=True)
 class Owner:
-    session: str  # 32 hex digits.
+    """The session and epoch that a request belongs to."""
+
+    session: str  # Its tag: 32 hex digits.
     epoch: int
 
 
 @dataclass(frozen=True)
 class Claim:
+    """What recording a use has found."""
+
     late: bool = False  # The session has already left this epoch.
     retired: Collection[bytes] = ()
 

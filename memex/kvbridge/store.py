@@ -65,6 +65,8 @@ class _Loading:
 
 
 class BlockStore:
+    """Takes jobs with `submit`, and gives their outcomes through `poll`."""
+
     def __init__(self, settings: Settings, namespace: str, device: Device, batch_bytes: int = BATCH_BYTES) -> None:
         self.namespace = namespace
         self.folder = Folder(settings.path)
@@ -124,7 +126,7 @@ class BlockStore:
 
     @contextmanager
     def boundary(self, counter: str) -> Iterator[None]:
-        """A failure here costs a cache entry and never a request. It is counted and logged."""
+        """Count and log a failure in the block, and go on: it may cost a cache entry, never a request."""
         try:
             yield
         except Exception as error:
@@ -146,7 +148,7 @@ class BlockStore:
             self._progress.load_seconds.append(time.perf_counter() - load.asked_at)
 
     def _restore(self, load: _Loading) -> set[int]:
-        """Returns the engine's blocks that were filled.
+        """Copy a load's blocks to the device, and return the ids of those that were filled.
 
         It goes on past a bad block. The engine will use nothing behind it, but this way one request
         finds and repairs all the damage.

@@ -14,7 +14,7 @@ from memex.search.disk import builder_process
 def test_it_reports_both_tiers_exactness_and_sizes(tmp_path, monkeypatch):
     from memex.search.disk.builder import merge
 
-    monkeypatch.setattr(builder_process.Child, "merge", lambda self, plan: merge(plan))
+    monkeypatch.setattr(builder_process.BuilderProcess, "merge", lambda self, plan: merge(plan))
     monkeypatch.setattr(bench_search, "alone", lambda work, *arguments: work(*arguments))
     monkeypatch.setattr(measuring, "EMBED_S", 0)
     command = ["bench", "search", "--tokens", "20k", "--queries", "3", "--work-dir", str(tmp_path), "--json"]

@@ -4,6 +4,10 @@ The embedded one keeps its rows in SQLite (`sqlite`, `tables`). New rows are sca
 `builder`, in a process of its own (`builder_process`), writes them into an immutable LanceDB *segment* (`segment`,
 `open_segments`).
 
+A *chunk* is a piece of a page, named by a *key*. A *shelf* is the key of one end user, workspace and agent, and a
+search sees only the shelves given to it. An *owner* is a tenant's key. A session's *mark* says how far it is indexed.
+In the embedded tables, *fresh* rows are in no segment yet, and *doomed* ones are forgotten but still in a segment.
+
                 embedded                                        PostgreSQL
     vectors     HNSW; 1-bit codes (RaBitQ) in a large segment   pgvector's `halfvec` under HNSW
     words       BM25 in a segment                               arrays under GIN, ranked by rarity

@@ -31,9 +31,11 @@ class Mark(NamedTuple):
 
 
 class PageRow(NamedTuple):
+    """A page as the index knows it."""
+
     id: str
     version: str
-    """Its last entry: a span grows while results join it."""
+    """The id of its last message, which changes while results join a call."""
     place: tuple[int, ...]
     """Where the archive had it, as a hint; empty if it was not saved yet."""
     embedded: bool
@@ -59,7 +61,7 @@ class Batch:
 
     session: str
     shelf: int
-    """The key of its end user, workspace and agent: the namespace of every row here."""
+    """The key of the session's end user, workspace and agent."""
     generation: str
     pages: list[PageRow] = field(default_factory=list)
     links: list[tuple[int, str, float]] = field(default_factory=list)

@@ -131,7 +131,7 @@ class _Merge:
 
 
 def merge(plan: dict[str, Any]) -> dict[str, Any]:
-    """Only ever adds tables. Whoever made the plan puts them in force, and removes the old ones."""
+    """Write the segments that a plan calls for. Its maker puts them in force, and removes the old ones."""
     outcome: dict[str, Any] = {"removed": [], "added": [], "lost": None}
     with closing(Statements(Path(plan["folder"]) / FILE_NAME)) as sql:
         try:

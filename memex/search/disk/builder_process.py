@@ -15,7 +15,9 @@ _ONE_THREAD = dict.fromkeys(("LANCE_CPU_THREADS", "RAYON_NUM_THREADS", "OPENBLAS
 COMMAND = (sys.executable, "-P", "-m", "memex.search.disk.builder")
 
 
-class Child:
+class BuilderProcess:
+    """Runs `builder` once for each merge. Another thread may `stop` it."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None

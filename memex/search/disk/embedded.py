@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from memex.search.disk.base import Batch, BrokenIndex, Found, Mark, key_of
-from memex.search.disk.builder_process import Child
-from memex.search.disk.open_segments import Open, Opened
-from memex.search.disk.sqlite import LedgerFile
+from memex.search.disk.builder_process import BuilderProcess
+from memex.search.disk.open_segments import OpenTenant, OpenTenants
+from memex.search.disk.sqlite import IndexFile
 from memex.search.disk.tables import LISTED, Sql, Tables
 
 if TYPE_CHECKING:
@@ -29,20 +29,20 @@ _WORDS_ALONE = 8
 
 
 def _merged(lists: "Sequence[Scored]", limit: int, sure: int) -> list[int]:
-    """The best of all, and the `sure` best of each: BM25 rates a rare word lower in a small segment."""
+    """The best keys of all lists, and the `sure` best of each: BM25 rates a rare word lower in a small segment."""
     best = sorted((pair for some in lists for pair in some), reverse=True)[:limit]
     return list(dict.fromkeys(key for some in (best, *(some[:sure] for some in lists)) for _, key in some))
 
 
 class LocalStore(Tables):
-    """Makes no file until there is a row to write, and imports LanceDB only for a tenant that has segments."""
+    """The embedded index. It makes no file before the first row, and imports LanceDB only to read a segment."""
 
     has_replicas = False
 
     def __init__(self, folder: Path, layout: str, cap_bytes: int, segment_chunks: int) -> None:
         super().__init__(layout)
-        self._file, self._segment_chunks = LedgerFile(folder.absolute(), layout), segment_chunks
-        self.opened, self._child = Opened(self._file, cap_bytes), Child()
+        self._file, self._segment_chunks = IndexFile(folder.absolute(), layout), segment_chunks
+        self.opened, self._builder = OpenTenants(self._file, cap_bytes), BuilderProcess()
         self._lock, self._keeping = threading.Lock(), threading.Lock()
         self._touched: set[int] | None = None
         """The tenants that may need upkeep; None for all."""
@@ -92,7 +92,7 @@ class LocalStore(Tables):
     def vectors(self, tenant: str, keys: Sequence[int]) -> Mapping[int, bytes]:
         owner = key_of(tenant)
 
-        def read(state: Open) -> dict[int, bytes]:
+        def read(state: OpenTenant) -> dict[int, bytes]:
             sql = f"SELECT key, data FROM fresh WHERE key {LISTED} AND +kind = 'vectors' AND +tenant = ?"
             found = dict(self._read(sql, list(keys), owner))
             # The tables know which are worth looking for: a new text must not have every segment opened.
@@ -108,7 +108,7 @@ class LocalStore(Tables):
     def search(
         self, tenant: str, shelves: Collection[int], terms: Sequence[int], vector: "Floats | None", limit: int
     ) -> Found:
-        def read(state: Open) -> Found:
+        def read(state: OpenTenant) -> Found:
             depth = 4 * limit if state.doomed else limit
             asks: dict[str, Callable[[Segment], Awaitable[Scored]]] = {}
             if terms:
@@ -150,9 +150,11 @@ class LocalStore(Tables):
 
     @staticmethod
     def _made(read: Callable[[str], list[Any]]) -> str:
+        """A random value that changes whenever the index is made anew."""
         return str(read("SELECT value FROM search_meta WHERE name = 'made'")[0][0])
 
     def _plan(self, owner: int, least_chunks: int) -> dict[str, Any]:
+        """The builder's input: the last fresh and doomed rows that it is to take in, and the tenant's segments."""
         folder = self._file.folder
         rows = "FROM fresh WHERE tenant = ?1 AND kind = ?2"
         # Row numbers bound the count from above, and are known without reading the rows.
@@ -177,10 +179,11 @@ class LocalStore(Tables):
         }
 
     def _keep(self, owner: int, least_chunks: int, made: str) -> float:
+        """Build one tenant's segments that are due, and put them in force. Returns the builder's CPU seconds."""
         plan = self._plan(owner, least_chunks)
         if not (plan["fresh"] or plan["broken"] or plan["doomed"]):
             return 0
-        outcome = self._child.merge(plan) if plan["fresh"] or plan["segments"] else {}
+        outcome = self._builder.merge(plan) if plan["fresh"] or plan["segments"] else {}
         lost, added = outcome.get("lost"), outcome.get("added", [])
         ready = [] if lost else self.opened.warm(owner, {name: kind for name, kind, _ in added})
         with self._file.transaction() as sql:
@@ -218,11 +221,11 @@ class LocalStore(Tables):
         return not self._file.sound()
 
     def clear(self) -> None:
-        self._file.remove(before=self._child.stop)
+        self._file.remove(before=self._builder.stop)
         self.opened.clear()
         self._touched = None
 
     def close(self) -> None:
-        self._child.stop(for_good=True)
+        self._builder.stop(for_good=True)
         self._file.close()
         self.opened.clear()

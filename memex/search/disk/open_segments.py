@@ -8,24 +8,24 @@ from typing import TYPE_CHECKING, TypeVar
 from cachetools import Cache, LRUCache
 
 from memex.search.disk.base import BrokenIndex
-from memex.search.disk.sqlite import LedgerFile
+from memex.search.disk.sqlite import IndexFile
 
 if TYPE_CHECKING:
     from memex.search.disk.segment import Segment
-    from memex.search.disk.unmerged import Fresh
+    from memex.search.disk.unmerged import Unmerged
 
 T = TypeVar("T")
 
 
 @dataclass(slots=True)
-class Open:
+class OpenTenant:
     """One tenant's index in memory. It is replaced whenever rows leave the tables."""
 
-    fresh: "Fresh"
+    fresh: "Unmerged"
     kinds: dict[str, str]
-    """Of its segments, by name."""
+    """The kind of each of its segments, by the segment's name."""
     doomed: bool
-    """Whether they hold rows that are forgotten."""
+    """Whether its segments hold rows that are forgotten."""
     segments: "dict[str, Segment]" = field(default_factory=dict)
     opening: threading.Lock = field(default_factory=threading.Lock)
 
@@ -34,12 +34,12 @@ class Open:
         return self.fresh.size_bytes + sum(segment.size_bytes for segment in list(self.segments.values()))
 
 
-class Opened:
+class OpenTenants:
     """The open tenants. The least recently searched go first, and the one in use stays even if it is over the cap."""
 
-    def __init__(self, file: LedgerFile, cap_bytes: int) -> None:
+    def __init__(self, file: IndexFile, cap_bytes: int) -> None:
         self._file, self._lock, most = file, threading.Lock(), max(1, cap_bytes)
-        self._tenants = LRUCache[int, Open](most, getsizeof=lambda state: min(state.size_bytes, most))
+        self._tenants = LRUCache[int, OpenTenant](most, getsizeof=lambda state: min(state.size_bytes, most))
         self.broken: set[str] = set()
         """Segments that have failed, and wait to be built again."""
 
@@ -48,21 +48,24 @@ class Opened:
         with self._lock:  # The base class's look-up does not count as a use.
             return sum(Cache.__getitem__(self._tenants, owner).size_bytes for owner in self._tenants)
 
-    def _state(self, owner: int) -> Open:
-        from memex.search.disk.unmerged import Fresh
+    def _state(self, owner: int) -> OpenTenant:
+        from memex.search.disk.unmerged import Unmerged
 
         read = self._file.read
         kinds = dict(read("SELECT name, kind FROM segments WHERE tenant = ?", owner))
-        return Open(Fresh(read, owner), kinds, bool(read("SELECT 1 FROM doomed WHERE tenant = ? LIMIT 1", owner)))
+        return OpenTenant(
+            Unmerged(read, owner), kinds, bool(read("SELECT 1 FROM doomed WHERE tenant = ? LIMIT 1", owner))
+        )
 
-    def _get(self, owner: int) -> Open:
+    def _get(self, owner: int) -> OpenTenant:
         with self._lock:
             # It grows as it is searched, and is measured again by being put back.
-            state = self._tenants[owner] = self._tenants.pop(owner, None) or self._state(owner)
+            state = self._tenants.pop(owner) if owner in self._tenants else self._state(owner)
+            self._tenants[owner] = state
             return state
 
-    def read(self, owner: int, work: Callable[[Open], T]) -> T:
-        """Upkeep may move rows and remove a segment under `work`, which then starts again."""
+    def read(self, owner: int, work: Callable[[OpenTenant], T]) -> T:
+        """Run `work` on a tenant's index, and again if upkeep has replaced a segment meanwhile."""
         while True:
             state = self._get(owner)
             try:
@@ -74,8 +77,8 @@ class Opened:
             if self._get(owner).kinds == state.kinds:
                 return result
 
-    def ask(self, state: Open, asks: "Mapping[str, Callable[[Segment], Awaitable[T]]]") -> dict[str, list[T]]:
-        """By kind, what each segment answers."""
+    def ask(self, state: OpenTenant, asks: "Mapping[str, Callable[[Segment], Awaitable[T]]]") -> dict[str, list[T]]:
+        """Put to each segment the question for its kind, and return the answers by kind."""
         answers: dict[str, list[T]] = {kind: [] for kind in asks}
         if not (kinds := {name: kind for name, kind in state.kinds.items() if kind in asks}):
             return answers
@@ -115,6 +118,7 @@ class Opened:
         return segments
 
     def renew(self, owner: int, ready: "Sequence[Segment]" = ()) -> None:
+        """After rows have left the tables: replace an open tenant, keeping the segments that it still has."""
         with self._lock:
             if old := self._tenants.pop(owner, None):
                 new = self._state(owner)

@@ -53,7 +53,7 @@ GROUP BY key ORDER BY sum(weight) / (1 + max(cardinality(terms)) / 200.0) DESC, 
 
 
 class _Statements:
-    """See `Sql`."""
+    """`Sql` on a connection to PostgreSQL."""
 
     def __init__(self, connection: Any) -> None:
         self.connection = connection
@@ -77,12 +77,12 @@ def _literal(vector: Any) -> str:
 
 
 def _salted(owner: int, terms: Iterable[int]) -> list[int]:
-    """So that one tenant's search never walks another's postings."""
+    """The terms mixed with their tenant's key, so that its search never walks another's postings."""
     return sorted({owner ^ term for term in terms})
 
 
 class PostgresStore(Tables):
-    """Connects on first use. The server keeps its indexes up itself."""
+    """The shared index. It connects on first use, and leaves upkeep to the server."""
 
     has_replicas = True
 

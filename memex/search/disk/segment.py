@@ -34,7 +34,7 @@ _TIMEOUT_S = 60
 
 
 def together(jobs: Sequence[Awaitable[T]]) -> list[T | BaseException]:
-    """Run them side by side. One that fails gives its error."""
+    """Run the jobs side by side on LanceDB's loop. One that fails gives its error as its result."""
 
     async def gather() -> list[T | BaseException]:
         return await asyncio.wait_for(asyncio.gather(*jobs, return_exceptions=True), _TIMEOUT_S)
@@ -43,12 +43,12 @@ def together(jobs: Sequence[Awaitable[T]]) -> list[T | BaseException]:
 
 
 def spell(terms: Sequence[int]) -> str:
-    """Terms as text that is nobody's query syntax."""
+    """Hashed terms as hexadecimal words, which no query parser takes for syntax."""
     return " ".join(map("{:x}".format, terms))
 
 
 class Segment:
-    """Keeps each row's key and shelf in memory, so that a search reads the index alone."""
+    """An open segment. It keeps each row's key and shelf in memory, so that a search reads the index alone."""
 
     def __init__(self, folder: Path, name: str, kind: str) -> None:
         self.name, self.kind = name, kind

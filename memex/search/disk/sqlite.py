@@ -29,7 +29,7 @@ _SETTINGS = ("synchronous = NORMAL", "secure_delete = ON", "cache_size = -32000"
 
 
 class Statements:
-    """See `Sql`."""
+    """`Sql` on a connection to SQLite."""
 
     def __init__(self, path: Path) -> None:
         self.connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
@@ -51,8 +51,8 @@ def is_damage(error: sqlite3.Error) -> bool:
     return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
 
-class LedgerFile:
-    """Opened on first use. It owns all that is in its folder, which may be a link or a mount."""
+class IndexFile:
+    """The SQLite file, opened on first use. It owns all that is in its folder, which may be a link or a mount."""
 
     def __init__(self, folder: Path, layout: str) -> None:
         self.folder, self.path, self._layout = folder, folder / FILE_NAME, layout
@@ -121,7 +121,7 @@ class LedgerFile:
             sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def sound(self) -> bool:
-        """Reads all of it."""
+        """Whether the file is undamaged and has this layout. It reads the whole file."""
         try:
             if not self._fits():
                 return False
@@ -139,7 +139,7 @@ class LedgerFile:
             self._open = None
 
     def remove(self, before: Callable[[], None] = lambda: None) -> None:
-        """`before` is called once nobody can read the tables any more."""
+        """Empty the folder. `before` is called first, once nobody can read the tables any more."""
         with self._writing:
             self._disconnect()
             before()

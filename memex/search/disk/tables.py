@@ -51,7 +51,7 @@ def put_meta(sql: Sql, name: str, value: str) -> None:
 
 
 class Tables(ABC):
-    """The part of a `VectorStore` that is not search. A page in two namespaces is two rows."""
+    """The part of a `VectorStore` that is not search. A page on two shelves is two rows."""
 
     def __init__(self, layout: str) -> None:
         """What was stored under another `layout`, a digest of the settings that shape the rows, is dropped."""
@@ -59,7 +59,7 @@ class Tables(ABC):
 
     @abstractmethod
     def _read(self, sql: str, *values: object) -> list[Any]:
-        """Never waits for a writer."""
+        """Run a query without waiting for a writer."""
 
     @abstractmethod
     def _writing(self, owner: int, *, long: bool = False) -> AbstractContextManager[Sql]:
@@ -71,7 +71,7 @@ class Tables(ABC):
 
     @abstractmethod
     def _drop_chunks(self, sql: Sql, owner: int, names: Sequence[tuple[int, int]]) -> None:
-        """By key and shelf."""
+        """Remove the words and vectors of these chunks, each named by its key and shelf."""
 
     @abstractmethod
     def _damaged(self) -> bool:

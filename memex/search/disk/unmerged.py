@@ -29,8 +29,8 @@ def _on(names: NDArray[np.int64], shelves: Collection[int]) -> NDArray[np.bool_]
     return np.isin(names[:, 1], np.fromiter(shelves, np.int64))
 
 
-class Fresh:
-    """Follows the tables as rows are added. Once any are removed, a new one takes its place."""
+class Unmerged:
+    """A copy of one tenant's fresh rows. Each search reads those added since; after a removal it must be replaced."""
 
     def __init__(self, read: Callable[..., list[Any]], owner: int) -> None:
         self._read, self._owner, self._lock = read, owner, threading.Lock()

@@ -14,7 +14,7 @@ def in_process(monkeypatch):
     """Segments are built by the same code, without the seconds that a new process takes to load LanceDB."""
     from memex.search.disk.builder import merge
 
-    monkeypatch.setattr(builder_process.Child, "merge", lambda self, plan: merge(plan))
+    monkeypatch.setattr(builder_process.BuilderProcess, "merge", lambda self, plan: merge(plan))
 
 
 @pytest.fixture

@@ -61,7 +61,7 @@ def test_requests_go_on_during_a_build_and_what_is_forgotten_meanwhile_stays_so(
         assert go.wait(PATIENCE_S)
         return outcome
 
-    monkeypatch.setattr(builder_process.Child, "merge", slow)
+    monkeypatch.setattr(builder_process.BuilderProcess, "merge", slow)
     host = embedded()
     host.say("old", CAR, "Noted.", "Bye.")
     chatter(host, 2)

@@ -135,8 +135,8 @@ def sizes(site: Site) -> dict[str, Any]:
             sql = "SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables WHERE relname ^@ 'search_'"
             return found | {"index_mib": round(int(connection.execute(sql).fetchall()[0][0]) / (1 << 20), 1)}
     index = site.folder / "hot" / "index"
-    with closing(sqlite3.connect(index / FILE_NAME)) as ledger:
-        found["segment_rows"] = [rows for (rows,) in ledger.execute("SELECT rows FROM segments WHERE kind = 'vectors'")]
+    with closing(sqlite3.connect(index / FILE_NAME)) as tables:
+        found["segment_rows"] = [rows for (rows,) in tables.execute("SELECT rows FROM segments WHERE kind = 'vectors'")]
     parts = {f"{part}_mib": _mib(*index.glob(f"{part}*")) for part in ("vectors", "words", "ledger")}
     return found | {"index_mib": _mib(index), **parts}
 
