@@ -59,7 +59,7 @@ Budget = Annotated[int | None, typer.Option(min=64, metavar="TOKENS", help="In p
 
 
 def parse_params(given: Sequence[str] | None) -> dict[str, Any]:
-    """A value is JSON if it can be, and else text."""
+    """The fields that `--param` gives. A value is JSON if it can be, and else text."""
     params = {}
     for item in given or ():
         name, equals, value = item.partition("=")
@@ -73,6 +73,7 @@ def parse_params(given: Sequence[str] | None) -> dict[str, Any]:
 
 
 def spending(rows: Sequence[dict[str, Any]], dry_run: bool) -> str:
+    """A sentence on the requests and tokens that a run takes."""
     requests, tokens = (sum(row[key] for row in rows) for key in ("requests", "prompt_tokens"))
     lead = "Dry run: no model was called. A real one takes about" if dry_run else "The run comes to"
     return f"{lead} {requests:,} requests with {tokens:,} prompt tokens."
@@ -127,6 +128,7 @@ class Target:
             yield endpoint
 
     def publish(self, report: "Report", as_json: bool) -> None:
+        """Print the report, and write it to `out` if that is given."""
         if self.out:
             report.write(self.out)
         if as_json:

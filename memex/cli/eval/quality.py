@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 def _cases(
     archive: "Connection", found: list[dict[str, Any]], limit_tokens: int, controls: set[str]
 ) -> Iterator["Case"]:
-    """One at a time, since a whole history can be large."""
+    """Fetch each request's two views, one request at a time, since a whole history can be large."""
     from memex.evals.answers.quality import Case, transcript
 
     for request in found:

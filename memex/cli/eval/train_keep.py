@@ -17,7 +17,7 @@ _SESSIONS = 200
 
 
 def archived(config_file: Path | None, data_dir: Path | None, tenant: str) -> Iterator[tuple[str, "Conversation"]]:
-    """The newest sessions. Branches of one conversation open alike, and come under one name."""
+    """The newest sessions, each with the name of its run. Branches open alike, and so count as one run."""
     from memex.cli.connection import connect
     from memex.readers.conversation import Conversation
 
@@ -29,7 +29,7 @@ def archived(config_file: Path | None, data_dir: Path | None, tenant: str) -> It
 
 
 def logged(paths: Sequence[Path]) -> Iterator[tuple[str, "Conversation"]]:
-    """The parts of one log come under one name."""
+    """The conversations in these logs, each with the name of its run. The parts of one log count as one run."""
     from memex.readers.files import read_conversations
 
     for path in paths:

@@ -29,7 +29,7 @@ _SEARCH = "memory_search"
 
 @dataclass
 class Answer:
-    """One question's way to the model and back."""
+    """The model's answer to one question, with the requests that led to it."""
 
     text: str = ""
     requests: list[Json] = field(default_factory=list)
@@ -68,7 +68,7 @@ class _Relayed(Response):
 
 
 def in_parallel(work: Callable[[T], R], items: Sequence[T], workers: int) -> list[R]:
-    """The first item goes alone: it shows a wrong setting at the cost of one request, and warms the shared prefix."""
+    """`map` in threads. The first item goes alone, which warms the cache and shows a wrong setting in one request."""
     first, pool = [work(item) for item in items[:1]], ThreadPoolExecutor(workers)
     try:
         return [*first, *pool.map(work, items[1:])]
@@ -148,23 +148,19 @@ class Arms:
         return self._checked(history, questions, answers)
 
     def _archive(self, history: Sequence[Json], by_turn: bool) -> None:
-        """Earlier turns have their replies already, so only the questions cost tokens."""
+        """Send a history through the proxy with scripted replies, so that only the questions cost tokens."""
         self.upstream.script = lambda _: Say()
         ends = [at for at, message in enumerate(history) if message["role"] == "assistant"] if by_turn else []
         for messages in [history[:end] for end in ends] or [[*history, _user("Thanks.")]]:
             self._send(messages)
-            self.rig.wait_for_index()
-        if problems := self.rig.services.memory.status()["index_problems"]:
-            raise MemexError(f"Search is degraded, so the figures would mislead: {problems}")
+            self.rig.wait_for_search()
 
     def _body(self, messages: Sequence[Json]) -> Json:
         return {"model": self.model, "messages": messages}
 
     def _send(self, messages: Sequence[Json], headers: Mapping[str, str] | None = None) -> Json:
-        response = self.rig.http.post("/v1/chat/completions", content=wire.dumps(self._body(messages)), headers=headers)
+        response = self.rig.chat(self._body(messages), headers)
         self.upstream.seen.clear()
-        if not response.is_success:
-            raise MemexError(f"The proxy answered {response.status_code}: {response.text[:300]}")
         if response.headers["x-memex-action"] == "degraded":
             raise MemexError("The proxy is degraded, so the figures would mislead. The warning above says why.")
         return dict(response.json())
@@ -193,7 +189,7 @@ def _user(text: str) -> Json:
 
 @contextmanager
 def open_arms(settings: Mapping[str, Any], endpoint: Endpoint | None, model: str, **options: Any) -> Iterator[Arms]:
-    """`settings` are those of the proxy under test, in the configuration file's shape."""
+    """Start the proxy under test. `settings` are in the configuration file's shape."""
     index = {**settings.get("index", {}), "cpu_share": 1, "embed_after_tokens": 0}
     with stage({**settings, "index": index}) as (upstream, rig):
         yield Arms(rig, upstream, endpoint, model, **options)

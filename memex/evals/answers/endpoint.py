@@ -13,14 +13,13 @@ import httpx
 from tenacity import Retrying, retry_if_result, stop_after_attempt, wait_exponential
 
 from memex.config.schema import Config, Policy
-from memex.dialects import wire
+from memex.dialects import DIALECTS, wire
 from memex.errors import BadInput, UpstreamError
 from memex.evals.harness.rig import run_proxy
 from memex.readers.conversation import Json
 
-ROUTES = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "messages": "/v1/messages"}
 _ATTEMPTS = 5
-_PASSING = (408, 429, 500, 502, 503, 504, 529)
+_TRANSIENT = (408, 429, 500, 502, 503, 504, 529)
 
 
 class Journal:
@@ -71,13 +70,13 @@ class Endpoint:
         content = wire.dumps({**body, **self.params})
         key = hashlib.sha256(b"%s %d %s" % (dialect.encode(), sample, content)).hexdigest()
         if (reply := self.journal.get(key)) is None:
-            reply = self._post(ROUTES[dialect], content)
+            reply = self._post(f"/v1/{DIALECTS[dialect].route}", content)
             self.journal.put(key, reply)
         return reply
 
     def _post(self, route: str, content: bytes) -> Json:
         retrying = Retrying(
-            retry=retry_if_result(lambda response: response.status_code in _PASSING),
+            retry=retry_if_result(lambda response: response.status_code in _TRANSIENT),
             stop=stop_after_attempt(_ATTEMPTS),
             wait=wait_exponential(self.first_wait_s),
             retry_error_callback=lambda state: state.outcome.result() if state.outcome else None,

@@ -25,7 +25,7 @@ def _words(text: str) -> list[str]:
 
 
 def f1(answer: str, expected: str) -> float:
-    """Over words, without case, punctuation or articles."""
+    """The F1 score over words, without case, punctuation or articles."""
     said, wanted = _words(answer), _words(expected)
     return 2 * (Counter(said) & Counter(wanted)).total() / max(1, len(said) + len(wanted))
 
@@ -36,7 +36,7 @@ def contains(answer: str, expected: str) -> bool:
 
 
 def sample(conversation: Conversation, count: int | None, seed: int) -> Conversation:
-    """With at most `count` of the questions that come last and have a published answer."""
+    """The conversation with at most `count` of the questions that come last and have a published answer."""
     questions = [question for question in conversation.questions if question.answer and not question.after]
     chosen = random.Random(f"{seed} {conversation.name}").sample(
         questions, min(count or len(questions), len(questions))
@@ -44,13 +44,9 @@ def sample(conversation: Conversation, count: int | None, seed: int) -> Conversa
     return replace(conversation, questions=tuple(chosen))
 
 
-def _messages(conversation: Conversation) -> list[Json]:
-    return [{"role": turn.role, "content": turn.text} for turn in conversation.turns]
-
-
 def _decoy(history: Sequence[Json], start: int, donors: Sequence[Conversation]) -> list[Json]:
     """The real tail, behind as many tokens of other conversations as stood before it."""
-    supply = cycle([message for donor in donors for message in _messages(donor)] or planted.chat().messages)
+    supply = cycle([message for donor in donors for message in donor.messages()] or planted.chat().messages)
     room, archive = sum(map(size, history[1:start])), []
     while room > 0:
         archive.append(next(supply))
@@ -62,7 +58,7 @@ def ask(
     arms: Arms, names: Sequence[str], conversation: Conversation, everyone: Sequence[Conversation], judge: Judge | None
 ) -> list[Row]:
     """A row for each question under each arm. It holds no text of the data set, whose licence may forbid that."""
-    history, questions = [_SYSTEM, *_messages(conversation)], conversation.questions
+    history, questions = [_SYSTEM, *conversation.messages()], conversation.questions
     texts = [f"[{question.asked}] {question.text}" if question.asked else question.text for question in questions]
     donors = [one for one in everyone if one.dataset == conversation.dataset and one.name != conversation.name]
     ways = {

@@ -154,7 +154,7 @@ def _patterns(
 
 
 def _methods(name: str, nodes: Sequence[ast.AST]) -> set[str]:
-    """Those that are called on a name, or on the variable of a loop over it."""
+    """The methods that are called on a name, or on the variable of a loop over it."""
     loops = (node for node in nodes if isinstance(node, ast.For | ast.comprehension))
     names = {name, *(ast.unparse(loop.target) for loop in loops if getattr(loop.iter, "id", "") == name)}
     return {node.attr for node in nodes if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") in names}

@@ -11,6 +11,7 @@ from typing import Any
 import httpx
 
 from memex.config.loader import build_config
+from memex.dialects import wire
 from memex.errors import MemexError
 from memex.evals.harness.scripted import ScriptedUpstream
 from memex.proxy.server import in_background
@@ -36,6 +37,19 @@ class Rig:
                 raise MemexError(f"Indexing did not finish in {timeout_s:g} s.")
             time.sleep(0.02)
 
+    def wait_for_search(self) -> None:
+        """`wait_for_index`, for a measurement of recall. Raises `MemexError` if search is degraded."""
+        self.wait_for_index()
+        if problems := self.services.memory.status()["index_problems"]:
+            raise MemexError(f"Search is degraded, so the figures would mislead: {problems}")
+
+    def chat(self, body: Mapping[str, Any], headers: Mapping[str, str] | None = None) -> httpx.Response:
+        """Send a Chat Completions request. Raises `MemexError` unless it succeeds."""
+        response = self.http.post("/v1/chat/completions", content=wire.dumps(body), headers=headers)
+        if not response.is_success:
+            raise MemexError(f"The proxy answered {response.status_code}: {response.text[:300]}")
+        return response
+
 
 @contextmanager
 def run_proxy(
@@ -53,6 +67,6 @@ def run_proxy(
 
 @contextmanager
 def stage(settings: Mapping[str, Any]) -> Iterator[tuple[ScriptedUpstream, Rig]]:
-    """A proxy with a temporary archive, in front of a scripted upstream."""
+    """`run_proxy`, in front of a scripted upstream."""
     with ScriptedUpstream().running() as upstream, run_proxy(upstream.url, settings) as rig:
         yield upstream, rig

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from memex.errors import BadInput
-from memex.evals.recall.planted import material
+from memex.evals.recall.planted import material, sentences
 from memex.readers.conversation import Json
 
 CONTROLS = 2
@@ -21,7 +21,7 @@ _LETTERS = "BCDFGHJKLMNPRSTVWXZ"
 @dataclass(frozen=True, slots=True)
 class Probe:
     position: int
-    """Of the message that holds the fact."""
+    """The index of the message that holds the fact."""
     question: str
     answer: str
     control: bool
@@ -66,16 +66,11 @@ def story(seed: int, turns: int, probes: int, *, anchored: bool = True) -> Story
     facts = dict(zip(places, rng.sample(words["facts"], len(places)), strict=True))
     made = Story([{"role": "system", "content": _SYSTEM}], [{"role": "system", "content": _SYSTEM}], [])
     topic, taken = list[str](), set[str]()
-
-    def say(kind: str, count: int) -> list[str]:
-        return [
-            line.format(topic=topic[0], a=rng.choice(topic[1:]), b=rng.choice(topic[1:]), n=rng.randint(2, 30))
-            for line in rng.sample(filler[kind], count)
-        ]
-
     for turn in range(turns):
         topic = topic if turn % 5 else rng.choice(filler["topics"])
-        said, reply = say("remarks", 2) + say("requests", rng.random() < 0.6), " ".join(say("advice", 4))
+        said = sentences(filler["remarks"], 2, topic, rng)
+        said += sentences(filler["requests"], rng.random() < 0.6, topic, rng)
+        reply = " ".join(sentences(filler["advice"], 4, topic, rng))
         value = other = ""
         if turn in facts:
             sentence, kind, *questions = facts[turn]

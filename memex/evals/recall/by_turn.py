@@ -7,11 +7,8 @@ from statistics import fmean
 from typing import Any
 
 from memex.evals.recall.datasets import Conversation, Question
-from memex.evals.recall.scoring import estimate, evidence_recall
+from memex.evals.recall.scoring import estimate, evidence_recall, recall_tokens
 from memex.evals.recall.stage import Stage
-from memex.policies import tokens
-
-_RECALL = "<memex-recall>"
 
 Figures = defaultdict[str, list[float]]
 
@@ -34,7 +31,7 @@ def replay(stage: Stage, conversations: Sequence[Conversation], advance: Callabl
             if at < len(history) and history[at]["role"] == "user":
                 sent = stage.send(history[: at + 1]).json["messages"]
                 if not asked and sent != history[: at + 1]:
-                    whole["tokens"].append(tokens.count("".join(sent[-1]["content"].partition(_RECALL)[1:])))
+                    whole["tokens"].append(recall_tokens(sent[-1]["content"]))
     return [{"dataset": name, "category": part or "all"} | _row(one) for (name, part), one in sorted(found.items())]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from memex.config.recall import RecallPolicy
 from memex.evals.recall.datasets import Conversation
 from memex.evals.recall.scoring import estimate, evidence_recall
-from memex.evals.recall.stage import WINDOW_TOKENS, Stage
+from memex.evals.recall.stage import Stage, window_for
 from memex.policies.situation import Situation
 from memex.policies.tokens import MESSAGE_TOKENS
 from memex.search import Pool
@@ -18,6 +18,8 @@ from memex.search import Pool
 
 @dataclass(frozen=True, slots=True)
 class Score:
+    """The evidence recall of one question, by one method."""
+
     dataset: str
     conversation: str
     category: str
@@ -29,7 +31,7 @@ class Score:
 
 
 def _fill(pool: Pool, order: Iterable[int], budget_tokens: int) -> str:
-    """Whole turns in rank order, with no labels to pay for."""
+    """The whole turns that fit the budget, taken in rank order. Unlike recall, they pay for no labels."""
     texts = []
     for page in (pool.pages[at] for at in order):
         if (size := page.tokens - MESSAGE_TOKENS) <= budget_tokens:
@@ -44,6 +46,7 @@ def _baselines(stage: Stage, pool: Pool, question: str, budget_tokens: int) -> d
     if candidates := stage.rig.services.memory.candidates(pool, Situation(question)):
         matches = candidates.matches
         lengths = matches.facts["length"]
+        # The textbook formula and constants, apart from the product's, so that tuning recall cannot move its baseline.
         damping = 1.2 * (0.25 + 0.75 * lengths / max(1.0, lengths.mean()))
         bm25 = matches.weights @ (matches.counts / (matches.counts + damping))
         orders["bm25"] = np.argsort(-bm25, kind="stable")[: np.count_nonzero(bm25)].tolist()
@@ -61,7 +64,7 @@ def measure(
         history = conversation.messages()
         pool = None
         for policy in policies:
-            stage.use(policy, max(WINDOW_TOKENS, policy.budget_for() * WINDOW_TOKENS // 1800))
+            stage.use(policy, window_for(policy))
             pool = pool or stage.load(history)
             for question in conversation.questions:
                 sent = {"memex": stage.ask(history[: question.after], question.text).text}

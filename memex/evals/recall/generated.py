@@ -12,15 +12,14 @@ from memex.config.recall import IndexSettings, RecallPolicy
 from memex.evals.harness.cost import Meter
 from memex.evals.recall import planted
 from memex.evals.recall.planted import Chat, Planted
+from memex.evals.recall.scoring import recall_tokens
 from memex.evals.recall.stage import WINDOW_TOKENS, Stage
-from memex.policies import tokens
 from memex.policies.recall.query import from_situation
 from memex.policies.situation import Situation
 from memex.search.models.encoder import OnnxEncoder, locate
 
 GATE_WINDOW_TOKENS = 8000
 _TIMED_QUESTIONS, _SHORT_WORDS = 100, 10
-_RECALL = "<memex-recall>"
 
 
 def facts(stage: Stage, policy: RecallPolicy, sample: Planted) -> dict[str, Any]:
@@ -58,7 +57,7 @@ def gate(stage: Stage, policy: RecallPolicy, name: str, messages: Chat) -> dict[
         direct_cost += direct.charge(json.dumps({"model": "direct", "messages": messages[: at + 1]}).encode()).cost
         paged_cost += charge.cost
         requests, breaks = requests + 1, breaks + (not charge.extends)
-        sizes.append(tokens.count("".join(seen.json["messages"][-1]["content"].partition(_RECALL)[1:])))
+        sizes.append(recall_tokens(seen.json["messages"][-1]["content"]))
     return {
         "conversation": name,
         "requests": requests,

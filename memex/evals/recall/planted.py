@@ -17,6 +17,8 @@ _TOOL = {"type": "function", "function": {"name": "bash", "description": "Run a 
 
 @dataclass(frozen=True, slots=True)
 class Probe:
+    """A question on one planted fact."""
+
     question: str
     answer: str
     """Stands verbatim in the planted fact and nowhere else."""
@@ -50,26 +52,27 @@ def _spread(facts: list[list[str]], places: int, rng: random.Random) -> tuple[di
     return {place: fact[0] for place, fact in zip(where, facts, strict=True)}, tuple(probes)
 
 
+def sentences(templates: list[str], count: int, topic: list[str], rng: random.Random) -> list[str]:
+    """So many of the templates, filled in from a topic: its name, and then its words."""
+    return [
+        line.format(topic=topic[0], a=rng.choice(topic[1:]), b=rng.choice(topic[1:]), n=rng.randint(2, 30))
+        for line in rng.sample(templates, count)
+    ]
+
+
 def _chat(name: str, words: dict[str, Any], turns: int, seed: int, space: str) -> Planted:
     rng = random.Random(seed)
     facts, probes = _spread(words["facts"], turns, rng)
     messages: Chat = []
     topic: list[str] = []
-
-    def say(kind: str, count: int) -> list[str]:
-        return [
-            line.format(topic=topic[0], a=rng.choice(topic[1:]), b=rng.choice(topic[1:]), n=rng.randint(2, 30))
-            for line in rng.sample(words[kind], count)
-        ]
-
     for turn in range(turns):
         if turn % 5 == 0:
             topic = rng.choice(words["topics"])
-        said = say("remarks", 3) + say("requests", rng.random() < 0.6)
+        said = sentences(words["remarks"], 3, topic, rng) + sentences(words["requests"], rng.random() < 0.6, topic, rng)
         if turn in facts:
             said.insert(rng.randint(0, 2), facts[turn])
         messages.append({"role": "user", "content": space.join(said)})
-        messages.append({"role": "assistant", "content": space.join(say("advice", 9))})
+        messages.append({"role": "assistant", "content": space.join(sentences(words["advice"], 9, topic, rng))})
     return Planted(name, messages, probes)
 
 

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from memex.policies import tokens
+
 _RUN_WORDS = 8
 _RESAMPLES = 1000
 
@@ -36,8 +38,13 @@ def evidence_recall(evidence: Sequence[str], sent: str) -> float:
     return fmean(shares)
 
 
+def recall_tokens(newest: str) -> int:
+    """The size of what recall has added to the newest message of a view."""
+    return tokens.count("".join(newest.partition("<memex-recall>")[1:]))
+
+
 def estimate(scores: Sequence[float]) -> Estimate:
-    """The interval is a bootstrap over questions."""
+    """The mean of the questions' scores, with a bootstrap interval."""
     rng = random.Random(0)
     means = sorted(fmean(rng.choices(scores, k=len(scores))) for _ in range(_RESAMPLES))
     return Estimate(

@@ -9,7 +9,7 @@ from itertools import accumulate
 from memex.config.recall import RecallPolicy
 from memex.evals.harness.scripted import tool_call
 from memex.evals.recall.datasets import Conversation
-from memex.evals.recall.stage import WINDOW_TOKENS, Stage
+from memex.evals.recall.stage import Stage, window_for
 from memex.policies.recall.ranking import Candidates
 from memex.policies.situation import Situation
 from memex.readers.conversation import Json
@@ -20,11 +20,13 @@ _PAIR_PAGES = 20
 """A verdict on views that differ in more pages than this says too little about any one."""
 _RECENT_PAGES = 6
 _TAIL_SHARE = 0.24
-"""Of the window, at the start of an epoch."""
+"""The share of the window that the newest pages fill at the start of an epoch."""
 
 
 @dataclass(frozen=True, slots=True)
 class Asked:
+    """A question with its labels."""
+
     query: str
     length: int
     """How many pages came before it."""
@@ -47,6 +49,8 @@ class Labelled:
 
 @dataclass(frozen=True, slots=True)
 class Example:
+    """A labelled question, with the candidates that recall has for it."""
+
     source: str
     conversation: str
     situation: Situation
@@ -55,7 +59,7 @@ class Example:
     evidence: Sequence[str]
     """The text of each useful page."""
     in_view: str
-    """That of the useful pages which the view holds anyway."""
+    """The text of the useful pages which the view holds anyway."""
 
 
 def from_set(conversation: Conversation) -> Labelled:
@@ -113,7 +117,7 @@ def _messages(pages: Sequence[tuple[str, str]]) -> Iterator[Json]:
 
 def collect(stage: Stage, labelled: Labelled, policy: RecallPolicy) -> Iterator[Example]:
     """Each question meets its history as at the start of an epoch, in the window that `memex eval recall` uses."""
-    window_tokens = max(WINDOW_TOKENS, policy.budget_for() * WINDOW_TOKENS // 1800)
+    window_tokens = window_for(policy)
     stage.use(RecallPolicy(selector="none"), window_tokens)
     pool, said = stage.load(list(_messages(labelled.pages))), labelled.said or [text for _, text in labelled.pages]
     for asked in labelled.asked:

@@ -101,7 +101,7 @@ def _fill(site: Site, numbers: range, encoder: Encoder, **index: Any) -> None:
 
 
 def _archive(site: Site) -> None:
-    """A session is searched in memory, so it needs no index on disk."""
+    """Archive a single session. It is searched in memory, so it needs no index on disk."""
     with closing(Archive(site.config(), decode)) as archive:
         if not archive.sessions(TENANT):
             admit(archive, "0", site.texts(0), None)
