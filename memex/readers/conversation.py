@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
@@ -67,11 +68,11 @@ def unlogged(dialect: str, sent: Sequence[Json], prompt_tokens: int) -> int:
 
 
 def seconds(value: object) -> float | None:
-    """A time given in ISO 8601, or in seconds or milliseconds since 1970."""
-    if isinstance(value, int | float):
-        return value / 1000 if value > _MILLISECONDS_FROM else value
-    try:
-        time = datetime.fromisoformat(str(value))
-    except ValueError:
+    """A time given in ISO 8601, or in seconds or milliseconds since 1970. None for anything else."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            time = datetime.fromisoformat(value)
+            value = time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1000 * _MILLISECONDS_FROM:
         return None
-    return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+    return value / 1000 if value > _MILLISECONDS_FROM else value

@@ -19,26 +19,27 @@ def read(records: Sequence[Json], skipped: Skipped) -> Iterator[Conversation]:
     part = Builder()
     starts: dict[object, int] = {}
     """By a line's index and by its id: how many of the part's messages precede it."""
-    ends: dict[object, int] = {}
+    ends: dict[str, tuple[Builder, int]] = {}
+    """By a line's id: the part that it went into, and that part's length after it."""
     for index, record in enumerate(records):
         kind, key, time = record.get("type"), str(record.get("id")), seconds(record.get("timestamp"))
-        length = ends.get(str(record.get("parentId")), len(part.messages))
-        if "id" in record and length < len(part.messages):
+        source, length = ends.get(str(record.get("parentId")), (part, len(part.messages)))
+        if "id" in record and (source is not part or length < len(part.messages)):
             yield part.build()
-            part = part.fork(length)
+            part = source.fork(length)
         starts[index] = starts[key] = len(part.messages)
         if kind == "compaction":
             yield part.build()
             first = record.get("firstKeptEntryId") or record.get("firstKeptEntryIndex")
             kept = starts.get(first if isinstance(first, int) else str(first), len(part.messages))
-            part, starts, ends = _compacted(part, str(record.get("summary")), kept, time), {}, {}
+            part, starts = _compacted(part, str(record.get("summary")), kept, time), {}
         elif kind == "message":
             _add(part, as_object(record.get("message")), time)
         elif kind in ("branch_summary", "custom_message"):
             part.add("user", record.get("summary") or record.get("content"), time)
         elif kind not in _SETTINGS:
             skipped["of an unknown kind"] += 1
-        ends[key] = len(part.messages)
+        ends[key] = part, len(part.messages)
     yield part.build()
 
 

@@ -142,6 +142,22 @@ def test_a_mangled_file_is_read_or_refused_but_never_crashes(read, clean):
     assert "read" in outcomes
 
 
+@pytest.mark.parametrize("stamp", [-1, True, 10**400, START * 10**6, "0001-01-01"], ids=range(5))
+def test_a_time_that_cannot_be_true_is_left_out(read, stamp):
+    (found,) = read(lines([claude_line(1, "user", ASKED, timestamp=stamp)]))
+    assert list(found.times) == [None]
+
+
+def test_a_pi_session_goes_back_to_a_branch_that_it_had_left(read):
+    def line(key, parent, role):
+        return {"type": "message", "id": key, "parentId": parent, "message": {"role": role, "content": key}}
+
+    log = [{"type": "session", "cwd": "/"}, line("a", None, "user"), line("b", "a", "assistant")]
+    log += [line("left", "b", "user"), line("c", "left", "assistant")]
+    log += [line("other", "b", "user"), line("d", "other", "assistant"), line("back", "c", "user")]
+    assert texts(read(lines(log))[-1]) == ["a", "b", "left", "c", "back"]
+
+
 def test_a_folder_is_imported_with_its_dialects_and_times(tmp_path):
     (folder := tmp_path / "logs" / "deep").mkdir(parents=True)
     for name, text in {**FILES, "settings.json": "{}"}.items():
