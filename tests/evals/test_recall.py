@@ -68,6 +68,17 @@ def test_other_data_is_refused_by_name(tmp_path, text, cause):
         datasets.load(tmp_path / "odd.json")
 
 
+@pytest.mark.parametrize(
+    ("content", "after"), [(None, None), ([{"type": "text", "text": "Hi"}], 1), ("Hi", 0), ("Hi", 2)]
+)
+def test_a_labelled_chat_that_cannot_be_asked_is_refused(tmp_path, content, after):
+    question = {"text": "What?", "evidence": [0], "after": after}
+    chat = {"messages": [{"role": "user", "content": content}], "questions": [question]}
+    (tmp_path / "odd.json").write_text(json.dumps([chat]))
+    with pytest.raises(BadInput, match=r"'content'|'after'"):
+        datasets.load(tmp_path / "odd.json")
+
+
 def test_an_excerpt_earns_its_share_of_a_turn():
     words = [f"w{n}" for n in range(17)]
     turn = " ".join(words)

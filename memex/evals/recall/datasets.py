@@ -125,7 +125,11 @@ def _plain(sample: dict[str, Any], dataset: str, number: int) -> Conversation:
         for one in sample["questions"]
         if one["evidence"]
     )
-    if any(not 0 <= at < min(len(turns), one.after or len(turns)) for one in questions for at in one.evidence):
+    if not all(isinstance(turn.said, str) for turn in turns):
+        raise ValueError("each message's 'content' must be a text")
+    if any(one.after is not None and not 0 < one.after <= len(turns) for one in questions):
+        raise ValueError("a question's 'after' must be between 1 and the number of messages")
+    if any(not 0 <= at < (one.after or len(turns)) for one in questions for at in one.evidence):
         raise ValueError("some evidence names no message before its question")
     return Conversation(dataset, str(number), turns, questions)
 
