@@ -2,8 +2,8 @@
 
 import json
 
-from tests.dialects import openai_schema
 from tests.dialects.model import Block, canonical, check_pairs, demand, pieces
+from tests.support import openai_schema
 
 
 def _text(content):

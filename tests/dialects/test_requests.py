@@ -14,8 +14,9 @@ from memex.policies import tokens
 from memex.policies.messages import Entry
 from memex.policies.pages import paginate
 from memex.policies.views import Edit
-from tests.dialects import messages_api, openai_schema
+from tests.dialects import messages_api
 from tests.dialects.conversation import Conversation
+from tests.support import openai_schema
 
 MESSAGES, RESPONSES = DIALECTS["messages"], DIALECTS["responses"]
 CLAUDE = Changes(resolve_profile("claude-opus-5", {}))
@@ -142,6 +143,7 @@ def test_the_schema_check_can_fail():
     if not openai_schema.PATH.exists():
         pytest.skip("OpenAI's schema is not beside the repository")
     assert openai_schema.problem("InputItem", {"type": "function_call_output", "call_id": "c"})
+    assert openai_schema.chat_problems({"model": "m", "messages": [{"role": "tool", "content": "?"}]})
 
 
 @pytest.mark.parametrize(

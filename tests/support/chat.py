@@ -2,8 +2,6 @@
 
 import json
 import re
-import warnings
-from functools import cache
 from pathlib import Path
 
 import pytest
@@ -12,6 +10,7 @@ from starlette.responses import JSONResponse
 from memex.evals.harness import rules
 from memex.evals.harness.scripted import Say, tool_call
 from memex.policies.tokens import count
+from tests.support import openai_schema
 
 DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
 needs_data = pytest.mark.skipif(not DATA.exists(), reason="the public data sets are not beside the checkout")
@@ -81,33 +80,16 @@ def error(status, message, code=None, headers=None):
     return JSONResponse(body, status, headers)
 
 
-@cache
-def schema(name):
-    """A validator from OpenAI's published schema, or None where that is not at hand."""
-    path = DATA / "openai-openapi" / "openapi.json"
-    if not path.exists():
-        warnings.warn("OpenAI's schema is not beside the repository, so requests are not checked by it.", stacklevel=1)
-        return None
-    import jsonschema
-
-    def nullable(node):
-        return {"anyOf": [node, {"type": "null"}]} if node.pop("nullable", None) is True else node
-
-    components = json.loads(path.read_text(), object_hook=nullable)["components"]
-    return jsonschema.Draft202012Validator({"$ref": f"#/components/schemas/{name}", "components": components})
-
-
 def refusal(body, check_schema=True):
     """Why a provider would answer 400, if one would."""
     names = [tool["function"]["name"] for tool in body.get("tools", []) if "function" in tool]
-    validator = schema("CreateChatCompletionRequest") if check_schema else None
     problems = [
         *(rules.violations(body["messages"]) & _FATAL),
         *(f"bad tool name {name}" for name in names if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name)),
         *(["too many or doubled tools"] if len(names) > 128 or len(set(names)) < len(names) else []),
         *(["stream_options without stream"] if "stream_options" in body and not body.get("stream") else []),
         *(["tool_choice without tools"] if "tool_choice" in body and not names else []),
-        *(problem.message[:200] for problem in (validator.iter_errors(body) if validator else ())),
+        *(openai_schema.chat_problems(body) if check_schema else ()),
     ]
     return "; ".join(problems)
 

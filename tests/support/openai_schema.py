@@ -45,9 +45,23 @@ def _problem(name, text):
 
 def problem(name, value):
     """Why `value` is no member of the named union, if it is not."""
+    return _problem(name, json.dumps(value)) if _is_there() else None
+
+
+def chat_problems(body):
+    """Why `body` is no Chat Completions request, if it is not."""
+    return [problem.message[:200] for problem in _chat().iter_errors(body)] if _is_there() else []
+
+
+@cache
+def _chat():
+    return Draft202012Validator(
+        {"$ref": "#/components/schemas/CreateChatCompletionRequest", "components": _components()}
+    )
+
+
+@cache
+def _is_there():
     if not PATH.exists():
-        warnings.warn(
-            "OpenAI's schema is not beside the repository, so requests are not checked against it.", stacklevel=1
-        )
-        return None
-    return _problem(name, json.dumps(value))
+        warnings.warn("OpenAI's schema is not beside the repository, so requests are not checked by it.", stacklevel=1)
+    return PATH.exists()
