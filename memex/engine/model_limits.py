@@ -15,7 +15,6 @@ _SAMPLES = 4
 _MAX_RATIO = 3.0
 _MAX_MODELS = 10_000
 _MESSAGES_SHARE = 0.9
-_DOUBT_S = 3600
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,10 +80,12 @@ class KnownLimits:
 
     def __init__(self) -> None:
         self._known = FIFOCache[ModelKey, ModelLimits](_MAX_MODELS)
+        self.doubt_s = 3600.0
+        """How long a limit that was only inferred is kept, before the model gets another try."""
 
     def get(self, key: ModelKey) -> ModelLimits:
         limits = self._known.get(key) or ModelLimits()
-        if limits.doubted_at and time.monotonic() > limits.doubted_at + _DOUBT_S:
+        if limits.doubted_at and time.monotonic() > limits.doubted_at + self.doubt_s:
             return ModelLimits(limits.context_tokens, limits.ratios, limits.max_bytes)
         return limits
 

@@ -3,12 +3,10 @@
 import base64
 import json
 import logging
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from starlette.responses import JSONResponse
 
-from memex.engine import model_limits
 from memex.evals.harness.scripted import Say as Reply
 from memex.evals.harness.scripted import tool_call
 from tests.dialects.conversation import READ, Conversation
@@ -100,13 +98,13 @@ def usage(prompt_tokens):
     return Reply(usage={"prompt_tokens": prompt_tokens, "completion_tokens": 1})
 
 
-def test_a_prompt_that_was_cut_in_silence_shows_and_teaches_for_a_while(start, upstream, monkeypatch):
+def test_a_prompt_that_was_cut_in_silence_shows_and_teaches_for_a_while(start, upstream):
     rig, history = start(window_tokens=64_000), [*long_chat(90), user("And?")]
     upstream.script = lambda seen: usage(min(size(seen.json), 4017))
     assert post(rig, history, model="local").headers["x-memex-budget"] == "over; the upstream cut it to 4096 tokens"
     assert post(rig, [*history, assistant("OK."), user("So?")], model="local").headers["x-memex-budget"] == "ok"
     assert size(upstream.seen[-1].json) < 4017
-    monkeypatch.setattr(model_limits, "_DOUBT_S", 0)
+    rig.services.engine.model_limits.doubt_s = 0
     assert post(rig, [user("Another."), *history[2:]], model="local").headers["x-memex-action"] == "passthrough"
 
 
@@ -132,26 +130,15 @@ LOADED = {
 
 
 @pytest.mark.parametrize("kind", LOADED)
-def test_a_local_server_is_asked_for_its_window_and_the_cap_is_logged(start, kind, caplog):
+def test_a_local_server_is_asked_for_its_window_and_the_cap_is_logged(start, upstream, kind, caplog):
     path, card = LOADED[kind]
 
-    class Local(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.answer(card if self.path.partition("?")[0] == path else {})
-
-        def do_POST(self):
-            sizes.append(size(json.loads(self.rfile.read(int(self.headers["content-length"])))))
-            self.answer({"choices": [{"message": assistant("OK.")}]})
-
-        def answer(self, body):
-            self.wfile.write(b"HTTP/1.0 200 OK\r\ncontent-type: application/json\r\n\r\n" + json.dumps(body).encode())
-
-    with HTTPServer(("127.0.0.1", 0), Local) as server, caplog.at_level(logging.WARNING):
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        local, sizes = {"kind": kind, "base_url": f"http://127.0.0.1:{server.server_port}"}, []
+    upstream.script = lambda seen: Reply() if seen.method == "POST" else JSONResponse(card if seen.path == path else {})
+    local = {"kind": kind, "base_url": upstream.url.removesuffix("/v1")}
+    with caplog.at_level(logging.WARNING):
         rig = start({"upstreams": {"main": local}, "tenants": {kind: {"keys": ["k"]}}}, window_tokens=64_000)
         assert post(rig, [*long_chat(40), user("And?")], {"x-memex-key": "k"}, model="local").status_code == 200
-        server.shutdown()
+    sizes = [size(seen.json) for seen in upstream.seen if seen.method == "POST"]
     assert sizes[0] < 2048 and len(sizes) == 1 and "caps window_tokens" in caplog.text
 
 

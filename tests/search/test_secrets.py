@@ -4,7 +4,6 @@ import random
 
 import pytest
 
-from memex.search import secrets
 from memex.search.secrets import MARK, redact
 
 BODY = "aB3dE5fG7hJ9kL1mN2pQ4rS6tU8vW0xY2zA4"
@@ -54,10 +53,25 @@ def test_what_only_looks_like_one_stays(text):
     assert redact(text) == text
 
 
-def test_the_quick_scan_passes_over_no_place_at_which_a_rule_could_apply():
+NAMES = ("PassWord", "pwd", "Secret", "Api-key", "access_key", "private key", "Token", "密码", "密钥")
+
+
+@pytest.mark.parametrize(
+    ("lead", "secret"),
+    [
+        *((f"{name}: ", "hunter2!") for name in NAMES),
+        ("KEY=", "horses"),
+        ("db://app:", "tr0ub4dor@"),
+        ("", "xoxb-" + "12-34-abcd"),
+        ("", "AKC" + "abcde12345"),
+        ("", "AP6" + "abcde1234"),
+        ("", "eyJ" + "hIjoxfQ.eyJiIjoyfQ.c2ln"),
+        ("", "ghp_" + BODY),
+    ],
+    ids=range(16),
+)
+def test_each_kind_is_found_behind_text_in_any_script(lead, secret):
     rng = random.Random(0)
-    parts = "PassWord pwd Secret API-key access_key private key Token KEY= 密码 密钥 :// @ xox AK AP eyJ İ é \ud83d -"
-    for _ in range(2000):
-        text = "".join(rng.choices([*parts.split(), BODY[:9], " ", " ", "\n"], k=12))
-        suspects = {at for at in range(len(text)) if secrets._SUSPECT.match(text, at)}
-        assert suspects <= set(secrets._openings(text)), ascii(text)
+    for _ in range(50):
+        noise = "".join(rng.choices(["word", "İ", "é", "\ud83d", "长城", "-", " ", "\n"], k=12))
+        assert secret not in redact(f"{noise} {lead}{secret} end"), ascii(noise)
