@@ -91,16 +91,11 @@ class Planner:
         since = match.began
         for _ in range(_MOST_RACES):
             turn = self._plan(call, match, policy, lane, force)
-            event = turn.plan.event
-            late = self._archive.trees.copies.withdraw_late(call.tenant, event.quotes, since)
-            lost = match.tree.forgotten and not event.seq
-            # A private copy saves nothing in any case, and the recorder's calls have no history to match again.
-            if not ((late or lost) and match.tree.home and call.request.messages):
+            again = plans.void_if_forgotten(match, turn.plan, since)
+            # The recorder's calls have no history to match again.
+            if again is None or not call.request.messages:
                 break
-            with match.current() as tree:
-                if tree is None:
-                    break
-            since, match = late or since, self.match(call)
+            since, match = again, self.match(call)
         return turn
 
     def is_plain(self, match: Match) -> bool:

@@ -92,6 +92,21 @@ def withdraw(match: Match, plan: Plan) -> Plan | None:
         return _latest(match, SERVED, plan.view.epoch.setup, saved_only=True)
 
 
+def void_if_forgotten(match: Match, plan: Plan, since: float) -> float | None:
+    """Call after `commit`. A deletion since that time voids a plan that quotes deleted text, or is not saved yet.
+
+    Returns the time to give for another plan, or None if none is needed: this one stands, or its session is gone.
+    """
+    tree = match.tree
+    if tree.home is None:  # A private copy saves nothing in any case.
+        return None
+    late = tree.home.copies.withdraw_late(tree.tenant, plan.event.quotes, since)
+    if not (late or (tree.forgotten and not plan.event.seq)):
+        return None
+    with match.current() as current:
+        return None if current is None else late or since
+
+
 def _latest(match: Match, lane: str, setup: Setup, *, saved_only: bool = False) -> Plan | None:
     """The plan of the last request on this path; of several for one message, the one for this setup."""
     tree, wanted = match.tree, _setup_key(setup)
