@@ -14,6 +14,7 @@ _MARGIN = 0.985
 _ROUNDS_SHARE = 0.08
 _ROUNDS_TOKENS = (400, 6000)
 _TOUCH_SHARE = 0.2
+_OVERVIEW_PARTS = 6
 _MEMORY_TOOLS = 2
 _FILTERS_WINDOW_TOKENS = 8000
 _RESULT_TOKENS = (48, 4000)
@@ -87,6 +88,12 @@ class Budget:
         """The most that searching may add to one message."""
         recall, most = self.policy.recall, self.limit * 3 // 5
         return 0 if recall.selector in ("none", "rule") else min(recall.budget_for(self.window_tokens), most)
+
+    @property
+    def overview_tokens(self) -> int:
+        """The same for a question about the whole conversation. A budget that the user has set holds for those too."""
+        wide = self.policy.recall.budget_tokens is None and self.limit // _OVERVIEW_PARTS
+        return max(self.recall_tokens, min(wide, 3 * self.recall_tokens))
 
     @property
     def longer_tail_tokens(self) -> int:

@@ -142,6 +142,7 @@ def situation(context: Context, view: View, now: float) -> Situation | None:
         in_view=frozenset(page.id for page in view.whole_pages(history)),
         shown=tuple(edit.append for edit in view.edits.values() if edit.append),
         budget_tokens=limit,
+        overview_tokens=min(budget.overview_tokens, room(context, view)) if fresh_epoch else budget.overview_tokens,
         spent_tokens=view.recall_tokens,
         window_tokens=budget.limit,
         epoch_start=fresh_epoch,

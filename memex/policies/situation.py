@@ -19,6 +19,8 @@ class Situation:
     """Archived text that the view already quotes: the catalog and this epoch's earlier recall."""
     budget_tokens: int = 0
     """The most that the rendered block may take, labels and delimiters included."""
+    overview_tokens: int = 0
+    """The same for a question about the whole conversation, where that is more."""
     spent_tokens: int = 0
     """What recall has already added in this epoch."""
     window_tokens: int = 0

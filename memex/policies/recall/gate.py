@@ -15,7 +15,8 @@ from memex.policies.text.cues import is_acknowledgement, spoken
 _GLIMPSE_TOKENS = 160
 _LEAST_NEED, _FULL_NEED = 0.15, 0.55
 """Between these a turn's share of the budget grows from a glimpse to all of it."""
-_FAINT_NEED = 0.03
+_FAINT_NEED, _SURE_NEED = 0.03, 0.75
+_OVERVIEW_NEED, _OVERVIEW_CHANCE = 0.48, 0.4
 _USUAL_COSINE, _USUAL_COVERAGE = 0.3, 0.25
 """The closest that unrelated conversations usually come."""
 _PLAIN_SHARE, _GOOD_MATCH = 0.4, 0.85
@@ -109,7 +110,9 @@ class NeedGate:
             return Allowance(budget, 0.001 * best)
         if need < _LEAST_NEED:
             return nothing
+        if need >= _OVERVIEW_NEED and candidates.query.chances.overview >= _OVERVIEW_CHANCE:
+            return Allowance(max(budget, situation.overview_tokens), 0.001 * best)
         share = min(1.0, (need - _LEAST_NEED) / (_FULL_NEED - _LEAST_NEED)) ** 2
-        # Recall may take a quarter of the window at its full rate, and then goes on at a lower one.
-        left = max(situation.window_tokens // 4 - situation.spent_tokens, budget // 3)
+        # Recall may take a quarter of the window at its full rate, or half where it is sure, and then slows down.
+        left = max(situation.window_tokens // (2 if need >= _SURE_NEED else 4) - situation.spent_tokens, budget // 3)
         return Allowance(max(glimpse, min(int(budget * share), left)), best * (0.001 + 0.1 * (1 - share) ** 4))

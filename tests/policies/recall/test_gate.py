@@ -2,7 +2,10 @@
 
 import pytest
 
+from memex.config.profiles import Profile
 from memex.config.recall import RecallPolicy
+from memex.config.schema import Policy
+from memex.policies.budget import Budget
 from memex.policies.recall.gate import NeedGate
 from memex.policies.situation import Situation
 from tests.support.recall import filler, select
@@ -73,8 +76,19 @@ def test_a_question_that_the_view_answers_gets_nothing():
 
 
 def test_recall_slows_down_once_it_has_had_its_share_of_the_window():
-    sizes = [select(MANY, "Which forms did the dentist want?", spent_tokens=spent).tokens for spent in (0, 1000, 4000)]
+    sizes = [select(MANY, "Which forms did the dentist want?", spent_tokens=spent).tokens for spent in (0, 3000, 4000)]
     assert 1700 < sizes[0] <= 1800 and 900 < sizes[1] <= 1000 and 500 < sizes[2] <= 600
+
+
+def test_a_summary_gets_more_than_a_question_does_unless_the_budget_is_set():
+    wide = {"window_tokens": 32_000, "overview_tokens": 5000}
+    assert select(MANY, "Which forms did the dentist want?", **wide).tokens <= 1800
+    assert select(MANY, "Can you give me a summary of what we discussed about the dentist?", **wide).tokens > 1800
+    limits = [
+        Budget(Policy(recall=RecallPolicy(budget_tokens=size)), Profile(), window, 1.0, 0, (), 0).overview_tokens
+        for size, window in ((None, 8000), (None, 64_000), (1800, 64_000))
+    ]
+    assert limits[0] == limits[2] == 1800 and 10_000 < limits[1] <= 64_000 // 6
 
 
 def test_a_small_window_has_no_cache_to_save():
