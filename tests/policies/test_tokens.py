@@ -1,3 +1,4 @@
+import base64
 import hashlib
 import random
 
@@ -15,17 +16,23 @@ def test_the_bundled_vocabulary_is_the_published_one():
 
 
 def test_text_is_split_as_tiktoken_splits_it(monkeypatch):
+    import tiktoken
     from tiktoken_ext import openai_public
 
-    monkeypatch.setattr(openai_public, "load_tiktoken_bpe", lambda *_, **__: {})
-    assert openai_public.o200k_base()["pat_str"] == tokens._SPLIT
+    ranks = {base64.b64decode(token): rank for rank, token in enumerate(tokens.vocabulary().split()[::2])}
+    monkeypatch.setattr(openai_public, "load_tiktoken_bpe", lambda *_, **__: ranks)
+    published, rng = tiktoken.Encoding(**openai_public.o200k_base()), random.Random(0)
+    parts = [*"aZ9 \t\r\n/.'ǅʰ汉\u0301٣🙂", "'s", "'LL", "'d", "Word", "HTTP", "1234", "   "]
+    for text in ("".join(rng.choices(parts, k=rng.randint(1, 200))) for _ in range(500)):
+        assert tokens.count(text) == len(published.encode_ordinary(text))
 
 
 @needs_data
 def test_counts_equal_the_recorded_ones_of_real_runs():
     import json
 
-    for path in (DATA / "mini-swe-agent").glob("*.json"):
+    assert (paths := list((DATA / "mini-swe-agent").glob("*.json")))
+    for path in paths:
         run = json.loads(path.read_text())
         counted = sum(tokens.count(message["content"]) for message in run["messages"])
         assert counted == pytest.approx(run["o200k_tokens"], abs=3)
