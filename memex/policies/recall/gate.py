@@ -19,6 +19,8 @@ _FAINT_NEED, _SURE_NEED = 0.03, 0.75
 _OVERVIEW_NEED, _OVERVIEW_CHANCE = 0.48, 0.4
 _USUAL_COSINE, _USUAL_COVERAGE = 0.3, 0.25
 """The closest that unrelated conversations usually come."""
+_CLEAR_STRENGTH, _UNCLEAR_TOKENS = 1.6, 1800
+"""Three in four labelled questions come this many times closer. A turn that does not gets at most so many tokens."""
 _PLAIN_SHARE, _GOOD_MATCH = 0.4, 0.85
 _RECENT_PAGES = 4
 
@@ -112,6 +114,7 @@ class NeedGate:
             return nothing
         if need >= _OVERVIEW_NEED and candidates.query.chances.overview >= _OVERVIEW_CHANCE:
             return Allowance(max(budget, situation.overview_tokens), 0.001 * best)
+        budget = budget if strength >= _CLEAR_STRENGTH else min(budget, _UNCLEAR_TOKENS)
         share = min(1.0, (need - _LEAST_NEED) / (_FULL_NEED - _LEAST_NEED)) ** 2
         # Recall may take a quarter of the window at its full rate, or half where it is sure, and then slows down.
         left = max(situation.window_tokens // (2 if need >= _SURE_NEED else 4) - situation.spent_tokens, budget // 3)

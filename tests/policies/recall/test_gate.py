@@ -91,6 +91,12 @@ def test_a_summary_gets_more_than_a_question_does_unless_the_budget_is_set():
     assert limits[0] == limits[2] == 1800 and 10_000 < limits[1] <= 64_000 // 6
 
 
+def test_only_a_clear_match_fills_a_large_budget():
+    large = {"budget_tokens": 3600, "window_tokens": 64_000}
+    assert select(MANY, "Which dentist forms?", **large).tokens > 1800
+    assert 0 < select(MANY, "Did I ever take a kayak, a canoe or a raft to the dentist?", **large).tokens <= 1800
+
+
 def test_a_small_window_has_no_cache_to_save():
     assert select(MANY, "Which forms did the dentist want?", spent_tokens=1800, window_tokens=4000).tokens > 1700
 
