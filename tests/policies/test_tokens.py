@@ -31,7 +31,8 @@ def test_text_is_split_as_tiktoken_splits_it(monkeypatch):
 def test_counts_equal_the_recorded_ones_of_real_runs():
     import json
 
-    assert (paths := list((DATA / "mini-swe-agent").glob("*.json")))
+    paths = list((DATA / "mini-swe-agent").glob("*.json"))
+    assert paths
     for path in paths:
         run = json.loads(path.read_text())
         counted = sum(tokens.count(message["content"]) for message in run["messages"])
