@@ -99,8 +99,7 @@ class _Trial:
                 async with self._running("real logs") as server:
                     self.figures |= await loads.agent_log(server, self.scale.logs)
             if "first" in parts:
-                async with self._running("the first request of a long history") as server:
-                    self.figures["first_huge_s"] = await loads.first_request(server, 10 * self.scale.long_tokens)
+                self.figures["first_huge_s"] = median([await self._first() for _ in range(self.scale.starts)])
         return self.figures
 
     def _running(self, load: str) -> AbstractAsyncContextManager[Server]:
@@ -115,6 +114,10 @@ class _Trial:
                 if number == starts:
                     await server.settle()
                     self.figures |= {"start_s": median(times), "idle_mb": server.memory_bytes() / MB}
+
+    async def _first(self) -> float:
+        async with self._running("the first request of a long history") as server:
+            return await loads.first_request(server, 10 * self.scale.long_tokens)
 
     async def _busy(self) -> None:
         async with self._running(f"{loads.CONCURRENCY} clients, then {self.scale.streams} streams") as server:
