@@ -12,6 +12,7 @@ from memex.evals.recall.datasets import Conversation
 from memex.evals.recall.scoring import estimate, evidence_recall
 from memex.evals.recall.stage import Stage, window_for
 from memex.policies.situation import Situation
+from memex.policies.text.bm25 import saturation
 from memex.policies.tokens import MESSAGE_TOKENS
 from memex.search import Pool
 
@@ -47,8 +48,7 @@ def _baselines(stage: Stage, pool: Pool, question: str, budget_tokens: int) -> d
         matches = candidates.matches
         lengths = matches.facts["length"]
         # The textbook formula and constants, apart from the product's, so that tuning recall cannot move its baseline.
-        damping = 1.2 * (0.25 + 0.75 * lengths / max(1.0, lengths.mean()))
-        bm25 = matches.weights @ (matches.counts / (matches.counts + damping))
+        bm25 = matches.weights @ saturation(matches.counts, lengths, lengths.mean())
         orders["bm25"] = np.argsort(-bm25, kind="stable")[: np.count_nonzero(bm25)].tolist()
         if not np.isnan(matches.page_cosine).all():
             orders["dense"] = np.argsort(-np.nan_to_num(matches.page_cosine, nan=-1), kind="stable").tolist()

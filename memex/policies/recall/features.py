@@ -8,6 +8,7 @@ import numpy as np
 from memex.policies.recall.matches import ASSISTANT, OUTPUT, USER, Floats, Ints, Matches
 from memex.policies.recall.query import Query
 from memex.policies.text import dates
+from memex.policies.text.bm25 import saturation
 
 _REACH = 7
 """How many pages on each side count as a page's surroundings."""
@@ -50,8 +51,7 @@ def _relative(scores: Floats) -> Floats:
 
 
 def _bm25(counts: Floats, lengths: Floats, weights: Floats) -> Floats:
-    damping = 0.48 + lengths * (0.72 * len(lengths) / max(1.0, float(lengths.sum())))
-    return _relative(np.einsum("t,tp->p", weights, counts / (counts + damping)))
+    return _relative(np.einsum("t,tp->p", weights, saturation(counts, lengths, float(lengths.mean()), 0.6)))
 
 
 def _closeness(cosine: Floats, lexical: Floats) -> Floats:

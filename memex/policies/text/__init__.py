@@ -4,6 +4,7 @@ A *term* is a word as it is searched for, a *chunk* an indexed piece of a page, 
 kind of thing is said.
 
 - `analyzer`, `chunker`: text to terms, and to chunks
+- `bm25`: how well terms match
 - `cues`: every phrase that Memex knows
 - `dates`, `triples`: the periods and the plain facts that a text names
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memex.policies.recall.matches import Floats
+from memex.policies.text import bm25
 from memex.search.hot.postings import Postings
 
 Scored = list[tuple[float, int]]
@@ -15,7 +16,6 @@ Scored = list[tuple[float, int]]
 
 _MOST_ROWS = 65_536
 """If upkeep falls further behind than this, the rest wait for their segment."""
-_K1, _B = 1.2, 0.75
 
 
 def _best(scores: NDArray[Any], names: NDArray[np.int64], wanted: NDArray[np.bool_], limit: int) -> Scored:
@@ -64,10 +64,8 @@ class Unmerged:
             return []
         pairs, times = np.unique(which * len(lengths) + chunks, return_counts=True)
         which, chunks = np.divmod(pairs, len(lengths))
-        holding = np.bincount(which)[which]
-        rarity = np.log1p((len(lengths) - holding + 0.5) / (holding + 0.5))
-        damping = _K1 * (1 - _B + _B * lengths[chunks] / lengths.mean())
-        scores = np.bincount(chunks, rarity * times * (_K1 + 1) / (times + damping), len(lengths))
+        rarity = bm25.rarity(len(lengths), np.bincount(which)[which]) * (bm25.K1 + 1)
+        scores = np.bincount(chunks, rarity * bm25.saturation(times, lengths[chunks], lengths.mean()), len(lengths))
         return _best(scores, names, (scores > 0) & _on(names, shelves), limit)
 
     def by_vector(self, shelves: Collection[int], vector: Floats, limit: int) -> Scored:

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from memex.policies.recall.matches import Floats, Ints, Matches, Source
 from memex.policies.recall.query import Query
+from memex.policies.text import bm25
 from memex.search.hot.index import Index
 
 _MAX_TERMS = 64
-_K1, _B = 1.2, 0.5
+_LENGTH_DAMPING = 0.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,12 +51,12 @@ def match(parts: Sequence[Part], query: Query, vector: Floats | None, in_view: f
     # Rarity is taken over the pages in reach alone, so a sibling branch cannot even move a score. Long pages hold
     # most words, so it is the mean of that over pages and that over chunks.
     rarity = sum(
-        np.log1p((total - holding + 0.5) / (holding + 0.5)) / 2
+        bm25.rarity(total, holding) / 2
         for total, holding in ((pages, (counts > 0).sum(axis=1)), (len(lengths), np.bincount(which, None, len(terms))))
     )
     weights = (rarity * np.array([weight for _, weight in wanted])).astype(np.float32)
-    damping = _K1 * (1 - _B + _B * lengths[chunks] / max(1.0, lengths.mean()))
-    lexical = np.bincount(chunks, weights[which] * times * (_K1 + 1) / (times + damping), len(lengths))
+    saturation = bm25.saturation(times, lengths[chunks], max(1.0, lengths.mean()), _LENGTH_DAMPING)
+    lexical = np.bincount(chunks, weights[which] * (bm25.K1 + 1) * saturation, len(lengths))
 
     first = sizes.cumsum() - sizes
 
