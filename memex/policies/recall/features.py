@@ -51,7 +51,8 @@ def _relative(scores: Floats) -> Floats:
 
 
 def _bm25(counts: Floats, lengths: Floats, weights: Floats) -> Floats:
-    return _relative(np.einsum("t,tp->p", weights, saturation(counts, lengths, float(lengths.mean()), 0.6)))
+    mean_length = float(lengths.sum()) / max(1, len(lengths))
+    return _relative(np.einsum("t,tp->p", weights, saturation(counts, lengths, mean_length, 0.6)))
 
 
 def _closeness(cosine: Floats, lexical: Floats) -> Floats:
