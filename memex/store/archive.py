@@ -13,7 +13,7 @@ from memex.policies.pages import PAGE_ID, Page, page_id, paginate
 from memex.policies.tokens import count_message
 from memex.store.log.database import Database
 from memex.store.log.event_log import EventLog
-from memex.store.log.events import Event, Kind, checksum, split_parts
+from memex.store.log.events import Event, Kind, message_key, split_parts
 from memex.store.pins import Pin, Pins
 from memex.store.tree import rewriting
 from memex.store.tree.arrival import Arrival, read_message
@@ -294,7 +294,7 @@ class Archive:
         """A reply that was never sent back is stored under no page's id."""
         sql = f"SELECT max(seq) FROM events WHERE kind = '{Kind.REPLY}' AND tenant = ? GROUP BY session"
         for reply in self.log.reader.select(f"kind = '{Kind.REPLY}' AND seq IN ({sql})", [tenant]):
-            key = checksum(reply.parent.encode() + bytes.fromhex(reply.meta["digest"]))
+            key = message_key(reply.parent, bytes.fromhex(reply.meta["digest"]))
             if page_id(key) == wanted:
                 with suppress(NotFound), self._branch(tenant, reply.session) as (tree, _, head):
                     pages = paginate(self._reply_entries(tree.nodes[reply.parent].record, reply, self.parts(reply)))

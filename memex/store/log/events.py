@@ -95,6 +95,11 @@ def checksum(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
+def message_key(parent_id: str, digest: bytes) -> str:
+    """The id of a message, which so covers all that came before it."""
+    return checksum(parent_id.encode() + digest)
+
+
 EMPTY = checksum(b"")
 
 

@@ -11,7 +11,7 @@ from memex.policies.messages import Entry, Message
 from memex.policies.pages import Page, is_deleted, paginate
 from memex.policies.tokens import count_message
 from memex.policies.views import History, Rewrite
-from memex.store.log.events import Event, Kind, checksum, derive_key, sizes, split_parts
+from memex.store.log.events import Event, Kind, checksum, derive_key, message_key, sizes, split_parts
 from memex.store.tree import anchoring, rewriting, twins
 from memex.store.tree.arrival import Arrival, Scope, read_message
 from memex.store.tree.rewriting import Found, Parted
@@ -98,7 +98,7 @@ def match(tree: Tree, arrival: Arrival, found: Found | None = None, *, may_be_re
 
 def node_id(parent_id: str, message: Message) -> str:
     """Each message is hashed together with all before it."""
-    return checksum(parent_id.encode() + message.digest)
+    return message_key(parent_id, message.digest)
 
 
 class _Matcher:

@@ -7,7 +7,7 @@ messages then has a *twin* under the old root, and deleting either has to cover 
 from collections.abc import Sequence
 
 from memex.policies.messages import Message
-from memex.store.log.events import checksum
+from memex.store.log.events import message_key
 from memex.store.tree.tree import Node, Tree
 
 
@@ -18,7 +18,7 @@ def ids(tree: Tree, parent: Node, messages: Sequence[Message]) -> list[list[str]
     for root in (node for node in tree.nodes.values() if node.event is None and node is not own):
         keys = [root.id]
         for digest in (*above, *(message.digest for message in messages)):
-            keys.append(checksum(keys[-1].encode() + digest))
+            keys.append(message_key(keys[-1], digest))
         found.append(keys[-len(messages) :])
     return found
 
