@@ -119,5 +119,6 @@ def test_demo_says_that_it_is_scripted_and_its_run_replays(tmp_path):
     assert all(
         part in shown for part in ("scripted", "Cache reuse", "modelled input cost", "20 of 20 facts", "paged in")
     )
+    assert "ERROR: the memory leak was traced to ThumbnailPool" in shown
     (summary,) = json.loads(memex("replay", tmp_path / "run.json", "--window", "12k", "--json").stdout)["conversations"]
     assert f"{summary['cost']:,}" in shown and summary["export_equal"]

@@ -34,7 +34,7 @@ def test_a_replay_tells_questions_from_other_turns(tmp_path):
     whole, early, other = as_json(*asked)["by_turn"]
     assert (early["questions"], other["questions"]) == (1, 5) and whole["out_of_view"] >= 4
     assert whole["in_request"]["mean"] == whole["came_back"]["mean"] == 100
-    assert 10 < whole["other_turns"] < 30 and whole["tokens_a_turn"] < 200
+    assert 15 <= whole["other_turns"] < 30 and whole["tokens_a_turn"] < 200
 
 
 def test_evidence_must_come_before_its_question(tmp_path):
