@@ -92,8 +92,10 @@ class Budget:
     @property
     def overview_tokens(self) -> int:
         """The same for a question about the whole conversation. A budget that the user has set holds for those too."""
-        wide = self.policy.recall.budget_tokens is None and self.limit // _OVERVIEW_PARTS
-        return max(self.recall_tokens, min(wide, 3 * self.recall_tokens))
+        usual = self.recall_tokens
+        if self.policy.recall.budget_tokens is not None:
+            return usual
+        return max(usual, min(self.limit // _OVERVIEW_PARTS, 3 * usual))
 
     @property
     def longer_tail_tokens(self) -> int:

@@ -130,7 +130,8 @@ def situation(context: Context, view: View, now: float) -> Situation | None:
     if budget.profile.binds_thinking and not view.epoch.loose_thinking and any(e.message.thinking for e in later):
         return None
     # Mid-epoch the whole budget is on offer: a recall that is worth more than the room left forces an eviction.
-    limit = min(budget.recall_tokens, room(context, view)) if fresh_epoch else budget.recall_tokens
+    most = room(context, view) if fresh_epoch else budget.overview_tokens
+    limit = min(budget.recall_tokens, most)
     if limit < _LEAST_RECALL_TOKENS:
         return None
     end = len(history.entries) if later else target.position
@@ -142,7 +143,7 @@ def situation(context: Context, view: View, now: float) -> Situation | None:
         in_view=frozenset(page.id for page in view.whole_pages(history)),
         shown=tuple(edit.append for edit in view.edits.values() if edit.append),
         budget_tokens=limit,
-        overview_tokens=min(budget.overview_tokens, room(context, view)) if fresh_epoch else budget.overview_tokens,
+        overview_tokens=min(budget.overview_tokens, most),
         spent_tokens=view.recall_tokens,
         window_tokens=budget.limit,
         epoch_start=fresh_epoch,

@@ -74,6 +74,7 @@ class Retrieval:
             parts = [self.gatherer.part(others, list(query.weights), vector, seconds, subjects, limit), *parts]
         if not (parts := [part for part in parts if len(part.numbers)]):
             return None
+        # Only a search has a limit, and it always asks.
         if vector is not None and seconds and (limit or query.asks):
             for part in parts:
                 self.gatherer.embeddings.sharpen(tenant, part.index, part.numbers, vector)

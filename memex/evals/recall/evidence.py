@@ -47,8 +47,8 @@ def _baselines(stage: Stage, pool: Pool, question: str, budget_tokens: int) -> d
     if candidates := stage.rig.services.memory.candidates(pool, Situation(question)):
         matches = candidates.matches
         lengths = matches.facts["length"]
-        # The textbook formula and constants, apart from the product's, so that tuning recall cannot move its baseline.
-        bm25 = matches.weights @ saturation(matches.counts, lengths, lengths.mean())
+        # The textbook's damping, where recall tunes its own.
+        bm25 = matches.weights @ saturation(matches.counts, lengths, lengths.mean(), b=0.75)
         orders["bm25"] = np.argsort(-bm25, kind="stable")[: np.count_nonzero(bm25)].tolist()
         if not np.isnan(matches.page_cosine).all():
             orders["dense"] = np.argsort(-np.nan_to_num(matches.page_cosine, nan=-1), kind="stable").tolist()

@@ -141,15 +141,11 @@ class Focus:
             of[f"near_{kind}"][:] = np.convolve(of[kind], _NEAR)[4:-4]
         if total := typed.sum():
             # Agents work their way down a file, whether they edit it or copy from it.
-            of["after_typed"][:], of["drawn_on"][:] = (
-                np.minimum(1, np.convolve(typed, _AFTER)[:count]),
-                math.log1p(total),
-            )
+            of["after_typed"][:] = np.minimum(1, np.convolve(typed, _AFTER)[:count])
+            of["drawn_on"][:] = math.log1p(total)
         of["top"][:24] = piece.first_line < 2 and bool(piece.subject)
-        of["new_and_named"][:], of["new_in_output"][:] = (
-            of["new_names"] * _COOLING ** named[0],
-            of["new_names"] * output,
-        )
+        of["new_and_named"][:] = of["new_names"] * _COOLING ** named[0]
+        of["new_in_output"][:] = of["new_names"] * output
         of["long_in_edited"][:] = long * bool(changed)
         return rows.T
 

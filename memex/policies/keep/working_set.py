@@ -148,11 +148,9 @@ class _Quoter:
                 bounds, shown = found.columns.blocks, list(map(self._shown.lines.__contains__, found.keys))
                 guess = np.add.reduceat(found.columns.chars, bounds[:-1]) * 2 // 7 + 2 * (bounds[1:] - bounds[:-1])
                 worth = np.add.reduceat(np.where(shown, 0, chances), bounds[:-1]) / guess
-                kept = np.flatnonzero(worth > least_worth)
-                for start, end, *rest in zip(
-                    *(a[kept].tolist() for a in (bounds, bounds[1:], guess, worth)), strict=True
-                ):
-                    yield _Block(source, range(start, end), *rest)
+                starts, sizes, worths = bounds.tolist(), guess.tolist(), worth.tolist()
+                for at in np.flatnonzero(worth > least_worth).tolist():
+                    yield _Block(source, range(starts[at], starts[at + 1]), sizes[at], worths[at])
 
     def _choose(self, blocks: Sequence[_Block], room: int) -> tuple[dict[int, set[int]], int]:
         """Line numbers by piece, and their size. A block that mostly repeats what is there already is passed over."""

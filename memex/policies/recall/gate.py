@@ -17,6 +17,7 @@ _LEAST_NEED, _FULL_NEED = 0.15, 0.55
 """Between these a turn's share of the budget grows from a glimpse to all of it."""
 _FAINT_NEED, _SURE_NEED = 0.03, 0.75
 _OVERVIEW_NEED, _OVERVIEW_CHANCE = 0.48, 0.4
+"""From this need, and this chance of its kind, a turn counts as a request for a summary."""
 _USUAL_COSINE, _USUAL_COVERAGE = 0.3, 0.25
 """The closest that unrelated conversations usually come."""
 _CLEAR_STRENGTH, _UNCLEAR_TOKENS = 1.6, 1800
