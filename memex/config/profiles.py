@@ -41,6 +41,14 @@ class Profile(Section):
     )
     input_usd_per_mtok: float | None = Field(None, ge=0)
     output_usd_per_mtok: float | None = Field(None, ge=0)
+    long_context_tokens: Count | None = None
+    """A prompt of more tokens than this is billed at the higher prices, for all of its tokens."""
+    long_context_input: float = Field(1, gt=0)
+    """The factor on the price of every input token of such a request, cached or not."""
+    long_context_output: float = Field(1, gt=0)
+    """The factor on the price of its output."""
+    priced: bool = False
+    """Whether the cache prices are known. If not, they are a cautious guess."""
     cache_read: float = Field(0.1, ge=0)
     cache_write: float = Field(1.0, ge=0)
     cache_life_s: Count | None = None
@@ -110,4 +118,4 @@ def resolve_profile(model: str, overrides: Mapping[str, ProfileOverride]) -> Pro
     merged |= _table().get(plain, {})
     for pattern, entry in overrides.items():
         merged |= entry.model_dump(exclude_unset=True) if matches(pattern, model) else {}
-    return Profile.model_validate(merged)
+    return Profile.model_validate({"priced": "cache_read" in merged or plain in _table(), **merged})

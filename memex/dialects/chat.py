@@ -86,7 +86,7 @@ class Chat:
         results: tuple[Result, ...] = ()
         if role == "tool":
             call_id = wire.expect(value.get("tool_call_id"), str, "tool_call_id") if name == "tool" else ""
-            results, text = (Result(call_id, text),), ""
+            results, text = (Result(call_id, text, wire.flag(value.get("is_error"))),), ""
         return Message(
             role=role,
             text=text,

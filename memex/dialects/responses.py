@@ -238,15 +238,28 @@ def _read_result(item: Json, kind: str) -> Message:
     output = item.get("output")
     if kind in _TEXT_OUTPUTS or isinstance(output, str):
         text, found, extra = _content(output, "output")
-        return Message("tool", results=(Result(call_id, text),), media=found, extra=extra)
+        return Message("tool", results=(Result(call_id, text, _failed(item, kind)),), media=found, extra=extra)
     if kind == "shell_call_output":
         streams = (wire.text(part[key]) for part in objects(output) for key in ("stdout", "stderr") if part.get(key))
-        return Message("tool", results=(Result(call_id, "\n".join(streams)),))
+        return Message("tool", results=(Result(call_id, "\n".join(streams), _failed(item, kind)),))
     extra = _rest(item)
     if kind == "computer_call_output":
         screenshot = media.image(str(as_object(output).get("image_url") or ""))
         extra = media.filler(tokens.count_media(screenshot, Profile.model_validate({})))
-    return Message("tool", results=(Result(call_id, ""),), extra=extra)
+    return Message("tool", results=(Result(call_id, "", _failed(item, kind)),), extra=extra)
+
+
+def _failed(item: Json, kind: str) -> bool | None:
+    """Only shell and patch outputs state an outcome. On the others, `completed` means that the item is whole."""
+    status = item.get("status")
+    if kind == "shell_call_output":
+        outcomes = [as_object(part.get("outcome")) for part in objects(item.get("output"))]
+        if any(outcome.get("type") == "timeout" or outcome.get("exit_code") for outcome in outcomes):
+            return True
+        return False if outcomes and all(outcome.get("exit_code") == 0 for outcome in outcomes) else None
+    if kind == "apply_patch_call_output" and status == "completed":
+        return False
+    return True if status == "failed" else None
 
 
 def _rest(item: Json, *read: str) -> str:

@@ -104,6 +104,11 @@ def field(fields: Mapping[str, bytes], key: str, kind: type = object) -> Any:
     return None if value is None else expect(value, kind, key)
 
 
+def flag(value: object) -> bool | None:
+    """A JSON boolean, or None for anything else."""
+    return value if isinstance(value, bool) else None
+
+
 def text(value: object) -> str:
     """A string as it is, and anything else as JSON."""
     return value if isinstance(value, str) else dumps(value).decode()

@@ -23,6 +23,8 @@ class Result:
 
     call_id: str
     text: str
+    failed: bool | None = None
+    """What the API's own fields say of the call: it failed, it succeeded, or None where they say nothing."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -177,7 +177,7 @@ class _Content:
         elif kind == "tool_result":
             call_id = wire.expect(block.get("tool_use_id"), str, f"{param}.tool_use_id")
             inner = _Content(media=self.media, extra=self.extra).read(block.get("content"), f"{param}.content")
-            self.results.append(Result(call_id, "\n".join(inner.texts)))
+            self.results.append(Result(call_id, "\n".join(inner.texts), wire.flag(block.get("is_error"))))
             self.lasting |= inner.lasting
         elif kind in thinking.BLOCKS:
             # What is shown may be a summary, or nothing. The model reads what the signature holds.
