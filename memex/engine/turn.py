@@ -28,10 +28,15 @@ class Caller:
 
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """The ids under which the caller's own systems know a request."""
+    """Where a request comes from, as its trace records that."""
 
     traceparent: str | None = None
     request_id: str | None = None
+    """The ids under which the caller's own systems know it."""
+    run: str | None = None
+    """The id of the `memex run` whose client sent it."""
+    compacts_at_tokens: int | None = None
+    """The prompt size, in the model's tokens, at which the client compacts its own history, if it has been set."""
 
 
 @dataclass(frozen=True, slots=True)

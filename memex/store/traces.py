@@ -143,6 +143,8 @@ class Trace(msgspec.Struct, frozen=True, omit_defaults=True):
     """Whether `active_share` chose its mode."""
     traceparent: str | None = None
     caller_request_id: str | None = None
+    run: str | None = None
+    """The id of the `memex run` whose client sent it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -168,9 +170,10 @@ class Selection:
     until: float | None = None
     sessions: Sequence[str] | None = None
     model: str | None = None
+    run: str | None = None
 
     def condition(self) -> tuple[str, list[object]]:
-        """SQL and its values, for all but `model`, which is no column."""
+        """SQL and its values, for all but `model` and `run`, which are no columns."""
         tests, params = [], list[object]()
         for column, names in (("tenant", self.tenants), ("session", self.sessions)):
             if names is not None:
@@ -222,7 +225,7 @@ def find(log: EventLog, tenant: str, request_id: str) -> Record:
 def scan(log: EventLog, wanted: Selection, *, newest_first: bool = False, past: int | None = None) -> Iterator[Record]:
     """Traces in the order in which their requests ended, a batch at a time. `past` is the last `seq` already seen."""
     records = _read(log, *wanted.condition(), newest_first=newest_first, past=past)
-    return (record for record in records if wanted.model in (None, record.trace.model))
+    return (one for one in records if wanted.model in (None, one.trace.model) and wanted.run in (None, one.trace.run))
 
 
 def period(log: EventLog, wanted: Selection) -> tuple[float, float] | None:

@@ -49,6 +49,7 @@ def build(call: Call, outcome: Outcome, lanes: Lanes, cache: CacheState) -> Trac
         trial=call.trial,
         traceparent=call.origin.traceparent,
         caller_request_id=call.origin.request_id,
+        run=call.origin.run,
     )
 
 

@@ -36,6 +36,7 @@ def _selection(
     until: str | None = None,
     session: str | None = None,
     model: str | None = None,
+    run: str | None = None,
 ) -> Selection:
     """The traces that the query parameters ask for. Waits for those of the requests that are over."""
     tenants, sessions = access.tenants, None
@@ -48,7 +49,7 @@ def _selection(
         tenants, sessions = (found[0].tenant,), [info.id for info in found]
     elif access.user is not None:
         sessions = [info.id for info in access.sessions()]
-    return Selection(tenants, start, end, sessions, model)
+    return Selection(tenants, start, end, sessions, model, run)
 
 
 Wanted = Annotated[Selection, Depends(_selection)]
