@@ -1,6 +1,9 @@
-"""All that a release offered is still there: commands, flags, configuration keys, routes, headers and exported names.
+"""A program that follows a release's manual keeps working: each name which that manual shows is still there.
 
-To record a release, run this file with that release installed, and save what it prints beside it as `COMMIT.txt`.
+The names are commands, flags, configuration keys, routes, headers, environment variables and what `memex` exports.
+Names that the manual does not show may change freely. To record a release, run this file in its checkout and save what
+it prints as `released.txt`. To remove a name on purpose, delete its line there, and put an upgrade step in the
+changelog.
 """
 
 import dataclasses
@@ -9,7 +12,6 @@ import re
 import tempfile
 from pathlib import Path
 
-import pytest
 import typer
 
 import memex
@@ -79,11 +81,32 @@ def surface():
     }
 
 
-@pytest.mark.parametrize("release", ["d3f32d2"])
-def test_nothing_that_was_released_is_gone(release):
-    released = set(Path(__file__).with_name(f"{release}.txt").read_text().splitlines())
+def is_shown(name, page):
+    """Whether one page of the manual shows this name, and what it belongs to: a flag's command, a parameter's route."""
+
+    def has(word, before=r"(?<![\w-])"):
+        return bool(re.search(rf"{before}{re.escape(word)}(?![\w-])", page))
+
+    if re.match(r"memex( |$)", name):
+        command, dash, flag = name.partition(" -")
+        # The manual says once that the commands take these two.
+        return has(command) and (not dash or flag in ("-config", "-data-dir") or has(f"-{flag}"))
+    if route := re.fullmatch(r"[A-Z]+ (?:/memex/v1)?(/\S*)(?: \?(\w+))?", name):
+        path = re.escape(route[1]).replace("ID", "[A-Z]+")
+        return bool(re.search(rf"{path}(?![\w/])", page)) and (not route[2] or has(route[2], "[`?&]"))
+    if name.startswith("memex."):
+        return "memex.Archive" in page and all(map(has, set(re.findall(r"[A-Za-z_]+", name)) - {"self", "__init__"}))
+    key = re.escape(name.rpartition(".")[2])
+    return has(name) if re.match("x-|MEMEX_", name) else bool(re.search(rf"[`.]{key}[`:.]|\b{key}:", page))
+
+
+def test_every_name_that_the_released_manual_showed_is_still_there():
+    released = set(Path(__file__).with_name("released.txt").read_text().splitlines())
     assert len(released) > 300 and released - surface() == set()
 
 
 if __name__ == "__main__":
-    print("\n".join(sorted(surface())))
+    root = Path(__file__).parents[2]
+    pages = [path for path in (root / "README.md", *root.glob("docs/*.md")) if path.stem != "contributing"]
+    manual = [path.read_text().replace('", "args": ["', " ") for path in pages]  # An MCP client's settings show one.
+    print("\n".join(sorted(name for name in surface() if any(is_shown(name, page) for page in manual))))
