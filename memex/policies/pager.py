@@ -35,6 +35,8 @@ class Context:
     """Whether a workspace offers pages of other sessions."""
     idle_s: float = 0.0
     """The time since `previous` was sent."""
+    now: float = 0.0
+    """When the request came, in seconds since 1970."""
 
 
 def extend(context: Context) -> View | Reason:
@@ -110,7 +112,7 @@ def plain(context: Context, refused: View) -> View | None:
     return replace(view, epoch=epoch, tokens=view_tokens(history, view, budget), cleared=_cleared(history, view))
 
 
-def situation(context: Context, view: View, now: float) -> Situation | None:
+def situation(context: Context, view: View) -> Situation | None:
     """What to search for, or None where this request may take no recall."""
     history, budget, previous = context.history, context.budget, context.previous
     target = history.newest_user()
@@ -148,7 +150,7 @@ def situation(context: Context, view: View, now: float) -> Situation | None:
         window_tokens=budget.limit,
         epoch_start=fresh_epoch,
         steps_since=len(later),
-        now=now,
+        now=context.now,
     )
 
 

@@ -9,10 +9,11 @@ from memex.config.schema import Policy
 from memex.policies import pager, tokens
 from memex.policies.budget import Budget
 from memex.policies.catalog import catalog
+from memex.policies.decide import Lookups, decide
 from memex.policies.materializer import layout, view_tokens
 from memex.policies.messages import Call, Entry, Message, Result
 from memex.policies.pages import paginate
-from memex.policies.views import History, Reason, Setup
+from memex.policies.views import History, Setup
 from tests.support.chat import prose
 
 
@@ -47,8 +48,7 @@ def test_views_are_bounded_whole_and_append_only(seed):
         assert pages == paginate(entries[:end])
         history = History(entries[:end], pages)
         context = pager.Context(history, Setup("m", "", "", "active"), budget, previous)
-        view = pager.extend(context)
-        view = pager.start_epoch(context, view) if isinstance(view, Reason) else view
+        view = decide(context, Lookups()).view
         items, shown = list(layout(history, view)), set(view.positions())
         assert view.tokens == view_tokens(history, view, budget) <= window
         assert {history.newest_user().position, end - 1} <= shown

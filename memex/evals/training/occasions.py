@@ -10,11 +10,12 @@ from memex.evals.recall import planted
 from memex.evals.recall.datasets import Conversation, Question, Utterance
 from memex.policies import pager, tokens
 from memex.policies.budget import Budget
+from memex.policies.decide import Lookups, decide
 from memex.policies.messages import Entry, Message
 from memex.policies.pages import Page
-from memex.policies.situation import Situation
+from memex.policies.situation import Recall, Situation
 from memex.policies.text.analyzer import digest
-from memex.policies.views import History, Reason, Setup, View
+from memex.policies.views import History, Setup, View
 from memex.search import Pool
 
 _MODEL = "gpt-4o"
@@ -30,6 +31,17 @@ class Occasion:
     situation: Situation
     question: Question | None
     """None for a turn that needs nothing, as far as the labels say."""
+
+
+class _Asked(Lookups):
+    """Notes what recall is asked, and recalls nothing."""
+
+    def __init__(self) -> None:
+        self.found: list[Situation] = []
+
+    def recall(self, situation: Situation) -> Recall:
+        self.found.append(situation)
+        return Recall()
 
 
 def _page(conversation: Conversation, at: int, turn: Utterance) -> Page:
@@ -51,10 +63,9 @@ def occasions(conversation: Conversation, policy: Policy, *, by_turn: bool) -> I
     def plan(path: list[Page], question: Question | None) -> tuple[View, list[Occasion]]:
         history = History([page.entries[0] for page in path], path, intact=True)
         context = pager.Context(history, Setup(_MODEL, "", "", policy.mode), budget, previous)
-        view = pager.extend(context)
-        view = pager.start_epoch(context, view) if isinstance(view, Reason) else view
-        found = pager.situation(context, view, 0)
-        return view, [Occasion(conversation, pool_of(conversation, path), found, question)] if found else []
+        asked = _Asked()
+        view = decide(context, asked).view
+        return view, [Occasion(conversation, pool_of(conversation, path), found, question) for found in asked.found]
 
     for at in range(len(pages) + 1):
         asked = [one for one in conversation.questions if (one.after or len(pages)) == at]
