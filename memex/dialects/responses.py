@@ -17,7 +17,7 @@ from memex.policies.views import Edit
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user"}
 _STATEFUL = ("previous_response_id", "conversation", "background")
 _TEXT_OUTPUTS = ("function_call_output", "custom_tool_call_output")
-_LASTING = ("configuration_update", "tool_search_output", "compaction")
+_LASTING = ("configuration_update", "tool_search_output", "compaction", "additional_tools", "reasoning_deadline")
 _BOOKKEEPING = ("type", "id", "status", "call_id")
 
 
@@ -80,6 +80,7 @@ class Responses:
             message,
             joins=joins,
             lasting=lasting,
+            setting=_setting(item, kind),
             ties=(str(program),) if program else (),
             digest=wire.digest(normal),
             raw=raw,
@@ -201,6 +202,14 @@ def _names(tools: Sequence[Json]) -> Iterator[str]:
             yield from _names(objects(tool["tools"]))
         else:
             yield str(tool.get("name", ""))
+
+
+def _setting(item: Json, kind: str) -> str:
+    """A change of tools builds on the changes before it. Any other update replaces the last one of the same fields."""
+    if kind == "configuration_update" and not item.get("tools"):
+        groups = sorted(key for key, value in item.items() if value and key not in _BOOKKEEPING)
+        return " ".join(f"{group}({','.join(sorted(as_object(item[group])))})" for group in groups)
+    return kind if kind == "reasoning_deadline" else ""
 
 
 def _read(item: Json, kind: str) -> Message:

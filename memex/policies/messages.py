@@ -25,6 +25,10 @@ class Result:
     text: str
     failed: bool | None = None
     """What the API's own fields say of the call: it failed, it succeeded, or None where they say nothing."""
+    running: bool = False
+    """Whether the call goes on, so that a later message will bring another result for it."""
+    exclusive: bool = False
+    """Whether it holds blocks beside which the provider takes no text, such as search results."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +63,10 @@ class Message:
     """Whether it must stay with an assistant message directly before it."""
     lasting: bool = False
     """Whether it changes how all later messages are read, as one that adds a tool does."""
+    setting: str = ""
+    """What a lasting message sets, if a later one that sets the same replaces it entirely."""
+    opens: bool = False
+    """Whether the provider takes it only as the first message, so that its arrival changes the view's prefix."""
     ties: tuple[str, ...] = ()
     """Ids that it shares with other messages, which must then stay with it. Its calls and results need no mention."""
     digest: bytes = b""
@@ -74,7 +82,8 @@ class Message:
     @property
     def takes_more(self) -> bool:
         """Whether text can be added to its last result."""
-        return bool(self.results and self.results[-1].text) and not (self.lasting or self.ties)
+        last = self.results[-1] if self.results else None
+        return bool(last and last.text and not last.exclusive) and not (self.lasting or self.ties)
 
     @property
     def searchable(self) -> str:

@@ -25,6 +25,7 @@ _ERROR_TYPES = {
     504: "timeout_error",
 }
 _LASTING = ("tool_addition", "tool_removal", "tool_reference", "compaction")
+_EXCLUSIVE = ("search_result", "tool_reference")
 _SAID = ("text", "image", "document", "search_result")
 # Claude Code opens its system prompt with this block, whose text may differ in every request.
 _ATTRIBUTION = "x-anthropic-billing-header:"
@@ -74,6 +75,7 @@ class Messages:
         content = _Content().read(value.get("content"), "content")
         if role == "system" and isinstance(value.get("content"), list):
             value["content"] = [b for b in value["content"] if not str(b.get("text")).startswith(_ATTRIBUTION)]
+        summary = next((b for b in objects(value.get("content")) if b["type"] == "compaction" and b.get("content")), {})
         return Message(
             role="tool" if content.results else role,
             text="\n".join(content.texts),
@@ -85,6 +87,8 @@ class Messages:
             # A paused turn goes on in a second message, which may hold the result of a server tool.
             joins=role == "assistant",
             lasting=content.lasting or (role == "system" and bool(value.get("output_config"))),
+            setting="compaction" if summary else "",
+            opens=bool(summary.get("signature")),
             ties=tuple(content.ties),
             digest=wire.digest(value),
             raw=raw,
@@ -100,7 +104,7 @@ class Messages:
             blocks = [block for block in blocks if block.get("type") not in _SAID]
         if edit.words_only:
             blocks = [block for block in blocks if block.get("type") != "tool_result"]
-        elif results and edit.append:
+        elif results and edit.append and not _is_exclusive(results[-1]):
             results[-1]["content"] = [*breakpoints.blocks(results[-1]), {"type": "text", "text": edit.append}]
             edit = replace(edit, append="")
         if edit.strip_thinking:
@@ -175,10 +179,7 @@ class _Content:
             self.calls.append(read_call(block))
             self.ties += [str(program)] if (program := as_object(block.get("caller")).get("tool_id")) else []
         elif kind == "tool_result":
-            call_id = wire.expect(block.get("tool_use_id"), str, f"{param}.tool_use_id")
-            inner = _Content(media=self.media, extra=self.extra).read(block.get("content"), f"{param}.content")
-            self.results.append(Result(call_id, "\n".join(inner.texts), wire.flag(block.get("is_error"))))
-            self.lasting |= inner.lasting
+            self._result(block, param)
         elif kind in thinking.BLOCKS:
             # What is shown may be a summary, or nothing. The model reads what the signature holds.
             shown, sealed = str(block.get("thinking") or ""), media.sealed(block.get("signature") or block.get("data"))
@@ -196,6 +197,18 @@ class _Content:
             # A server tool's result may come a message later than its call.
             self.ties += [str(block[key]) for key in ("id", "tool_use_id") if block.get(key)]
             self.lasting |= "tool_reference" in self.extra[-1] and kind.endswith("_result")
+
+    def _result(self, block: Json, param: str) -> None:
+        call_id, status = wire.expect(block.get("tool_use_id"), str, f"{param}.tool_use_id"), block.get("status")
+        inner = _Content(media=self.media, extra=self.extra).read(block.get("content"), f"{param}.content")
+        failed = status == "failed" if status in ("completed", "failed") else wire.flag(block.get("is_error"))
+        self.results.append(Result(call_id, "\n".join(inner.texts), failed, status == "running", _is_exclusive(block)))
+        self.ties += [call_id] if status == "running" else []
+        self.lasting |= inner.lasting
+
+
+def _is_exclusive(result: Json) -> bool:
+    return any(block.get("type") in _EXCLUSIVE for block in objects(result.get("content")))
 
 
 def _answered(answer: Answer) -> str | list[Json]:

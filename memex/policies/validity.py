@@ -1,0 +1,84 @@
+"""Which pages a view has to hold for the provider to accept it, and to behave as the client asked.
+
+The order of messages is no concern here. Where leaving pages out puts two messages side by side that an API does not
+take in that order, the dialect repairs it as it renders the view.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from memex.policies.pages import Page
+
+_OPEN_CALLS = 8
+"""A client that never answers its calls must not fill the view with them, so only the newest few are waited for."""
+
+
+@dataclass(frozen=True, slots=True)
+class Constraints:
+    """The provider's demands on a view, as indexes into the history's pages."""
+
+    required: frozenset[int]
+    """Pages that every view holds, with their partners. Their results may become receipts, unless they are lasting."""
+    partners: Mapping[int, frozenset[int]]
+    """For a page, the other pages without which it is refused."""
+
+    def closure(self, indexes: Iterable[int]) -> set[int]:
+        """These pages, their partners, and the partners of those."""
+        found, waiting = set[int](), list(indexes)
+        while waiting:
+            if (index := waiting.pop()) not in found:
+                found.add(index)
+                waiting += self.partners.get(index, ())
+        return found
+
+
+def constraints(pages: Sequence[Page], floor: int = 0) -> Constraints:
+    """Read the demands off a history. State set before position `floor` has been dropped by the client itself."""
+    holders = defaultdict[str, list[int]](list)
+    settings: dict[object, int] = {}
+    open_calls: dict[str, int] = {}
+    for index, page in enumerate(pages):
+        facts = page.memo(_facts)
+        for key in facts.shared:
+            holders[key].append(index)
+        for key in facts.closes:
+            open_calls.pop(key, None)
+        if page.end > floor:
+            open_calls |= dict.fromkeys(facts.opens, index)
+            settings |= {setting or index: index for setting in facts.settings}
+    partners = defaultdict[int, set[int]](set)
+    for group in holders.values():
+        for index in group if len(group) > 1 else ():
+            partners[index].update(other for other in group if other != index)
+    waiting = sorted(set(open_calls.values()))[-_OPEN_CALLS:]
+    direct = Constraints(frozenset(), {index: frozenset(others) for index, others in partners.items()})
+    return Constraints(frozenset(direct.closure([*settings.values(), *waiting])), direct.partners)
+
+
+@dataclass(frozen=True, slots=True)
+class _Facts:
+    """What one page leaves unsettled."""
+
+    shared: frozenset[str]
+    """Ids that other pages may hold too."""
+    opens: frozenset[str]
+    """Calls that still wait for a final result at its end."""
+    closes: frozenset[str]
+    """Calls of earlier pages that get their final result in it."""
+    settings: tuple[str, ...]
+    """The `setting` of each of its lasting messages."""
+
+
+def _facts(page: Page) -> _Facts:
+    messages = page.messages
+    calls = {call.id for message in messages for call in message.calls} - {""}
+    answered = {result.call_id for message in messages for result in message.results} - {""}
+    final = {result.call_id for message in messages for result in message.results if not result.running}
+    late = answered - calls
+    return _Facts(
+        frozenset((calls - final).union(late, *(message.ties for message in messages))),
+        frozenset(calls - final),
+        frozenset(late & final),
+        tuple(message.setting for message in messages if message.lasting),
+    )
