@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from memex import __version__
 from memex.dialects import DIALECTS
@@ -17,6 +18,7 @@ from memex.proxy import dashboard
 from memex.proxy.clients import PathAliases
 from memex.proxy.gateway import Gateway
 from memex.proxy.guards import SmallBodies
+from memex.proxy.hosting.bodies import Bodies
 from memex.proxy.routes import admin, mcp, pins, sessions
 from memex.proxy.routes import archive as archive_routes
 from memex.proxy.routes import search as search_routes
@@ -28,17 +30,42 @@ from memex.proxy.upkeep import keep_archive
 _PURGE_RETRY_S = 15
 
 
+def application(services: Services, *, upkeep: bool = True, process_count: int = 1) -> ASGIApp:
+    """What a server runs. `process_count` such servers share the machine's memory for request bodies."""
+    gateway, app = Gateway(services), create_app(services, upkeep=upkeep)
+    bodies = Bodies(lambda: services.config, process_count)
+
+    async def route(scope: Scope, receive: Receive, send: Send) -> None:
+        # `/v1` needs none of FastAPI's layers, which would wrap each request and each chunk of its reply.
+        direct, claim = scope["type"] == "http" and scope["path"].startswith("/v1/"), bodies.claim(scope)
+        try:
+            await (gateway if direct else app)(scope, receive, send)
+        finally:
+            claim.release()
+
+    return route
+
+
+@asynccontextmanager
+async def keeping_up(services: Services) -> AsyncIterator[None]:
+    """Index, prune and purge in the background, for the length of the block."""
+    keepers = [asyncio.create_task(keep(services)) for keep in (_keep_up, keep_archive)]
+    try:
+        yield
+    finally:
+        for keeper in keepers:
+            keeper.cancel()
+
+
 def create_app(services: Services, *, upkeep: bool = True) -> FastAPI:
-    """The application closes `services` when it shuts down. Without `upkeep` it only answers requests."""
+    """Every route. The app closes `services` when it shuts down. Without `upkeep` it only answers requests."""
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        keepers = [asyncio.create_task(keep(services)) for keep in (_keep_up, keep_archive) if upkeep]
         try:
-            yield
+            async with keeping_up(services) if upkeep else nullcontext():
+                yield
         finally:
-            for keeper in keepers:
-                keeper.cancel()
             await services.close()
 
     app = FastAPI(title="Memex", version=__version__, lifespan=lifespan, openapi_url=None, redirect_slashes=False)

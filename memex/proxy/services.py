@@ -45,9 +45,10 @@ class Services:
 
     async def close(self) -> None:
         await self.http.aclose()
-        await asyncio.to_thread(self._close)
+        await asyncio.to_thread(self.close_archive)
 
-    def _close(self) -> None:
+    def close_archive(self) -> None:
+        """The blocking half of `close`."""
         self.engine.drain()
         self.recorder.close()
         self.engine.close()
