@@ -13,6 +13,7 @@ import httpx
 from memex.config.loader import load_config
 from memex.config.schema import Config
 from memex.errors import ArchiveError, ArchiveInUse, MemexError, NotFound
+from memex.proxy import peers
 
 if TYPE_CHECKING:
     from memex.store.log.duck import DuckDatabase
@@ -125,6 +126,10 @@ def _open(data_dir: Path, stack: ExitStack) -> "DuckDatabase":
 def _address(data_dir: Path, missing: ArchiveError) -> tuple[str, str]:
     try:
         address = json.loads((data_dir / _ADDRESS_FILE).read_text())
-        return address["url"], address["key"]
-    except (OSError, ValueError, KeyError):
+        url, key = httpx.URL(address["url"]), address["key"]
+    except (OSError, ValueError, KeyError, httpx.InvalidURL):
         raise missing from None
+    # A server that was killed leaves its address behind, and another user may have taken the port since.
+    if peers.is_other_users((url.host, url.port or 80)):
+        raise missing
+    return address["url"], key

@@ -1,4 +1,4 @@
-"""How clients name their conversation, and the paths on which they look for the API."""
+"""How clients name their conversation and their end user, and the paths on which they look for the API."""
 
 import re
 from collections.abc import Mapping
@@ -7,7 +7,13 @@ from urllib.parse import unquote, unquote_to_bytes
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from memex.dialects import wire
+from memex.dialects.base import Request
 from memex.engine.turn import Caller, Origin
+from memex.errors import BadInput
+from memex.policies import people
+from memex.proxy.auth import Principal
+from memex.proxy.guards import MAX_NAME_CHARS
 
 _SESSION_HEADERS = (
     "x-memex-session",
@@ -19,10 +25,12 @@ _SESSION_HEADERS = (
     "session-id",
     "session_id",
 )
+_USER_HEADERS = ("x-memex-user", "x-openwebui-user-id")
 # Codex numbers its context windows, and each compaction opens the next.
 _LATER_WINDOW = re.compile(r".*:[1-9]\d*")
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 _REQUEST_ID = re.compile(r"[\w.:=+/@-]{1,128}", re.ASCII)
+_SIZE = re.compile(r"[1-9][0-9]{3,8}")
 _ALIAS = re.compile(rb"(?=/w/|/openai/)(?:/w/(?P<workspace>[^/]+))?(?:/openai(?:/deployments/[^/]+)?)?(?P<route>/.+)")
 
 
@@ -38,15 +46,31 @@ def identify(headers: Mapping[str, str]) -> Caller:
 
 def origin(headers: Mapping[str, str]) -> Origin:
     """The caller's own ids for a request. They go into logs, so anything not shaped like an id is dropped."""
-    parent, request_id = headers.get("traceparent", ""), _first(headers, "x-request-id", "x-client-request-id")
-    return Origin(
-        parent if _TRACEPARENT.fullmatch(parent) else None, request_id if _REQUEST_ID.fullmatch(request_id) else None
-    )
+    traceparent, size = _shaped(headers, _TRACEPARENT, "traceparent"), _shaped(headers, _SIZE, "x-memex-compacts-at")
+    request_id = _shaped(headers, _REQUEST_ID, "x-request-id", "x-client-request-id")
+    return Origin(traceparent, request_id, _shaped(headers, _REQUEST_ID, "x-memex-run"), int(size) if size else None)
 
 
-def end_user(headers: Mapping[str, str]) -> str:
-    """The person behind a request whose body names none."""
-    return _first(headers, "x-memex-user", "x-openwebui-user-id")
+def end_user(principal: Principal, headers: Mapping[str, str], request: Request, *, keyless: bool) -> str:
+    """Who a request is from, as the archive spells it. Nothing else decides that. Raises `BadInput`."""
+    if principal.user:
+        return people.spell([principal.user])
+    given = (*(named(headers, header) for header in _USER_HEADERS), *_names_in(request))
+    names = [name for name in given if name and isinstance(name, str)]
+    if any(len(name) > MAX_NAME_CHARS for name in names):
+        raise BadInput(f"The end user's name is over {MAX_NAME_CHARS} characters.", param="user")
+    # Claude Code's id of its machine counts only where nothing names a person.
+    persons = [name for name in names if not people.machine(name)]
+    return people.spell(persons or [people.person(name, keyless=keyless) for name in names], principal.chat_key)
+
+
+def _names_in(request: Request) -> tuple[object, ...]:
+    """The body's names, most specific first. Applications often put their own name into `user`."""
+    if request.user and not request.fields.keys() & {"user", "safety_identifier"}:
+        return (request.user,)  # Anthropic's `metadata.user_id`, which the dialect has freed of any session id.
+    metadata = wire.field(request.fields, "metadata")
+    user_id = metadata.get("user_id") if isinstance(metadata, dict) else None
+    return wire.field(request.fields, "safety_identifier"), user_id, request.user
 
 
 class PathAliases:
@@ -74,3 +98,7 @@ def named(headers: Mapping[str, str], header: str) -> str:
 
 def _first(headers: Mapping[str, str], *names: str) -> str:
     return next((value for name in names if (value := named(headers, name))), "")
+
+
+def _shaped(headers: Mapping[str, str], shape: re.Pattern[str], *names: str) -> str | None:
+    return value if shape.fullmatch(value := _first(headers, *names)) else None

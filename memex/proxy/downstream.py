@@ -51,7 +51,6 @@ class Downstream:
             # A list, such as `anthropic-beta`, may come on several lines.
             before = self.headers.get(name, value)
             self.headers[name] = value if before == value else f"{before}, {value}"
-        self.peer: str = (scope.get("client") or ("",))[0]
         self.status = 0
         """Zero until the reply has begun."""
         self._finished = False

@@ -20,7 +20,7 @@ from memex.dialects.base import Dialect, Request, asks_long_cache
 from memex.engine.turn import Call, Caller, Outcome
 from memex.errors import BadInput, Forbidden, MemexError, OverQuota
 from memex.proxy import clients, passthrough
-from memex.proxy.auth import Principal
+from memex.proxy.auth import LINKED, TRUSTED, Principal
 from memex.proxy.downstream import ClientGone, Downstream
 from memex.proxy.exchange import Exchange
 from memex.proxy.guards import check_request, check_values
@@ -44,13 +44,13 @@ class Gateway:
         self._services = services
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        config = self._services.config
-        await _Visit(self._services, config, Downstream(scope, receive, send, config.limits)).run()
+        principal, config = scope.get(TRUSTED) or (None, scope.get(LINKED) or self._services.config)
+        await _Visit(self._services, config, Downstream(scope, receive, send, config.limits), principal).run()
 
 
 class _Visit:
-    def __init__(self, services: Services, config: Config, client: Downstream) -> None:
-        self.services, self.config, self.client = services, config, client
+    def __init__(self, services: Services, config: Config, client: Downstream, trusted: Principal | None) -> None:
+        self.services, self.config, self.client, self.trusted = services, config, client, trusted
         self.id, self.outcome, self.began = "req_" + secrets.token_hex(12), Outcome(), time.perf_counter()
         path = client.scope["raw_path"].decode("latin-1").strip("/")
         # Clients differ on whether the base URL has the /v1, so it may be missing or doubled.
@@ -79,7 +79,7 @@ class _Visit:
 
     async def _serve(self) -> None:
         services, client = self.services, self.client
-        principal = services.keys.identify(client.headers, client.peer)
+        principal = self.trusted or services.keys.identify(client.headers, client.scope)
         self.tenant = principal.tenant
         if not self.tenant:
             raise Forbidden("The admin key belongs to no tenant. Chat with a tenant's key.")
@@ -98,9 +98,9 @@ class _Visit:
         if client.scope["method"] == "POST" and (self.route == dialect.route or counts):
             try:
                 request = (
-                    self._parse(body)
+                    self._parse(principal, body)
                     if len(body) < _INLINE_BYTES
-                    else await services.blocking(lambda: self._parse(body))
+                    else await services.blocking(lambda: self._parse(principal, body))
                 )
             except BadInput:
                 # Outside active mode Memex must change nothing, errors included.
@@ -116,13 +116,12 @@ class _Visit:
                 return self.exchange.run()
         return passthrough.forward(services, self.config, principal, client, self.route, body, self._headers())
 
-    def _parse(self, body: bytes) -> Request:
+    def _parse(self, principal: Principal, body: bytes) -> Request:
         check_values(body, self.config.limits)
         request = self.dialect.parse(body)
-        if not request.user and (user := clients.end_user(self.client.headers)):
-            request = replace(request, user=user)
         check_request(request, self.client.headers, self.config.limits)
-        return request
+        user = clients.end_user(principal, self.client.headers, request, keyless=self.config.keyless)
+        return request if user == request.user else replace(request, user=user)
 
     async def _call(self, principal: Principal, request: Request) -> tuple[Call, Target]:
         services, config, headers = self.services, self.config, self.client.headers

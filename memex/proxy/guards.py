@@ -14,7 +14,7 @@ from memex.proxy.downstream import ClientGone, Downstream, next_part
 
 _BEFORE_VALUES = (b",", b"[", b"{")
 _SLICE_BYTES = 1 << 20
-_MAX_NAME_CHARS = 512
+MAX_NAME_CHARS = 512
 _MAX_ADMIN_BODY_MIB = 4
 _IMPORT_ROUTES = ("/memex/v1/archive", "/memex/v1/sessions")
 """They check the key before they read, and have limits of their own."""
@@ -48,8 +48,8 @@ def check_request(request: Request, headers: Mapping[str, str], limits: Limits) 
         raise BadInput(f"The history is over limits.max_messages ({limits.max_messages}).", param="messages")
     names = {"model": request.model, "user": request.user, **{name: headers.get(name, "") for name in _NAME_HEADERS}}
     for name, value in names.items():
-        if len(value) > _MAX_NAME_CHARS:
-            raise BadInput(f"'{name}' is over {_MAX_NAME_CHARS} characters.", param=name)
+        if len(value) > MAX_NAME_CHARS:
+            raise BadInput(f"'{name}' is over {MAX_NAME_CHARS} characters.", param=name)
 
 
 class SmallBodies:

@@ -1,4 +1,4 @@
-// The proxy's routes. The key stays in this tab, and never enters a URL.
+// The proxy's routes. The key stays in this tab, and is sent in a header only.
 
 import { query } from "./links.js";
 
@@ -13,6 +13,12 @@ export class Refusal extends Error {
 
 export const hasKey = () => sessionStorage.getItem(KEY) !== null;
 export const setKey = (key) => (key ? sessionStorage.setItem(KEY, key) : sessionStorage.removeItem(KEY));
+
+// Where the server has made a key for its owner, its link carries that in the fragment, which no request contains.
+if (location.hash.startsWith("#key=")) {
+  setKey(location.hash.slice("#key=".length));
+  history.replaceState(null, "", location.pathname + location.search);
+}
 
 /** `path` is a list of segments. Empty parameters are left out. */
 export async function call(method, path, params = {}, body = undefined) {

@@ -86,14 +86,10 @@ class Access:
         return self.find(lookup)
 
 
-def _peer(request: Request) -> str:
-    return request.client.host if request.client else ""
-
-
 def data_access(request: Request, tenant: str | None = None, user: str | None = None) -> Access:
     """For routes that read or change conversations."""
     services: Services = request.app.state.services
-    principal = services.keys.identify(request.headers, _peer(request))
+    principal = services.keys.identify(request.headers, request.scope)
     if principal.role == "admin":
         everyone = dict.fromkeys([*services.config.tenants, *services.archive.tenants()])
         return Access(
@@ -107,7 +103,7 @@ def data_access(request: Request, tenant: str | None = None, user: str | None = 
 
 
 def admin_access(request: Request) -> Services:
-    """For routes that act on the whole archive. Without any keys, that is whoever is on this machine."""
+    """For routes that act on the whole archive. Without any keys, that is the user who started the server."""
     services: Services = request.app.state.services
     if not data_access(request).admin and not services.config.keyless:
         raise Forbidden("This route needs the admin key.")
@@ -115,10 +111,12 @@ def admin_access(request: Request) -> Services:
 
 
 async def health_access(request: Request) -> Services:
-    """For routes that show counts and no tenant's data: open to this machine, and to any key but a chat key."""
+    """For routes that show counts and no tenant's data. Where a server has keys, programs on its machine need none."""
     services: Services = request.app.state.services
-    peer = _peer(request)
-    if not is_local(request.headers, peer) and services.keys.identify(request.headers, peer).role == "chat":
+    headers, scope = request.headers, request.scope
+    if services.config.keyless:
+        services.keys.identify(headers, scope)
+    elif not is_local(headers, scope) and services.keys.identify(headers, scope).role == "chat":
         raise Forbidden("This key may chat and nothing else.")
     return services
 
