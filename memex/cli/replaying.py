@@ -1,37 +1,34 @@
 """`replay` and `demo`."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from memex.cli import replay_output
 from memex.cli.options import AsJson, ConfigFile, Window
-from memex.cli.output import console, plain, print_json, print_table, progress, say, warn
+from memex.cli.output import print_json, progress, warn
 from memex.errors import BadInput
 
 if TYPE_CHECKING:
-    from memex.engine.rendering import Rendered
-    from memex.evals.replay.grading import Replay
+    from memex.evals.replay.figures import Replay
+    from memex.evals.replay.runner import Lane
+    from memex.readers.conversation import Conversation
 
-_COST_NOTE = "Cost: fresh tokens plus 0.1 for each cached one, against sending the whole history with the same cache."
-_HARM_NOTE = (
-    "Billed: the same at the model's own cache prices, with a cache that expires between the logged times.\n"
-    "Blind: the step that really came next used a name or a line that the view had lost. Words: the user's, in view."
-)
-_WINDOWS = "48k,64k,96k,128k"
-_BAR_CELLS = 44
-_LISTED = 20
+_BASELINE_WINDOW_TOKENS = 64_000
+_DEMO_MODEL = "claude-opus-5-5"
 
 
 def replay(
     files: Annotated[list[Path], typer.Argument(help="Agent logs, chat exports or request bodies: files or folders.")],
     window: Window = None,
     windows: Annotated[
-        str | None, typer.Option(metavar="LIST", help=f"Windows to compare. For a folder, by default {_WINDOWS}.")
+        str | None, typer.Option(metavar="LIST", help="Fixed windows to compare with, such as 64k,128k.")
     ] = None,
     baselines: Annotated[
         bool, typer.Option("--baselines", help="Compare with cutting off old messages, and with masking old results.")
@@ -51,45 +48,35 @@ def replay(
     each: Annotated[bool, typer.Option("--requests", help="Also list every request.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Page saved conversations, with no model: what Memex would have saved, and what the model would have missed."""
-    from memex.evals.replay.grading import totals
-    from memex.evals.replay.runner import replayer
-    from memex.readers import conversation
-    from memex.readers.files import read_conversations
+    """Replay saved conversations, with no model: what they would have cost through Memex, and what it would lose."""
+    from memex.evals.replay.runner import MEMEX, replay_all, replayer
 
     settings = trial_settings(config, tenant, window, vectors)
     own = settings["defaults"]["window_tokens"]
-    others = windows or (_WINDOWS if not window and any(path.is_dir() for path in files) else "")
-    compared = sorted({own, *(_count(item, "--windows") for item in others.split(",") if item.strip())})
-    read = (one for path in files for one in read_conversations(path, warn) if only in (None, one.name))
-    if not (found := list(islice(read, limit))):
-        raise BadInput(f"No conversation is named '{only}'. Replay without --only to see their names.")
-    found = [conversation.chain(found)] if chain else found
-    for one in found if model else ():
-        one.fields["model"] = model
+    lanes = _lanes(own, [_count(item, "--windows") for item in (windows or "").split(",") if item.strip()], baselines)
     if view:
-        if len(found) > 1:
-            raise BadInput(f"--view takes one conversation of these {len(found)}, such as --only '{found[0].name}'.")
-        with replayer(found[0], settings) as player:
-            return _print_view(player.view(view, own), as_json)
-    lanes: dict[tuple[int, str], list[Replay]] = {}
-    with progress("Replaying", sum(len(one.request_ends()) for one in found)) as advance:
-        for one in found:
-            with replayer(one, settings) as player:
-                for result in player.run(compared, baselines=baselines, on_step=advance):
-                    lanes.setdefault((result.window_tokens, result.policy), []).append(result)
-    curve = [{"window_tokens": size, "policy": name, **totals(results)} for (size, name), results in lanes.items()]
-    replays = lanes[own, "memex"]
+        first, *others = islice(_chosen(files, only, limit, model, chain), 2)
+        if others:
+            raise BadInput(f"--view takes one conversation, and these are more. Name one: --only '{first.name}'.")
+        with replayer(first, settings) as player:
+            return replay_output.print_view(player.view(view), as_json)
+    results = defaultdict["Lane", list["Replay"]](list)
+    with progress("Replaying", None) as advance:
+        for one in replay_all(_chosen(files, only, limit, model, chain), settings, lanes):
+            lane = one.policy, one.window_tokens
+            results[lane].append(one if lane == (MEMEX, own) and (each or as_json) else replace(one, steps=()))
+            advance()
+    found = _findings(results, (MEMEX, own))
     if as_json:
-        listed = [{**one.summary(), "steps": list(map(asdict, one.steps))} for one in replays]
-        return print_json({**totals(replays), "conversations": listed, "windows": curve})
-    for result in replays if each else ():
-        _print_steps(result)
-    return _print_summaries([one.summary() for one in replays], curve)
+        listed = [{**one.summary(), "steps": list(map(asdict, one.steps))} for one in results[MEMEX, own]]
+        return print_json({**found, "conversations": listed})
+    for one in results[MEMEX, own] if each else ():
+        replay_output.print_steps(one)
+    return replay_output.print_findings(found, results[MEMEX, own])
 
 
 def demo(
-    window: Window = "24000",
+    window: Window = None,
     steps: Annotated[int, typer.Option(min=30, max=2000, help="Tool steps in the run.")] = 150,
     seed: Annotated[int, typer.Option(help="Another number gives another run.")] = 1,
     save: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the run, for `memex replay`.")] = None,
@@ -100,7 +87,7 @@ def demo(
     from memex.evals.replay.runner import replayer
 
     run = agent_run(steps, seed, paraphrases=False)  # It has no encoder, which would need a download.
-    conversation, facts = run.conversation(), run.probes
+    conversation, facts = replace(run.conversation(), fields={"model": _DEMO_MODEL}), run.probes
     try:
         if save:
             save.write_text(json.dumps({**conversation.fields, "messages": conversation.messages}))
@@ -110,25 +97,12 @@ def demo(
     with replayer(conversation, settings) as player, progress("Running", steps + 1) as advance:
         (result,) = player.run(on_step=advance)
         back = [fact for fact in facts if fact.fact.encode() in player.ask(fact.question).outbound().body]
-    summary = result.summary()
     if as_json:
-        print_json({**summary, "upstream": "scripted", "facts_planted": len(facts), "facts_recalled": len(back)})
-        return
-    say(f"A generated agent run of {steps} tool steps was paged by Memex.", "bold")
-    say("The replies are scripted: no model was called, and costs are modelled.\n")
-    _print_growth(result)
-    rows = [
-        ["largest request, tokens", summary["history_tokens"], summary["peak_view_tokens"]],
-        ["tokens sent in all", *(sum(getattr(s, k) for s in result.steps) for k in ("history_tokens", "view_tokens"))],
-        ["modelled input cost", summary["direct_cost"], f"{summary['cost']:,} ({summary['cost_ratio']:.0%})"],
-    ]
-    print_table(["", ">direct", ">through Memex"], rows)
-    reuse, breaks = summary["cache_reuse"], summary["prefix_breaks"]
-    say(f"Cache reuse {reuse:.0%}: the prefix changed on {breaks} of {steps + 1} requests.")
-    say(f"Archive equal to what was sent: {'yes' if result.export_equal else 'NO'}.\n{_COST_NOTE}\n")
-    say(f"Asked afterwards, {len(back)} of {len(facts)} facts from old tool output were in the view.", "bold")
-    if back:
-        say(f"  asked       {back[0].question}\n  paged in    {back[0].fact}")
+        print_json(
+            {**result.summary(), "upstream": "scripted", "facts_planted": len(facts), "facts_recalled": len(back)}
+        )
+    else:
+        replay_output.print_demo(result, len(facts), [(fact.question, fact.fact) for fact in back])
 
 
 def trial_settings(config: Path | None, tenant: str | None, window: str | None, vectors: bool) -> dict[str, Any]:
@@ -162,66 +136,36 @@ def _count(text: str, flag: str) -> int:
     return count
 
 
-def _print_summaries(summaries: list[dict[str, Any]], curve: Sequence[dict[str, Any]]) -> None:
-    def checks(one: dict[str, Any]) -> str:
-        problems = [*one["problems"], *([] if one["export_equal"] else ["export differs"])]
-        return ", ".join([*problems, *([f"{one['over_window']} over"] if one["over_window"] else [])]) or "ok"
+def _lanes(own: int | None, windows: Sequence[int], baselines: bool) -> list["Lane"]:
+    """Memex as configured, the client's compaction, and each fixed window. The baselines need one of those."""
+    from memex.evals.replay import compacting
+    from memex.evals.replay.baselines import BASELINES
+    from memex.evals.replay.runner import COMPACTION, MEMEX
 
-    def shares(one: dict[str, Any], *keys: str) -> list[str]:
-        return ["-" if one[key] is None else f"{one[key]:.1%}" for key in keys]
-
-    counts = ("name", "requests", "history_tokens", "peak_view_tokens", "prefix_breaks")
-    listed = sorted(summaries, key=lambda one: -one["direct_cost"])[:_LISTED] if len(summaries) > _LISTED else summaries
-    rows = (
-        [*(one[key] for key in counts), f"{one['cost_ratio']:.3f}", *shares(one, "blind_step_share"), checks(one)]
-        for one in listed
-    )
-    columns = ["conversation", ">requests", ">history", ">peak view", ">breaks", ">cost", ">blind", "checks"]
-    part = f", the {_LISTED} costliest of {len(summaries):,} conversations" if len(summaries) > _LISTED else ""
-    print_table(columns, rows, f"Window: {summaries[0]['window_tokens']:,} tokens{part}")
-    costs = ("cost_ratio", "billed_cost_ratio")
-    harm = ("blind_step_share", "blind_edit_share", "typed_in_view_share")
-    pooled = (
-        [one["window_tokens"], one["policy"], *(f"{one[key]:.3f}" for key in costs), *shares(one, *harm)]
-        for one in curve
-    )
-    print_table([">window", "policy", ">cost", ">billed", ">blind steps", ">blind edits", ">words"], pooled, "In all")
-    say(f"{_COST_NOTE}\n{_HARM_NOTE}")
+    fixed = sorted({*windows, *([own] if own else [])}) or [_BASELINE_WINDOW_TOKENS] * baselines
+    others = [(name, window) for window in fixed for name in (MEMEX, *(BASELINES if baselines else ()))]
+    return list(dict.fromkeys([(MEMEX, own), *((COMPACTION, window) for window in compacting.WINDOWS), *others]))
 
 
-def _print_steps(one: "Replay") -> None:
-    rows = (
-        [
-            *(number, step.messages, step.history_tokens, step.view_tokens, step.cached_tokens, step.action),
-            "expired" if step.cache_expired else "new" if step.prefix_broken else "",
-            step.budget,
-            " | ".join(text[:40] for text in step.missing[:2]),
-        ]
-        for number, step in enumerate(one.steps, 1)
-    )
-    columns = [">request", ">messages", ">history", ">view", ">cached", "action", "prefix", "budget", "missed"]
-    print_table(columns, rows, one.name)
+def _chosen(
+    files: Sequence[Path], only: str | None, limit: int | None, model: str | None, chain: bool
+) -> Iterator["Conversation"]:
+    """The conversations that the options ask for, read as they are needed. Raises `BadInput` if there is none."""
+    from memex.readers import conversation
+    from memex.readers.files import read_conversations
+
+    read = islice((one for path in files for one in read_conversations(path, warn) if only in (None, one.name)), limit)
+    if (first := next(read, None)) is None:
+        raise BadInput(f"No conversation is named '{only}'. Replay without --only to see their names.")
+    for part in [[conversation.chain([first, *read])]] if chain else [[first], read]:
+        yield from (replace(one, fields={**one.fields, "model": model}) if model else one for one in part)
 
 
-def _print_view(rendered: "Rendered", as_json: bool) -> None:
-    if as_json:
-        return print_json(json.loads(rendered.outbound().body))
-    for message in map(rendered.call.dialect.read, rendered.messages):
-        say(f"[{message.role}]", "bold")
-        calls = (f"{call.name}({call.arguments})" for call in message.calls)
-        say("\n".join(filter(None, (*(result.text for result in message.results), message.text, *calls))) + "\n")
-    return None
+def _findings(results: dict["Lane", list["Replay"]], own: "Lane") -> dict[str, Any]:
+    from memex.evals.replay.figures import with_lengths
+    from memex.evals.replay.runner import COMPACTION
+    from memex.evals.replay.verdict import verdict
 
-
-def _print_growth(result: "Replay") -> None:
-    """The history and the view on one scale."""
-    steps = result.steps
-    cell = steps[-1].history_tokens / _BAR_CELLS
-    say("request  history     view")
-    for number in sorted({round(part * (len(steps) - 1) / 7) for part in range(1, 8)}):
-        step = steps[number]
-        sent = max(1, round(step.view_tokens / cell))
-        line = plain(f"{number + 1:>7} {step.history_tokens:>8,} {step.view_tokens:>8,}  ")
-        console().print(
-            line + plain("#" * sent, "green") + plain("." * (round(step.history_tokens / cell) - sent), "dim")
-        )
+    rows = {lane: {"policy": lane[0], "window_tokens": lane[1], **with_lengths(one)} for lane, one in results.items()}
+    compactions = [row for lane, row in rows.items() if lane[0] == COMPACTION]
+    return {**rows[own], "windows": list(rows.values()), "verdict": verdict(rows[own], compactions)}

@@ -72,6 +72,12 @@ class Prices(msgspec.Struct, frozen=True, omit_defaults=True):
     cache_min_tokens: int = 0
     cache_block_tokens: int = 1
     usd_per_mtok: float | None = None
+    output: float = 5.0
+    """The price of an output token, in fresh input tokens."""
+    long_context_tokens: int | None = None
+    long_context_input: float = 1.0
+    long_context_output: float = 1.0
+    """The factors on the prices of a request whose prompt is longer than `long_context_tokens`."""
 
 
 class Ledger(msgspec.Struct, frozen=True, omit_defaults=True):

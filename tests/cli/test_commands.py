@@ -116,9 +116,7 @@ def test_certificates_that_cannot_be_read_are_named(tmp_path, upstream):
 
 def test_demo_says_that_it_is_scripted_and_its_run_replays(tmp_path):
     shown = memex("demo", "--steps", 30, "--window", "12k", "--save", tmp_path / "run.json").stdout
-    assert all(
-        part in shown for part in ("scripted", "Cache reuse", "modelled input cost", "20 of 20 facts", "paged in")
-    )
+    assert all(part in shown for part in ("scripted", "Cache reuse", "whole bill", "20 of 20 facts", "paged in"))
     assert "ERROR: the memory leak was traced to ThumbnailPool" in shown
     (summary,) = json.loads(memex("replay", tmp_path / "run.json", "--window", "12k", "--json").stdout)["conversations"]
-    assert f"{summary['cost']:,}" in shown and summary["export_equal"]
+    assert f"{summary['peak_view_tokens']:,}" in shown and summary["export_equal"]

@@ -1,12 +1,15 @@
-"""The cost model of a replay: fresh tokens, plus a tenth for those in the prefix shared with the previous request."""
+"""How much of each request a provider's prompt cache would serve, judged from the bytes that were sent."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from memex.config.profiles import Profile
-from memex.dialects import DIALECTS
+from memex.dialects import DIALECTS, wire
+from memex.dialects.base import Request
 from memex.policies import tokens
 
 CACHED_PRICE = 0.1
+_MARKERS = ("cache_control", "prompt_cache_breakpoint")
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,31 +23,75 @@ class Charge:
 
     @property
     def cost(self) -> float:
+        """At a flat price for cached tokens, for measurements that name no model."""
         return self.tokens - self.cached_tokens * (1 - CACHED_PRICE)
 
 
 class Meter:
-    """Charges successive request bodies. Only whole messages count as shared, and tools come first."""
+    """Compares each request with the one before it. The tools come first, then the system prompt, then the messages.
 
-    def __init__(self, dialect: str = "chat") -> None:
-        self._dialect = DIALECTS[dialect]
-        self._previous: list[bytes] = []
+    Without a profile, the cache serves the whole messages that the two share. With one it follows that model's rules
+    where the prefix changes: a cache with breakpoints serves only up to the last one that the earlier request set in
+    the shared part, and any other cache serves up to the first word that differs.
+    """
+
+    def __init__(self, dialect: str = "chat", profile: Profile | None = None) -> None:
+        self._dialect, self._profile = DIALECTS[dialect], profile
+        self._marked = bool(profile and profile.cache_breakpoints)
+        self._keys: Sequence[bytes] = ()
+        self._raws: Sequence[bytes] = ()
         self._known: dict[bytes, tuple[bytes, int]] = {}
 
     def charge(self, body: bytes) -> Charge:
-        request = self._dialect.parse(body)
+        return self.take(self._dialect.parse(body))
+
+    def take(self, request: Request) -> Charge:
+        """The same for a request that has been parsed."""
         if request.tools not in self._known:
             self._known[request.tools] = request.tools, tokens.count(request.tools.decode(errors="replace"))
-        parts, sizes = zip(*map(self._part, (request.tools, *request.system, *request.messages)), strict=True)
-        pairs = enumerate(zip(parts, self._previous, strict=False))
-        shared = next((at for at, (new, old) in pairs if new != old), min(len(parts), len(self._previous)))
-        extends, self._previous = shared == len(self._previous), list(parts)
-        return Charge(sum(sizes), sum(sizes[:shared]), extends)
+        raws = (request.tools, *request.system, *request.messages)
+        keys, sizes = zip(*map(self._part, raws), strict=True)
+        shared = _common_length(keys, self._keys)
+        extends, cached = shared == len(self._keys), sum(sizes[:shared])
+        if self._profile and not extends and (first := 1 + len(request.system)) <= shared < len(raws):
+            if self._marked:
+                cached = self._to_breakpoint(raws[shared], sizes, first, shared)
+            else:
+                old, new = (self._dialect.read(raw).searchable for raw in (self._raws[shared], raws[shared]))
+                cached += tokens.count(new[: _common_length(old, new)])
+        self._keys, self._raws = keys, raws
+        return Charge(sum(sizes), cached, extends)
 
     def _part(self, raw: bytes) -> tuple[bytes, int]:
         """What a cache knows a message by, and its size. Moving a cache marker changes neither."""
         if raw not in self._known:
             message = self._dialect.read(raw)
-            key = message.digest if self._dialect.name == "messages" else raw
-            self._known[raw] = key, tokens.measure(message, Profile())
+            key = message.digest if self._marked or self._dialect.name == "messages" else raw
+            self._known[raw] = key, tokens.measure(message, self._profile or Profile())
         return self._known[raw]
+
+    def _to_breakpoint(self, changed: bytes, sizes: Sequence[int], first: int, shared: int) -> int:
+        """The tokens up to the previous request's last breakpoint that still stands. Clients mark the preamble."""
+        for at in range(shared, first - 1, -1):
+            message = wire.loads(self._raws[at])
+            blocks = same = _blocks(message)
+            if at == shared:
+                digests = (list(map(wire.digest, side)) for side in (blocks, _blocks(wire.loads(changed))))
+                same = blocks[: _common_length(*digests)]
+            if ends := [n for n, block in enumerate(same, 1) if any(map(block.get, _MARKERS))]:
+                return sum(sizes[:at]) + self._part(wire.dumps({**message, "content": blocks[: ends[-1]]}))[1]
+            if at < shared and any(map(message.get, _MARKERS)):
+                return sum(sizes[: at + 1])
+        return sum(sizes[:first])
+
+
+def _common_length(one: Sequence[object], other: Sequence[object]) -> int:
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((at for at, (a, b) in pairs if a != b), min(len(one), len(other)))
+
+
+def _blocks(message: dict[str, object]) -> list[dict[str, object]]:
+    content = message.get("content")
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}]
+    return [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []

@@ -1,0 +1,128 @@
+"""The whole bill: the one measure of cost in replays, reports, the dashboard and the status line.
+
+A request's *whole bill* is its input at the model's cache prices, plus its output, plus one more request if its step
+was blind, since the model would have had to read the missing text again. Costs are in fresh input tokens. Sizes are
+o200k, and `Prices.token_ratio` turns them into the model's tokens.
+
+*Going direct* is what the client would have paid without Memex. A client cannot send more than the model takes, so it
+compacts: it pays for a summary, and goes on from that. Behind Memex it never gets that far, so `Compaction` models it.
+"""
+
+from dataclasses import dataclass
+
+from memex.config.profiles import Profile
+from memex.store.traces import Prices
+
+WORTHWHILE_SAVING = 0.03
+"""A modelled saving under this share of the bill is reported as no help."""
+
+_OUTPUT_PRICE = 5.0
+_REREAD_WRITTEN_TOKENS, _REREAD_OUTPUT_TOKENS = 2500, 250
+
+# Means of eight compactions in public Claude Code logs, in the model's tokens.
+_RESERVE_TOKENS = 33_000
+"""How far short of its window the client compacts."""
+_KEPT_TOKENS = 9000
+"""What follows the system prompt and tools afterwards: the summary, and the files that the client attaches again."""
+_SUMMARY_TOKENS = 4000
+_CODEX_SHARE = 0.9
+"""Codex, the client of the Responses API, compacts at this share of its window."""
+
+
+def prices_of(profile: Profile, token_ratio: float) -> Prices:
+    """A profile's prices in the form in which a trace stores them."""
+    taken, given = profile.input_usd_per_mtok, profile.output_usd_per_mtok
+    return Prices(
+        round(token_ratio, 4),
+        profile.cache_read,
+        profile.cache_write,
+        profile.cache_min_tokens,
+        profile.cache_block_tokens,
+        taken,
+        round(given / taken, 4) if taken and given is not None else _OUTPUT_PRICE,
+        profile.long_context_tokens,
+        profile.long_context_input,
+        profile.long_context_output,
+    )
+
+
+def is_long(prices: Prices, tokens: float) -> bool:
+    """Whether a prompt of this size is billed at the long-context prices."""
+    return prices.long_context_tokens is not None and tokens * prices.token_ratio > prices.long_context_tokens
+
+
+def cached(prices: Prices, shared_tokens: float) -> int:
+    """How many of the model's tokens its cache serves, of a prefix of this size that it has seen."""
+    tokens = int(shared_tokens * prices.token_ratio)
+    return tokens - tokens % prices.cache_block_tokens if tokens >= prices.cache_min_tokens else 0
+
+
+def input_cost(prices: Prices, tokens: float, shared_tokens: float) -> float:
+    """The cost of a prompt whose first `shared_tokens` the provider has cached."""
+    prompt, read = tokens * prices.token_ratio, cached(prices, min(shared_tokens, tokens))
+    cost = (prompt - read) * (prices.cache_write if prompt >= prices.cache_min_tokens else 1) + read * prices.cache_read
+    return cost * (prices.long_context_input if is_long(prices, tokens) else 1)
+
+
+def output_cost(prices: Prices, tokens: float, output_tokens: float) -> float:
+    """The cost of `output_tokens`, which are the model's own, in reply to a prompt of this size."""
+    return output_tokens * prices.output * (prices.long_context_output if is_long(prices, tokens) else 1)
+
+
+def reread_cost(prices: Prices, tokens: float) -> float:
+    """The cost of a blind step on a view of this size: one more request, which reads the view from the cache."""
+    longer = tokens + _REREAD_WRITTEN_TOKENS / prices.token_ratio
+    return input_cost(prices, longer, tokens) + output_cost(prices, longer, _REREAD_OUTPUT_TOKENS)
+
+
+@dataclass(frozen=True, slots=True)
+class Compaction:
+    """A client that replaces its history with a summary whenever its prompt passes `at_tokens`.
+
+    Its prompt is a sawtooth function of the whole history's size. That needs no state, so each request can be priced by
+    itself: after a restart, on a branch, or in a report that begins in mid-session.
+    """
+
+    at_tokens: float
+    preamble_tokens: float
+    kept_tokens: float
+
+    @classmethod
+    def of(cls, window_tokens: int, dialect: str, preamble_tokens: float, ratio: float) -> "Compaction":
+        """For a client that takes its window to be `window_tokens` of the model's tokens."""
+        reserve = window_tokens * (1 - _CODEX_SHARE) if dialect == "responses" else _RESERVE_TOKENS
+        at_tokens = (window_tokens - min(reserve, window_tokens / 3)) / ratio
+        # A preamble that fills the window must still leave the client room to work.
+        at_tokens = max(at_tokens, preamble_tokens + window_tokens / ratio / 8)
+        return cls(at_tokens, preamble_tokens, min(_KEPT_TOKENS / ratio, (at_tokens - preamble_tokens) / 2))
+
+    @property
+    def _span_tokens(self) -> float:
+        """How much the history grows between two compactions."""
+        return self.at_tokens - self.preamble_tokens - self.kept_tokens
+
+    def count(self, history_tokens: float) -> int:
+        """How often the client has compacted by the time that the whole history has this size."""
+        return max(0, -int((self.at_tokens - history_tokens) // self._span_tokens))
+
+    def prompt_tokens(self, history_tokens: float) -> float:
+        """What the client then sends."""
+        return history_tokens - self.count(history_tokens) * self._span_tokens
+
+    def summarised_tokens(self, history_tokens: float) -> float:
+        """How much of the start of the history, preamble included, the client has replaced by then."""
+        count = self.count(history_tokens)
+        return self.at_tokens + (count - 1) * self._span_tokens if count else 0
+
+    def cost(self, prices: Prices, history_tokens: float, known_tokens: float, *, expired: bool) -> float:
+        """The input cost of one request, with the summary's request and its output if the client compacts now.
+
+        `known_tokens` is the size of the history at the request before, or 0 if the client has rewritten it.
+        """
+        prompt, before = self.prompt_tokens(history_tokens), self.prompt_tokens(known_tokens)
+        shared = 0 if expired else before
+        if known_tokens <= self.preamble_tokens or self.count(known_tokens) == self.count(history_tokens):
+            return input_cost(prices, prompt, shared)
+        summary_tokens = min(_SUMMARY_TOKENS, self.kept_tokens * prices.token_ratio)
+        summary = input_cost(prices, self.at_tokens, shared) + output_cost(prices, self.at_tokens, summary_tokens)
+        return summary + input_cost(prices, prompt, self.preamble_tokens)
