@@ -95,7 +95,7 @@ def check(
     for name in [model] if model else config.models:
         profile = resolve_profile(name, config.models)
         capacity = ModelLimits().capacity(profile, None)
-        window = max(tenant.policy.for_model(profile).window_tokens for tenant in config.tenants.values())
+        window = max(tenant.policy.for_model(profile).window_tokens or 0 for tenant in config.tenants.values())
         if capacity and capacity < window:
             warn(f"{name} takes {capacity:,} tokens beside its output, which caps window_tokens of {window:,}.")
     if as_json:
