@@ -28,7 +28,10 @@ class Policy(Section):
     mode: Annotated[Literal["active", "shadow", "off"], AnyCase] = "active"
     active_share: float = Field(0, ge=0, le=1)
     """In mode `shadow`: the share of sessions that are served as if it were `active`."""
-    window_tokens: Count = Field(64_000, ge=LEAST_WINDOW_TOKENS)
+    window_tokens: Count | None = Field(None, ge=LEAST_WINDOW_TOKENS)
+    """The most that one request may hold. Without it, Memex evicts when that lowers the bill."""
+    keep_alive: int = Field(0, ge=0, le=24)
+    """How often in one pause Memex may refresh a provider's cache that is about to expire."""
     low_water: float = Field(0.3, gt=0, le=0.9)
     catalog_tokens: Count = 800
     tools: bool = True
@@ -56,9 +59,15 @@ class Tenant(Section):
 
     keys: Annotated[tuple[SecretStr, ...], OneOrMany] = ()
     chat_keys: Annotated[tuple[SecretStr, ...], OneOrMany] = ()
+    named_chat_keys: dict[str, Annotated[tuple[SecretStr, ...], OneOrMany]] = Field(default_factory=dict)
+    """Chat keys by their holder's name, so that a key can be replaced and its holder keep their sessions."""
     policy: Policy = Policy()
     quota: Quota = Quota()
     retention: Retention = Retention()
+
+    @property
+    def all_keys(self) -> tuple[SecretStr, ...]:
+        return (*self.keys, *self.chat_keys, *(key for keys in self.named_chat_keys.values() for key in keys))
 
 
 class Config(Section):
@@ -90,4 +99,4 @@ class Config(Section):
     @cached_property
     def keyless(self) -> bool:
         """Whether requests need no key, which is allowed on loopback only."""
-        return not any(tenant.keys or tenant.chat_keys for tenant in self.tenants.values())
+        return not any(tenant.all_keys for tenant in self.tenants.values())

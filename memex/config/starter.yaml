@@ -13,7 +13,7 @@ defaults:                           # the policy; a tenant overrides it key by k
   upstream: main
   mode: active                      # active | shadow (forward untouched, record what would be done) | off
   # active_share: 0.1               # in shadow mode, serve this share of sessions, and compare the two groups
-  window_tokens: 64k                # the most that one request may hold
+  # window_tokens: 64k              # the most that one request may hold; left out, Memex evicts when that pays
   tools: true                       # let the model search and open what has left the view
   core_facts: []                    # texts, or page ids, that every view holds
   recall:

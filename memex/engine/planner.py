@@ -13,7 +13,9 @@ from memex.engine import keep_scores, memory_tools
 from memex.engine.lookups import ArchiveLookups
 from memex.engine.turn import Call, Turn
 from memex.errors import BadInput
-from memex.policies import pager, tokens
+from memex.policies import pager, tokens, tuning
+from memex.policies.context import Context
+from memex.engine.caches import KnownCaches
 from memex.policies.budget import Budget, offers_tools, tools_edition, window_of
 from memex.policies.decide import decide
 from memex.policies.messages import Message
@@ -37,6 +39,7 @@ class Planner:
 
     def __init__(self, archive: Archive, memory: Memory) -> None:
         self._archive, self._memory = archive, memory
+        self.caches = KnownCaches()
 
     def serve(self, call: Call) -> Turn:
         """Archive the history and plan the view of the policy in force."""
@@ -55,7 +58,7 @@ class Planner:
         compacted = caller.compacted or request.compacted
         arrival = Arrival(scope, request.messages, call.time, request.system, request.tools, request.model, compacted)
         arrival = replace(
-            arrival, calls_tools=bool(request.tool_names), most_note_tokens=call.policy.window_tokens // 2
+            arrival, calls_tools=bool(request.tool_names), most_note_tokens=(call.policy.window_tokens or tuning.NOMINAL_WINDOW_TOKENS) // 2
         )
         try:
             with self._archive.admit(arrival, keep=keep) as match:
@@ -89,9 +92,9 @@ class Planner:
         context = self._context(call, match, policy, pool, pins)
         last = plans.previous(match, lane, context.setup)
         if last.plan:
-            context = replace(
-                context, previous=last.plan.view, splice=last.splice, idle_s=call.time - last.plan.event.time
-            )
+            idle_s = call.time - last.plan.event.time
+            cache = self.caches.since(call, last.plan.event.key, idle_s)
+            context = replace(context, previous=last.plan.view, splice=last.splice, idle_s=idle_s, cache=cache)
         lookups = ArchiveLookups(self._archive, self._memory, call, context, pool, pins, list(last.quotes))
         force = force or (last.plan.withdrawn if last.plan else None)
         decision = decide(context, None if match.side_call else lookups, force)
@@ -143,8 +146,8 @@ class Planner:
             return call.dialect.render(request, request.messages, Changes(profile, loose_thinking=True)), size
         return Outbound(request.as_it_came), size
 
-    def _context(self, call: Call, match: Match, policy: Policy, pool: Pool, pins: Sequence[Pin]) -> pager.Context:
-        request, profile, limits = call.request, call.profile, call.model_limits
+    def _context(self, call: Call, match: Match, policy: Policy, pool: Pool, pins: Sequence[Pin]) -> Context:
+        request, profile, limits = call.request, self.caches.profile(call), call.model_limits
         system, tools, preamble_tokens = _preamble(call)
         possible = request.takes_tools and not limits.refuses_tools and not match.side_call
         offered = possible and offers_tools(policy, profile, len(request.tool_names))
@@ -154,12 +157,14 @@ class Planner:
         weights = keep_scores.load(policy.keep.model_path(call.config.data_dir))
         ratio, tool_tokens = limits.ratio(profile), memory_tools.size(names, tools_edition(window))
         budget = Budget(
-            policy, profile, window, ratio, preamble_tokens, names, tool_tokens, weights, limits.body_bytes(profile)
+            policy, profile, window, ratio, preamble_tokens, names, tool_tokens, weights, limits.body_bytes(profile),
+            by_price=policy.window_tokens is None and not match.side_call, capacity_tokens=capacity
         )
         has_workspace = pool.workspace is not None and self._memory.has_workspace_pages(pool)
         pinned = checksum(" ".join(pin.id for pin in pins).encode()) if pins else ""
         setup = Setup(request.model, system, tools, policy.mode, pinned)
-        return pager.Context(match.history, setup, budget, has_workspace=has_workspace, now=call.time)
+        size = None if match.history.rewrite or match.history.blanks else self.history_tokens(call, match)
+        return Context(match.history, setup, budget, has_workspace=has_workspace, now=call.time, known_tokens=size)
 
 
 def pool_of(call: Call, match: Match) -> Pool:

@@ -4,6 +4,7 @@ from weakref import WeakSet, WeakValueDictionary
 
 from memex.engine.planner import Planner
 from memex.engine.turn import Call, Turn
+from memex.policies import tuning
 from memex.policies.budget import window_of
 from memex.store.tree.matching import SESSION_PREFIX
 from memex.store.tree.tree import Placement, Tree
@@ -41,8 +42,10 @@ class ShortChats:
         match = self._planner.match(call)
         capacity = call.model_limits.capacity(call.profile, call.request.output_tokens)
         size = self._planner.history_tokens(call, match) * call.model_limits.ratio(call.profile)
-        # Far from the window nothing is evicted, so nothing is recalled.
-        if 2 * size > window_of(call.policy, capacity) or not self._planner.is_plain(match):
+        # Far from the window, and with too little to drop, nothing is evicted, so nothing is recalled.
+        if 2 * size > min(window_of(call.policy, capacity), 2 * tuning.LEAST_DROP_TOKENS) or not self._planner.is_plain(
+            match
+        ):
             return None
         return self._planner.plan(call, match, call.policy)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from memex.config.profiles import Profile
 from memex.config.schema import Policy
-from memex.policies import tokens
+from memex.policies import tokens, tuning
 from memex.policies.messages import Entry
 from memex.policies.views import Edit
 
@@ -25,11 +25,12 @@ _MAX_CALLS = 8
 
 
 def window_of(policy: Policy, capacity: int | None, *, side_call: bool = False) -> int:
-    """The policy's window, capped by what the model takes.
+    """The policy's window, capped by what the model takes. With no window, all that the model takes.
 
     A call for a title quotes the chat that it names, and goes as it is while the model can take it.
     """
-    return capacity if side_call and capacity else min(policy.window_tokens, capacity or policy.window_tokens)
+    window = policy.window_tokens or capacity or tuning.UNKNOWN_CAPACITY_TOKENS
+    return capacity if side_call and capacity else min(window, capacity or window)
 
 
 def offers_tools(policy: Policy, profile: Profile, client_tools: int) -> bool:
@@ -71,11 +72,25 @@ class Budget:
     """Of the keep score, where they are not the shipped ones."""
     max_bytes: int | None = None
     """The largest body that the upstream takes."""
+    by_price: bool = False
+    """Whether to evict whenever that pays, and not only when the window is full."""
+    capacity_tokens: int | None = None
+    """The largest prompt that the model takes, in its own tokens, where that is known."""
 
     @property
     def limit(self) -> int:
         """No rendered request may pass this."""
         return int(self.window_tokens * _MARGIN / self.ratio)
+
+    @property
+    def nominal_window(self) -> int:
+        """The window by which recall and touches are sized. All that a large model takes would be far too much."""
+        return min(self.window_tokens, self.policy.window_tokens or tuning.NOMINAL_WINDOW_TOKENS)
+
+    @property
+    def nominal_limit(self) -> int:
+        """The same in o200k tokens."""
+        return int(self.nominal_window * _MARGIN / self.ratio)
 
     def high_water(self, with_tools: bool) -> int:
         """A view past this is cut. The rest of the window is for the memory tools' rounds."""
@@ -87,7 +102,7 @@ class Budget:
     def recall_tokens(self) -> int:
         """The most that searching may add to one message."""
         recall, most = self.policy.recall, self.limit * 3 // 5
-        return 0 if recall.selector in ("none", "rule") else min(recall.budget_for(self.window_tokens), most)
+        return 0 if recall.selector in ("none", "rule") else min(recall.budget_for(self.nominal_window), most)
 
     @property
     def overview_tokens(self) -> int:
@@ -95,7 +110,7 @@ class Budget:
         usual = self.recall_tokens
         if self.policy.recall.budget_tokens is not None:
             return usual
-        return max(usual, min(self.limit // _OVERVIEW_PARTS, 3 * usual))
+        return max(usual, min(self.nominal_limit // _OVERVIEW_PARTS, 3 * usual))
 
     @property
     def longer_tail_tokens(self) -> int:

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, field, replace
 
-from memex.policies import pager
-from memex.policies.pager import Context
+from memex.policies import additions, costing, pager, timing, tuning
+from memex.policies.context import Context
 from memex.policies.situation import Recall, Situation
+from memex.policies.timing import Moment
 from memex.policies.views import History, Reason, View
 
 
@@ -33,24 +34,69 @@ class Decision:
 
 
 def decide(context: Context, lookups: Lookups | None, force: Reason | None = None) -> Decision:
-    """Extend the last view or start an epoch, and then page in what the newest message calls for.
+    """Extend the last view or start an epoch, page in what the newest message calls for, and charge the account.
 
     `force` starts an epoch whatever the last view was. With no `lookups`, nothing at all is added to the view.
     """
     view = force or pager.extend(context)
-    if isinstance(view, Reason):
-        ready = replace(context, head=lookups.head(), history=lookups.digested(context.history)) if lookups else context
-        view = pager.start_epoch(ready, view)
-    if lookups is None:
+    if view is context.previous:
         return Decision(view)
-    view = pager.page_in(context, view)
     if isinstance(view, Reason):
-        return decide(context, lookups, view)
-    if (situation := pager.situation(context, view)) is None:
-        return Decision(view)
+        view = pager.start_epoch(_with_head(context, lookups), view, add_tools=_takes_tools_at_once(context))
+    moment = costing.moment(context, view)
+    if context.budget.by_price:
+        view, moment = _evict_if_it_pays(context, lookups, view, moment)
+    decision = _page_in(context, lookups, view, _spare_tokens(context, view, moment)) if lookups else Decision(view)
+    if isinstance(decision, Reason):
+        return decide(context, lookups, decision)
+    return replace(decision, view=costing.settled(context, decision.view, moment))
+
+
+def _with_head(context: Context, lookups: Lookups | None) -> Context:
+    return replace(context, head=lookups.head(), history=lookups.digested(context.history)) if lookups else context
+
+
+def _takes_tools_at_once(context: Context) -> bool:
+    """Whether an epoch that is forced on the conversation gets the memory tools, whatever they cost."""
+    budget = context.budget
+    cheap = budget.preamble_tokens <= tuning.SMALL_PREAMBLE_TOKENS
+    return not budget.by_price or cheap or context.has_workspace or context.sent_tokens > budget.limit
+
+
+def _evict_if_it_pays(context: Context, lookups: Lookups | None, view: View, moment: Moment) -> tuple[View, Moment]:
+    """An eviction is planned once its likely size says that it pays, and made if its real size says so too."""
+    budget, had_tools = context.budget, bool(view.epoch.tool_names)
+    reserve = budget.recall_tokens if context.history.pages[-1].role == "user" else 0
+    if not timing.pays(moment, moment.evicted(), reserve):
+        return view, moment
+    add_tools = bool(budget.tool_names) and not had_tools and timing.affords_tools(moment, moment.evicted())
+    if add_tools and not timing.pays(moment, moment.evicted(same_preamble=False), reserve):
+        if moment.preamble_tokens <= tuning.SMALL_PREAMBLE_TOKENS:
+            return view, moment
+        add_tools = False
+    reason = costing.cause(context, view)
+    evicted = pager.start_epoch(_with_head(context, lookups), reason, evict=True, add_tools=add_tools or had_tools)
+    load = costing.load(context, evicted)
+    moment = timing.noting(moment, load)
+    return (evicted if timing.pays(moment, load, reserve) else view), moment
+
+
+def _spare_tokens(context: Context, view: View, moment: Moment) -> int:
+    """What may be paged in. A set window and a workspace are the user's own choices, so the account has no say."""
+    if not context.budget.by_price or context.has_workspace:
+        return context.budget.limit
+    return 0 if view.untouched else timing.spare_tokens(moment, costing.load(context, view))
+
+
+def _page_in(context: Context, lookups: Lookups, view: View, spare_tokens: int) -> Decision | Reason:
+    """The view with its touch and its recall, or the reason to make room for them first."""
+    touched = additions.page_in(context, view, spare_tokens)
+    if isinstance(touched, Reason):
+        return touched
+    situation = additions.situation(context, touched, spare_tokens - (touched.tokens - view.tokens))
+    if situation is None:
+        return Decision(touched)
     recall = lookups.recall(situation)
-    if attached := pager.attach(context, view, recall):
+    if attached := additions.attach(context, touched, recall):
         return Decision(attached, recall)
-    if situation.epoch_start:
-        return Decision(view, Recall(degraded=recall.degraded))
-    return decide(context, lookups, Reason.WINDOW_FULL)
+    return Decision(touched, Recall(degraded=recall.degraded)) if situation.epoch_start else Reason.WINDOW_FULL

@@ -1,42 +1,18 @@
 """The pager: extend the last view while it fits, and start an epoch when it does not."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from memex.policies import tokens
-from memex.policies.budget import Budget, tools_edition
-from memex.policies.keep import touches
+from memex.policies.budget import tools_edition
+from memex.policies.context import Context
 from memex.policies.keep.eviction import select
 from memex.policies.materializer import prefix_hash, view_tokens
 from memex.policies.messages import Entry
-from memex.policies.situation import Recall, Situation
-from memex.policies.views import Edit, Epoch, History, Reason, Setup, Splice, View
+from memex.policies.views import Edit, Epoch, History, Reason, View
 
-_RECENT_MESSAGES = 6
 _PLAIN_SHARE = 0.6
-_LEAST_RECALL_TOKENS = 64
 _CUTS = (Reason.WINDOW_FULL, Reason.WINDOW_SHRANK, Reason.UPSTREAM_OVERFLOW, Reason.CACHE_EXPIRED)
-
-
-@dataclass(frozen=True, slots=True)
-class Context:
-    """All that a plan depends on."""
-
-    history: History
-    setup: Setup
-    budget: Budget
-    previous: View | None = None
-    """The last view on this path."""
-    splice: Splice | None = None
-    """The memory-tool rounds behind the reply to `previous`, if the history goes on with that reply."""
-    head: Mapping[str, str] = field(default_factory=dict)
-    """Ready-made blocks for the head of a new epoch, by what to call them if they are too large."""
-    has_workspace: bool = False
-    """Whether a workspace offers pages of other sessions."""
-    idle_s: float = 0.0
-    """The time since `previous` was sent."""
-    now: float = 0.0
-    """When the request came, in seconds since 1970."""
+"""The reasons that call for an eviction even where the whole history would fit."""
 
 
 def extend(context: Context) -> View | Reason:
@@ -56,32 +32,37 @@ def extend(context: Context) -> View | Reason:
         size += splice.tokens - sum(budget.size(entry) for entry in echo)
         splices = {**splices, previous.length: splice}
     if history.rewrite and previous.untouched:
-        size = _sent_tokens(context)
+        size = context.sent_tokens
     elif history.rewrite:
         size = view_tokens(history, replace(previous, length=len(history.entries), splices=splices), budget)
     if size > budget.high_water(bool(previous.epoch.tool_names)):
         return Reason.WINDOW_SHRANK if shrank else Reason.WINDOW_FULL
-    if _is_free_to_cut(context, previous, size):
+    if not budget.by_price and _is_free_to_cut(context, previous, size):
         return Reason.CACHE_EXPIRED
     length, window = len(history.entries), budget.window_tokens
     view = replace(previous, length=length, tokens=size, window_tokens=window, splices=splices, over=None)
     return view if history.intact and not view.cleared else replace(view, cleared=_cleared(history, view))
 
 
-def start_epoch(context: Context, reason: Reason) -> View:
-    """A fresh view: the history whole if it can be, else cut to the low-water mark."""
-    budget, previous = context.budget, context.previous
+def start_epoch(context: Context, reason: Reason, *, evict: bool = False, add_tools: bool = True) -> View:
+    """A fresh view: the whole history, unless that does not fit, the reason calls for an eviction or `evict` is set.
+
+    Without `add_tools`, it offers the memory tools only if the last view did.
+    """
+    budget, previous, history = context.budget, context.previous, context.history
+    had_tools = previous is not None and bool(previous.epoch.tool_names)
+    names, evict = budget.tool_names if add_tools or had_tools else (), evict or reason in _CUTS
     # A history that has to be cut will need the tools, so a draft without them would be wasted.
-    cut_again = reason in _CUTS and previous is not None and previous.epoch.cut > 0
-    needs_tools = context.has_workspace or cut_again or _sent_tokens(context) > 2 * budget.limit
-    view = _draft(context, reason, budget.tool_names if needs_tools else ())
+    cut_again = evict and previous is not None and previous.epoch.cut > 0
+    # Taking the tools away would cost the cached preamble, as adding them did.
+    needs_tools = context.has_workspace or cut_again or (budget.by_price and had_tools)
+    view = _draft(context, reason, names if needs_tools or context.sent_tokens > 2 * budget.limit else (), evict)
     taken_out = view.epoch.cut or any(edit.takes_out for edit in view.edits.values())
-    if taken_out and budget.tool_names and not view.epoch.tool_names:
-        view = _draft(context, reason, budget.tool_names)
+    if taken_out and names and not view.epoch.tool_names:
+        view = _draft(context, reason, names, evict)
     if view.epoch.tool_names and view.tokens > budget.high_water(with_tools=True):
-        view = _draft(context, reason, ())
-    history = context.history
-    epoch = replace(view.epoch, prefix=prefix_hash(history, view.epoch, view.edits))
+        view = _draft(context, reason, (), evict)
+    epoch = replace(view.epoch, prefix=prefix_hash(history, view.epoch, view.edits), began=len(history.entries))
     over = _too_large(context) if view.tokens > budget.window_tokens / budget.ratio else None
     return replace(view, epoch=epoch, cleared=_cleared(history, view), over=over)
 
@@ -90,7 +71,7 @@ def plain(context: Context, refused: View) -> View | None:
     """The opening message and the newest pages as the client sent them, for an upstream that has refused more."""
     history, budget = context.history, context.budget
     opening = history.pages[history.page_index(history.floor)]
-    room = budget.limit - _fixed_tokens(context) - sum(map(budget.size, opening.entries))
+    room = budget.limit - context.fixed_tokens - sum(map(budget.size, opening.entries))
     left, cut, loose = room, None, set[str]()
     for page in reversed(history.pages[history.page_index(opening.end) :]):
         left -= sum(map(budget.size, page.entries))
@@ -112,97 +93,12 @@ def plain(context: Context, refused: View) -> View | None:
     return replace(view, epoch=epoch, tokens=view_tokens(history, view, budget), cleared=_cleared(history, view))
 
 
-def situation(context: Context, view: View) -> Situation | None:
-    """What to search for, or None where this request may take no recall."""
-    history, budget, previous = context.history, context.budget, context.previous
-    target = history.newest_user()
-    fresh_epoch = previous is None or view.epoch is not previous.epoch
-    if (
-        target is None
-        or view.over
-        or view.epoch.reason is Reason.UPSTREAM_REFUSED
-        or (view.untouched and not context.has_workspace)
-    ):
-        return None
-    later = history.entries[target.position + 1 :]
-    if previous is not None and not fresh_epoch and target.position < previous.length:
-        return None
-    if any(entry.message.calls for entry in later) and not context.has_workspace:
-        return None  # In a run, the working set and touches bring back what the session has.
-    if budget.profile.binds_thinking and not view.epoch.loose_thinking and any(e.message.thinking for e in later):
-        return None
-    # Mid-epoch the whole budget is on offer: a recall that is worth more than the room left forces an eviction.
-    most = room(context, view) if fresh_epoch else budget.overview_tokens
-    limit = min(budget.recall_tokens, most)
-    if limit < _LEAST_RECALL_TOKENS:
-        return None
-    end = len(history.entries) if later else target.position
-    before = history.entries[max(0, end - _RECENT_MESSAGES) : end]
-    return Situation(
-        query=target.message.text,
-        recent=tuple((entry.message.role, entry.message.searchable) for entry in before),
-        task=next(entry.message.text for entry in history.entries if entry.message.role == "user"),
-        in_view=frozenset(page.id for page in view.whole_pages(history)),
-        shown=tuple(edit.append for edit in view.edits.values() if edit.append),
-        budget_tokens=limit,
-        overview_tokens=min(budget.overview_tokens, most),
-        spent_tokens=view.recall_tokens,
-        window_tokens=budget.limit,
-        epoch_start=fresh_epoch,
-        steps_since=len(later),
-        now=context.now,
-    )
-
-
-def room(context: Context, view: View) -> int:
-    """Tokens that can still be appended to a message of this view."""
-    return context.budget.high_water(bool(view.epoch.tool_names)) - view.tokens - 2
-
-
-def attach(context: Context, view: View, recall: Recall) -> View | None:
-    """The view with `recall` behind the newest user message, or None if it does not fit."""
-    target = context.history.newest_user()
-    if not recall.text or target is None:
-        return view
-    size = recall.tokens or tokens.count(recall.text)
-    if size > room(context, view):
-        return None
-    edit = view.edits.get(target.position, Edit()).with_more(recall.text)
-    return replace(
-        view,
-        edits={**view.edits, target.position: edit},
-        tokens=view.tokens + size + 2,
-        recalled={**view.recalled, **recall.scores},
-        recall_tokens=view.recall_tokens + size,
-    )
-
-
-def page_in(context: Context, view: View) -> View | Reason:
-    """The view with the text that its newest step touches behind that step, or the reason to make room for it."""
-    history, previous = context.history, context.previous
-    if view is previous or view.over or not view.epoch.cut or view.epoch.reason is Reason.UPSTREAM_REFUSED:
-        return view
-    fresh_epoch = previous is None or view.epoch is not previous.epoch
-    touch = touches.find(
-        history, view, context.budget, 0 if fresh_epoch or previous is None else previous.length, room(context, view)
-    )
-    if touch is None:
-        return view
-    if touch.cramped and not fresh_epoch:
-        return Reason.WINDOW_FULL
-    if not touch.text:
-        return view
-    size, edit = tokens.count(touch.text) + 2, view.edits.get(touch.position, Edit()).with_more(touch.text)
-    view = replace(view, edits={**view.edits, touch.position: edit}, touch_tokens=view.touch_tokens + size)
-    return replace(view, tokens=view_tokens(history, view, context.budget))
-
-
 def _is_free_to_cut(context: Context, previous: View, size: int) -> bool:
     """Whether the cache has surely expired, under a paged view that is more than half way to its next eviction."""
     budget = context.budget
     movable = budget.high_water(bool(previous.epoch.tool_names)) - budget.preamble_tokens
     late = size - budget.preamble_tokens > movable * (1 + budget.policy.low_water) / 2
-    return late and previous.epoch.cut > 0 and budget.profile.expired(context.idle_s, surely=True)
+    return late and previous.epoch.cut > 0 and context.cache.expired
 
 
 def _changed(context: Context, previous: View) -> Reason | None:
@@ -215,6 +111,7 @@ def _changed(context: Context, previous: View) -> Reason | None:
         (old.pins != new.pins, Reason.PINS_CHANGED),
         (history.blanks and not previous.epoch.blanks, Reason.FORGOTTEN),
         (bool(previous.epoch.tool_names) and not context.budget.tool_names, Reason.TOOLS_REFUSED),
+        (any(entry.message.opens for entry in history.entries[previous.length :]), Reason.HISTORY_EDITED),
         (_shows_dropped(history, previous) or _cleared(history, previous) != previous.cleared, Reason.HISTORY_EDITED),
     )
     return next((reason for failed, reason in checks if failed), None)
@@ -245,7 +142,7 @@ def _cleared(history: History, view: View) -> tuple[int, ...]:
     return tuple(at for at in positions if entries[at].original is not None and shows(entries[at]))
 
 
-def _draft(context: Context, reason: Reason, tool_names: tuple[str, ...]) -> View:
+def _draft(context: Context, reason: Reason, tool_names: tuple[str, ...], evict: bool) -> View:
     history, budget, previous = context.history, context.budget, context.previous
     number = previous.epoch.number + 1 if previous else 0
     epoch = Epoch(
@@ -260,30 +157,17 @@ def _draft(context: Context, reason: Reason, tool_names: tuple[str, ...]) -> Vie
     # A rewritten history that has always fitted goes as it came, since its client may want it as short as it is.
     as_it_came = history.rewrite is not None and (previous is None or previous.untouched) and not history.blanks
     resumes = history.floor and not as_it_came
-    if context.head or resumes or tool_names or reason in _CUTS or _sent_tokens(context) > budget.limit:
+    if context.head or resumes or tool_names or evict or context.sent_tokens > budget.limit:
         pinned = [at for at in previous.epoch.pinned if at < len(history.entries)] if previous else []
-        offered = replace(budget, tool_names=tool_names, preamble_tokens=_fixed_tokens(context))
-        chosen = select(history, offered, list(context.head.values()), pinned, to_low_water=reason in _CUTS)
+        offered = replace(budget, tool_names=tool_names, preamble_tokens=context.fixed_tokens)
+        chosen = select(history, offered, list(context.head.values()), pinned, to_low_water=evict)
         epoch = replace(epoch, cut=chosen.cut, pinned=chosen.pinned, lacks=chosen.lacks)
         view = replace(view, epoch=epoch, edits=chosen.edits)
     if budget.profile.binds_thinking and not (view.untouched and (previous is None or previous.untouched)):
         view = _unbind_thinking(history, view, previous)
     return replace(
-        view, tokens=_sent_tokens(context) if as_it_came and view.untouched else view_tokens(history, view, budget)
+        view, tokens=context.sent_tokens if as_it_came and view.untouched else view_tokens(history, view, budget)
     )
-
-
-def _fixed_tokens(context: Context) -> int:
-    """The size of what every view holds: the system prompt, the tools, and the client's notes."""
-    notes = context.history.rewrite.notes if context.history.rewrite else ()
-    return context.budget.preamble_tokens + sum(map(context.budget.size, notes))
-
-
-def _sent_tokens(context: Context) -> int:
-    """The size of the request as it came."""
-    history = context.history
-    kept = history.entries[: history.rewrite.kept] if history.rewrite else ()
-    return _fixed_tokens(context) + sum(map(context.budget.size, (*kept, *history.entries[history.floor :])))
 
 
 def _unbind_thinking(history: History, view: View, previous: View | None) -> View:

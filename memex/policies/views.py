@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from memex.policies.messages import Entry, Message, Result
+from memex.policies.messages import Entry, Message
 from memex.policies.pages import Page
+from memex.policies.timing import Account
 
 NO_TASK = -1
 """The position under which the prefix's notes are kept when no user message can carry them."""
@@ -17,6 +18,7 @@ class Reason(StrEnum):
 
     FIRST_REQUEST = "first_request"
     WINDOW_FULL = "window_full"
+    PRICE = "price"
     WINDOW_SHRANK = "window_shrank"
     UPSTREAM_OVERFLOW = "upstream_overflow"
     MODEL_CHANGED = "model_changed"
@@ -133,7 +135,7 @@ class Edit:
             message,
             text=text if message.results else text + more,
             results=tuple(
-                Result(old.call_id, stand_ins.get(at, old.text) + more * (at == last))
+                replace(old, text=stand_ins.get(at, old.text) + more * (at == last))
                 for at, old in enumerate(message.results)
             ),
             media=message.media if self.text is None and not self.replaces_all(message) else (),
@@ -179,6 +181,18 @@ class Epoch:
     """Whether its history has blanks where the client has text."""
     tools_edition: int = 1
     """Which wording of the memory tools it offers. They are part of the prefix, so an epoch keeps its own."""
+    began: int = 0
+    """How many messages the history had at its first request."""
+    stable: int = 0
+    """How many of the items that open its layout the next eviction is expected to leave as they are."""
+    reused: int = 0
+    """The same count of the epoch before, if this one does open with those items."""
+    price: int | None = None
+    """What its eviction added to the cost of its first request, in fresh input tokens. Negative if it saved at once."""
+    payback_requests: int | None = None
+    """After how many more requests the eviction should have paid for itself. None if never, or with no eviction."""
+    why: tuple[str, ...] = ()
+    """For each of `pinned`, why it stayed: a value of `keep.candidates.Why`. Format 1 did not record it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -201,6 +215,8 @@ class View:
     """What must stay and does not fit, if anything."""
     touch_tokens: int = 0
     """What this epoch's steps have paged in."""
+    account: Account = field(default_factory=Account)
+    """What the conversation has cost so far, beside what it would have cost going direct."""
 
     @property
     def untouched(self) -> bool:

@@ -6,9 +6,10 @@ import pytest
 
 from memex.config.profiles import Profile
 from memex.config.schema import Policy
-from memex.policies import pager, tokens
+from memex.policies import tokens
 from memex.policies.budget import Budget
 from memex.policies.catalog import catalog
+from memex.policies.context import Context
 from memex.policies.decide import Lookups, decide
 from memex.policies.materializer import layout, view_tokens
 from memex.policies.messages import Call, Entry, Message, Result
@@ -47,7 +48,7 @@ def test_views_are_bounded_whole_and_append_only(seed):
         pages = paginate(entries[:end], pages)
         assert pages == paginate(entries[:end])
         history = History(entries[:end], pages)
-        context = pager.Context(history, Setup("m", "", "", "active"), budget, previous)
+        context = Context(history, Setup("m", "", "", "active"), budget, previous)
         view = decide(context, Lookups()).view
         items, shown = list(layout(history, view)), set(view.positions())
         assert view.tokens == view_tokens(history, view, budget) <= window

@@ -8,8 +8,9 @@ from memex.config.profiles import resolve_profile
 from memex.config.schema import DEFAULT_TENANT, Policy
 from memex.evals.recall import planted
 from memex.evals.recall.datasets import Conversation, Question, Utterance
-from memex.policies import pager, tokens
-from memex.policies.budget import Budget
+from memex.policies import tokens
+from memex.policies.budget import Budget, window_of
+from memex.policies.context import Context
 from memex.policies.decide import Lookups, decide
 from memex.policies.messages import Entry, Message
 from memex.policies.pages import Page
@@ -57,12 +58,12 @@ def pool_of(conversation: Conversation, pages: Sequence[Page] | None = None) -> 
 
 def occasions(conversation: Conversation, policy: Policy, *, by_turn: bool) -> Iterator[Occasion]:
     """Each question at the start of an epoch; or `by_turn`, as the chat goes on, and with its other turns too."""
-    budget = Budget(policy, resolve_profile(_MODEL, {}), policy.window_tokens, 1, 0)
+    budget = Budget(policy, resolve_profile(_MODEL, {}), window_of(policy, None), 1, 0)
     pages, previous = list(pool_of(conversation).pages), None
 
     def plan(path: list[Page], question: Question | None) -> tuple[View, list[Occasion]]:
         history = History([page.entries[0] for page in path], path, intact=True)
-        context = pager.Context(history, Setup(_MODEL, "", "", policy.mode), budget, previous)
+        context = Context(history, Setup(_MODEL, "", "", policy.mode), budget, previous)
         asked = _Asked()
         view = decide(context, asked).view
         return view, [Occasion(conversation, pool_of(conversation, path), found, question) for found in asked.found]

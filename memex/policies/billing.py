@@ -1,0 +1,29 @@
+"""What a request costs. Sizes are in the model's own tokens, and a cost of 1 is the price of one fresh input token."""
+
+from memex.config.profiles import Profile
+from memex.policies import tuning
+
+
+def input_cost(profile: Profile, tokens: float, cached_tokens: float) -> float:
+    """The prompt of a request, of which the provider has the first `cached_tokens` in its cache."""
+    read = min(cached_tokens, tokens) if cached_tokens >= profile.cache_min_tokens else 0
+    write_price = profile.cache_write if tokens >= profile.cache_min_tokens else 1
+    cost = (tokens - read) * write_price + read * profile.cache_read
+    return cost * (profile.long_context_input if _is_long(profile, tokens) else 1)
+
+
+def output_cost(profile: Profile, output_tokens: float, prompt_tokens: float = 0) -> float:
+    """The reply to a prompt of this size."""
+    taken, given = profile.input_usd_per_mtok, profile.output_usd_per_mtok
+    price = given / taken if taken and given is not None else tuning.OUTPUT_PRICE
+    return output_tokens * price * (profile.long_context_output if _is_long(profile, prompt_tokens) else 1)
+
+
+def blind_cost(profile: Profile, view_tokens: float) -> float:
+    """The one more request with which a model reads again what a view of this size had lost."""
+    prompt = input_cost(profile, view_tokens + tuning.REREAD_TOKENS, view_tokens)
+    return prompt + output_cost(profile, tuning.REREAD_OUTPUT_TOKENS, view_tokens)
+
+
+def _is_long(profile: Profile, prompt_tokens: float) -> bool:
+    return profile.long_context_tokens is not None and prompt_tokens > profile.long_context_tokens

@@ -1,0 +1,86 @@
+"""A request's views in the terms of `timing`: how large each is, and how much of it the provider has cached."""
+
+from dataclasses import replace
+
+from memex.policies import billing, timing
+from memex.policies.context import Context
+from memex.policies.materializer import view_tokens
+from memex.policies.timing import Account, Load, Moment
+from memex.policies.views import Reason, View
+
+
+def moment(context: Context, view: View) -> Moment:
+    """The request at which `view` would be sent, unless an eviction replaces it."""
+    budget, previous, size = context.budget, context.previous, context.sent_tokens
+    new = sum(map(budget.size, context.history.entries[previous.length :])) if previous else 0
+    direct = Load(size, 0 if context.cache.direct_expired else _direct_cached(context, size - new))
+    extended = direct if view.untouched and (previous is None or previous.untouched) else load(context, view)
+    if view.untouched and direct.cached_tokens < size - new and not context.cache.expired:
+        extended = replace(extended, cached_tokens=min(extended.cached_tokens, direct.cached_tokens))
+    account = previous.account if previous else Account()
+    if extra := context.cache.refresh_cost + _rounds_cost(context):
+        account = replace(account, spent=account.spent + extra)
+    tools = budget.tool_tokens if view.epoch.tool_names else 0
+    return Moment(budget.profile, budget.ratio, direct, extended, budget.preamble_tokens + tools, new, account)
+
+
+def load(context: Context, view: View) -> Load:
+    """A view with the part of it that is cached. Of a new epoch, only the preamble is counted on."""
+    budget, previous, history = context.budget, context.previous, context.history
+    if previous is None or context.cache.expired or not _same_preamble(context, previous):
+        return Load(view.tokens)
+    if view.epoch.tool_names != previous.epoch.tool_names:
+        return Load(view.tokens)
+    if view.epoch is not previous.epoch:
+        return Load(view.tokens, budget.preamble_tokens + (budget.tool_tokens if view.epoch.tool_names else 0))
+    if history.rewrite is None or (end := history.rewrite.first_change) >= previous.length:
+        return Load(view.tokens, previous.tokens)
+    epoch = replace(view.epoch, pinned=tuple(at for at in view.epoch.pinned if at < end))
+    return Load(view.tokens, view_tokens(history, replace(view, epoch=epoch, length=end), budget))
+
+
+def settled(context: Context, view: View, before: Moment) -> View:
+    """The view with its account, and if it starts with an eviction, with what that cost and when it pays back."""
+    previous = context.previous
+    as_it_came = view.untouched and (previous is None or previous.untouched)
+    sent = before.direct if as_it_came else load(context, view)
+    evicted = bool(view.epoch.cut) and (previous is None or view.epoch is not previous.epoch)
+    if evicted:
+        before = timing.noting(before, sent)
+        price, payback = round(timing.price(before, sent)), timing.payback_requests(before, sent)
+        view = replace(view, epoch=replace(view.epoch, price=price, payback_requests=payback))
+    return replace(view, account=timing.charged(before, sent, evicted=evicted))
+
+
+def cause(context: Context, view: View) -> Reason:
+    """What to record as the reason for an eviction by price, which takes the place of `view`."""
+    if context.previous is None or view.epoch is not context.previous.epoch:
+        return view.epoch.reason
+    return Reason.CACHE_EXPIRED if context.cache.expired else Reason.PRICE
+
+
+def _same_preamble(context: Context, previous: View) -> bool:
+    old, new = previous.epoch.setup, context.setup
+    return (old.model, old.system, old.tools) == (new.model, new.system, new.tools)
+
+
+def _direct_cached(context: Context, known_tokens: int) -> int:
+    """How much of the history a direct request would find cached. Doubt goes against Memex, so this errs high."""
+    history, budget, previous = context.history, context.budget, context.previous
+    if previous is None or not _same_preamble(context, previous):
+        return 0
+    if history.rewrite is None:
+        return max(known_tokens, budget.preamble_tokens)
+    end = history.rewrite.first_change
+    # A window that slides changes all that follows what it keeps.
+    same = history.entries[: min(end, history.rewrite.kept) if history.floor else min(end, previous.length)]
+    return budget.preamble_tokens + sum(map(budget.size, same))
+
+
+def _rounds_cost(context: Context) -> float:
+    """What the model's calls to the memory tools cost behind the last request: a read of its view for each."""
+    budget, previous, splice = context.budget, context.previous, context.splice
+    if previous is None or splice is None:
+        return 0.0
+    rounds, view = max(1, (len(splice.raws) - splice.count) // 2), previous.tokens * budget.ratio
+    return rounds * billing.input_cost(budget.profile, view, view)
