@@ -10,13 +10,13 @@ from memex.config.schema import Policy
 from memex.dialects import wire
 from memex.dialects.base import Changes, Outbound, loaded_tools
 from memex.engine import keep_scores, memory_tools
+from memex.engine.caches import KnownCaches
 from memex.engine.lookups import ArchiveLookups
 from memex.engine.turn import Call, Turn
 from memex.errors import BadInput
 from memex.policies import pager, tokens, tuning
-from memex.policies.context import Context
-from memex.engine.caches import KnownCaches
 from memex.policies.budget import Budget, offers_tools, tools_edition, window_of
+from memex.policies.context import Context
 from memex.policies.decide import decide
 from memex.policies.messages import Message
 from memex.policies.situation import Recall
@@ -58,7 +58,9 @@ class Planner:
         compacted = caller.compacted or request.compacted
         arrival = Arrival(scope, request.messages, call.time, request.system, request.tools, request.model, compacted)
         arrival = replace(
-            arrival, calls_tools=bool(request.tool_names), most_note_tokens=(call.policy.window_tokens or tuning.NOMINAL_WINDOW_TOKENS) // 2
+            arrival,
+            calls_tools=bool(request.tool_names),
+            most_note_tokens=(call.policy.window_tokens or tuning.NOMINAL_WINDOW_TOKENS) // 2,
         )
         try:
             with self._archive.admit(arrival, keep=keep) as match:
@@ -157,8 +159,17 @@ class Planner:
         weights = keep_scores.load(policy.keep.model_path(call.config.data_dir))
         ratio, tool_tokens = limits.ratio(profile), memory_tools.size(names, tools_edition(window))
         budget = Budget(
-            policy, profile, window, ratio, preamble_tokens, names, tool_tokens, weights, limits.body_bytes(profile),
-            by_price=policy.window_tokens is None and not match.side_call, capacity_tokens=capacity
+            policy,
+            profile,
+            window,
+            ratio,
+            preamble_tokens,
+            names,
+            tool_tokens,
+            weights,
+            limits.body_bytes(profile),
+            by_price=policy.window_tokens is None and not match.side_call,
+            capacity_tokens=capacity,
         )
         has_workspace = pool.workspace is not None and self._memory.has_workspace_pages(pool)
         pinned = checksum(" ".join(pin.id for pin in pins).encode()) if pins else ""
