@@ -3,9 +3,13 @@
 import json
 
 from tests.dialects import responses_api
-from tests.dialects.model import Block, canonical, check_pairs, demand, pieces
+from tests.dialects.model import Block, canonical, check_pairs, demand, pieces, result, spoken
 
-cache_ends, error, too_long = responses_api.cache_ends, responses_api.error, responses_api.too_long
+error, too_long = responses_api.error, responses_api.too_long
+
+
+def only_warms(body):
+    return False
 
 
 def read(body, headers):
@@ -15,11 +19,10 @@ def read(body, headers):
     for at, message in enumerate(body["messages"]):
         role, content = message["role"], message.get("content") or ""
         demand(role != "system" or at == 0 or blocks[-1].kind == "system", "A system message must come first.")
-        text = content if isinstance(content, str) else "\n".join(part.get("text", part["type"]) for part in content)
         if role == "tool":
-            blocks.append(Block("result", text, message["tool_call_id"]))
-        elif text:
-            blocks.append(Block(role, text))
+            blocks.append(result(message["tool_call_id"], content))
+        elif content:
+            blocks += spoken(role, content)
         for call in message.get("tool_calls") or []:
             arguments = canonical(json.loads(call["function"]["arguments"]))
             blocks.append(Block("call", arguments, call["id"], call["function"]["name"]))
@@ -33,14 +36,19 @@ def reply(exchange, say):
         call = {"id": f"call_{exchange.number}_{at}", "type": "function"}
         call["function"] = {"name": name, "arguments": json.dumps(arguments)}
         message.setdefault("tool_calls", []).append(call)
-    usage = {"prompt_tokens": exchange.tokens, "completion_tokens": 7, "total_tokens": exchange.tokens + 7}
+    usage = {
+        "prompt_tokens": exchange.tokens,
+        "prompt_tokens_details": {"cached_tokens": exchange.cached, "cache_write_tokens": exchange.reported_writes},
+        "completion_tokens": say.output_tokens,
+        "total_tokens": exchange.tokens + say.output_tokens,
+    }
     return {
         "id": f"chatcmpl-{exchange.number}",
         "object": "chat.completion",
         "created": 1_800_000_000,
         "model": exchange.body["model"],
         "choices": [{"index": 0, "message": message, "finish_reason": "tool_calls" if say.calls else "stop"}],
-        "usage": {**usage, "prompt_tokens_details": {"cached_tokens": exchange.cached}},
+        "usage": usage,
     }
 
 

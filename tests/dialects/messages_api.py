@@ -2,14 +2,11 @@
 
 import hashlib
 import json
+from dataclasses import replace
 
-from tests.dialects.model import Block, canonical, check_pairs, demand, pieces
+from tests.dialects.model import Block, canonical, check_pairs, demand, marker, parts, pieces, result
 
 BETA = "thinking-binding-controls-2026-08-01"
-
-
-def _listed(content):
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
 
 
 def _bare(value):
@@ -22,7 +19,7 @@ def signature(before, thought):
 
 
 def _block(role, part):
-    marked, kind = bool(part.get("cache_control")), part["type"]
+    marked, kind = marker(part), part["type"]
     if kind == "text":
         demand(part["text"].strip(), "text content blocks must be non-empty")
         return Block(role, part["text"], marked=marked)
@@ -30,13 +27,24 @@ def _block(role, part):
         demand(role == "assistant" and isinstance(part["input"], dict), "tool_use: an assistant's, with an object")
         return Block("call", canonical(part["input"]), part["id"], part["name"], marked)
     if kind == "tool_result":
-        inner = _listed(part.get("content"))
-        text = "\n".join(item.get("text", item["type"]) for item in inner)
-        return Block("result", text, part["tool_use_id"], marked=marked or any("cache_control" in i for i in inner))
+        return result(part["tool_use_id"], part.get("content"), part)
     if kind == "thinking":
         demand(not marked, "cache_control cannot be set on a thinking block")
         return Block("thinking", part["thinking"], part["signature"])
     return Block(role, canonical(_bare(part)), marked=marked)
+
+
+def _tool(tool):
+    schema = canonical(tool.get("input_schema"))
+    return Block("tool", schema, name=tool["name"], marked=marker(tool), hidden=bool(tool.get("defer_loading")))
+
+
+def _blocks(messages, at):
+    own = [_block(messages[at]["role"], part) for part in parts(messages[at]["content"])]
+    if messages[at].get("clear_at") != "next_user_message":
+        return own
+    cleared = any(later["role"] == "user" for later in messages[at:])
+    return [replace(block, passing=True, hidden=cleared) for block in own]
 
 
 def read(body, headers):
@@ -48,17 +56,14 @@ def read(body, headers):
     demand(not forgiving or BETA in betas, "thinking.block_binding: Extra inputs are not permitted")
     demand(messages[0]["role"] == "user", "messages: first message must use the user role")
     demand(body.get("tools") or not body.get("tool_choice"), "tool_choice needs tools")
-    blocks = [
-        Block("tool", canonical(tool.get("input_schema")), name=tool["name"], marked="cache_control" in tool)
-        for tool in body.get("tools", [])
-    ]
-    system = _listed(body.get("system"))
+    blocks = [_tool(tool) for tool in body.get("tools", [])]
+    system = parts(body.get("system"))
     # The provider takes Claude Code's attribution off the prompt, if it is the first block.
     attributed = bool(system) and system[0]["text"].startswith("x-anthropic-billing-header:")
     blocks += [_block("system", part) for part in system[attributed:]]
     asked = []
     for at, message in enumerate(messages):
-        own = [_block(message["role"], part) for part in _listed(message["content"])]
+        own = _blocks(messages, at)
         demand(own or "output_config" in message, f"messages.{at}: all messages must have non-empty content")
         demand(message["role"] in ("user", "assistant", "system"), f"messages.{at}: unexpected role")
         leading = own[: len(asked)]
@@ -73,15 +78,16 @@ def read(body, headers):
             else:
                 blocks.append(block)
     check_pairs(blocks)
-    _check_server_tools([part for message in messages for part in _listed(message["content"])])
+    _check_server_tools([part for message in messages for part in parts(message["content"])])
     _check_open_round(messages, thinking)
     _check_breakpoints(body)
+    _check_warming(body)
     return blocks
 
 
-def _check_server_tools(parts):
+def _check_server_tools(listed):
     running, programmatic = set(), set()
-    for part in parts:
+    for part in listed:
         program = part.get("caller", {}).get("tool_id")
         served = part["tool_use_id"] if part["type"].endswith("_tool_result") else program
         demand(served is None or served in running, f"No server_tool_use was found for {served}.")
@@ -93,7 +99,7 @@ def _check_server_tools(parts):
 def _check_open_round(messages, thinking):
     turn = []
     for message in messages:
-        kinds = [part["type"] for part in _listed(message["content"])]
+        kinds = [part["type"] for part in parts(message["content"])]
         turn = [] if message["role"] == "user" and "tool_result" not in kinds else [*turn, kinds]
     if thinking.get("type") == "enabled" and len(turn) > 1:
         demand(turn[-2][0] == "thinking", "Expected `thinking` or `redacted_thinking`, but found another block")
@@ -101,11 +107,11 @@ def _check_open_round(messages, thinking):
 
 def breakpoints(body):
     """Every cache marker of a request, in order."""
-    parts = [*body.get("tools", []), *_listed(body.get("system"))]
+    listed = [*body.get("tools", []), *parts(body.get("system"))]
     for message in body["messages"]:
-        for part in _listed(message["content"]):
-            parts += [*(_listed(part.get("content")) if part["type"] == "tool_result" else []), part]
-    return [part["cache_control"] for part in (*parts, body) if part.get("cache_control")]
+        for part in parts(message["content"]):
+            listed += [*(parts(part.get("content")) if part["type"] == "tool_result" else []), part]
+    return [part["cache_control"] for part in (*listed, body) if part.get("cache_control")]
 
 
 def _check_breakpoints(body):
@@ -114,11 +120,15 @@ def _check_breakpoints(body):
     demand(lives == sorted(lives), "a ttl='1h' cache_control block must not come after a ttl='5m' one")
 
 
-def cache_ends(exchange):
-    """The lengths of prefix that are tried in the cache, and those that are written to it."""
-    marked = [at + 1 for at, block in enumerate(exchange.blocks) if block.marked]
-    marked += [len(exchange.blocks)] if exchange.body.get("cache_control") else []
-    return {end - back for end in marked for back in range(min(20, end))}, marked
+def only_warms(body):
+    return body.get("max_tokens") == 0
+
+
+def _check_warming(body):
+    output, forced = body.get("output_config") or {}, (body.get("tool_choice") or {}).get("type") in ("any", "tool")
+    extended = (body.get("thinking") or {}).get("type") == "enabled"
+    if only_warms(body):
+        demand(not (body.get("stream") or extended or output.get("format") or forced), "max_tokens: must be at least 1")
 
 
 def reply(exchange, say):
@@ -133,7 +143,11 @@ def reply(exchange, say):
         "input_tokens": exchange.tokens - exchange.cached - exchange.written,
         "cache_creation_input_tokens": exchange.written,
         "cache_read_input_tokens": exchange.cached,
-        "output_tokens": 7,
+        "cache_creation": {
+            "ephemeral_5m_input_tokens": exchange.written - exchange.written_long,
+            "ephemeral_1h_input_tokens": exchange.written_long,
+        },
+        "output_tokens": say.output_tokens,
     }
     return {
         "id": f"msg_{exchange.number}",
@@ -141,7 +155,7 @@ def reply(exchange, say):
         "role": "assistant",
         "model": exchange.body["model"],
         "content": content,
-        "stop_reason": "tool_use" if say.calls else "end_turn",
+        "stop_reason": "tool_use" if say.calls else "end_turn" if say.output_tokens else "max_tokens",
         "stop_sequence": None,
         "usage": usage,
     }

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from memex.policies import tokens
+from tests.dialects.billing import Terms
 
 count = lru_cache(maxsize=8192)(tokens.count)
 
@@ -26,11 +27,40 @@ class Block:
     text: str
     id: str = ""
     name: str = ""
-    marked: bool = field(default=False, compare=False)
+    marked: str = field(default="", compare=False)  # A cache marker: "5m" or "1h", or OpenAI's "explicit".
+    last: bool = field(default=True, compare=False)  # It ends its message.
+    passing: bool = field(default=False, compare=False)  # It is shown only until the next user message.
+    hidden: bool = field(default=False, compare=False)  # It was sent, and is no part of the prompt.
 
     @property
     def tokens(self):
-        return 3 + count(self.text)
+        return 0 if self.hidden else 3 + count(self.text)
+
+
+def marker(*holders):
+    """The cache marker that any of these parts carries, as `Block.marked`."""
+    for holder in holders:
+        if holder.get("cache_control"):
+            return holder["cache_control"].get("ttl", "5m")
+        if holder.get("prompt_cache_breakpoint"):
+            return "explicit"
+    return ""
+
+
+def parts(content):
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
+
+
+def spoken(role, content):
+    """A block for each part of a message of OpenAI's APIs."""
+    listed = parts(content)
+    return [Block(role, p.get("text", p["type"]), marked=marker(p), last=p is listed[-1]) for p in listed]
+
+
+def result(call_id, content, *holders):
+    listed = parts(content)
+    text = "\n".join(part.get("text", part["type"]) for part in listed)
+    return Block("result", text, call_id, marked=marker(*listed, *holders))
 
 
 @dataclass(frozen=True)
@@ -40,6 +70,7 @@ class Say:
     text: str = ""
     calls: tuple = ()
     thinking: str | None = None
+    output_tokens: int = 7
 
 
 @dataclass
@@ -53,6 +84,9 @@ class Exchange:
     blocks: list = field(default_factory=list)
     cached: int = 0
     written: int = 0
+    written_long: int = 0  # The part of `written` that is kept for the long life.
+    output_tokens: int = 0
+    terms: Terms = field(default_factory=Terms)
 
     @property
     def body(self):
@@ -74,6 +108,20 @@ class Exchange:
     def cost(self):
         """In fresh input tokens, at one price list for every API."""
         return self.cached * 0.1 + self.tokens - self.cached
+
+    @property
+    def usd(self):
+        """Input and output, at the model's own prices."""
+        terms, (above, on_input, on_output) = self.terms, self.terms.long_context
+        given = self.tokens - self.cached - self.written + self.cached * terms.read
+        given += (self.written - self.written_long) * terms.write + self.written_long * terms.long_write
+        on_input, on_output = (on_input, on_output) if self.tokens > above else (1, 1)
+        return (given * terms.input_usd * on_input + self.output_tokens * terms.output_usd * on_output) / 1e6
+
+    @property
+    def reported_writes(self):
+        """Providers that cache by themselves charge nothing for a write, and report none."""
+        return 0 if self.terms.scheme == "automatic" else self.written
 
     def extends(self, earlier):
         return self.blocks[: len(earlier.blocks)] == earlier.blocks

@@ -1,12 +1,11 @@
 """A provider on a real socket. It serves all three APIs strictly, caches as each does, and answers from a script."""
 
-import hashlib
 import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from itertools import accumulate
 
-from tests.dialects import chat_api, messages_api, responses_api
+from tests.dialects import billing, chat_api, messages_api, responses_api
 from tests.dialects.model import Exchange, Refused, Say
 
 APIS = {"chat": chat_api, "responses": responses_api, "messages": messages_api}
@@ -33,7 +32,11 @@ class Provider:
         """May wait, or return False to break the stream off."""
         self._chains = {}
         self.hung_up = threading.Event()
-        self._cache, self._lock, self._number = set(), threading.Lock(), 0
+        self.clock = time.time
+        """Replace it to let cached prefixes expire."""
+        self.terms = None
+        """A `billing.Terms` for every model, in place of its own."""
+        self._cache, self._lock, self._number = billing.Cache(), threading.Lock(), 0
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.provider = self
         self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
@@ -48,7 +51,12 @@ class Provider:
 
     def forget(self):
         self.exchanges.clear()
-        self._cache.clear()
+        self._cache.entries.clear()
+
+    @property
+    def usd(self):
+        """The whole bill so far."""
+        return sum(exchange.usd for exchange in self.exchanges)
 
     def answer(self, path, headers, raw):
         """A status, a body or an iterator of events, and headers."""
@@ -73,11 +81,13 @@ class Provider:
             if self.context_tokens and exchange.tokens > self.context_tokens:
                 return 400, api.too_long(exchange.tokens, self.context_tokens), {}
             if api:
-                self._charge(api, exchange)
+                exchange.terms = self.terms or billing.terms_for(body["model"], api is messages_api)
+                self._cache.charge(exchange, self.clock())
             self.exchanges.append(exchange)
-            said = self.script(exchange)
+            said = Say(output_tokens=0) if api and api.only_warms(body) else self.script(exchange)
         if not isinstance(said, Say):
             return said
+        exchange.output_tokens = said.output_tokens
         reply = api.reply(exchange, said)
         if api is responses_api and body.get("store") is not False:
             self._chains[reply["id"]] = [*body["input"], *reply["output"]]
@@ -90,17 +100,6 @@ class Provider:
         if body.get("previous_response_id") in self._chains:
             items = [*self._chains[body.pop("previous_response_id")], *items]
         return {**body, "input": items}
-
-    def _charge(self, api, exchange):
-        def chain(key, block):
-            return hashlib.sha256(key + ascii((block.kind, block.text, block.id, block.name)).encode()).digest()
-
-        keys = list(accumulate(exchange.blocks, chain, initial=b""))
-        sizes = list(accumulate((block.tokens for block in exchange.blocks), initial=0))
-        tried, written = api.cache_ends(exchange)
-        exchange.cached = max((sizes[end] for end in tried if keys[end] in self._cache), default=0)
-        exchange.written = max(0, sizes[max(written, default=0)] - exchange.cached)
-        self._cache.update(keys[end] for end in written)
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.dialects.model import Block, canonical, check_pairs, demand, pieces
+from tests.dialects.model import Block, canonical, check_pairs, demand, pieces, result, spoken
 from tests.support import openai_schema
 
 
@@ -61,11 +61,11 @@ def read(body, headers):
     for item in items:
         kind = item.get("type", "message")
         if kind == "message":
-            blocks.append(Block(item["role"].replace("developer", "system"), _text(item["content"])))
+            blocks += spoken(item["role"].replace("developer", "system"), item["content"])
         elif kind == "function_call":
             blocks.append(Block("call", canonical(json.loads(item["arguments"])), item["call_id"], item["name"]))
         elif kind == "function_call_output":
-            blocks.append(Block("result", _text(item["output"]), item["call_id"]))
+            blocks.append(result(item["call_id"], item["output"]))
         elif kind == "reasoning":
             blocks.append(Block("thinking", _text(item["summary"]), item["id"]))
         elif kind == "additional_tools":
@@ -77,10 +77,8 @@ def read(body, headers):
     return blocks
 
 
-def cache_ends(exchange):
-    """Caching is automatic, for any prefix of an earlier request."""
-    ends = range(1, len(exchange.blocks) + 1)
-    return ends, ends
+def only_warms(body):
+    return bool((body.get("prompt_cache_options") or {}).get("prewarm"))
 
 
 def reply(exchange, say):
@@ -101,10 +99,10 @@ def reply(exchange, say):
             output[0]["encrypted_content"] = f"sealed:rs_{number}"
     usage = {
         "input_tokens": exchange.tokens,
-        "input_tokens_details": {"cached_tokens": exchange.cached, "cache_write_tokens": 0},
-        "output_tokens": 7,
+        "input_tokens_details": {"cached_tokens": exchange.cached, "cache_write_tokens": exchange.reported_writes},
+        "output_tokens": say.output_tokens,
         "output_tokens_details": {"reasoning_tokens": 0},
-        "total_tokens": exchange.tokens + 7,
+        "total_tokens": exchange.tokens + say.output_tokens,
     }
     return {
         **dict.fromkeys(("error", "incomplete_details", "metadata", "temperature", "top_p")),

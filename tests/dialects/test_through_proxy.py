@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from tests.dialects import messages_api
+from tests.dialects.billing import Terms
 from tests.dialects.conversation import Conversation
 from tests.dialects.model import Say
 from tests.dialects.provider import APIS, unframe
@@ -48,6 +49,7 @@ def test_one_conversation_costs_the_same_in_every_dialect(start, provider, workl
     http, costs = start(window_tokens=12_000), {}
     for name in APIS:
         provider.forget()
+        provider.terms = None if name == "messages" else Terms()
         client, task = Conversation(name, model="claude-opus-5"), Task(70)
         client.fields |= {"cache_control": {"type": "ephemeral"}} if asks_for_caching and name == "messages" else {}
         if workload == "agent":
