@@ -1,10 +1,27 @@
 """What a request costs. Sizes are in the model's own tokens, and a cost of 1 is the price of one fresh input token."""
 
+from typing import Protocol
+
 from memex.config.profiles import Profile
 from memex.policies import tuning
 
 
-def input_cost(profile: Profile, tokens: float, cached_tokens: float) -> float:
+class InputPrices(Protocol):
+    """The prices of a prompt, as a model's profile has them and as a trace stores them."""
+
+    @property
+    def cache_read(self) -> float: ...
+    @property
+    def cache_write(self) -> float: ...
+    @property
+    def cache_min_tokens(self) -> int: ...
+    @property
+    def long_context_tokens(self) -> int | None: ...
+    @property
+    def long_context_input(self) -> float: ...
+
+
+def input_cost(profile: InputPrices, tokens: float, cached_tokens: float) -> float:
     """The prompt of a request, of which the provider has the first `cached_tokens` in its cache."""
     read = min(cached_tokens, tokens) if cached_tokens >= profile.cache_min_tokens else 0
     write_price = profile.cache_write if tokens >= profile.cache_min_tokens else 1
@@ -25,5 +42,5 @@ def blind_cost(profile: Profile, view_tokens: float) -> float:
     return prompt + output_cost(profile, tuning.REREAD_OUTPUT_TOKENS, view_tokens)
 
 
-def _is_long(profile: Profile, prompt_tokens: float) -> bool:
+def _is_long(profile: InputPrices, prompt_tokens: float) -> bool:
     return profile.long_context_tokens is not None and prompt_tokens > profile.long_context_tokens

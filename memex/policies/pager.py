@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from memex.policies import tokens
 from memex.policies.budget import tools_edition
-from memex.policies.context import Context
+from memex.policies.context import Context as Context
 from memex.policies.keep.eviction import select
 from memex.policies.materializer import prefix_hash, view_tokens
 from memex.policies.messages import Entry

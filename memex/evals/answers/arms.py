@@ -18,7 +18,7 @@ from memex.evals.answers.fidelity import Checker, Fault
 from memex.evals.harness.cost import Meter
 from memex.evals.harness.rig import Rig, stage
 from memex.evals.harness.scripted import Say, ScriptedUpstream, Seen, tool_call
-from memex.policies import tokens
+from memex.policies import tokens, tuning
 from memex.readers.conversation import Json
 
 T = TypeVar("T")
@@ -96,7 +96,8 @@ class Arms:
     def tail_start(self, history: Sequence[Json], questions: Sequence[str]) -> int:
         """Where the most whole turns begin that fit the window, beside the system prompt and any of the questions."""
         services, lead = self.rig.services, history[0]["role"] == "system"
-        room = services.config.defaults.window_tokens / services.profile(self.model).token_ratio
+        window = services.config.defaults.window_tokens or tuning.NOMINAL_WINDOW_TOKENS
+        room = window / services.profile(self.model).token_ratio
         room -= max(size(_user(question)) for question in questions) + (size(history[0]) if lead else 0)
         start = len(history)
         for at in range(len(history) - 1, lead - 1, -1):

@@ -11,6 +11,7 @@ from memex import __version__
 from memex.config.schema import Config
 from memex.errors import BadInput
 from memex.evals.recall.scoring import Estimate
+from memex.policies import tuning
 from memex.traces.verdicts import win_rate
 
 Row = dict[str, Any]
@@ -41,7 +42,7 @@ def describe(config: Config, model: str, params: Mapping[str, Any]) -> Row:
         "model": public_name(model),
         "window_tokens": policy.window_tokens,
         "selector": policy.recall.selector,
-        "budget_tokens": policy.recall.budget_for(policy.window_tokens),
+        "budget_tokens": policy.recall.budget_for(policy.window_tokens or tuning.NOMINAL_WINDOW_TOKENS),
         "memory_tools": policy.tools,
         "encoder": public_name(encoder) if encoder else None,
         **{name: value for name, value in params.items() if isinstance(value, int | float)},
