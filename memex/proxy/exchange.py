@@ -73,7 +73,7 @@ class Exchange:
                 "prefix": rendered.turn.plan.view.epoch.prefix,
             }
         elif outcome.sent_tokens and (sent := outcome.sent_tokens[0]):
-            fits = sent <= self._call.policy.window_tokens
+            fits = sent <= (self._call.policy.window_tokens or sent)
             values |= {"budget": "ok" if fits else "over; degraded", "tokens-in": str(sent), "tokens-out": str(sent)}
         elif outcome.action == "shadow":
             values |= self._services.recorder.shadow_headers(self._call)

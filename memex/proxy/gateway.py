@@ -157,8 +157,8 @@ class _Visit:
             trial=on_trial,
         )
         capacity = call.model_limits.capacity(profile, request.output_tokens)
-        if capacity and capacity < call.policy.window_tokens:
-            _warn_of_cap(self.tenant, request.model[:200], call.policy.window_tokens, capacity)
+        if capacity and (window := call.policy.window_tokens) and capacity < window:
+            _warn_of_cap(self.tenant, request.model[:200], window, capacity)
         return call, Target(upstream, self.client.scope["query_string"].decode("latin-1"), outgoing)
 
     async def _name(self, caller: Caller, request: Request) -> str:
