@@ -148,6 +148,7 @@ class Engine:
         """Store a finished reply, with the hidden rounds that led to it. `usage` is that of the first round."""
         call, turn = loop.rendered.call, loop.rendered.turn
         if usage:
+            self.planner.caches.observe(call, turn, usage)
             known = self.model_limits.get(call.model_key)
             cut = loop.rendered.cut_to(usage)
             learnt = known.with_cut(cut) if cut else known.with_usage(usage, loop.rendered.tokens)

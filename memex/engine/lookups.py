@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 
 from memex.engine.turn import Call
 from memex.errors import ArchiveError
+from memex.policies.context import Context
 from memex.policies.decide import Lookups
-from memex.policies.pager import Context
 from memex.policies.pages import PAGE_ID
 from memex.policies.quoting import quote
 from memex.policies.situation import Recall, Situation

@@ -41,7 +41,7 @@ class Principal:
     user: str = ""
     """The end user, where a host application has authenticated one. It overrides every name in the request."""
     chat_key: str = ""
-    """The id of the chat key that was shown. Nothing is shared between two of them."""
+    """The name or id of the chat key that was shown. Nothing is shared between two of them."""
 
 
 class Keys:
@@ -54,6 +54,8 @@ class Keys:
             self._known += [(_stored(key.get_secret_value()), Principal("tenant", name)) for key in tenant.keys]
             for digest in (_stored(key.get_secret_value()) for key in tenant.chat_keys):
                 self._known.append((digest, Principal("chat", name, chat_key=_key_id(digest))))
+            for holder, keys in tenant.named_chat_keys.items():
+                self._known += [(_stored(k.get_secret_value()), Principal("chat", name, chat_key=holder)) for k in keys]
         self._owner: Principal | None = None
         """What the server's own Unix user may do, if it has no keys."""
         if config.keyless:

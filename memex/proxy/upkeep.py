@@ -46,12 +46,17 @@ async def keep_archive(services: Services) -> None:
                 logger.exception("archive upkeep failed", extra={"task": task.__name__})
 
 
-async def forget(
-    services: Services, tenant: str, sessions: Collection[SessionInfo], user: str | None = None
-) -> tuple[Forgotten, bool]:
-    """Delete sessions everywhere, and all pins of `user`. Also says whether every vLLM server has purged them yet."""
-    purge = services.memory.forget
-    return await _remove(services, tenant, lambda: forgetting.forget(services.archive, tenant, sessions, purge, user))
+async def forget(services: Services, tenant: str, sessions: Collection[SessionInfo]) -> tuple[Forgotten, bool]:
+    """Delete sessions everywhere. Also says whether every vLLM server has purged them yet."""
+    work = partial(forgetting.forget, services.archive, tenant, sessions, services.memory.forget)
+    return await _remove(services, tenant, work)
+
+
+async def erase(services: Services, tenant: str, user: str) -> tuple[Forgotten, bool]:
+    """Delete all that is kept of an end user. Also says whether every vLLM server has purged it yet."""
+    return await _remove(
+        services, tenant, partial(forgetting.erase, services.archive, tenant, user, services.memory.forget)
+    )
 
 
 async def delete_page(services: Services, found: Located) -> tuple[Forgotten, bool]:

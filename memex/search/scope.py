@@ -53,6 +53,9 @@ class PoolSource(Protocol):
 
     def tenants(self) -> Sequence[str]: ...
 
+    def person(self, user: str) -> str:
+        """The name under which a stored end user shares workspaces."""
+
     def sessions(self, tenant: str) -> Sequence[Session]:
         """Newest first."""
 

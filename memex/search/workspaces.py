@@ -33,6 +33,7 @@ class Member:
     session: str
     tree: str
     name: str
+    agent: str
     shelf: int
     head: str
     moved: float
@@ -117,7 +118,7 @@ class Group:
 
 def _member(info: Session) -> Member:
     moved = time.monotonic() - (time.time() - info.updated)
-    return Member(info.id, info.tree, info.name, shelf_of(info), info.head, moved)
+    return Member(info.id, info.tree, info.name, info.agent, shelf_of(info), info.head, moved)
 
 
 class Workspaces:
@@ -145,7 +146,7 @@ class Workspaces:
             self._loaded = {name: when for name, when in self._loaded.items() if tenant not in (None, name)}
 
     def _group(self, tenant: str, user: str, workspace: str) -> Group:
-        key = tenant, user, workspace
+        key = tenant, self._source.person(user), workspace
         return self._groups.get(key) or self._groups.setdefault(key, Group(tenant, self._source))
 
     def _follow(self, tenant: str) -> None:
@@ -175,8 +176,8 @@ class Workspaces:
 
     def note(self, pool: Pool) -> None:
         if pool.workspace is not None and pool.pages:
-            head, first = pool.pages[-1].entries[-1].id, opening(pool.pages)
-            member = Member(pool.session, pool.tree, pool.name, shelf_of(pool), head, time.monotonic(), first or None)
+            head, first, now = pool.pages[-1].entries[-1].id, opening(pool.pages) or None, time.monotonic()
+            member = Member(pool.session, pool.tree, pool.name, pool.agent, shelf_of(pool), head, now, first)
             with self._lock:
                 self._group(pool.tenant, pool.user, pool.workspace).put(member)
 
@@ -192,7 +193,7 @@ class Workspaces:
         while tenant not in self._loaded:
             self._load(tenant)
         if user is not None:
-            return self._groups.get((tenant, user, workspace))
+            return self._groups.get((tenant, self._source.person(user), workspace))
         groups = [group for key, group in list(self._groups.items()) if key[::2] == (tenant, workspace)]
         return self._listed(tenant, workspace, user) if len(groups) > 1 else next(iter(groups), None)
 
@@ -211,7 +212,7 @@ class Workspaces:
         groups: dict[tuple[str, str, str], Group] = {}
         for info in reversed(self._source.sessions(tenant)):
             if info.workspace is not None:
-                key = tenant, info.user, info.workspace
+                key = tenant, self._source.person(info.user), info.workspace
                 old = self._groups[key].members.get(info.id) if key in self._groups else None
                 group = groups.get(key) or groups.setdefault(key, Group(tenant, self._source))
                 group.put(old if old and old.head == info.head else _member(info))

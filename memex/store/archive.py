@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from memex.config.schema import Config
 from memex.errors import ArchiveConflict, ArchiveDamaged, ArchiveError, BadInput, ConfigError, NotFound
+from memex.policies import people
 from memex.policies.messages import Entry
 from memex.policies.pages import PAGE_ID, Page, page_id, paginate
 from memex.policies.tokens import count_message
@@ -102,7 +103,12 @@ class Archive:
         self.decode = decode
         self.log = EventLog(database or open_database(config), config.storage.timeout_s)
         self.trees = Trees(self.log, decode, config.storage.cache_mib << 20)
-        self.pins = Pins(self.log, self.trees)
+        self._keyless = config.keyless
+        self.pins = Pins(self.log, self.trees, self.person)
+
+    def person(self, user: str) -> str:
+        """Who a stored name is. Sessions under an older name of the same person share that person's workspaces."""
+        return people.person(user, keyless=self._keyless)
 
     def close(self) -> None:
         self.log.close()
@@ -180,6 +186,24 @@ class Archive:
         """A tenant's sessions, newest first. The `user` "" picks those that name no end user."""
         return self._heads(tenant, "true") if user is None else self._having(tenant, "user", user)
 
+    def users(self, tenant: str) -> list[str]:
+        """The stored name of everybody who has a session or a pin, the one with the newest request first."""
+        pinned = (pin.user for pin in self.pins.of(tenant) if pin.user is not None)
+        return list(dict.fromkeys([*(info.user for info in self.sessions(tenant)), *pinned]))
+
+    def user(self, tenant: str, name: str) -> str:
+        """The stored name that `name` stands for: itself, or else that of the only person who goes by it.
+
+        Raises `BadInput` where several people do.
+        """
+        if not name or self.sessions(tenant, name):
+            return name
+        known = self.users(tenant)
+        alike = [] if name in known else people.namesakes(name, known)
+        if len(alike) > 1:
+            raise BadInput(f"Several people go by {name!r}: {_some(alike)}. Give one of those names.", param="user")
+        return alike[0] if alike else name
+
     def _having(self, tenant: str, field: str, value: str) -> list[SessionInfo]:
         # Only plain ASCII is spelled alike by every encoder.
         spelled = f'"{field}":{json.dumps(value)}' if value.isascii() and value.isprintable() else ""
@@ -208,8 +232,9 @@ class Archive:
         if not (found := [info for info in found if user in (None, info.user)]):
             raise NotFound(f"There is no session {session!r}" + ("." if user is None else f" of the user {user!r}."))
         if len(users := sorted({info.user for info in found})) > 1:
-            some = ", ".join(map(repr, users[:_LISTED_USERS])) + ", …" * (len(users) > _LISTED_USERS)
-            raise BadInput(f"Several end users have a session {session!r}: {some}. Say which user.", param="user")
+            raise BadInput(
+                f"Several end users have a session {session!r}: {_some(users)}. Say which user.", param="user"
+            )
         return sorted(found, key=lambda info: (info.side_call, bool(info.agent)))
 
     def opening(self, info: SessionInfo) -> tuple[int, str] | None:
@@ -221,8 +246,8 @@ class Archive:
     def pins_in(self, info: SessionInfo) -> list[Pin]:
         """The pins that this session's views hold, whatever their scope."""
         with self.trees.open(info.tenant, info.tree) as tree:
-            place = info.user, info.workspace, info.name, info.id, tree.node(info.head).path()
-        return [pin for pin in self.pins.of(info.tenant) if pin.holds_in(*place)]
+            place = info.workspace, info.name, info.id, tree.node(info.head).path()
+        return [pin for pin in self.pins.of(info.tenant) if self.pins.is_for(pin, info.user) and pin.holds_in(*place)]
 
     def attach(self, event: Event, quoted: str = "") -> bool:
         """Save a session's trace or label soon. False if the session, or the message with the id `quoted`, is gone."""
@@ -355,6 +380,10 @@ def open_database(config: Config) -> Database:
         config.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     storage = config.storage
     return PostgresDatabase(config.database_url.get_secret_value(), storage.timeout_s, storage.connections)
+
+
+def _some(users: Sequence[str]) -> str:
+    return ", ".join(map(repr, users[:_LISTED_USERS])) + ", …" * (len(users) > _LISTED_USERS)
 
 
 def _path(tree: Tree, head: Event) -> list[Node]:

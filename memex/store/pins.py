@@ -41,8 +41,9 @@ class Pin(msgspec.Struct, frozen=True):
     def scope(self) -> tuple[str | None, ...]:
         return self.user, self.workspace, self.name or self.session
 
-    def holds_in(self, user: str, workspace: str | None, name: str, session: str, path: Sequence[Entry | Node]) -> bool:
-        if self.user not in (None, user) or self.workspace not in (None, workspace):
+    def holds_in(self, workspace: str | None, name: str, session: str, path: Sequence[Entry | Node]) -> bool:
+        """Whether it holds in this session of one of its users."""
+        if self.workspace not in (None, workspace):
             return False
         if self.name:
             return self.name == name
@@ -53,7 +54,8 @@ class Pin(msgspec.Struct, frozen=True):
 class Pins:
     """All pins. Thread-safe. One process reads them once; a replica reads them again when another has changed them."""
 
-    def __init__(self, log: EventLog, trees: Trees) -> None:
+    def __init__(self, log: EventLog, trees: Trees, person: Callable[[str], str]) -> None:
+        self._person = person
         self._log, self._copies, self._lock = log, trees.copies, threading.Lock()
         self._known: dict[str, tuple[Pin, ...]] | None = None
         self._stamps: dict[str, str] = {}
@@ -85,8 +87,12 @@ class Pins:
         pins: Sequence[Pin] = (self._known or {}).get(match.scope.tenant, ())
         with suppress(ArchiveError):
             pins = pins if self._log.stalled else self.of(match.scope.tenant)
-        place = match.scope.user, match.workspace, match.name, match.branch.id, match.history.entries
-        return [pin for pin in pins if pin.holds_in(*place)]
+        place = match.workspace, match.name, match.branch.id, match.history.entries
+        return [pin for pin in pins if self.is_for(pin, match.scope.user) and pin.holds_in(*place)]
+
+    def is_for(self, pin: Pin, user: str) -> bool:
+        """Whether a pin is this end user's, or everybody's."""
+        return pin.user is None or self._person(pin.user) == self._person(user)
 
     def now(self) -> float:
         """The time to give to `add`. Take it before the pin's page and session are looked up."""

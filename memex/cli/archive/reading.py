@@ -150,7 +150,7 @@ def forget(
         raise BadInput("Name a session or a page, or pass --user NAME for all of an end user's data.")
     with connect(config, data_dir, tenant, user if session else None) as archive:
         if session is None:
-            answer = archive.send("DELETE", "users", user or "").json()
+            answer = archive.send("DELETE", "users", user=user).json()
         elif PAGE_ID.fullmatch(session):
             answer = archive.send("DELETE", "pages", session).json()
         else:
@@ -163,6 +163,8 @@ def forget(
     if remaining := answer.get("remaining"):
         say(f"Other branches of that conversation remain: {', '.join(remaining)}.")
         say(f"To delete them too: memex forget {remaining[0]} --branches")
+    if namesakes := answer.get("namesakes"):
+        say(f"Other people go by that name too, and remain: {', '.join(namesakes)}. Pass each as --user to erase it.")
     if answer.get("shared_messages"):
         say(f"{answer['shared_messages']:,} of its messages remain, since other sessions have them too.")
     if answer["kv_purge_pending"]:

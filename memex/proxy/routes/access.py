@@ -51,10 +51,16 @@ class Access:
         return next(iter(found.values()))
 
     def of_user(self, user: str | None) -> "Access":
-        """This access narrowed to the end user that a request's body names, if it names one."""
-        if None not in (user, self.user) and user != self.user:
+        """This access narrowed to the end user who goes by that name, if one is given. Blocking."""
+        if user is None:
+            return self
+        found = {self.archive.user(tenant, user) for tenant in self.tenants} - {user}
+        if len(found) > 1 or (found and any(user in self.archive.users(tenant) for tenant in self.tenants)):
+            raise BadInput("Several tenants have a user of that name. Say which tenant.", param="tenant")
+        stored = next(iter(found), user)
+        if self.user not in (None, stored):
             raise BadInput("The body and the URL name different users.", param="user")
-        return self if user is None else replace(self, user=user)
+        return replace(self, user=stored)
 
     def named(self, session: str) -> list[SessionInfo]:
         """The branches of the session with this id or name."""
@@ -92,14 +98,13 @@ def data_access(request: Request, tenant: str | None = None, user: str | None = 
     principal = services.keys.identify(request.headers, request.scope)
     if principal.role == "admin":
         everyone = dict.fromkeys([*services.config.tenants, *services.archive.tenants()])
-        return Access(
-            services.archive, services.recorder, (tenant,) if tenant else tuple(everyone), admin=True, user=user
-        )
+        tenants = (tenant,) if tenant else tuple(everyone)
+        return Access(services.archive, services.recorder, tenants, admin=True).of_user(user)
     if principal.role == "chat":
         raise Forbidden("This key may chat and nothing else.") if principal.spent_headers else _needs_admin_key()
     if tenant not in (None, principal.tenant):
         raise Forbidden("A tenant's key opens that tenant's data only.")
-    return Access(services.archive, services.recorder, (principal.tenant,), admin=False, user=user)
+    return Access(services.archive, services.recorder, (principal.tenant,), admin=False).of_user(user)
 
 
 def admin_access(request: Request) -> Services:

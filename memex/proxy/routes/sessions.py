@@ -8,6 +8,7 @@ from fastapi import APIRouter, Query
 
 from memex.dialects import wire
 from memex.errors import BadInput, NotFound
+from memex.policies import people
 from memex.policies.pages import Page
 from memex.proxy import upkeep
 from memex.proxy.routes.access import Access, Data, Everything, Search, known_filters
@@ -112,16 +113,22 @@ def page(access: Data, page_id: str) -> Json:
 
 @router.get("/users")
 def users(access: Data) -> Json:
-    """List the end users, the one with the newest request first."""
+    """List the end users, the one with the newest request first, and then those who have only pins."""
     grouped = defaultdict[tuple[str, str], list[SessionInfo]](list)
     for info in access.sessions():
         grouped[info.tenant, info.user].append(info)
-    rows = [
-        {"tenant": tenant, "user": user, "sessions": len(own), "updated": own[0].updated}
-        | {"workspaces": sorted({info.workspace for info in own if info.workspace})}
-        for (tenant, user), own in grouped.items()
-    ]
-    return Json({"users": rows})
+    pinned = defaultdict[tuple[str, str], list[float]](list)
+    for pin in (pin for tenant in access.tenants for pin in access.archive.pins.of(tenant)):
+        if pin.user is not None and access.user in (None, pin.user):
+            pinned[pin.tenant, pin.user].append(pin.time)
+
+    def row(tenant: str, user: str) -> dict[str, object]:
+        own, pins = grouped[tenant, user], pinned[tenant, user]
+        counts = {"sessions": len(own), "pins": len(pins), "updated": own[0].updated if own else max(pins)}
+        workspaces = sorted({info.workspace for info in own if info.workspace})
+        return {"tenant": tenant, "user": user, **counts, "workspaces": workspaces}
+
+    return Json({"users": [row(*who) for who in dict.fromkeys([*grouped, *pinned])]})
 
 
 @router.get("/profile")
@@ -145,21 +152,27 @@ async def forget(access: Data, services: Everything, session: str, branches: boo
     return Json(_gone(gone, purged) | {"remaining": [] if branches else [info.id for info in others]})
 
 
+@router.delete("/users", dependencies=[known_filters("tenant", "user")])
+async def erase_by_filter(access: Data, services: Everything) -> Json:
+    """The name is in the query, since clients and proxies rewrite a path that holds a name such as `..`."""
+    return await erase(access, services, access.user or "")
+
+
 @router.delete("/users/{name:path}", dependencies=[known_filters("tenant")])
 async def erase(access: Data, services: Everything, name: str) -> Json:
-    archive = access.archive
+    """`namesakes` are the people who go by the same name and remain."""
     if not name:
         raise BadInput("Name the end user.", param="user")
 
-    def lookup(tenant: str) -> tuple[str, list[SessionInfo]]:
-        found = archive.sessions(tenant, name)
-        if not found and all(pin.user != name for pin in archive.pins.of(tenant)):
+    def lookup(tenant: str) -> tuple[str, str, list[str]]:
+        user, known = access.archive.user(tenant, name), access.archive.users(tenant)
+        if user not in known:
             raise NotFound(f"There is no end user {name!r}.")
-        return tenant, found
+        return tenant, user, people.namesakes(user, known)
 
     await services.blocking(access.recorder.settle)
-    tenant, found = await services.blocking(lambda: access.find(lookup))
-    return Json(_gone(*await upkeep.forget(services, tenant, found, name)))
+    tenant, user, namesakes = await services.blocking(lambda: access.find(lookup))
+    return Json(_gone(*await upkeep.erase(services, tenant, user)) | {"user": user, "namesakes": namesakes})
 
 
 @router.delete("/pages/{page_id}", dependencies=[known_filters("tenant", "user")])

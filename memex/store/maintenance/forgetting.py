@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from memex.errors import NotFound
 from memex.policies.pages import page_id
 from memex.store.archive import Archive, SessionInfo
 from memex.store.log.events import Event, Kind, split_parts
@@ -73,6 +74,13 @@ def forget(
     pins.update(archive.pins.remove(tenant, goes))
     others = tuple(sorted(quoting - sessions))
     return Forgotten(tuple(sorted(sessions)), tuple(sorted(pages)), others, tuple(sorted(pins)), shared)
+
+
+def erase(archive: Archive, tenant: str, user: str, purge: Purge | None = None) -> Forgotten:
+    """Delete all sessions and pins of the end user with this stored name. Raises `NotFound` if there are none."""
+    if user not in archive.users(tenant):
+        raise NotFound(f"There is no end user {user!r}.")
+    return forget(archive, tenant, archive.sessions(tenant, user), purge, user)
 
 
 def other_branches(archive: Archive, found: Sequence[SessionInfo]) -> list[SessionInfo]:
