@@ -4,29 +4,42 @@ Without a file it reads the copy in the installed LiteLLM. Only the makers' own 
 """
 
 import json
+import re
 import sys
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from memex.config.profiles import plain_name
+from memex.config.model_names import plain_name
 
 _MAKERS = ("openai", "anthropic", "gemini", "deepseek", "mistral", "xai", "moonshot", "zai")
-_PRICES = {"cache_read": "cache_read_input_token_cost", "cache_write": "cache_creation_input_token_cost"}
+_CACHE_PRICES = {"cache_read": "cache_read_input_token_cost", "cache_write": "cache_creation_input_token_cost"}
+_TIER = re.compile(r"input_cost_per_token(_above_(\d+)k_tokens)")
 
 
 def distil(table: dict[str, dict[str, Any]]) -> dict[str, dict[str, float]]:
-    """By plain name: the window, and the cache's prices as multiples of the fresh price."""
+    """Each model's window and prices as the keys of a profile, by its plain name."""
     found: dict[str, dict[str, float]] = {}
     for name, entry in sorted(table.items()):
         usable = entry.get("mode") in ("chat", "responses") and entry.get("max_input_tokens")
         if usable and entry.get("litellm_provider") in _MAKERS and not name.startswith("ft:"):
-            fresh = entry.get("input_cost_per_token")
-            prices = {
-                key: round(entry[field] / fresh, 3) for key, field in _PRICES.items() if fresh and entry.get(field)
-            }
-            found[plain_name(name)] = {"context_tokens": int(entry["max_input_tokens"]), **prices}
+            found[plain_name(name)] = {"context_tokens": int(entry["max_input_tokens"]), **_prices(entry)}
     return dict(sorted(found.items()))
+
+
+def _prices(entry: dict[str, Any]) -> dict[str, float]:
+    fresh, output = entry.get("input_cost_per_token"), entry.get("output_cost_per_token")
+    if not (fresh and output):
+        return {}
+    prices = {"input_usd_per_mtok": round(fresh * 1e6, 4), "output_usd_per_mtok": round(output * 1e6, 4)}
+    prices |= {key: round(entry[field] / fresh, 3) for key, field in _CACHE_PRICES.items() if entry.get(field)}
+    if least := entry.get("prompt_cache_min_tokens"):
+        prices["cache_min_tokens"] = int(least)
+    if tier := next(filter(None, map(_TIER.fullmatch, entry)), None):
+        prices["long_context_tokens"] = int(tier[2]) * 1000
+        prices["long_context_input"] = round(entry[tier[0]] / fresh, 3)
+        prices["long_context_output"] = round(entry.get(f"output_cost_per_token{tier[1]}", output) / output, 3)
+    return prices
 
 
 def main(paths: list[str]) -> None:

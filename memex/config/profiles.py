@@ -1,10 +1,9 @@
 """Model profiles: what differs between providers, as data.
 
-`profiles.yaml` has the families and their quirks. `models.json` has the windows and cache prices of single models.
+`profiles.yaml` has the families and their quirks. `models.json` has the windows and prices of single models.
 """
 
 import json
-import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from functools import cache
@@ -15,16 +14,15 @@ import yaml
 from pydantic import Field
 
 from memex.config.fields import AnyCase, Count, Section
+from memex.config.model_names import lineage, nearest_relative, plain_name, undated
 
 LEAST_WINDOW_TOKENS = 256
-_HOSTED = re.compile(
-    r"^(?:ft:)?(?:(?:us|eu|apac|au|jp|global)\.)?(?:(?:anthropic|openai|deepseek|mistral|meta|qwen)\.)?"
-)
-_VERSIONED = re.compile(r"(?:-v\d+:\d+|@.*)$")
+_CAUTIOUS = {"cache_read": 0.025, "cache_write": 1.25}
+"""For a model whose cache prices are unknown. Of all known prices, an eviction takes longest to pay back at these."""
 
 
 class Profile(Section):
-    """One model's limits, prices and quirks. The field defaults are the profile of an unknown model."""
+    """One model's limits, prices and quirks."""
 
     context_tokens: Count | None = None
     """The real window. Unknown until the upstream names it."""
@@ -51,6 +49,7 @@ class Profile(Section):
     """Whether the cache prices are known. If not, they are a cautious guess."""
     cache_read: float = Field(0.1, ge=0)
     cache_write: float = Field(1.0, ge=0)
+    """The prices of reading a token from the cache and of writing one to it, as multiples of the input price."""
     cache_life_s: Count | None = None
     """How long the provider documents that an unused prefix stays cached. Without it, a prefix never expires."""
     long_cache_life_s: Count | None = None
@@ -59,8 +58,12 @@ class Profile(Section):
     cache_min_tokens: Count = 0
     cache_block_tokens: Count = Field(1, ge=1)
     cache_breakpoints: Count = 0
-    """How many explicit cache markers a request may carry; 0 where caching is automatic."""
+    """How many of Anthropic's `cache_control` markers a request may carry; 0 for a model that takes none."""
+    explicit_cache: bool = False
+    """It caches a request's end by itself, and an earlier part only at OpenAI's `prompt_cache_breakpoint`."""
     tools: bool = True
+    chat_tools_while_reasoning: bool = True
+    """If false, Chat Completions takes function tools only with `reasoning_effort: none`."""
     max_tools: Count = 128
     binds_thinking: bool = False
     """A thinking block is signed over everything before it."""
@@ -72,7 +75,9 @@ class Profile(Section):
     def with_long_cache(self) -> "Profile":
         """The profile for a request that asks for the longer cache."""
         write = self.cache_write if self.long_cache_write is None else self.long_cache_write
-        return self.model_copy(update={"cache_life_s": self.long_cache_life_s, "cache_write": write})
+        return self.model_copy(
+            update={"cache_life_s": self.long_cache_life_s or self.cache_life_s, "cache_write": write}
+        )
 
     def expired(self, idle_s: float, *, surely: bool = False) -> bool:
         """Whether the cache has dropped a prefix that was last used so long ago. Some outlast their documented life."""
@@ -96,13 +101,6 @@ def _table() -> dict[str, dict[str, float]]:
     return table
 
 
-def plain_name(model: str) -> str:
-    """A model's name without what its host has added: a vendor, a region, a version, or the marks of a fine-tune."""
-    name = model.lower().rpartition("/")[2]
-    plain = _VERSIONED.sub("", _HOSTED.sub("", name))
-    return plain.partition(":")[0] if name.startswith("ft:") else plain
-
-
 def matches(pattern: str, model: str) -> bool:
     """Whether a model name fits one of the `|`-separated globs, with or without its `vendor/` part."""
     name = model.lower()
@@ -112,10 +110,41 @@ def matches(pattern: str, model: str) -> bool:
 
 def resolve_profile(model: str, overrides: Mapping[str, ProfileOverride]) -> Profile:
     """Lay over the default: each family that matches, then the model's own figures, then the user's entries."""
-    plain, merged = plain_name(model), dict[str, Any]()
-    for pattern, values in _built_in().items():
-        merged |= values if matches(pattern, plain) or matches(pattern, model.rpartition("/")[2]) else {}
-    merged |= _table().get(plain, {})
-    for pattern, entry in overrides.items():
-        merged |= entry.model_dump(exclude_unset=True) if matches(pattern, model) else {}
-    return Profile.model_validate({"priced": "cache_read" in merged or plain in _table(), **merged})
+    merged = _families(model)
+    merged |= _listed(model)[1] | _configured(model, overrides)
+    return Profile.model_validate(({"priced": True} if "cache_read" in merged else _CAUTIOUS) | merged)
+
+
+def price_warning(model: str, overrides: Mapping[str, ProfileOverride]) -> str | None:
+    """A sentence for the user, if the prices by which Memex plans for this model are borrowed or guessed."""
+    profile, (source, _) = resolve_profile(model, overrides), _listed(model)
+    advice = "Set cache_read, cache_write, input_usd_per_mtok and output_usd_per_mtok under models: if you know them."
+    if not profile.priced:
+        prices = f"a cached token at {profile.cache_read:g} of the input price and a write at {profile.cache_write:g}"
+        return f"The cache prices of {model} are not known, so Memex cautiously counts {prices}. {advice}"
+    if source and lineage(source) != lineage(plain_name(model)) and "cache_read" not in _configured(model, overrides):
+        return f"The prices of {model} are not known, so Memex takes those of its nearest relative, {source}. {advice}"
+    return None
+
+
+def _families(model: str) -> dict[str, Any]:
+    names = (undated(plain_name(model)), plain_name(model), model.rpartition("/")[2])
+    entries = (values for pattern, values in _built_in().items() if any(matches(pattern, name) for name in names))
+    return {key: value for values in entries for key, value in values.items()}
+
+
+def _listed(model: str) -> tuple[str | None, dict[str, float]]:
+    """The listed model whose figures count for this one, and those figures."""
+    plain, table = plain_name(model), _table()
+    if plain in table:
+        return plain, table[plain]
+    if "input_usd_per_mtok" in _families(model) or not (relative := nearest_relative(plain, table)):
+        return None, {}
+    # A variant with a word of its own, such as `gpt-4-32k`, may have quite another window.
+    same_line = lineage(relative).words == lineage(plain).words
+    return relative, {key: value for key, value in table[relative].items() if same_line or key != "context_tokens"}
+
+
+def _configured(model: str, overrides: Mapping[str, ProfileOverride]) -> dict[str, Any]:
+    entries = (entry for pattern, entry in overrides.items() if matches(pattern, model))
+    return {key: value for entry in entries for key, value in entry.model_dump(exclude_unset=True).items()}

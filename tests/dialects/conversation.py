@@ -4,7 +4,7 @@ import json
 
 from tests.dialects.provider import APIS, ROUTES, unframe
 
-MODELS = {"chat": "gpt-5", "responses": "gpt-5", "messages": "claude-opus-5"}
+MODELS = {"chat": "gpt-5", "responses": "gpt-5", "messages": "claude-opus-5-5"}
 READ = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}
 
 

@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+import re
 from dataclasses import replace
 
 from tests.dialects.model import Block, canonical, check_pairs, demand, marker, parts, pieces, result
 
 BETA = "thinking-binding-controls-2026-08-01"
+_UNBOUND = re.compile(r"claude-(?:3|[a-z]+-4|[a-z]+-5$)")
 
 
 def _bare(value):
@@ -61,7 +63,7 @@ def read(body, headers):
     # The provider takes Claude Code's attribution off the prompt, if it is the first block.
     attributed = bool(system) and system[0]["text"].startswith("x-anthropic-billing-header:")
     blocks += [_block("system", part) for part in system[attributed:]]
-    asked = []
+    asked, binds = [], not _UNBOUND.search(body.get("model", ""))
     for at, message in enumerate(messages):
         own = _blocks(messages, at)
         demand(own or "output_config" in message, f"messages.{at}: all messages must have non-empty content")
@@ -73,7 +75,7 @@ def read(body, headers):
         )
         asked = [block.id for block in own if block.kind == "call"]
         for block in own:
-            if block.kind == "thinking" and block.id != signature(blocks, block.text):
+            if block.kind == "thinking" and binds and block.id != signature(blocks, block.text):
                 demand(forgiving, f"messages.{at}: Invalid `signature` in `thinking` block")
             else:
                 blocks.append(block)

@@ -186,7 +186,7 @@ def test_compact_is_relayed_and_a_websocket_is_told_to_use_http(start, provider)
     assert http.get("/v1/responses", headers={"upgrade": "websocket", "connection": "upgrade"}).status_code == 426
 
 
-@pytest.mark.parametrize("model", ["claude-opus-5", "a-gateways-alias"])
+@pytest.mark.parametrize("model", ["claude-opus-5-5", "a-gateways-alias"])
 def test_thinking_stays_valid_over_turns_tool_rounds_and_evictions(start, provider, model):
     http = start(window_tokens=WINDOW)
     client = Conversation("messages", model=model, thinking={"type": "enabled", "budget_tokens": 1024})
