@@ -1,9 +1,9 @@
-"""`memex run -- COMMAND`: a client with its base URLs set, and a proxy for as long as it needs one."""
+"""`memex run -- COMMAND`: a client pointed at Memex for one run, and a proxy for as long as it needs one."""
 
 import hashlib
-import json
 import os
 import re
+import secrets
 import shutil
 import signal
 import subprocess
@@ -11,16 +11,22 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import urlsplit
 
 import typer
 
-from memex.cli.options import ConfigFile, DataDir
+from memex.cli.options import ConfigFile, DataDir, FixedWindow, Shadow, policy_flags
+from memex.cli.output import plain
 from memex.errors import BadInput, MemexError
+
+if TYPE_CHECKING:
+    from memex.clients.base import Key, Survey
+    from memex.config.links import Link
+    from memex.config.schema import Config
 
 _NOT_FOUND = 127
 _SUMMARY_S = 30
-_CHATGPT_URL = "https://chatgpt.com/backend-api/codex"
 
 
 def run(
@@ -28,51 +34,53 @@ def run(
     workspace: Annotated[
         bool, typer.Option("--workspace", help="Share memory between all sessions run from this directory.")
     ] = False,
+    window: FixedWindow = None,
+    shadow: Shadow = False,
     config: ConfigFile = None,
     upstream: Annotated[
-        str | None, typer.Option(help="Its upstream's URL. Default: where the client would have gone.")
+        str | None, typer.Option(metavar="URL", help="The provider's URL. Default: where the client would have gone.")
     ] = None,
-    port: Annotated[int | None, typer.Option(min=0, max=65535, help="The proxy's port. Default: 8787.")] = None,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="The proxy's port. Default: 8787, or any if that is taken.")
+    ] = None,
     data_dir: DataDir = None,
 ) -> None:
     """Run a client through Memex. A proxy is started if none is up, and stops after the last client that used it."""
+    from memex import clients
     from memex.cli.shared_proxy import ProxyOptions, proxy
+    from memex.clients import linking
+    from memex.clients.base import Launch, Surroundings
+    from memex.config import links
+    from memex.config.loader import config_path, load_config
+    from memex.proxy.auth import dashboard_link
 
+    client, own = clients.of_command(command)
     if (program := shutil.which(command[0])) is None:
-        typer.echo(f"memex run: {command[0]}: command not found", err=True)
+        _tell(f"{command[0]}: command not found")
         raise typer.Exit(_NOT_FOUND)
-    if advice := login_advice(command[0], os.environ, has_upstream=bool(upstream or config)):
-        typer.echo(f"memex run: {advice}", err=True)
-    with proxy(ProxyOptions(config, upstream, data_dir), port) as url:
-        base = f"{url}/w/{workspace_name(Path.cwd())}" if workspace else url
-        arguments, environment = pointed_at(base, command, os.environ)
-        typer.echo(f"memex run: the dashboard is at {url}/dashboard", err=True)
+    flags = policy_flags(window, shadow)
+    settings = load_config(config, upstream=upstream, data_dir=data_dir, policy=flags)
+    where = Surroundings(os.environ, Path.cwd(), command[own:], names_upstream=bool(settings.upstreams))
+    survey, link_id, run_id = client.survey(where), links.new_id(), secrets.token_hex(6)
+    for bypass in survey.bypasses:
+        _tell(f"warning: {bypass}")
+    launch = Launch(list(where.arguments), dict(os.environ))
+    with proxy(ProxyOptions(config, upstream, settings.data_dir), port, link_id) as shared, launch.cleanup:
+        url, policy = shared.server.url, _policy(settings, flags, has_file=config_path(config) is not None)
+        link, names = _link(settings, survey, shared.server.port, run=run_id, **policy)
+        links.save(settings.data_dir, link_id, link)
+        urls = linking.base_urls(
+            survey, names, f"{url}/via/{link_id}", workspace_name(Path.cwd()) if workspace else None
+        )
+        launch.environment |= linking.proxy_exception(survey.environment, urlsplit(url).hostname or "")
+        client.redirect(launch, where, urls)
+        _tell(f"{_destinations(link)}The dashboard is at {dashboard_link(url, settings)}")
         began = time.time()
-        status = _wait([program, *arguments[1:]], environment)
-        _sum_up(url, began, config, data_dir)
+        status = _wait([program, *command[1:own], *launch.arguments], launch.environment)
+        if shared.restarts:
+            _tell(f"the proxy died, and was started again. Its log is {settings.data_dir / 'proxy.log'}.")
+        _sum_up(run_id, began, config, settings.data_dir)
     raise typer.Exit(status)
-
-
-def _sum_up(url: str, began: float, config: Path | None, data_dir: Path | None) -> None:
-    """A proxy with another data folder gives us no key, and then there is nothing to say."""
-    from memex.cli.connection import connect_to_server
-    from memex.cli.live import summary
-
-    with suppress(MemexError), connect_to_server(config, data_dir, timeout_s=_SUMMARY_S) as server:
-        if url.endswith(f":{server.http.base_url.port}"):
-            total = server.send("GET", "report", since=f"{began:.3f}", by="").json()["total"]
-            line = f"meanwhile the proxy had {summary(total)}" if total["requests"] else "no request was traced."
-            typer.echo(f"memex run: {line}", err=True)
-
-
-def login_advice(program: str, environment: Mapping[str, str], *, has_upstream: bool) -> str | None:
-    """What somebody has to know who signs in with a subscription, and has no API key."""
-    client = Path(program).stem.lower()
-    if client == "codex" and not (has_upstream or environment.get("OPENAI_API_KEY")):
-        return f"a ChatGPT login works only at Codex's own server. For one, add --upstream {_CHATGPT_URL}"
-    if client == "claude" and not (environment.get("ANTHROPIC_API_KEY") or environment.get("ANTHROPIC_AUTH_TOKEN")):
-        return "your Claude login is passed on as it is, unless the upstream has an api_key. Memex does not store it."
-    return None
 
 
 def workspace_name(folder: Path) -> str:
@@ -82,32 +90,48 @@ def workspace_name(folder: Path) -> str:
     return f"{name}-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]}"
 
 
-def pointed_at(base: str, command: Sequence[str], environment: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
-    """The command and its environment, with every client that we know of sent to `base`."""
-    arguments, v1 = list(command), f"{base}/v1"
-    changed = {**environment, "OPENAI_BASE_URL": v1, "OPENAI_API_BASE": v1, "ANTHROPIC_BASE_URL": base}
-    changed["ANTHROPIC_API_URL"] = base  # LangChain reads this one first.
-    if any(name.lower() in ("http_proxy", "all_proxy") for name in environment):
-        direct = environment.get("no_proxy") or environment.get("NO_PROXY")
-        changed["no_proxy"] = changed["NO_PROXY"] = direct if direct == "*" else f"{direct or 'localhost'},127.0.0.1"
-    client = Path(command[0]).stem.lower()
-    if client == "codex":
-        login = "env_key='OPENAI_API_KEY'" if environment.get("OPENAI_API_KEY") else "requires_openai_auth=true"
-        provider = f"model_providers.memex={{name='Memex',base_url='{v1}',wire_api='responses',{login}}}"
-        arguments[1:1] = ["-c", "model_provider=memex", "-c", provider]
-    elif client == "opencode":
-        changed["OPENCODE_CONFIG_CONTENT"] = _opencode_config(environment.get("OPENCODE_CONFIG_CONTENT"), v1)
-    return arguments, changed
+def _policy(settings: "Config", flags: dict[str, Any], *, has_file: bool) -> dict[str, Any]:
+    """A link's policy. The proxy may have been started with another file than this run's, so the link repeats that."""
+    if not has_file:
+        return {
+            "policy": flags | ({"upstream": settings.defaults.upstream, "routes": {}} if settings.upstreams else {})
+        }
+    tenants = {name: tenant.policy.model_dump(mode="json") for name, tenant in settings.tenants.items()}
+    return {"policy": settings.defaults.model_dump(mode="json"), "tenants": tenants}
 
 
-def _opencode_config(given: str | None, url: str) -> str:
-    try:
-        config = json.loads(given or "{}")
-        for name in ("openai", "anthropic"):
-            config.setdefault("provider", {}).setdefault(name, {}).setdefault("options", {})["baseURL"] = url
-    except (ValueError, AttributeError, TypeError):
-        raise BadInput("OPENCODE_CONFIG_CONTENT must be plain JSON, so that the base URL can be added.") from None
-    return json.dumps(config)
+def _link(settings: "Config", survey: "Survey", port: int, **fields: Any) -> "tuple[Link, dict[Key, str]]":
+    """The run's link, and the name of each endpoint's provider. Upstreams that the user named win over the client's."""
+    from memex.clients import linking
+    from memex.config.links import OWN_UPSTREAMS, Link
+    from memex.config.upstreams import check_not_memex
+
+    fields["compacts_at_tokens"] = survey.compacts_at_tokens
+    if settings.upstreams:
+        check_not_memex(settings.upstreams, "127.0.0.1", port)
+        return Link(upstreams=settings.upstreams, **fields), {each.key: OWN_UPSTREAMS for each in survey.endpoints}
+    providers, names = linking.providers(survey, settings.data_dir, port)
+    return Link(providers=providers, **fields), names
+
+
+def _destinations(link: "Link") -> str:
+    urls = [each.url for each in link.providers.values() if not each.chatgpt_url]
+    hosts = [urlsplit(url).netloc for url in (*urls, *(each.base_url for each in link.upstreams.values()))]
+    hosts += ["OpenAI" for each in link.providers.values() if each.chatgpt_url]
+    return f"requests go on to {' or '.join(named)}. " if (named := dict.fromkeys(filter(None, hosts))) else ""
+
+
+def _sum_up(run_id: str, began: float, config: Path | None, data_dir: Path) -> None:
+    from memex.cli.connection import connect_to_server
+    from memex.cli.live import summary
+
+    with suppress(MemexError), connect_to_server(config, data_dir, timeout_s=_SUMMARY_S) as server:
+        total = server.send("GET", "report", run=run_id, since=f"{began:.3f}", by="").json()["total"]
+        _tell(summary(total) if total["requests"] else "no request was traced. If you made any, run `memex doctor`.")
+
+
+def _tell(line: str) -> None:
+    typer.echo(f"memex run: {plain(line).plain}", err=True)
 
 
 def _wait(arguments: Sequence[str], environment: Mapping[str, str]) -> int:
@@ -116,7 +140,7 @@ def _wait(arguments: Sequence[str], environment: Mapping[str, str]) -> int:
         child = subprocess.Popen(arguments, env=environment)
     except OSError as error:
         raise BadInput(f"Cannot run {arguments[0]}: {error.strerror}.") from None
-    # The terminal sends Ctrl-C to the client as well, and what it means is for the client to say.
+    # The terminal sends Ctrl-C to the client as well, and the client decides what it means.
     before = {signal.SIGINT: signal.signal(signal.SIGINT, lambda *_: None)}
     before[signal.SIGTERM] = signal.signal(signal.SIGTERM, lambda *_: child.terminate())
     try:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from memex.cli.options import AsJson, DataDir
+from memex.cli.options import AsJson, DataDir, FixedWindow, Shadow, policy_flags
 from memex.cli.output import print_json, say, warn
 from memex.errors import ConfigError
 
@@ -27,6 +27,8 @@ def serve(
     upstream: Annotated[
         str | None, typer.Option(metavar="URL", help="The provider's base URL, such as https://api.openai.com/v1.")
     ] = None,
+    window: FixedWindow = None,
+    shadow: Shadow = False,
     host: Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs keys.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port; 0 takes any free one.")] = 8787,
     data_dir: DataDir = None,
@@ -38,7 +40,7 @@ def serve(
     """Run the proxy. Then set OPENAI_BASE_URL=http://127.0.0.1:8787/v1. The dashboard is at /dashboard."""
     from memex.config.loader import config_path, load_config
 
-    load = partial(load_config, config, upstream=upstream, data_dir=data_dir)
+    load = partial(load_config, config, upstream=upstream, data_dir=data_dir, policy=policy_flags(window, shadow))
     settings, path = load(), config_path(config)
     from memex.proxy import logs, server
 

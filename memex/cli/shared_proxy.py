@@ -1,11 +1,14 @@
-"""The proxy behind `memex run`. Each run holds a lease, a locked file, and the proxy leaves when no lease is held.
+"""The proxy behind `memex run`, which all runs on one data folder share.
 
-A lock ends with its process, so a run that is killed leaves no proxy behind, and no stale process id is ever signalled.
+Each run holds a *lease*, which is a locked file beside its link. A run starts the proxy if no server has the data
+folder, and starts it again if it dies. A proxy that a run started leaves when no lease is held. A lock ends with its
+process, so a run that is killed leaves no proxy behind, and no stale process id is ever signalled. One more lock, the
+*gate*, is held for each decision to start or to leave.
 """
 
+import errno
 import json
 import os
-import re
 import signal
 import socket
 import subprocess
@@ -13,27 +16,22 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
-from http.client import HTTPConnection, HTTPException
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import platformdirs
-import typer
+import psutil
 from filelock import FileLock, Timeout
 
+from memex.config import links
 from memex.config.loader import config_path, load_config
 from memex.config.schema import Config
-from memex.config.upstreams import usual_upstreams
 from memex.errors import ConfigError, MemexError
 
-_DEFAULT_PORT = 8787
-_START_S = 120
-_POLL_S = 0.05
-_WATCH_S = 0.2
-# The status, or the refusal to show it without a key.
-_MEMEX_REPLY = re.compile(rb'"index_backlog"|Memex server|"code": ?"forbidden"')
+DEFAULT_PORT = 8787
+START_S = 120
+_POLL_S, _WATCH_S, _RETRY_S = 0.05, 0.1, 2.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,131 +40,207 @@ class ProxyOptions:
 
     config: Path | None
     upstream: str | None
-    data_dir: Path | None
+    data_dir: Path
 
-    def load(self, port: int) -> Config:
-        """With no upstream named, requests go where the client would have sent them."""
-        config = load_config(self.config, upstream=self.upstream, data_dir=self.data_dir)
-        if config.upstreams:
-            return config
-        change = {"upstream": "main", "routes": {"messages:*": "anthropic"}}
-        tenants = {
-            name: tenant.model_copy(update={"policy": tenant.policy.model_copy(update=change)})
-            for name, tenant in config.tenants.items()
-        }
-        return config.model_copy(update={"upstreams": usual_upstreams(own_port=port), "tenants": tenants})
+    def load(self) -> Config:
+        return load_config(self.config, upstream=self.upstream, data_dir=self.data_dir)
 
 
-@contextmanager
-def proxy(options: ProxyOptions, port: int | None) -> Iterator[str]:
-    """The URL of a proxy that stays up for the length of the block."""
-    if port is None:
-        port = _announced_port(options.load(_DEFAULT_PORT).data_dir) or _DEFAULT_PORT
-    port = port or _free_port()
-    url, folder, started = f"http://127.0.0.1:{port}", _folder(port), None
-    lease = FileLock(folder / f"{os.getpid()}.lease")
-    try:
-        with FileLock(folder / "gate"):
-            lease.acquire()
-            if not _is_up(port):
-                options.load(port)  # A slip in the file is reported here, not in a log.
-                started = _start(options, port)
-            elif options.config or options.upstream:
-                typer.echo(f"memex run: using the proxy at {url}, which keeps its own configuration.", err=True)
-        yield url
-    finally:
-        lease.release()
-        while started and started.poll() is None and not _is_leased(folder):
-            time.sleep(_POLL_S)
+@dataclass(frozen=True, slots=True)
+class Server:
+    """A running server of this user's."""
 
+    url: str
+    process: psutil.Process
+    config: Path | None
 
-def _folder(port: int) -> Path:
-    folder = platformdirs.user_cache_path("memex", appauthor=False) / "run" / str(port)
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return folder
+    @property
+    def port(self) -> int:
+        return urlsplit(self.url).port or 0
 
-
-def _announced_port(data_dir: Path) -> int | None:
-    """Only one server can have an archive open, so one that has it is the one to use."""
-    with suppress(OSError, ValueError, KeyError):
-        port = urlsplit(json.loads((data_dir / "server.json").read_bytes())["url"]).port
-        return port if port and _is_up(port) else None
-    return None
-
-
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as sock:
-        return int(sock.getsockname()[1])
-
-
-def _is_up(port: int) -> bool:
-    """Whether Memex answers there. The client's keys must not go to some other program on that port."""
-    try:
-        with closing(HTTPConnection("127.0.0.1", port, timeout=10)) as connection:
-            connection.request("GET", "/memex/v1/status")
-            return bool(_MEMEX_REPLY.search(connection.getresponse().read(1 << 16)))
-    except (OSError, HTTPException):
+    @property
+    def is_alive(self) -> bool:
+        with suppress(psutil.Error):
+            return self.process.is_running() and self.process.status() != psutil.STATUS_ZOMBIE
         return False
 
 
-def _is_leased(folder: Path) -> bool:
-    for path in folder.glob("*.lease"):
-        try:
-            with FileLock(path, timeout=0):
-                pass
-        except Timeout:
-            return True
-    return False
+def find_server(data_dir: Path) -> Server | None:
+    """The server that has this data folder.
+
+    A killed server leaves its address behind, and any program of any user may have that port now. A client's key must
+    not go there, so the process itself is examined, and no answer from the port is believed.
+    """
+    with suppress(OSError, ValueError, LookupError, TypeError, psutil.Error):
+        note = json.loads((data_dir / "server.json").read_bytes())
+        server = Server(note["url"], psutil.Process(note["pid"]), Path(note["config"]) if note.get("config") else None)
+        ports = {each.laddr.port for each in server.process.net_connections() if each.status == psutil.CONN_LISTEN}
+        if server.port in ports and server.process.username() == psutil.Process().username():
+            return server
+    return None
 
 
-def _start(options: ProxyOptions, port: int) -> subprocess.Popen[bytes]:
-    log = _folder(port) / "proxy.log"
-    given = [str(value or "") for value in (port, options.config, options.upstream, options.data_dir)]
-    with log.open("wb") as output:
-        # -P: the project that the client works on may have a module named like one of ours.
-        command = [sys.executable, "-P", "-m", __name__, *given]
-        child = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
-        )
-    deadline = time.monotonic() + _START_S
-    while not _is_up(port):
-        if child.poll() is not None or time.monotonic() > deadline:
-            child.kill()
-            last = log.read_text(errors="replace").strip().rpartition("\n")[2]
-            raise ConfigError(f"The proxy did not start: {last or 'it timed out'} (log: {log})")
-        time.sleep(_POLL_S)
-    return child
+class SharedProxy:
+    """One lease holder's view of the proxy."""
+
+    def __init__(self, options: ProxyOptions, port: int | None) -> None:
+        """Join the data folder's server, or start one. Call it with a lease held. Raises `ConfigError`."""
+        self.restarts = 0
+        self._options, self._folder = options, links.folder(options.data_dir)
+        self._child: subprocess.Popen[bytes] | None = None
+        self.server = find_server(options.data_dir) or self._start(options, _listen(port), "wb")
+        if port and port != self.server.port:
+            raise ConfigError(
+                f"The server at {self.server.url} has {options.data_dir} open, and only one server can. "
+                "Leave out --port to use it, or pass another --data-dir."
+            )
+
+    def keep_alive(self, stop: threading.Event) -> None:
+        """Start the server again whenever it dies, at the address that the client has, until `stop` is set."""
+        while not stop.wait(_WATCH_S):
+            if self.server.is_alive:
+                continue
+            try:
+                with FileLock(self._folder / "gate"):
+                    found = find_server(self._options.data_dir)
+                    self.server = found or self._start(self._as_before(), _listen(self.server.port), "ab")
+                self.restarts += 1
+            except (ConfigError, OSError):  # Its service manager may be starting it just now.
+                stop.wait(_RETRY_S)
+
+    def wait_if_last(self) -> None:
+        """If the proxy is ours and about to leave, wait for that, so that the next command finds the archive free."""
+        while self._child and self._child.poll() is None and not _leases(self._folder, held=True):
+            time.sleep(_POLL_S)
+
+    def _as_before(self) -> ProxyOptions:
+        """The dead server's own file, unless it needs variables that this process lacks."""
+        if self.server.config:
+            with suppress(ConfigError):
+                (options := replace(self._options, config=self.server.config)).load()
+                return options
+        return self._options
+
+    def _start(self, options: ProxyOptions, sock: socket.socket, log_mode: str) -> Server:
+        """The socket listens from now on, so a client that retries waits for the proxy and is not refused."""
+        log = options.data_dir / "proxy.log"
+        given = [str(value or "") for value in (sock.fileno(), options.config, options.upstream, options.data_dir)]
+        with sock, open(log, log_mode, opener=lambda name, flags: os.open(name, flags, 0o600)) as output:
+            self._child = child = detached(__name__, *given, output=output.fileno(), keep=[sock.fileno()])
+        deadline = time.monotonic() + START_S
+        while (server := find_server(options.data_dir)) is None:
+            if child.poll() is not None or time.monotonic() > deadline:
+                child.kill()
+                last = log.read_text(errors="replace").strip().rpartition("\n")[2]
+                raise ConfigError(f"The proxy did not start: {last or 'it timed out'} (log: {log})")
+            time.sleep(_POLL_S)
+        return server
 
 
-def _host(port: int, options: ProxyOptions) -> None:
+@contextmanager
+def proxy(options: ProxyOptions, port: int | None, lease_name: str) -> Iterator[SharedProxy]:
+    """A proxy that stays up for the length of the block. The link of the lease's name is deleted after it."""
+    folder = links.make_folder(options.data_dir)
+    lease, stop, shared = FileLock(folder / f"{lease_name}.lease"), threading.Event(), None
+    try:
+        with FileLock(folder / "gate"):
+            _sweep(folder)
+            if port is None and _leases(folder, held=True) and not find_server(options.data_dir):
+                with suppress(OSError, ValueError):  # It has just died, and other runs' clients know only this port.
+                    port = int((folder / "port").read_text())
+            lease.acquire()
+            shared = SharedProxy(options, port)
+            (folder / "port").write_text(str(shared.server.port))
+        threading.Thread(target=shared.keep_alive, args=(stop,), name="memex-keeper", daemon=True).start()
+        yield shared
+    finally:
+        stop.set()
+        links.file(options.data_dir, lease_name).unlink(missing_ok=True)
+        Path(lease.lock_file).unlink(missing_ok=True)
+        lease.release()
+        if shared:
+            shared.wait_if_last()
+
+
+def detached(module: str, *arguments: str, output: int, keep: list[int] | None = None) -> subprocess.Popen[bytes]:
+    """Run one of our modules in a process that the terminal's signals do not reach."""
+    # -P: the project that the client works on may have a module named like one of ours.
+    command = [sys.executable, "-P", "-m", module, *arguments]
+    return subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, pass_fds=keep or (), start_new_session=True
+    )
+
+
+def free_port(wanted: int | None) -> int:
+    """The port on which a new server would listen. Raises `ConfigError`."""
+    with _listen(wanted) as sock:
+        return int(sock.getsockname()[1])
+
+
+def _listen(port: int | None) -> socket.socket:
+    """With no port named, the usual one if it is free, and else any."""
+    try:
+        sock = socket.create_server(("127.0.0.1", DEFAULT_PORT if port is None else port), backlog=2048)
+    except OSError as error:
+        if port is None and error.errno == errno.EADDRINUSE:
+            return _listen(0)
+        reason = os.strerror(error.errno or 0)
+        raise ConfigError(
+            f"Cannot listen on port {port or DEFAULT_PORT}: {reason}. Choose another with --port."
+        ) from None
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return sock
+
+
+def is_held(lease: Path) -> bool:
+    try:
+        with FileLock(lease, timeout=0):
+            return False
+    except Timeout:
+        return True
+
+
+def _leases(folder: Path, *, held: bool) -> list[Path]:
+    return [path for path in folder.glob("*.lease") if is_held(path) == held]
+
+
+def _sweep(folder: Path) -> None:
+    """Delete what killed runs have left, since a link may hold the key of a configured upstream. Needs the gate."""
+    for lease in _leases(folder, held=False):
+        lease.with_suffix(".json").unlink(missing_ok=True)
+        lease.unlink(missing_ok=True)
+
+
+def _host(sock: socket.socket, options: ProxyOptions) -> None:
     from memex.proxy import logs, server
 
-    folder = _folder(port)
+    folder = links.folder(options.data_dir)
     # Held from the decision to leave until the process ends, so that no run joins a proxy that is leaving.
     gate = FileLock(folder / "gate", thread_local=False)
 
     def watch() -> None:
-        while gate.acquire() and _is_leased(folder):
-            gate.release()
-            time.sleep(_WATCH_S)
-        for stale in folder.glob("*.lease"):
-            stale.unlink(missing_ok=True)
+        with suppress(OSError):  # The data folder was deleted.
+            while gate.acquire():
+                _sweep(folder)
+                if not _leases(folder, held=True):
+                    break
+                gate.release()
+                time.sleep(2 * _WATCH_S)
         signal.raise_signal(signal.SIGTERM)
 
     logs.configure("info")
     threading.Thread(target=watch, name="memex-leases", daemon=True).start()
     path = config_path(options.config)
-    server.serve(
-        options.load(port), "127.0.0.1", port, server.Source(path, lambda: options.load(port)) if path else None
-    )
+    host, port = sock.getsockname()
+    server.serve(options.load(), host, port, server.Source(path, options.load) if path else None, sock)
 
 
 if __name__ == "__main__":
-    _port, _config, _upstream, _data_dir = sys.argv[1:]
+    _descriptor, _config, _upstream, _data_dir = sys.argv[1:]
     try:
         _host(
-            int(_port),
-            ProxyOptions(Path(_config) if _config else None, _upstream, Path(_data_dir) if _data_dir else None),
+            socket.socket(fileno=int(_descriptor)),
+            ProxyOptions(Path(_config) if _config else None, _upstream, Path(_data_dir)),
         )
     except MemexError as _error:
         sys.exit(str(_error))

@@ -18,8 +18,17 @@ _TENANT_NAME = re.compile(r"\w[\w.@+-]{0,63}")
 _HASHED_KEY = re.compile(r"sha256:[0-9a-fA-F]{64}")
 
 
-def load_config(path: Path | None = None, *, upstream: str | None = None, data_dir: Path | None = None) -> Config:
-    """Flags win over the file. MEMEX_CONFIG, MEMEX_UPSTREAM, MEMEX_DATA_DIR and MEMEX_KEY fill in what neither says."""
+def load_config(
+    path: Path | None = None,
+    *,
+    upstream: str | None = None,
+    data_dir: Path | None = None,
+    policy: Mapping[str, Any] | None = None,
+) -> Config:
+    """Flags win over the file. MEMEX_CONFIG, MEMEX_UPSTREAM, MEMEX_DATA_DIR and MEMEX_KEY fill in what neither says.
+
+    `policy` holds the keys that flags set, for every tenant.
+    """
     path = config_path(path)
     document = Document.read(path) if path else Document()
     values = _without_nulls(document.values)
@@ -34,7 +43,7 @@ def load_config(path: Path | None = None, *, upstream: str | None = None, data_d
     values["data_dir"] = data_dir.absolute() if data_dir else values.get("data_dir") or Path(fallback).absolute()
     if not values.get("tenants") and not values.get("tenants_dir") and (secret := os.environ.get("MEMEX_KEY")):
         values["tenants"] = {DEFAULT_TENANT: {"keys": [secret]}}
-    return _Resolver(document).resolve(values)
+    return _Resolver(document).resolve(values, policy or {})
 
 
 def config_path(path: Path | None) -> Path | None:
@@ -43,8 +52,8 @@ def config_path(path: Path | None) -> Path | None:
 
 
 def build_config(values: Mapping[str, Any]) -> Config:
-    """The same from values in the file's shape, with no look at the environment."""
-    return _Resolver(Document()).resolve(dict(values))
+    """A configuration from values in the file's shape. The environment is not read."""
+    return _Resolver(Document()).resolve(dict(values), {})
 
 
 def tenant_files(folder: Path) -> list[Path]:
@@ -57,10 +66,12 @@ class _Resolver:
         self.document = document
         self.files: dict[str, Document] = {}
 
-    def resolve(self, values: dict[str, Any]) -> Config:
+    def resolve(self, values: dict[str, Any], flags: Mapping[str, Any]) -> Config:
+        if flags and isinstance(values.get("defaults", {}), dict):
+            values = _merge(values, {"defaults": dict(flags)})
         if len(upstreams := _block(values, "upstreams")) == 1:
             values = _merge({"defaults": {"upstream": next(iter(upstreams))}}, values)
-        # First without tenants, so that a slip in `defaults` is reported there and not in each that inherits it.
+        # Validate without tenants first, so that a mistake in `defaults` is not reported for each tenant.
         defaults = _block(values, "defaults")
         base = self._validate({**values, "defaults": _with_shadow(values.get("defaults", {})), "tenants": {}})
         if not isinstance(values.get("tenants", {}), dict):
@@ -68,7 +79,10 @@ class _Resolver:
         tenants = self._with_files(_block(values, "tenants"), base.tenants_dir)
         for name, tenant in tenants.items():
             if isinstance(tenant, dict) and isinstance(tenant.get("policy", {}), dict):
-                tenants[name] = {**tenant, "policy": _with_shadow(_merge(defaults, tenant.get("policy", {})))}
+                tenants[name] = {
+                    **tenant,
+                    "policy": _with_shadow(_merge(defaults, tenant.get("policy", {})) | dict(flags)),
+                }
         if not tenants and base.tenants_dir:
             raise self._error(("tenants_dir",), f"{base.tenants_dir} holds no NAME.yaml, so nobody could connect")
         tenants = tenants or {DEFAULT_TENANT: {"policy": base.defaults}}
@@ -103,7 +117,7 @@ class _Resolver:
                 else:
                     problem = error["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
                     problem = re.sub(r"a valid dictionary.*", "a block of keys", problem.replace("valid tuple", "list"))
-                # A shadow policy inherits the served one's slips.
+                # A shadow policy inherits the served one's mistakes, which are reported only once.
                 if tuple(part for part in key if part != "shadow") not in problems:
                     problems[key] = self._error(key, problem)
             raise ConfigError("\n".join(map(str, problems.values()))) from None
@@ -114,9 +128,9 @@ class _Resolver:
             at = ("tenants", name)
             if not _TENANT_NAME.fullmatch(name):
                 raise self._error(at, "a tenant's name is up to 64 letters, digits and ._@+-")
-            if not (tenant.keys or tenant.chat_keys) and len(config.tenants) > 1:
+            if not tenant.all_keys and len(config.tenants) > 1:
                 raise self._error(at, "with several tenants, each needs `keys` or `chat_keys`")
-            for key in (secret.get_secret_value() for secret in (*tenant.keys, *tenant.chat_keys)):
+            for key in (secret.get_secret_value() for secret in tenant.all_keys):
                 if not key.strip() or (key.startswith("sha256:") and not _HASHED_KEY.fullmatch(key)):
                     raise self._error((*at, "keys"), "a key is empty, or is `sha256:` without 64 hex digits")
                 if key in owners:
@@ -166,6 +180,7 @@ def _without_nulls(values: dict[str, Any]) -> dict[str, Any]:
         "quota",
         "keys",
         "chat_keys",
+        "named_chat_keys",
         "core_facts",
         "routes",
         *Config.model_fields,

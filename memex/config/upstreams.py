@@ -1,27 +1,29 @@
 """Settings for upstreams."""
 
-import os
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit, urlunsplit
 
-from pydantic import Field, SecretStr, ValidationError, ValidationInfo, field_validator, model_validator
+from pydantic import Field, SecretStr, ValidationInfo, field_validator, model_validator
 
 from memex.config.fields import AnyCase, Section
 from memex.errors import ConfigError
 
 DialectName = Literal["chat", "responses", "messages"]
+ALL_DIALECTS: tuple[DialectName, ...] = ("chat", "responses", "messages")
+LOCAL_HOSTS = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 
 _ROUTES = ("/chat/completions", "/responses", "/messages")
 _ANTHROPIC_URL = "https://api.anthropic.com/v1"
+_ANTHROPIC_ADDRESS = re.compile(r"https://api\.anthropic\.com.*|https?://[^/]+(/.*)?/anthropic/?")
 _AZURE_HOST = re.compile(r".*\.(openai|cognitiveservices|services\.ai)\.azure\.(com|us|cn)")
 _LOCAL_PORT = re.compile(r"https?://[^/]+:(11434|1234)(?:/|$)")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9_-]+")
 _DIALECTS: Mapping[str, tuple[DialectName, ...]] = {
     "openai": ("chat", "responses"),
     "anthropic": ("messages",),
-    **dict.fromkeys(("vllm", "ollama", "lmstudio", "llamacpp", "litellm"), ("chat", "responses", "messages")),
+    **dict.fromkeys(("vllm", "ollama", "lmstudio", "llamacpp", "litellm"), ALL_DIALECTS),
 }
 
 
@@ -32,10 +34,10 @@ class UpstreamSettings(Section):
         "openai"
     )
     base_url: str = ""
-    """Empty only where LiteLLM knows the provider's own. `{model}` in its path stands for the request's model."""
+    """With `kind: litellm` it may be empty, for the provider's usual one. `{model}` stands for the request's model."""
     api_key: SecretStr | None = None
     key_header: Annotated[Literal["authorization", "x-api-key", "api-key"] | None, AnyCase] = None
-    """Where the key goes, if not where this kind and host usually take it."""
+    """The header that carries the key, if it is not the usual one for this kind and host."""
     headers: dict[str, SecretStr] = Field(default_factory=dict)
     dialects: tuple[Annotated[DialectName, AnyCase], ...] = ()
     """The APIs that it serves, if not those usual for its kind."""
@@ -47,11 +49,19 @@ class UpstreamSettings(Section):
     """An outbound HTTP proxy, which may hold a user and a password."""
     connect_timeout_s: float = Field(10, gt=0)
     read_timeout_s: float = Field(600, gt=0)
+    warm_up: bool | None = None
+    """Whether the server computes an eviction's view ahead of time. Left out, local kinds do and others do not."""
+
+    @property
+    def warms_up(self) -> bool:
+        """Whether evictions are planned ahead, and their views sent to this upstream in a pause."""
+        return self.kind in ("vllm", "ollama", "lmstudio", "llamacpp") if self.warm_up is None else self.warm_up
 
     @property
     def serves(self) -> tuple[DialectName, ...]:
-        """The APIs that may be sent to it."""
-        return self.dialects or _DIALECTS[self.kind]
+        """The APIs that may be sent to it. An address of no stated kind may be a gateway, which serves them all."""
+        is_known = "kind" in self.model_fields_set or urlsplit(self.base_url).hostname == "api.openai.com"
+        return self.dialects or (_DIALECTS[self.kind] if is_known else ALL_DIALECTS)
 
     @property
     def key_style(self) -> str:
@@ -63,12 +73,13 @@ class UpstreamSettings(Section):
     @model_validator(mode="before")
     @classmethod
     def _infer(cls, values: Any) -> Any:
-        """Anthropic's address and its kind each imply the other, and two local servers are known by their ports."""
+        """Fill in `kind` from an address for Anthropic's API or from a local server's port, and the reverse."""
         if not isinstance(values, dict):
             return values
-        if "kind" not in values and str(values.get("base_url")).strip().startswith(_ANTHROPIC_URL.removesuffix("/v1")):
+        address = str(values.get("base_url")).strip()
+        if "kind" not in values and _ANTHROPIC_ADDRESS.fullmatch(address):
             return {**values, "kind": "anthropic"}
-        if "kind" not in values and (port := _LOCAL_PORT.match(str(values.get("base_url")).strip())):
+        if "kind" not in values and (port := _LOCAL_PORT.match(address)):
             return {**values, "kind": "ollama" if port[1] == "11434" else "lmstudio"}
         if str(values.get("kind")).strip().lower() == "anthropic" and "base_url" not in values:
             return {**values, "base_url": _ANTHROPIC_URL}
@@ -135,27 +146,14 @@ class UpstreamSettings(Section):
         return self
 
 
-def usual_upstreams(own_port: int) -> dict[str, UpstreamSettings]:
-    """Where the SDKs would go from this environment, unless that is Memex itself."""
-
-    def address(variable: str, default: str) -> str:
-        value = os.environ.get(variable, "").strip().rstrip("/")
-        return (
-            value if value and not re.match(rf"https?://(localhost|127\.0\.0\.1):{own_port}(/|$)", value) else default
-        )
-
-    openai = address("OPENAI_BASE_URL", address("OPENAI_API_BASE", "https://api.openai.com/v1"))
-    anthropic = address("ANTHROPIC_BASE_URL", _ANTHROPIC_URL).removesuffix("/v1") + "/v1"
-    try:
-        return {
-            "main": UpstreamSettings.model_validate(
-                {"base_url": openai} | ({} if _LOCAL_PORT.match(openai) else {"kind": "openai"})
-            ),
-            "anthropic": UpstreamSettings.model_validate({"kind": "anthropic", "base_url": anthropic}),
-        }
-    except ValidationError as error:
-        problem = error.errors()[0]["msg"].removeprefix("Value error, ")
-        raise ConfigError(f"OPENAI_BASE_URL or ANTHROPIC_BASE_URL: {problem}.") from None
+def check_not_memex(upstreams: Mapping[str, UpstreamSettings], host: str, port: int) -> None:
+    """Raises `ConfigError` if an upstream is the address at which Memex itself listens."""
+    own = LOCAL_HOSTS if host in LOCAL_HOSTS else (host,)
+    for name, upstream in upstreams.items():
+        if (url := urlsplit(upstream.base_url)).port == port and url.hostname in own:
+            raise ConfigError(
+                f"The upstream '{name}' is Memex's own address. Give the provider's URL, or another --port."
+            )
 
 
 def _is_azure(address: str) -> bool:

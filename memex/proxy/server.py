@@ -1,4 +1,4 @@
-"""Running the application: its socket, the note that tells the CLI where it is, and configuration reloads."""
+"""Running the application: its socket, the file that tells commands where it listens, and configuration reloads."""
 
 import asyncio
 import errno
@@ -8,27 +8,27 @@ import os
 import secrets
 import signal
 import socket
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import uvicorn
-from starlette.types import ASGIApp, Receive, Scope, Send
 
+from memex.config import links
 from memex.config.loader import tenant_files
 from memex.config.schema import Config
+from memex.config.upstreams import check_not_memex
 from memex.errors import ConfigError
 from memex.policies import tokens
 from memex.proxy import runtime
-from memex.proxy.app import create_app
-from memex.proxy.auth import is_loopback
-from memex.proxy.gateway import Gateway
+from memex.proxy.app import application
+from memex.proxy.auth import dashboard_link, is_loopback
 from memex.proxy.hosting import connections, processes
-from memex.proxy.hosting.bodies import Bodies
+from memex.proxy.links import Linked
 from memex.proxy.services import Services
 from memex.proxy.upstream.litellm import check_installed
 from memex.store.archive import open_database
@@ -38,7 +38,6 @@ logger = logging.getLogger(__name__)
 
 ADDRESS_FILE = "server.json"
 _WATCH_S = 1.0
-_LOCAL_NAMES = ("localhost", "127.0.0.1", "0.0.0.0")
 _FIXED_AT_START = ("data_dir", "database_url", "index", "storage")
 
 
@@ -73,15 +72,13 @@ def url_of(sock: socket.socket) -> str:
 
 def check_servable(config: Config, host: str, port: int) -> None:
     """Raises `ConfigError` for a configuration that is valid, but not for a server on this address."""
-    if not config.upstreams:
-        raise ConfigError("No upstream is set. Pass --upstream URL, or --config FILE (`memex init` writes one).")
+    if not config.upstreams and not links.exist(config.data_dir):
+        raise ConfigError(
+            "No upstream is set. Pass --upstream URL, or --config FILE (`memex init` writes one). "
+            "For a coding client, `memex setup` takes the provider from its settings."
+        )
     check_installed(config.upstreams)
-    own = {host, *(_LOCAL_NAMES if host in _LOCAL_NAMES else ())}
-    for name, upstream in config.upstreams.items():
-        if (url := urlsplit(upstream.base_url)).port == port and url.hostname in own:
-            raise ConfigError(
-                f"The upstream '{name}' is Memex's own address. Give the provider's URL, or another --port."
-            )
+    check_not_memex(config.upstreams, host, port)
     if config.keyless and not is_loopback(host):
         raise ConfigError(
             f"Listening on {host} without keys would open the archive to the network. "
@@ -89,15 +86,17 @@ def check_servable(config: Config, host: str, port: int) -> None:
         )
 
 
-def serve(config: Config, host: str, port: int, source: Source | None = None) -> None:
-    """Serve until SIGINT or SIGTERM, then let open replies finish."""
+def serve(
+    config: Config, host: str, port: int, source: Source | None = None, sock: socket.socket | None = None
+) -> None:
+    """Serve until SIGINT or SIGTERM, then let open replies finish. `sock` already listens at that address."""
     check_servable(config, host, port)
     os.umask(0o077)
-    with listen(host, port) as sock, ExitStack() as stack:
+    with sock or listen(host, port) as sock, ExitStack() as stack:
         _prepare()
         with turn(config.data_dir):
             services = Services(config)
-            stack.enter_context(_announced(config, services.local_key, sock))
+            stack.enter_context(_announced(config, services.local_key, sock, source))
         _log_addresses(config, sock)
         _run(services, sock, host, source)
 
@@ -116,7 +115,7 @@ def serve_in_processes(
     os.umask(0o077)
     open_database(config).close()  # So that a database that cannot be had is one error, and not one for each worker.
     key = secrets.token_urlsafe(32)
-    with listen(host, port) as sock, _announced(config, key, sock):
+    with listen(host, port) as sock, _announced(config, key, sock, source):
         _log_addresses(config, sock)
         processes.supervise(count, partial(_work, config, key, sock, host, source, count, set_up), sock.close)
 
@@ -132,7 +131,7 @@ def _work(
 ) -> None:
     set_up()
     _prepare()
-    # One that replaces another must not bring back a key that has been removed from the file since the start.
+    # A worker that replaces a dead one reads the file again, or it would accept keys that have since been removed.
     services = Services(_reloaded(config, source, host, sock.getsockname()[1]) if source else config)
     services.local_key = key
     services.configure(services.config)
@@ -141,13 +140,15 @@ def _work(
 
 
 def _prepare() -> None:
-    tokens.count("")  # Loading the vocabulary holds the interpreter, so it must not wait for a request.
+    tokens.count("")  # Loading the vocabulary blocks every thread, so do it before the first request.
     runtime.prepare()
 
 
 def _log_addresses(config: Config, sock: socket.socket) -> None:
     addresses = {"base_url": f"{url_of(sock)}/v1", "dashboard": f"{url_of(sock)}/dashboard"}
     logger.info("listening", extra={**addresses, "data_dir": config.data_dir})
+    if sys.stderr.isatty():  # The link may hold a key, which no log may get.
+        print(f"The dashboard is at {dashboard_link(url_of(sock), config)}", file=sys.stderr)
 
 
 def _run(services: Services, sock: socket.socket, host: str, source: Source | None, process_count: int = 1) -> None:
@@ -198,9 +199,8 @@ def run_thread(server: uvicorn.Server, sock: socket.socket) -> Iterator[None]:
 
 
 def _uvicorn(services: Services, upkeep: bool = True, process_count: int = 1) -> uvicorn.Server:
-    bodies = Bodies(lambda: services.config, process_count)
     settings = uvicorn.Config(
-        _front(Gateway(services), create_app(services, upkeep=upkeep), bodies),
+        Linked(application(services, upkeep=upkeep, process_count=process_count), lambda: services.config),
         interface="asgi3",
         log_config=None,
         access_log=False,
@@ -211,25 +211,12 @@ def _uvicorn(services: Services, upkeep: bool = True, process_count: int = 1) ->
     return connections.Server(settings, lambda: services.config.limits)
 
 
-def _front(gateway: Gateway, app: ASGIApp, bodies: Bodies) -> ASGIApp:
-    """`/v1` needs none of FastAPI's layers, which would wrap each request and each chunk of its reply."""
-
-    async def route(scope: Scope, receive: Receive, send: Send) -> None:
-        direct, claim = scope["type"] == "http" and scope["path"].startswith("/v1/"), bodies.claim(scope)
-        try:
-            await (gateway if direct else app)(scope, receive, send)
-        finally:
-            claim.release()
-
-    return route
-
-
 @contextmanager
-def _announced(config: Config, key: str, sock: socket.socket) -> Iterator[None]:
-    """Only one process can open the archive, so the CLI asks this one. Whoever can read the folder may."""
-    path = config.data_dir / ADDRESS_FILE
+def _announced(config: Config, key: str, sock: socket.socket, source: Source | None = None) -> Iterator[None]:
+    """Leave this server's address and an admin key in the data folder, since no command can open the archive now."""
+    path, config_file = config.data_dir / ADDRESS_FILE, str(source.path.absolute()) if source else None
     with suppress(OSError), open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        json.dump({"url": url_of(sock), "key": key, "pid": os.getpid()}, file)
+        json.dump({"url": url_of(sock), "key": key, "pid": os.getpid(), "config": config_file}, file)
     try:
         yield
     finally:

@@ -25,7 +25,7 @@ def claude(project, port):
 
 
 def opencode(project, port):
-    options = {"baseURL": f"http://127.0.0.1:{port}/v1", "apiKey": "dummy"}
+    options = {"baseURL": "https://models.example.com/v1", "apiKey": "dummy"}
     local = {"npm": "@ai-sdk/openai-compatible", "options": options, "models": {"mock-model": {}}}
     environment = {f"OPENCODE_DISABLE_{name}": "1" for name in _OPENCODE_OFF}
     environment["OPENCODE_CONFIG_CONTENT"] = json.dumps({"provider": {"local": local}, "snapshot": False})

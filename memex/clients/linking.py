@@ -1,0 +1,81 @@
+"""From a survey of a client's settings to the providers of its link, and to the base URLs that take their place."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlsplit, urlunsplit
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+from pydantic import SecretStr, ValidationError
+
+from memex.clients.base import Endpoint, Key, Survey
+from memex.config import links
+from memex.config.links import OWN_UPSTREAMS, Provider
+from memex.config.upstreams import LOCAL_HOSTS
+from memex.errors import BadInput, NotFound
+
+
+def providers(survey: Survey, data_dir: Path, port: int) -> tuple[dict[str, Provider], dict[Key, str]]:
+    """A link's providers, and the name of each endpoint's. `port` is Memex's own. Raises `BadInput`."""
+    found: dict[str, Provider] = {}
+    names = {}
+    for endpoint in survey.endpoints:
+        provider = destination(endpoint, survey.environment, data_dir, port)
+        names[endpoint.key] = links.add_provider(found, provider) if provider else OWN_UPSTREAMS
+    return found, names
+
+
+def destination(endpoint: Endpoint, environment: Mapping[str, str], data_dir: Path, port: int) -> Provider | None:
+    """Where an endpoint's requests end up. None if it names Memex itself, and leaves the choice to its upstreams."""
+    try:
+        url = urlsplit(endpoint.url.strip())
+        is_local = url.hostname in LOCAL_HOSTS
+        if is_local and (linked := links.PATH.fullmatch(url.path)):
+            # A link to another data folder is another Memex, and so an upstream like any other.
+            with suppress(NotFound):
+                return links.load(data_dir, linked["link"]).providers.get(linked["provider"])
+        elif is_local and url.port == port:
+            return None
+        path = url.path.rstrip("/")
+        path = path.removesuffix("/v1") + "/v1" if endpoint.adds_v1 else path
+        proxy = None if is_local else outbound_proxy(environment, url.scheme, url.netloc)
+        provider = Provider(
+            url=urlunsplit(url._replace(path=path, fragment="")),
+            anthropic=endpoint.anthropic,
+            chatgpt_url=endpoint.chatgpt_url,
+            proxy_url=SecretStr(proxy) if proxy else None,
+        )
+        provider.upstream()
+    except ValueError as error:
+        problem = error.errors()[0] if isinstance(error, ValidationError) else {"loc": (), "msg": "expected a URL"}
+        place = "HTTPS_PROXY or HTTP_PROXY" if problem["loc"] == ("proxy_url",) else endpoint.source
+        raise BadInput(
+            f"{place}: {'.'.join(endpoint.key)}: {str(problem['msg']).removeprefix('Value error, ')}."
+        ) from None
+    return provider
+
+
+def base_urls(survey: Survey, names: Mapping[Key, str], root: str, workspace: str | None = None) -> dict[Key, str]:
+    """Each endpoint's new base URL. `root` is the server's URL with `/via/ID`."""
+    shared = f"/w/{workspace}" if workspace else ""
+    return {each.key: f"{root}/{names[each.key]}{shared}{'' if each.adds_v1 else '/v1'}" for each in survey.endpoints}
+
+
+def outbound_proxy(environment: Mapping[str, str], scheme: str, host: str) -> str | None:
+    """The proxy that the usual variables choose for a host."""
+    proxy = _variable(environment, f"{scheme}_proxy") or _variable(environment, "all_proxy")
+    if not proxy or proxy_bypass_environment(host, {"no": _variable(environment, "no_proxy")}):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def proxy_exception(environment: Mapping[str, str], host: str) -> dict[str, str]:
+    """The variables that keep a client from sending its requests for Memex to an outbound proxy, if it needs any."""
+    # Some clients use HTTPS_PROXY for plain HTTP too.
+    if not any(outbound_proxy(environment, scheme, host) for scheme in ("http", "https")):
+        return {}
+    return dict.fromkeys(("no_proxy", "NO_PROXY"), f"{_variable(environment, 'no_proxy') or 'localhost'},{host}")
+
+
+def _variable(environment: Mapping[str, str], name: str) -> str:
+    return (environment.get(name) or environment.get(name.upper(), "")).strip()

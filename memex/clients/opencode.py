@@ -1,0 +1,126 @@
+"""opencode, and Kilo, which is built on it. Each provider in their settings has a base URL of its own."""
+
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from memex.clients import settings_files
+from memex.clients.base import ANTHROPIC_URL, OPENAI_URL, Endpoint, Key, Launch, Surroundings, Survey
+from memex.clients.settings_files import Layer, strongest
+from memex.errors import BadInput
+
+_COMPATIBLE, _ANTHROPIC = "@ai-sdk/openai-compatible", "@ai-sdk/anthropic"
+_PACKAGES = (_COMPATIBLE, _ANTHROPIC, "@ai-sdk/openai", "@openrouter/ai-sdk-provider")
+"""The packages that speak one of Memex's APIs."""
+_BUILT_IN = {
+    "openai": {"npm": "@ai-sdk/openai", "api": OPENAI_URL, "env": ["OPENAI_API_KEY"]},
+    "anthropic": {"npm": _ANTHROPIC, "api": f"{ANTHROPIC_URL}/v1", "env": ["ANTHROPIC_API_KEY"]},
+    "openrouter": {"npm": _PACKAGES[-1], "api": "https://openrouter.ai/api/v1", "env": ["OPENROUTER_API_KEY"]},
+}
+_URL_VARIABLES = {"openai": "OPENAI_BASE_URL", "anthropic": "ANTHROPIC_BASE_URL"}
+_REFERENCE = re.compile(r"\{(env|file):([^}]+)\}")
+
+
+class Opencode:
+    takes_comments = True
+
+    def __init__(self, name: str) -> None:
+        self.name = self.title = name
+        self._inline = f"{name.upper()}_CONFIG_CONTENT"
+
+    def settings_file(self, where: Surroundings) -> Path:
+        usual, with_comments = self._files(self._home(where, "XDG_CONFIG_HOME", ".config"))
+        return with_comments if with_comments.exists() else usual
+
+    def survey(self, where: Surroundings) -> Survey:
+        layers, logins = self._layers(where), self._own_file(where, "XDG_DATA_HOME", ".local/share", "auth.json")
+        catalog = self._own_file(where, "XDG_CACHE_HOME", ".cache", "models.json")
+        known = [Layer("the default", _BUILT_IN), Layer("the default", catalog.values)]
+        endpoints, bypasses = [], []
+        for name in self._in_use(where, layers, known, logins):
+            # Such a login brings a plugin, which picks the address by itself.
+            endpoint = None if logins.get(name, "type") == "oauth" else _endpoint(where, layers, known, name)
+            if endpoint:
+                endpoints.append(endpoint)
+            else:
+                bypasses.append(
+                    f"{self.title}'s provider {name!r} goes around Memex. It needs an API key, one of Memex's three "
+                    f"APIs, and one address for all of its models in provider.{name}.options.baseURL."
+                )
+        return Survey(endpoints, where.environment, bypasses)
+
+    def redirect(self, launch: Launch, where: Surroundings, urls: Mapping[Key, str]) -> None:
+        text = where.environment.get(self._inline, "")
+        for key, url in urls.items():
+            text = settings_files.changed(text, self._inline, key, url)
+        launch.environment[self._inline] = text
+
+    def _in_use(self, where: Surroundings, layers: list[Layer], known: list[Layer], logins: Layer) -> list[str]:
+        """Naming a provider in the settings switches it on, so only those are named that are on already."""
+        models = [*where.options("-m", "--model"), *(strongest(layers, key)[0] for key in ("model", "small_model"))]
+        names = [name for layer in layers for name in layer.table("provider")]
+        names += [*logins.values, *(str(model).partition("/")[0] for model in models if model)]
+        for name in _BUILT_IN:
+            names += [name] * any(map(where.environment.get, strongest(known, name, "env")[0]))
+        disabled = strongest(layers, "disabled_providers")[0] or ()
+        return [name for name in dict.fromkeys(names or _URL_VARIABLES) if name not in disabled]
+
+    def _layers(self, where: Surroundings) -> list[Layer]:
+        """The settings in force, weakest first."""
+        prefix, environment = self.name.upper(), where.environment
+        home = self._home(where, "XDG_CONFIG_HOME", ".config")
+        project = [] if environment.get(f"{prefix}_DISABLE_PROJECT_CONFIG") else where.project_folders()
+        folders = [*reversed(project), *(folder / f".{self.name}" for folder in (*project, where.home))]
+        folders += [Path(extra)] if (extra := environment.get(f"{prefix}_CONFIG_DIR")) else []
+        paths = [home / "config.json", *self._files(home)]
+        paths += [Path(extra)] if (extra := environment.get(f"{prefix}_CONFIG")) else []
+        paths += [path for folder in folders for path in self._files(folder)]
+        inline = settings_files.parse(environment.get(self._inline, ""), self._inline, comments=True)
+        return [*(settings_files.read(path, comments=True) for path in paths), inline]
+
+    def _files(self, folder: Path) -> tuple[Path, Path]:
+        return folder / f"{self.name}.json", folder / f"{self.name}.jsonc"
+
+    def _home(self, where: Surroundings, variable: str, default: str) -> Path:
+        return where.path(variable, where.home / default) / self.name
+
+    def _own_file(self, where: Surroundings, variable: str, default: str, name: str) -> Layer:
+        """A file that the client writes for itself, and does without if it is damaged."""
+        with suppress(BadInput):
+            return settings_files.read(self._home(where, variable, default) / name)
+        return Layer(name, {})
+
+
+def _endpoint(where: Surroundings, layers: list[Layer], known: list[Layer], name: str) -> Endpoint | None:
+    key = ("provider", name, "options", "baseURL")
+    entries = [*known, *(Layer(layer.source, layer.table("provider")) for layer in layers)]
+    package = strongest(entries, name, "npm")[0] or _COMPATIBLE
+    models = [Layer("", model) for entry in entries for model in entry.table(name, "models").values()]
+    url, source = strongest(layers, *key)
+    if not (url := _expanded(url, source, where)):
+        if any(model.get("provider", "api") for model in models):
+            return None
+        url, source = strongest(entries, name, "api")
+        variable = _URL_VARIABLES.get(name, "")
+        if source == "the default" and where.environment.get(variable):
+            url, source = where.environment[variable], f"the variable {variable}"
+    if not url or "${" in url or package not in _PACKAGES:
+        return None
+    return Endpoint(key, _expanded(url, source, where), source, anthropic=package == _ANTHROPIC)
+
+
+def _expanded(value: Any, source: str, where: Surroundings) -> str:
+    """A setting with each `{env:NAME}` and `{file:PATH}` filled in."""
+
+    def filled(found: re.Match[str]) -> str:
+        if found[1] == "env":
+            return where.environment.get(found[2], "")
+        path = Path(source).parent / re.sub(r"^~(?=/)", lambda _: str(where.home), found[2])
+        if (text := settings_files.read_exactly(path)) is None:
+            raise BadInput(f"{source} refers to {path}, which does not exist.")
+        return text.strip()
+
+    return _REFERENCE.sub(filled, value if isinstance(value, str) else json.dumps(value) if value else "")
