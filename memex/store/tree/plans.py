@@ -135,7 +135,7 @@ def stored(
             return [], {}
         views = {}
         for lane, key in keys.items():
-            if (event := tree.plans.get(key)) and "forgotten" not in event.meta:
+            if (event := tree.plans.get(key)) and ("forgotten" not in event.meta or "redacted" in event.meta):
                 with suppress(ArchiveDamaged):
                     views[lane] = _view(tree, event), _chain(tree, event)[0].position
         return tree.read(tree.nodes[node].path()), views
