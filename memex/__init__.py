@@ -7,16 +7,31 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from memex.api import Archive, Page, Window
-    from memex.errors import MemexError
+    from memex.api.archive import Archive
+    from memex.api.values import Deleted, Page, Pin, Session, Window
+    from memex.errors import MemexError, NotFound
     from memex.policies.recall.tools import Hit
     from memex.policies.text.triples import Fact
+    from memex.proxy.embedded.middleware import Middleware
 
 __version__ = "0.1.0"
-__all__ = ["Archive", "Fact", "Hit", "MemexError", "Page", "Window"]
+__all__ = [
+    "Archive",
+    "Deleted",
+    "Fact",
+    "Hit",
+    "MemexError",
+    "Middleware",
+    "NotFound",
+    "Page",
+    "Pin",
+    "Session",
+    "Window",
+]
+_MODULES = {"MemexError": "errors", "NotFound": "errors", "Middleware": "proxy.embedded.middleware"}
 
 
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'memex' has no attribute {name!r}")
-    return getattr(import_module("memex.errors" if name == "MemexError" else "memex.api"), name)
+    return getattr(import_module(f"memex.{_MODULES.get(name, 'api.archive')}"), name)
