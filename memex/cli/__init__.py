@@ -2,6 +2,10 @@
 
 - `app`: the command tree, with the `options` and `output` that commands have in common
 - `serving`, `run`, `mcp`: commands that serve. `shared_proxy` is the proxy behind `run`
+- `setup`, `setting_up`: pointing clients at Memex for good. `service` keeps the server running, and `installation`
+  records what was done
+- `doctor`, `diagnosis`: checking the path from a client to its provider
+- `handoff`: a brief for leaving Memex
 - `live`: commands that watch a server
 - `archive`, `report`: commands on the archive, which they reach by `connection`
 - `replaying`, `eval`, `bench`: commands that measure

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from memex import __version__
-from memex.cli import kv, live, mcp, replaying, run, serving
+from memex.cli import doctor, handoff, kv, live, mcp, replaying, run, serving, setup
 from memex.cli.archive import maintenance, pins, reading, reindex, transfer
 from memex.cli.bench import archive as bench_archive
 from memex.cli.bench import kv as bench_kv
@@ -44,6 +44,8 @@ _RUN, _ARCHIVE, _MEASURE = "Run", "The archive", "Measure"
 
 app.command(rich_help_panel=_RUN)(serving.serve)
 app.command(rich_help_panel=_RUN, context_settings={"allow_interspersed_args": False})(run.run)
+app.command(rich_help_panel=_RUN)(setup.setup)
+app.command(rich_help_panel=_RUN)(doctor.doctor)
 app.command(rich_help_panel=_RUN)(live.watch)
 app.command(rich_help_panel=_RUN)(live.status)
 app.command(rich_help_panel=_RUN)(replaying.demo)
@@ -55,6 +57,7 @@ app.add_typer(kv.app, name="kv", rich_help_panel=_RUN)
 app.command(rich_help_panel=_ARCHIVE)(reading.sessions)
 app.command(rich_help_panel=_ARCHIVE)(reading.show)
 app.command(rich_help_panel=_ARCHIVE)(reading.search)
+app.command(rich_help_panel=_ARCHIVE)(handoff.handoff)
 app.command(rich_help_panel=_ARCHIVE)(pins.pin)
 app.command(rich_help_panel=_ARCHIVE)(pins.pins)
 app.command(rich_help_panel=_ARCHIVE)(pins.unpin)

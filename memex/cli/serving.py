@@ -33,6 +33,9 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port; 0 takes any free one.")] = 8787,
     data_dir: DataDir = None,
     workers: Annotated[int, typer.Option(min=1, help="Processes, to use several cores. Above 1 needs PostgreSQL.")] = 1,
+    standby: Annotated[
+        bool, typer.Option("--standby", help="If another server has the archive, wait and take over when it ends.")
+    ] = False,
     log_level: Annotated[
         LogLevel, typer.Option(case_sensitive=False, help="`info` logs each request.")
     ] = LogLevel.info,
@@ -44,6 +47,10 @@ def serve(
     settings, path = load(), config_path(config)
     from memex.proxy import logs, server
 
+    if standby:
+        from memex.cli.shared_proxy import stand_by
+
+        stand_by(settings.data_dir)
     logs.configure(log_level)
     source = server.Source(path, load) if path else None
     if workers == 1:
@@ -81,7 +88,7 @@ def check(
     import yaml
 
     from memex.config.loader import load_config
-    from memex.config.profiles import resolve_profile
+    from memex.config.profiles import price_warning, resolve_profile
     from memex.engine.model_limits import ModelLimits
 
     config = load_config(file)
@@ -96,6 +103,8 @@ def check(
         values = resolve_profile(model, config.models).model_dump(mode="json")
     for name in [model] if model else config.models:
         profile = resolve_profile(name, config.models)
+        if not set(name) & set("*?|") and (note := price_warning(name, config.models)):
+            warn(note)
         capacity = ModelLimits().capacity(profile, None)
         window = max(tenant.policy.for_model(profile).window_tokens or 0 for tenant in config.tenants.values())
         if capacity and capacity < window:

@@ -30,7 +30,7 @@ from memex.config.schema import Config
 from memex.errors import ConfigError, MemexError
 
 DEFAULT_PORT = 8787
-START_S = 120
+_START_S = 120
 _POLL_S, _WATCH_S, _RETRY_S = 0.05, 0.1, 2.0
 
 
@@ -127,7 +127,7 @@ class SharedProxy:
         given = [str(value or "") for value in (sock.fileno(), options.config, options.upstream, options.data_dir)]
         with sock, open(log, log_mode, opener=lambda name, flags: os.open(name, flags, 0o600)) as output:
             self._child = child = detached(__name__, *given, output=output.fileno(), keep=[sock.fileno()])
-        deadline = time.monotonic() + START_S
+        deadline = time.monotonic() + _START_S
         while (server := find_server(options.data_dir)) is None:
             if child.poll() is not None or time.monotonic() > deadline:
                 child.kill()
@@ -145,12 +145,12 @@ def proxy(options: ProxyOptions, port: int | None, lease_name: str) -> Iterator[
     try:
         with FileLock(folder / "gate"):
             _sweep(folder)
-            if port is None and _leases(folder, held=True) and not find_server(options.data_dir):
-                with suppress(OSError, ValueError):  # It has just died, and other runs' clients know only this port.
+            if port is None and links.exist(options.data_dir) and not find_server(options.data_dir):
+                with suppress(OSError, ValueError):  # Other clients are linked, and know only this port.
                     port = int((folder / "port").read_text())
             lease.acquire()
             shared = SharedProxy(options, port)
-            (folder / "port").write_text(str(shared.server.port))
+            note_port(options.data_dir, shared.server.port)
         threading.Thread(target=shared.keep_alive, args=(stop,), name="memex-keeper", daemon=True).start()
         yield shared
     finally:
@@ -160,6 +160,18 @@ def proxy(options: ProxyOptions, port: int | None, lease_name: str) -> Iterator[
         lease.release()
         if shared:
             shared.wait_if_last()
+
+
+def note_port(data_dir: Path, port: int) -> None:
+    """Record the port that clients have been given, for the next run that finds no server."""
+    (links.folder(data_dir) / "port").write_text(str(port))
+
+
+def stand_by(data_dir: Path) -> None:
+    """Wait until no server has the data folder."""
+    while server := find_server(data_dir):
+        while server.is_alive:
+            time.sleep(2 * _WATCH_S)
 
 
 def detached(module: str, *arguments: str, output: int, keep: list[int] | None = None) -> subprocess.Popen[bytes]:

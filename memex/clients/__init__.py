@@ -9,6 +9,7 @@ file, and `memex doctor` checks them.
 - `sdks`: any other program, which is taken to read the SDKs' environment variables
 - `linking`: from a survey to a link (`memex.config.links`) and new base URLs
 - `settings_files`: reading JSON and TOML settings, and changing one key without touching the rest
+- `changes`: what `memex setup` did to such a file, and how to take it back
 
 It imports only `config` and `errors`.
 """

@@ -77,6 +77,10 @@ class Endpoint:
     """Whether the client adds `/v1` to it, as Anthropic's SDK does."""
     chatgpt_url: str | None = None
     """What the client uses in its place while it is signed in with ChatGPT."""
+    outranks_settings: bool = False
+    """Whether `source` wins over the user's settings file, as a project's file does."""
+    ignored: "Endpoint | None" = None
+    """An address in the shell that `source` overrides, though the user may not know it."""
 
 
 @dataclass(frozen=True, slots=True)

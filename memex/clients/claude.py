@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from memex.clients import settings_files
@@ -29,8 +30,11 @@ class ClaudeCode:
         if bypass := _cloud(layers) or _fixed(managed):
             return Survey((), environment, [bypass])
         url, source = strongest(layers, *_KEY)
-        source = "the variable ANTHROPIC_BASE_URL" if source == _SHELL else source
         endpoint = Endpoint(_KEY, str(url or ANTHROPIC_URL), source, anthropic=True, adds_v1=True)
+        if in_shell := where.environment.get(_KEY[1]):
+            shell = replace(endpoint, url=in_shell, source=f"the variable {_KEY[1]}")
+            endpoint = shell if source == _SHELL else replace(endpoint, ignored=shell)
+        endpoint = replace(endpoint, outranks_settings=any(source == layer.source for layer in self._project(where)))
         untrusted = [layer for layer in self._project(where) if layer not in layers and layer.get(*_KEY)]
         bypasses = [
             f"{layer.source} sets ANTHROPIC_BASE_URL, and Claude Code does not trust this folder yet. "

@@ -1,5 +1,6 @@
 """From a survey of a client's settings to the providers of its link, and to the base URLs that take their place."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -15,10 +16,14 @@ from memex.config.upstreams import LOCAL_HOSTS
 from memex.errors import BadInput, NotFound
 
 
-def providers(survey: Survey, data_dir: Path, port: int) -> tuple[dict[str, Provider], dict[Key, str]]:
-    """A link's providers, and the name of each endpoint's. `port` is Memex's own. Raises `BadInput`."""
-    found: dict[str, Provider] = {}
-    names = {}
+def providers(
+    survey: Survey, data_dir: Path, port: int, known: Mapping[str, Provider] | None = None
+) -> tuple[dict[str, Provider], dict[Key, str]]:
+    """A link's providers, and the name of each endpoint's. `port` is Memex's own. Raises `BadInput`.
+
+    Providers that the link has already are `known`. They keep their names, which running clients may hold.
+    """
+    found, names = dict(known or {}), {}
     for endpoint in survey.endpoints:
         provider = destination(endpoint, survey.environment, data_dir, port)
         names[endpoint.key] = links.add_provider(found, provider) if provider else OWN_UPSTREAMS
@@ -59,6 +64,18 @@ def base_urls(survey: Survey, names: Mapping[Key, str], root: str, workspace: st
     """Each endpoint's new base URL. `root` is the server's URL with `/via/ID`."""
     shared = f"/w/{workspace}" if workspace else ""
     return {each.key: f"{root}/{names[each.key]}{shared}{'' if each.adds_v1 else '/v1'}" for each in survey.endpoints}
+
+
+def shown(url: str) -> str:
+    """An address without its credentials and its query, either of which may hold a key."""
+    return re.sub(r"(?<=//)[^/]*@|\?.*", "", url)
+
+
+def described(provider: Provider | None) -> str:
+    """Where a provider's requests go, in words."""
+    if provider is None:
+        return "the server's own upstream"
+    return shown(provider.url) + (f" (with a ChatGPT login, {provider.chatgpt_url})" if provider.chatgpt_url else "")
 
 
 def outbound_proxy(environment: Mapping[str, str], scheme: str, host: str) -> str | None:

@@ -21,6 +21,8 @@ _BUILT_IN = {
     "openrouter": {"npm": _PACKAGES[-1], "api": "https://openrouter.ai/api/v1", "env": ["OPENROUTER_API_KEY"]},
 }
 _URL_VARIABLES = {"openai": "OPENAI_BASE_URL", "anthropic": "ANTHROPIC_BASE_URL"}
+_USERS_FILES = 3
+"""The first layers are the files in the user's folder, which all others outrank."""
 _REFERENCE = re.compile(r"\{(env|file):([^}]+)\}")
 
 
@@ -109,7 +111,8 @@ def _endpoint(where: Surroundings, layers: list[Layer], known: list[Layer], name
             url, source = where.environment[variable], f"the variable {variable}"
     if not url or "${" in url or package not in _PACKAGES:
         return None
-    return Endpoint(key, _expanded(url, source, where), source, anthropic=package == _ANTHROPIC)
+    outranks = any(source == layer.source for layer in layers[_USERS_FILES:])
+    return Endpoint(key, _expanded(url, source, where), source, package == _ANTHROPIC, outranks_settings=outranks)
 
 
 def _expanded(value: Any, source: str, where: Surroundings) -> str:

@@ -4,6 +4,7 @@ A *policy* says how a tenant's requests are paged. A *profile* says what is know
 
 - `loader`: from files, flags and the environment to one `Config`, by way of `document` and `text`
 - `schema`: the file's shape, with its sections in `upstreams`, `keep`, `recall`, `limits`, `storage` and `traces`
+- `links`: what the server does differently for one client of `memex run` or `memex setup`
 - `profiles`: the models' profiles
 - `fields`: types that accept values as people write them
 """

@@ -122,7 +122,7 @@ def load(data_dir: Path, link_id: str) -> Link:
             "Start the client again, or run `memex doctor`."
         ) from None
     except (OSError, ValidationError):
-        raise ConfigError(f"A file in {folder(data_dir)} is damaged. Run `memex setup` again.") from None
+        raise ConfigError(f"A file in {folder(data_dir)} is damaged. Run `memex doctor`.") from None
 
 
 def add_provider(providers: dict[str, Provider], provider: Provider) -> str:

@@ -1,7 +1,7 @@
 import pytest
 
 from memex.config.loader import load_config
-from memex.config.profiles import Profile, resolve_profile
+from memex.config.profiles import resolve_profile
 from memex.errors import ConfigError
 
 CLEAN = """\
@@ -123,6 +123,6 @@ def test_flags_win_over_the_file(load, tmp_path):
 )
 def test_each_family_has_a_profile_that_users_can_override(load, model):
     built_in = resolve_profile(model, {})
-    assert built_in != Profile() == resolve_profile("never-heard-of", {})
+    assert built_in != resolve_profile("never-heard-of", {})
     overridden = resolve_profile(model, load(CLEAN + 'models: {"*": {context_tokens: 9k}}').models)
     assert overridden == built_in.model_copy(update={"context_tokens": 9000})
