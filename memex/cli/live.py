@@ -10,13 +10,15 @@ from typing import Annotated, Any
 import typer
 
 from memex.cli.options import AsJson, ConfigFile, DataDir, TenantName, UserName
-from memex.cli.output import cost_change, plain, say, short
+from memex.cli.output import amount, cost_change, counted, plain, say, short
 from memex.errors import BadInput, MemexError
 
 Json = dict[str, Any]
 
+OWN_REQUESTS = {"keep_alives": "keep-alive request", "warm_ups": "warm-up request"}
 _POLL_S, _POLLED_REQUESTS, _STATUS_TIMEOUT_S = 1.0, 500, 3.0
 _LONGEST_REQUEST = "2h"
+_EVICTIONS = ("window_full", "price", "cache_expired")
 
 
 def watch(
@@ -70,16 +72,18 @@ def status(
 
 
 def summary(total: Json) -> str:
-    """What some requests cost and saved, in a sentence."""
-    priced = total["cost_usd"] is not None
-    cost, direct = (
-        f"${total[f'{name}_usd']:,.2f}" if priced else f"{short(total[name])} tokens"
-        for name in ("cost", "direct_cost")
-    )
-    result = f"{cost} against {direct} direct ({cost_change(total['cost_ratio'])})"
+    """What some requests cost and saved, in a few sentences. `total` is a row of the report."""
+    text = f"{total['requests']:,} requests, {total['paged']:,} paged. The whole bill is {amount(total, 'cost')}"
     if total["shadowed"]:
-        result += f"; in shadow mode, if active: {cost_change(total['projected_cost_ratio'])}"
-    return f"{total['requests']:,} requests, {total['paged']:,} paged. Input cost {result}."
+        projected = f"{amount(total, 'projected_cost')} against {amount(total, 'projected_direct_cost')}"
+        return f"{text}. In shadow mode; if active, {projected} ({cost_change(total['projected_cost_ratio'])})."
+    text += f" against {amount(total, 'direct_cost')} without Memex ({cost_change(total['cost_ratio'])})."
+    own = {"hidden_rounds": "memory round", **OWN_REQUESTS}
+    if unseen := " and ".join(counted(total[key], what) for key, what in own.items() if total[key]):
+        text += f" It includes {unseen}, which the client does not count."
+    if compactions := total["direct_compactions"]:
+        text += f" The bill without Memex includes {counted(compactions, 'compaction')} by the client."
+    return text
 
 
 def _session_on_stdin() -> str:
@@ -103,6 +107,7 @@ def _state(request: Json, total: Json) -> str:
         "shadow" * shadowed,
         f"{short(lane['tokens'] if lane else ledger['view_tokens'])} of {short(ledger['history_tokens'])} in view",
         _cached(ledger),
+        amount(total, "cost") * (total["cost_usd"] is not None),
         f"if active {saving}" if shadowed else saving,
         "degraded" * bool(request["degraded"]),
     ]
@@ -118,7 +123,9 @@ def _event(request: Json) -> tuple[str, str]:
         f"status {request['status']}" * (request["status"] >= 400),
         *(f"{part} degraded" for part in request["degraded"]),
         f"shadow, if active {short(lane.get('tokens', 0))}" * (request["mode"] == "shadow"),
-        f"{'evicted' if reason == 'window_full' else 'new epoch'}: {reason}".replace("_", " ") * bool(breaks),
+        request["action"].replace("_", "-") * (f"{request['action']}s" in OWN_REQUESTS),
+        f"{'evicted' if reason in _EVICTIONS else 'new epoch'}: {reason}".replace("_", " ") * bool(breaks),
+        f"pays back in {counted(lane.get('payback_requests') or 0, 'request')}" * bool(lane.get("payback_requests")),
         f"recalled {len(lane.get('scores', ()))}" * bool(lane.get("scores")),
         f"paged in {short(lane.get('touch_tokens', 0))}" * bool(lane.get("touch_tokens")),
         "blind" * bool(request["blind_steps"]),

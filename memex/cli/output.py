@@ -3,10 +3,10 @@
 import json
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -66,6 +66,16 @@ def cost_change(ratio: float | None, digits: int = 1) -> str:
         return "-"
     share = round(abs(1 - ratio), digits + 2)
     return f"{'saves' if ratio < 1 else 'LOSES'} {share:.{digits}%}" if share else "same"
+
+
+def amount(row: Mapping[str, Any], name: str) -> str:
+    """One of a row's costs: in dollars if it has `name_usd`, else in fresh input tokens."""
+    dollars = row[f"{name}_usd"]
+    return f"{short(row[name])} tokens" if dollars is None else f"${dollars:,.{4 if 0 < dollars < 0.1 else 2}f}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def local_time(seconds: float) -> str:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from memex.cli.output import console, cost_change, plain, print_json, print_table, say, short
+from memex.cli.output import amount, console, cost_change, plain, print_json, print_table, say, short
 
 if TYPE_CHECKING:
     from memex.engine.rendering import Rendered
@@ -40,7 +40,7 @@ def print_findings(found: Json, replays: Sequence["Replay"]) -> None:
     }
     bills = (
         [
-            *(_policy(row), _cost(row, "cost"), _ratio(row["cost_ratio"])),
+            *(_policy(row), amount(row, "cost"), _ratio(row["cost_ratio"])),
             *(_ratio(row[part]["cost_ratio"]) for part in parts.values()),
             *(_ratio(row["worst_cost_ratio"]), row["evictions"]),
         ]
@@ -48,7 +48,7 @@ def print_findings(found: Json, replays: Sequence["Replay"]) -> None:
     )
     columns = ["", ">cost", ">in all", *(f">{name}" for name in parts), ">worst", ">evictions"]
     title = f"The whole bill for {found['requests']:,} requests, by length of session"
-    print_table(columns, [["without Memex", _cost(found, "direct_cost")], *bills], title)
+    print_table(columns, [["without Memex", amount(found, "direct_cost")], *bills], title)
     lacks = ([_policy(row), *(_percent(row[key]) for key in _LACKS.values())] for row in rows)
     print_table(["", *(f">{name}" for name in _LACKS)], lacks, "What the model would have lacked")
     compacts = any(row["policy"] == "compaction" for row in rows)
@@ -83,7 +83,11 @@ def print_demo(result: "Replay", facts: int, recalled: Sequence[tuple[str, str]]
     rows: list[list[object]] = [
         ["largest request, tokens", found["history_tokens"], found["peak_view_tokens"]],
         ["tokens sent in all", *(sum(getattr(s, k) for s in steps) for k in ("history_tokens", "view_tokens"))],
-        ["whole bill", _cost(found, "direct_cost"), f"{_cost(found, 'cost')} ({cost_change(found['cost_ratio'], 0)})"],
+        [
+            "whole bill",
+            amount(found, "direct_cost"),
+            f"{amount(found, 'cost')} ({cost_change(found['cost_ratio'], 0)})",
+        ],
     ]
     print_table(["", ">direct", ">through Memex"], rows)
     say(f"Cache reuse {found['cache_reuse']:.0%}: the prefix changed on {found['evictions']} of {len(steps)} requests.")
@@ -124,7 +128,7 @@ def _print_conversations(replays: Sequence["Replay"]) -> None:
         problems = [*one["problems"], *([] if one["export_equal"] else ["export differs"])]
         checks = ", ".join([*problems, *([f"{one['over_window']} over"] if one["over_window"] else [])]) or "ok"
         sizes = short(one["history_tokens"]), short(one["peak_view_tokens"])
-        bill = _cost(one, "direct_cost"), _ratio(one["cost_ratio"]), _percent(one["blind_step_share"])
+        bill = amount(one, "direct_cost"), _ratio(one["cost_ratio"]), _percent(one["blind_step_share"])
         return [one["name"], one["requests"], *sizes, one["evictions"], *bill, checks]
 
     listed, title = [one.summary() for one in replays], "Through Memex"
@@ -138,10 +142,6 @@ def _print_conversations(replays: Sequence["Replay"]) -> None:
 def _policy(row: Json) -> str:
     name = {"memex": "Memex", "compaction": "client's compaction"}.get(row["policy"], row["policy"])
     return f"{name} at {short(row['window_tokens'])}" if row["window_tokens"] else f"{name}, by price"
-
-
-def _cost(row: Json, name: str) -> str:
-    return short(row[name]) if row[f"{name}_usd"] is None else f"${row[f'{name}_usd']:,.2f}"
 
 
 def _ratio(ratio: float | None) -> str:

@@ -7,8 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
+from memex.cli.live import OWN_REQUESTS
 from memex.cli.options import AsJson, ConfigFile, DataDir, TenantName, UserName
-from memex.cli.output import cost_change, plain, print_json, print_table, say
+from memex.cli.output import amount, cost_change, counted, plain, print_json, print_table, say
 from memex.errors import BadInput
 
 Json = dict[str, Any]
@@ -35,7 +36,7 @@ def report(
     as_json: AsJson = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print the groups as CSV.")] = False,
 ) -> None:
-    """What your traffic cost beside going direct, what other windows would cost, and how a shadow policy compares."""
+    """What your traffic cost beside going direct, what other settings would cost, and a verdict on them."""
     from memex.cli.connection import connect
 
     if as_json and as_csv:
@@ -52,12 +53,13 @@ def report(
     else:
         _print_ledger(found)
         _print_harm(found["total"])
-        _print_what_if(found["what_if"])
         for trial in found["trials"]:
             _print_trial(trial)
         for comparison in found["comparisons"]:
             _print_comparison(comparison)
         _print_labels(found["win_rates"], found["page_labels"])
+        for what_if in found["what_ifs"]:
+            _print_what_if(what_if)
 
 
 def _inert(value: object) -> object:
@@ -68,31 +70,37 @@ def _inert(value: object) -> object:
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) or text[:1].isspace() else text
 
 
-def _percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.0%}"
+def _percent(share: float | None, digits: int = 0) -> str:
+    return "-" if share is None else f"{share:.{digits}%}"
 
 
 def _print_ledger(found: Json) -> None:
     total, keys = found["total"], found["by"] or [""]
     if not total["requests"]:
-        say("No traced requests match.")
+        off = [policy["tenant"] for policy in found["policies"] if policy["mode"] == "off"]
+        say(
+            "No traced requests match."
+            + f" Mode off, in which nothing is recorded, is set for {', '.join(off)}." * bool(off)
+        )
         return
     projects = bool(total["shadowed"])
 
     def cells(names: Sequence[str], row: Json) -> list[object]:
-        costs = [row["cost"], row["direct_cost"]]
-        if total["cost_usd"] is not None:
-            costs = [f"${row[key] or 0:,.2f}" for key in ("cost_usd", "direct_cost_usd")]
         changes = [cost_change(row["cost_ratio"]), *([cost_change(row["projected_cost_ratio"])] if projects else [])]
+        costs = amount(row, "cost"), amount(row, "direct_cost")
         return [*names, row["requests"], _percent(row["cache_reuse"]), *costs, *changes, row["basis"]]
 
     rows = [cells([row[key] for key in found["by"]], row) for row in found["rows"] if found["by"]]
     rows += [cells(["total", *[""] * (len(keys) - 1)], total)] if len(rows) != 1 else []
     columns = [">requests", ">cached", ">cost", ">direct", ">result", *([">if active"] if projects else []), "basis"]
-    print_table(
-        [*keys, *columns], rows, "Input cost" + (", in fresh input tokens" if total["cost_usd"] is None else "")
-    )
-    say("Direct is the whole history with the same cache: modelled, unless the request went as it came.")
+    print_table([*keys, *columns], rows, "The whole bill: input at cache prices, and output")
+    say("Direct is what the clients would have paid without Memex: modelled, unless the request went as it came.")
+    if total["direct_compactions"]:
+        say(f"It includes {counted(total['direct_compactions'], 'compaction')} that they would have made themselves.")
+    _print_notes(total)
+
+
+def _print_notes(total: Json) -> None:
     say(f"Clients sent {total['history_tokens']:,} tokens, and {total['view_tokens']:,} went upstream.")
     if total["first_byte_ms_p50"] is not None:
         waits = [total[key] for key in ("first_byte_ms_p50", "first_byte_ms_p95", "plan_ms_p50")]
@@ -112,12 +120,15 @@ def _print_ledger(found: Json) -> None:
         "over budget": total["over_budget"],
         "degraded": total["degraded"],
         "unanswered": total["unbilled"],
-        "without their shadow plan": found["unplanned"],
+        "without their shadow plan, and so left out of both sides of its comparison": total["unplanned"],
+        "whose output Memex counted itself, as the upstream reported none": total["output_counted"],
     }
     if any(notes.values()):
         say("Requests: " + ", ".join(f"{count:,} {what}" for what, count in notes.items() if count) + ".")
     if total["hidden_rounds"]:
-        say(f"Hidden rounds, which the cost includes: {total['hidden_rounds']:,}.")
+        say(f"Rounds of the memory tools, which the cost includes: {total['hidden_rounds']:,}.")
+    if own := [counted(total[key], what) for key, what in OWN_REQUESTS.items() if total[key]]:
+        say(f"The cost includes {' and '.join(own)}, for {amount(total, 'own_cost')}.")
 
 
 def _of(part: int, whole: int) -> str:
@@ -126,31 +137,32 @@ def _of(part: int, whole: int) -> str:
 
 def _print_harm(total: Json) -> None:
     if total["graded_steps"]:
-        steps = _of(total["blind_steps"], total["graded_steps"])
-        edits = f" Blind edits: {_of(total['blind_edits'], total['graded_edits'])}." if total["graded_edits"] else ""
-        say(f"Blind steps, which used text that the planned view lacked: {steps}.{edits}")
+        steps, edits = (_of(total[name], total["shadowed"]) for name in ("blind_steps", "blind_edits"))
+        say(f"Requests whose step used text that the planned view lacked: {steps}. With a blind edit: {edits}.")
     if total["steps_after_eviction"]:
         after = _of(total["rereads_after_eviction"], total["steps_after_eviction"])
         before = _of(total["rereads_before_eviction"], total["steps_before_eviction"])
         say(f"Steps that read text again: {before} before the first eviction, {after} after it.")
         say(f"Of those after it, {total['rereads_of_evicted']:,} read text that had left the view.")
+    if total["rereads_of_evicted"]:
+        result = cost_change(total["cautious_cost_ratio"])
+        say(f"Both bills include those. If going direct had needed none of them: {result}.")
 
 
 def _print_what_if(what_if: Json) -> None:
-    if not what_if["windows"]:
-        return
+    verdict = what_if["verdict"]
 
     def cells(row: Json) -> list[object]:
-        marks = {"current": row["current"], "recommended": row["window_tokens"] == what_if["recommended"]}
-        counts = (row[key] for key in ("window_tokens", "mean_view_tokens", "paged", "evictions", "over_budget"))
-        marked = ", ".join(name for name, holds in marks.items() if holds)
-        return [*counts, cost_change(row["cost_ratio"]), _percent(row["blind_step_share"]), marked]
+        marks = ["in force" * row["current"], "offered" * (row == verdict["offer"]), row["unfit"]]
+        counts = (row[key] for key in ("mean_view_tokens", "paged", "evictions"))
+        figures = cost_change(row["cost_ratio"]), _percent(row["blind_step_share"], 1), row["basis"]
+        return [row["window_tokens"] or "by price", *counts, *figures, ", ".join(filter(None, marks))]
 
-    say()
-    columns = [">window", ">mean view", ">paged", ">evictions", ">over", ">against direct", ">blind", ""]
-    print_table(columns, map(cells, what_if["windows"]), "What if the window were another (modelled)")
-    choice = f"Recommended: window_tokens: {what_if['recommended']}. " if what_if["recommended"] else ""
-    say(choice + what_if["reason"], "bold")
+    if what_if["windows"]:
+        say()
+        columns = [">window", ">mean view", ">paged", ">evictions", ">against direct", ">blind", "basis", ""]
+        print_table(columns, map(cells, what_if["windows"]), f"{what_if['tenant']}: the whole bill under each setting")
+        say(verdict["text"], "bold")
 
 
 def _print_trial(found: Json) -> None:
@@ -173,6 +185,8 @@ def _print_trial(found: Json) -> None:
     print_table(columns, rows, f"{found['tenant']}: active and shadow sessions, means")
     if found["cost"]["low"] is None:
         say(f"An interval needs {found['least_sessions']} sessions in each group.")
+    if found["switched"]:
+        say(f"{counted(found['switched'], 'session')} changed mode. Each counts in the group that it began in.")
 
 
 def _print_comparison(found: Json) -> None:
@@ -188,8 +202,10 @@ def _print_comparison(found: Json) -> None:
         "over budget": "over_budget",
         "pages only here, mean": "mean_own_pages",
     }
-    rows = [[name, *(side[key] for side in sides)] for name, key in names.items()]
-    rows.append(["blind steps", *(_of(side["blind_steps"], side["graded_steps"]) for side in sides)])
+    rows = [[name, *("by price" if side[key] is None else side[key] for side in sides)] for name, key in names.items()]
+    rows.append(
+        ["blind steps", *(_of(side["blind_steps"], found["requests"] * bool(side["graded_steps"])) for side in sides)]
+    )
     rows.append(["against direct (modelled)", *(cost_change(side["cost_ratio"]) for side in sides)])
     say()
     print_table(["", ">served", ">shadow"], rows, f"{found['tenant']}: two policies on {found['requests']:,} requests")

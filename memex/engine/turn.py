@@ -8,7 +8,7 @@ from memex.config.schema import Config, Policy
 from memex.config.upstreams import UpstreamSettings
 from memex.dialects.base import Dialect, Request, Usage
 from memex.engine.model_limits import ModelKey, ModelLimits
-from memex.policies.pager import Context
+from memex.policies.context import Context
 from memex.policies.situation import Recall
 from memex.search import Pool
 from memex.store.tree.matching import Match

@@ -5,7 +5,7 @@ These structs are a stored format: add fields with defaults, and rename none.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import msgspec
 
@@ -15,6 +15,8 @@ from memex.store.log.event_log import EventLog
 from memex.store.log.events import Event, Kind
 
 SCAN_ROWS = 2000
+OwnAction = Literal["keep_alive", "warm_up"]
+"""Why Memex sends a request itself: to keep a view in the provider's cache, or to put the next one there early."""
 _TRACES = f"kind = '{Kind.TRACE}'"
 
 
@@ -44,6 +46,12 @@ class Lane(msgspec.Struct, frozen=True, omit_defaults=True):
     """1 if the model's real step used text that this view lacks. None unless the model saw the whole history."""
     blind_edits: int | None = None
     """The same for the lines that the step's edits replace. None if it made no edit."""
+    by_price: bool = False
+    """Whether the policy had no window of its own, so that `window_tokens` is what the model takes."""
+    eviction_cost: int | None = None
+    """If this request evicts: what that adds to its cost, in fresh input tokens. Negative if it saves at once."""
+    payback_requests: int | None = None
+    """After how many more requests that eviction should have paid for itself. None if it never does."""
 
 
 class Overlap(msgspec.Struct, frozen=True):
@@ -81,7 +89,10 @@ class Prices(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Ledger(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Costs are input costs, in units of one fresh input token. Sizes are o200k unless they say otherwise."""
+    """Input costs, in fresh input tokens, from which `traces/lines.py` works out the whole bill.
+
+    Sizes are o200k unless they say otherwise.
+    """
 
     history_tokens: int
     view_tokens: int
@@ -118,6 +129,12 @@ class Ledger(msgspec.Struct, frozen=True, omit_defaults=True):
     """Whether the session was idle for so long that the cache was lost, as it would have been going direct."""
     reach_tokens: int | None = None
     """How far back in the history the oldest text lies that the step used. None unless the model saw all of it."""
+    counted_output_tokens: int = 0
+    """The reply's size in the model's tokens, as Memex counted it, where the upstream reported none."""
+    client_window_tokens: int | None = None
+    """The window by which the client would compact going direct, in the model's tokens: its setting, or the model's."""
+    direct_uncached: bool = False
+    """Whether usage has shown that the upstream caches nothing of this client's own requests."""
 
 
 class Trace(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -151,6 +168,11 @@ class Trace(msgspec.Struct, frozen=True, omit_defaults=True):
     caller_request_id: str | None = None
     run: str | None = None
     """The id of the `memex run` whose client sent it."""
+
+    @property
+    def is_own(self) -> bool:
+        """Whether Memex sent this request of its own accord, so that no client did."""
+        return self.action in get_args(OwnAction)
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,14 +10,15 @@ compacts: it pays for a summary, and goes on from that. Behind Memex it never ge
 
 from dataclasses import dataclass
 
+import msgspec
+
 from memex.config.profiles import Profile
+from memex.dialects.base import Usage
+from memex.policies import billing, tuning
 from memex.store.traces import Prices
 
 WORTHWHILE_SAVING = 0.03
 """A modelled saving under this share of the bill is reported as no help."""
-
-_OUTPUT_PRICE = 5.0
-_REREAD_WRITTEN_TOKENS, _REREAD_OUTPUT_TOKENS = 2500, 250
 
 # Means of eight compactions in public Claude Code logs, in the model's tokens.
 _RESERVE_TOKENS = 33_000
@@ -39,11 +40,16 @@ def prices_of(profile: Profile, token_ratio: float) -> Prices:
         profile.cache_min_tokens,
         profile.cache_block_tokens,
         taken,
-        round(given / taken, 4) if taken and given is not None else _OUTPUT_PRICE,
+        round(given / taken, 4) if taken and given is not None else tuning.OUTPUT_PRICE,
         profile.long_context_tokens,
         profile.long_context_input,
         profile.long_context_output,
     )
+
+
+def uncached(prices: Prices) -> Prices:
+    """The prices of an upstream that caches nothing."""
+    return msgspec.structs.replace(prices, cache_read=1.0, cache_write=1.0)
 
 
 def is_long(prices: Prices, tokens: float) -> bool:
@@ -59,9 +65,14 @@ def cached(prices: Prices, shared_tokens: float) -> int:
 
 def input_cost(prices: Prices, tokens: float, shared_tokens: float) -> float:
     """The cost of a prompt whose first `shared_tokens` the provider has cached."""
-    prompt, read = tokens * prices.token_ratio, cached(prices, min(shared_tokens, tokens))
-    cost = (prompt - read) * (prices.cache_write if prompt >= prices.cache_min_tokens else 1) + read * prices.cache_read
-    return cost * (prices.long_context_input if is_long(prices, tokens) else 1)
+    return billing.input_cost(prices, tokens * prices.token_ratio, cached(prices, min(shared_tokens, tokens)))
+
+
+def reported_cost(prices: Prices, usage: Usage) -> float:
+    """The cost of a prompt by the upstream's own counts, which are in the model's tokens."""
+    read, written = usage.cached_tokens or 0, usage.cache_write_tokens
+    cost = max(0, usage.prompt_tokens - read - written) + read * prices.cache_read + written * prices.cache_write
+    return cost * (prices.long_context_input if is_long(prices, usage.prompt_tokens / prices.token_ratio) else 1)
 
 
 def output_cost(prices: Prices, tokens: float, output_tokens: float) -> float:
@@ -71,8 +82,8 @@ def output_cost(prices: Prices, tokens: float, output_tokens: float) -> float:
 
 def reread_cost(prices: Prices, tokens: float) -> float:
     """The cost of a blind step on a view of this size: one more request, which reads the view from the cache."""
-    longer = tokens + _REREAD_WRITTEN_TOKENS / prices.token_ratio
-    return input_cost(prices, longer, tokens) + output_cost(prices, longer, _REREAD_OUTPUT_TOKENS)
+    longer = tokens + tuning.REREAD_TOKENS / prices.token_ratio
+    return input_cost(prices, longer, tokens) + output_cost(prices, longer, tuning.REREAD_OUTPUT_TOKENS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,6 +116,10 @@ class Compaction:
         """How often the client has compacted by the time that the whole history has this size."""
         return max(0, -int((self.at_tokens - history_tokens) // self._span_tokens))
 
+    def compacts(self, history_tokens: float, known_tokens: float) -> bool:
+        """Whether the client compacts at a request, where `known_tokens` is the history's size at the one before."""
+        return known_tokens > self.preamble_tokens and self.count(known_tokens) < self.count(history_tokens)
+
     def prompt_tokens(self, history_tokens: float) -> float:
         """What the client then sends."""
         return history_tokens - self.count(history_tokens) * self._span_tokens
@@ -121,7 +136,7 @@ class Compaction:
         """
         prompt, before = self.prompt_tokens(history_tokens), self.prompt_tokens(known_tokens)
         shared = 0 if expired else before
-        if known_tokens <= self.preamble_tokens or self.count(known_tokens) == self.count(history_tokens):
+        if not self.compacts(history_tokens, known_tokens):
             return input_cost(prices, prompt, shared)
         summary_tokens = min(_SUMMARY_TOKENS, self.kept_tokens * prices.token_ratio)
         summary = input_cost(prices, self.at_tokens, shared) + output_cost(prices, self.at_tokens, summary_tokens)

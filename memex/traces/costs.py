@@ -1,4 +1,4 @@
-"""What a request cost, beside what it would have cost sent whole to the same cache. Pure."""
+"""A finished request's ledger: what its input cost, beside the whole history sent to the same cache. Pure."""
 
 import sys
 from collections.abc import Sequence
@@ -6,17 +6,19 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Literal
 
-from memex.config.profiles import Profile
 from memex.dialects.base import Usage
 from memex.engine.turn import Call, Outcome, Turn
+from memex.policies import tokens
 from memex.policies.materializer import BRIDGE_TOKENS, layout, view_tokens
 from memex.policies.messages import Entry
 from memex.policies.views import Epoch, Reason, View
 from memex.store.traces import Ledger, Prices, Reported
+from memex.traces import bill
 
 _CREDIBLE_RATIOS = (0.4, 4.0)
-_OUTPUT_PRICE = 4.0
-"""An output token in fresh input tokens, where the profile has no prices."""
+"""A reported prompt size outside these multiples of our own count is not a count of this request."""
+
+Basis = Literal["measured", "modelled", "unbilled"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,18 +31,12 @@ class CacheState:
     """Whether the tenant has sent this model the same system prompt and tools lately, in any session."""
     expired: bool = False
     """Whether the session's last request is no longer cached."""
-
-
-def cached(prices: Prices, shared_tokens: float) -> int:
-    """The model's tokens that its cache serves of a prefix that it has seen, given in o200k."""
-    tokens = int(shared_tokens * prices.token_ratio)
-    return tokens - tokens % prices.cache_block_tokens if tokens >= prices.cache_min_tokens else 0
-
-
-def charge(prices: Prices, tokens: float, shared_tokens: float) -> float:
-    """The modelled cost of one request."""
-    prompt, read = tokens * prices.token_ratio, cached(prices, min(shared_tokens, tokens))
-    return (prompt - read) * (prices.cache_write if prompt >= prices.cache_min_tokens else 1) + read * prices.cache_read
+    direct_expired: bool = False
+    """Whether that would be so going direct, where nobody keeps the cache alive."""
+    absent: bool = False
+    """Whether the upstream has shown that it caches nothing."""
+    direct_absent: bool = False
+    """Whether it has shown that of the client's own requests, which may lack the markers that Memex adds."""
 
 
 def shared_prefix(turn: Turn, cache: CacheState) -> int:
@@ -57,46 +53,51 @@ def shared_prefix(turn: Turn, cache: CacheState) -> int:
     return budget.preamble_tokens + (budget.tool_tokens if view.epoch.tool_names else 0) + kept
 
 
-def after_idling(call: Call, outcome: Outcome, turn: Turn | None, cache: CacheState) -> CacheState:
-    """Past its documented life, the upstream's count says whether the cache is gone. With no count, twice that life."""
-    if turn is None or not call.profile.expired(turn.context.idle_s):
+def expected_prefix(outcome: Outcome, turn: Turn, cache: CacheState) -> int:
+    """How much of what went upstream, be that the view or the history, should have been cached."""
+    return shared_prefix(turn, cache) if outcome.turn else _direct_prefix(turn, cache)
+
+
+def after_idling(call: Call, outcome: Outcome, turn: Turn, cache: CacheState) -> CacheState:
+    """Decide whether the cache survived a pause: by the upstream's count if it gives one, or else as planned."""
+    if not call.profile.expired(turn.context.idle_s):
         return cache
-    expired, usage = call.profile.expired(turn.context.idle_s, surely=True), next(iter(outcome.usages), None)
-    expected = shared_prefix(turn, cache) if outcome.turn else _direct_prefix(turn, cache)
+    assumed, usage = turn.context.cache, next(iter(outcome.usages), None)
+    expired, expected = assumed.expired, expected_prefix(outcome, turn, cache)
     # Another session may have kept the system prompt warm, so only what follows it can tell.
     own = expected - turn.context.budget.preamble_tokens
     if usage and usage.cached_tokens is not None and own >= max(call.profile.cache_min_tokens, 1):
         expired = usage.cached_tokens < (expected - own / 2) * call.model_limits.ratio(call.profile)
-    return replace(cache, expired=expired)
+    return replace(
+        cache, expired=expired, direct_expired=expired or (assumed.direct_expired and assumed.refresh_cost > 0)
+    )
 
 
 def account(call: Call, outcome: Outcome, turn: Turn | None, cache: CacheState, reach_tokens: int | None) -> Ledger:
     """`turn` is the plan of the policy in force, whether its view was sent or not."""
-    usages = [usage for usage in outcome.usages if usage and usage.prompt_tokens]
     history = turn.history_tokens if turn else next(iter(outcome.sent_tokens), 0)
     rounds = outcome.sent_tokens if outcome.turn and outcome.sent_tokens else [history]
-    prices, credible = _prices(call, rounds[0], outcome.usages[0] if outcome.usages else None)
-    warm = known = min(history, _direct_prefix(turn, cache), _before_rewrite(turn, None)) if turn else 0
-    if turn and cache.expired:
-        warm = turn.context.budget.preamble_tokens if cache.preamble else 0
+    prices, credible = _prices(call, rounds[0], next(iter(outcome.usages), None), cache)
+    fixed = turn.context.budget.preamble_tokens if turn else 0
+    known = min(history, _direct_prefix(turn, cache), _before_rewrite(turn, None)) if turn else 0
+    warm = fixed * cache.preamble if cache.direct_expired else known
     shared = shared_prefix(outcome.turn, cache) if outcome.turn else warm
-    steps = [(tokens, min(seen, tokens)) for seen, tokens in pairwise([shared, *rounds])]
+    steps = [(size, min(seen, size)) for seen, size in pairwise([shared, *rounds])]
 
-    reported, cost = _reported(usages), sum(charge(prices, *step) for step in steps)
-    basis: Literal["measured", "modelled", "unbilled"] = "modelled"
-    if reported and reported.cached_tokens is not None and credible and len(usages) == len(rounds):
-        read, written = reported.cached_tokens, reported.cache_write_tokens
-        fresh = max(0, reported.prompt_tokens - read - written)
-        basis, cost = "measured", fresh + read * prices.cache_read + written * prices.cache_write
+    basis, cost = _input_cost(prices, steps, outcome.usages if credible else ())
     # The model's calls to the memory tools are output that a direct request would not have paid for.
     hidden_output = sum(usage.output_tokens for usage in outcome.usages[: len(rounds) - 1] if usage)
-    cost += output_price(call.profile) * hidden_output
-    warm_cost = charge(prices, history, warm)
+    cost += bill.output_cost(prices, rounds[0], hidden_output)
+    warm_cost = bill.input_cost(bill.uncached(prices) if cache.direct_absent else prices, history, warm)
     if not outcome.first_byte_s:
         basis, cost, warm_cost, steps = "unbilled", 0, 0, []
     as_it_came = outcome.turn is None or outcome.turn.plan.view.untouched
-    capacity = call.model_limits.capacity(call.profile, call.request.output_tokens)
-    pages = turn.match.history.pages if turn else ()
+    limits, pages = call.model_limits, turn.match.history.pages if turn else ()
+    capacity = limits.capacity(call.profile, call.request.output_tokens)
+    windows = (
+        call.origin.compacts_at_tokens,
+        limits.context_tokens or limits.guessed_tokens or call.profile.context_tokens,
+    )
     return Ledger(
         history_tokens=history,
         view_tokens=rounds[0],
@@ -104,22 +105,35 @@ def account(call: Call, outcome: Outcome, turn: Turn | None, cache: CacheState, 
         basis=basis,
         direct_cost=round(cost if as_it_came else warm_cost, 1),
         warm_direct_cost=round(warm_cost, 1),
-        modelled_prompt_tokens=round(sum(tokens for tokens, _ in steps) * prices.token_ratio),
-        modelled_cached_tokens=sum(cached(prices, seen) for _, seen in steps),
+        modelled_prompt_tokens=round(sum(size for size, _ in steps) * prices.token_ratio),
+        modelled_cached_tokens=0 if cache.absent else sum(bill.cached(prices, seen) for _, seen in steps),
         prices=prices,
-        reported=reported,
+        reported=_reported([usage for usage in outcome.usages if usage and usage.prompt_tokens]),
         hidden_rounds=len(rounds) - 1,
         hidden_output_tokens=hidden_output,
-        fixed_tokens=turn.context.budget.preamble_tokens if turn else 0,
+        fixed_tokens=fixed,
         task_tokens=pages[0].tokens if pages else 0,
         newest_tokens=pages[-1].tokens if len(pages) > 1 else 0,
         user_turn=bool(pages) and pages[-1].role == "user",
         new_tokens=history - known,
         direct_fits=capacity is None or history * prices.token_ratio <= capacity,
         capacity_tokens=capacity,
-        cache_expired=cache.expired,
+        cache_expired=cache.direct_expired,
         reach_tokens=reach_tokens,
+        counted_output_tokens=_counted_output(call, outcome, prices),
+        client_window_tokens=min(filter(None, windows), default=None),
+        direct_uncached=cache.direct_absent,
     )
+
+
+def own(call: Call, turn: Turn, usage: Usage | None, *, answered: bool, warm: bool) -> Ledger:
+    """The ledger of a request that only has a view cached. Going direct there would have been none."""
+    size = turn.plan.view.tokens
+    shared = size if warm else turn.context.budget.preamble_tokens
+    prices, credible = _prices(call, size, usage, CacheState())
+    basis, cost = _input_cost(prices, [(size, shared)], [usage] if credible else ()) if answered else ("unbilled", 0.0)
+    prompt, reported = round(size * prices.token_ratio), _reported([usage] if usage and usage.prompt_tokens else [])
+    return Ledger(0, size, round(cost, 1), basis, 0, 0, prompt, bill.cached(prices, shared), prices, reported)
 
 
 def lane_cost(ledger: Ledger, turn: Turn, cache: CacheState) -> float:
@@ -127,29 +141,33 @@ def lane_cost(ledger: Ledger, turn: Turn, cache: CacheState) -> float:
     view = turn.plan.view
     if ledger.basis == "unbilled" or view.untouched:
         return ledger.warm_direct_cost
-    return round(charge(ledger.prices, view.tokens, shared_prefix(turn, cache)), 1)
+    return round(bill.input_cost(ledger.prices, view.tokens, shared_prefix(turn, cache)), 1)
 
 
-def _prices(call: Call, counted_tokens: int, usage: Usage | None) -> tuple[Prices, bool]:
-    """The upstream's own count sets the size of its tokens, unless it cannot be a count of this request."""
+def _prices(call: Call, counted_tokens: int, usage: Usage | None, cache: CacheState) -> tuple[Prices, bool]:
+    """The prices, and whether the usage is credible. If it is, it sets the size of the model's tokens."""
     profile, (least, most) = call.profile, _CREDIBLE_RATIOS
     ratio = usage.prompt_tokens / counted_tokens if usage and counted_tokens else 0
     credible = least <= ratio <= most
-    prices = Prices(
-        round(ratio if credible else call.model_limits.ratio(profile), 4),
-        profile.cache_read,
-        profile.cache_write,
-        profile.cache_min_tokens,
-        profile.cache_block_tokens,
-        profile.input_usd_per_mtok,
-    )
-    return prices, credible or not counted_tokens
+    prices = bill.prices_of(profile, ratio if credible else call.model_limits.ratio(profile))
+    return bill.uncached(prices) if cache.absent else prices, credible or not counted_tokens
 
 
-def output_price(profile: Profile) -> float:
-    """An output token, in fresh input tokens."""
-    taken, given = profile.input_usd_per_mtok, profile.output_usd_per_mtok
-    return given / taken if taken and given is not None else _OUTPUT_PRICE
+def _input_cost(
+    prices: Prices, steps: Sequence[tuple[int, int]], usages: Sequence[Usage | None]
+) -> tuple[Basis, float]:
+    """From the upstream's counts if every round has them, else from each round's size and its cached prefix."""
+    counted = [usage for usage in usages if usage and usage.prompt_tokens and usage.cached_tokens is not None]
+    if len(counted) != len(steps):
+        return "modelled", sum(bill.input_cost(prices, *step) for step in steps)
+    return "measured", sum(bill.reported_cost(prices, usage) for usage in counted)
+
+
+def _counted_output(call: Call, outcome: Outcome, prices: Prices) -> int:
+    """A stream carries no usage unless its client asks for that, and its output is billed all the same."""
+    if outcome.usages and (last := outcome.usages[-1]) and last.output_tokens:
+        return 0
+    return round(sum(tokens.count_message(call.dialect.read(raw)) for raw in outcome.echo) * prices.token_ratio)
 
 
 def _reported(usages: Sequence[Usage]) -> Reported | None:

@@ -3,6 +3,7 @@
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
 from memex.store.traces import Trace
+from memex.traces import lines
 
 _FIRST_BYTE_BUCKETS_S = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 
@@ -14,7 +15,9 @@ class Counters:
 
         self._tokens = counter("upstream_tokens", "Tokens that upstreams reported", "kind")
         self._cost = counter("input_cost", "Input cost, in fresh input tokens", "basis")
-        self._direct = counter("direct_input_cost", "The same requests sent whole to a warm cache, modelled")
+        self._direct = counter("direct_input_cost", "The same without Memex, modelled, with clients' compactions")
+        self._output = counter("output_cost", "Output cost, in fresh input tokens. Add it to both for the whole bill")
+        self._own = counter("own_input_cost", "The part of the input cost that went on keep-alive and warm-up requests")
         self._planned = counter("policy_input_cost", "What each policy's views cost, served or not, modelled", "policy")
         self._pages = counter("compared_pages", "Pages in the served and the shadow policy's views", "held_by")
         self._steps = counter("graded_steps", "Real steps held against views that were not served", "policy", "verdict")
@@ -30,9 +33,14 @@ class Counters:
         ledger = trace.ledger
         if ledger.basis == "unbilled":
             return
-        self._cost.labels(ledger.basis).inc(max(0, ledger.cost))
-        self._direct.inc(max(0, ledger.direct_cost))
-        self._first_byte.observe(trace.first_byte_ms / 1000)
+        line = lines.line(trace)
+        self._cost.labels(ledger.basis).inc(max(0, line.input_cost))
+        self._direct.inc(max(0, line.direct_input_cost))
+        self._output.inc(line.output_cost)
+        if trace.is_own:
+            self._own.inc(max(0, line.input_cost))
+        else:
+            self._first_byte.observe(trace.first_byte_ms / 1000)
         self._expiries.inc(ledger.cache_expired)
         for policy, lane in (("served", trace.served), ("shadow", trace.shadow)):
             if lane and lane.blind_steps is not None:
@@ -40,7 +48,7 @@ class Counters:
         if trace.read:
             self._reads.labels("paged" if trace.after_eviction else "whole", trace.read).inc()
         if trace.served:
-            self._planned.labels("direct").inc(max(0, ledger.warm_direct_cost))
+            self._planned.labels("direct").inc(max(0, lines.direct(trace)[0]))
             self._planned.labels("served").inc(max(0, trace.served.cost))
         if trace.shadow and (overlap := trace.overlap):
             self._planned.labels("shadow").inc(max(0, trace.shadow.cost))

@@ -13,8 +13,9 @@ from memex.policies.views import History, View
 from memex.store import previews
 from memex.store.archive import Archive
 from memex.store.labels import ViewName
-from memex.store.traces import Lane, Ledger, Record, Trace
+from memex.store.traces import Lane, Record, Trace
 from memex.store.tree import plans
+from memex.traces import lines
 
 Json = dict[str, Any]
 _MAX_LISTED = 400
@@ -74,18 +75,23 @@ def summary(record: Record) -> Json:
     plain = {name: value for name, value in msgspec.structs.asdict(trace).items() if name not in ("served", "shadow")}
     place = {"id": record.id, "tenant": record.tenant, "session": record.session, "time": record.time}
     overlap = msgspec.structs.asdict(trace.overlap) if trace.overlap else None
-    described = {name: _lane(lane, name == "served" and trace.mode != "shadow") for name, lane in lanes(record).items()}
+    described = {
+        name: _lane(trace, lane, name == "served" and trace.mode != "shadow") for name, lane in lanes(record).items()
+    }
     plain["blind_steps"] = trace.served.blind_steps if trace.served else None
-    return place | plain | {"ledger": _ledger(trace.ledger), "overlap": overlap, "pair": pair(trace)} | described
+    return place | plain | {"ledger": _ledger(trace), "overlap": overlap, "pair": pair(trace)} | described
 
 
 def brief(record: Record) -> Json:
     """Enough for a line in a long list. `after` is the id of the history's last message."""
     trace, lane = record.trace, record.trace.served
     found = {"id": record.id, "time": record.time, "after": record.node, "status": trace.status, "mode": trace.mode}
+    found |= {"action": trace.action, "is_own": trace.is_own}
     found |= {"history_tokens": trace.ledger.history_tokens, "degraded": trace.degraded, "read": trace.read}
     if lane:
-        found |= {name: getattr(lane, name) for name in ("tokens", "window_tokens", "break_reason", "blind_steps")}
+        found |= {
+            name: getattr(lane, name) for name in ("tokens", "window_tokens", "by_price", "break_reason", "blind_steps")
+        }
         found["recalls"] = len(lane.scores)
     return found | ({"shadow_tokens": trace.shadow.tokens} if trace.shadow else {})
 
@@ -110,18 +116,22 @@ def describe(archive: Archive, record: Record, *, picture: bool = False) -> Json
     return found
 
 
-def _ledger(ledger: Ledger) -> Json:
-    reported = None
+def _ledger(trace: Trace) -> Json:
+    """The stored ledger, with the whole bill in place of its input costs."""
+    ledger, line, reported = trace.ledger, lines.line(trace), None
     if (counts := ledger.reported) is not None:
         fresh = None if counts.cached_tokens is None else counts.prompt_tokens - counts.cached_tokens
         reported = msgspec.structs.asdict(counts) | {"fresh_tokens": fresh}
-    saving = round(ledger.direct_cost - ledger.cost, 1)
-    more = {"reported": reported, "prices": msgspec.structs.asdict(ledger.prices), "saving": saving}
-    return msgspec.structs.asdict(ledger) | more
+    costs = {name: getattr(line, name) for name in ("cost", "direct_cost", "input_cost", "output_cost")}
+    costs |= {"saving": line.direct_cost - line.cost, "warm_direct_cost": lines.modelled_direct(trace)}
+    more: Json = {"direct_tokens": line.direct_tokens, "direct_compacts": line.direct_compacts}
+    more |= {"reported": reported, "prices": msgspec.structs.asdict(ledger.prices)}
+    return msgspec.structs.asdict(ledger) | {name: round(cost, 1) for name, cost in costs.items()} | more
 
 
-def _lane(lane: Lane, forwarded: bool) -> Json:
+def _lane(trace: Trace, lane: Lane, forwarded: bool) -> Json:
     fields = {name: value for name, value in msgspec.structs.asdict(lane).items() if name not in ("plan", "over")}
+    fields["cost"] = round(lines.projected(trace.ledger, lane), 1)
     return fields | {"forwarded": forwarded, "budget": "over" if lane.over else "ok", "budget_reason": lane.over}
 
 

@@ -1,13 +1,28 @@
 """What upstreams' prompt caches hold that a session's own plans do not show."""
 
 from collections.abc import Hashable
+from dataclasses import dataclass, replace
 
 from cachetools import LRUCache
 
+from memex.engine.caches import _QUIET_KINDS as QUIET_KINDS
 from memex.engine.turn import Call, Outcome, Turn
+from memex.traces import costs
 from memex.traces.costs import CacheState
 
 _MAX_ENTRIES = 20_000
+_LEAST_PREFIX_TOKENS = 128
+_SURE_PREFIX_TOKENS, _SURE_MISSES = 4096, 2
+"""Every provider caches a prefix of that size, so that many misses on one show that these requests are not cached."""
+
+
+@dataclass(slots=True)
+class _Evidence:
+    """What the usage of one kind of request has shown, where a hit was expected."""
+
+    hit: bool = False
+    misses: int = 0
+    sure_misses: int = 0
 
 
 class PromptCaches:
@@ -16,20 +31,45 @@ class PromptCaches:
     def __init__(self) -> None:
         self._seen = LRUCache[Hashable, float](_MAX_ENTRIES)
         """When each was last sent."""
+        self._evidence = LRUCache[Hashable, _Evidence](_MAX_ENTRIES)
 
     def state(self, call: Call, outcome: Outcome, turn: Turn | None) -> CacheState:
         """What was cached when this request was sent."""
         if turn is None or not outcome.first_byte_s:
             return CacheState()
-        entries, previous, setup = turn.match.history.entries, turn.context.previous, turn.context.setup
-        preamble, reply_tokens = (call.model_key, setup.system, setup.tools), 0
+        setup = turn.context.setup
+        preamble = (call.model_key, setup.system, setup.tools)
         known = preamble in self._seen and not call.profile.expired(call.time - self._seen[preamble], surely=True)
         self._seen[preamble] = call.time
-        # vLLM keeps what it generates, which counts if the client sends it back as it was.
+        cache = costs.after_idling(call, outcome, turn, CacheState(self._reply_tokens(call, outcome, turn), known))
+        return (
+            cache if call.upstream and call.upstream.kind in QUIET_KINDS else self._believed(call, outcome, turn, cache)
+        )
+
+    def _reply_tokens(self, call: Call, outcome: Outcome, turn: Turn) -> int:
+        """vLLM keeps what it generates, which counts if the client sends it back as it was."""
+        entries, previous, size = turn.match.history.entries, turn.context.previous, 0
         if call.upstream and call.upstream.kind == "vllm":
             if previous and previous.length < len(entries):
                 asked, echoed = entries[previous.length - 1 : previous.length + 1]
-                reply_tokens = echoed.tokens if (asked.id, echoed.message.digest) in self._seen else 0
+                size = echoed.tokens if (asked.id, echoed.message.digest) in self._seen else 0
             if outcome.echo:
                 self._seen[entries[-1].id, call.dialect.read(outcome.echo[0]).digest] = call.time
-        return CacheState(reply_tokens, known)
+        return size
+
+    def _believed(self, call: Call, outcome: Outcome, turn: Turn, cache: CacheState) -> CacheState:
+        """Believe usage over the price table: an upstream that never shows a cached token caches for neither side.
+
+        Requests that went as they came are judged apart from views, since Memex adds markers that a client may lack.
+        """
+        keys = (call.model_key, turn.context.setup.system), call.model_key
+        theirs, ours = (self._evidence.setdefault(key, _Evidence()) for key in keys)
+        if (usage := next(iter(outcome.usages), None)) and usage.prompt_tokens:
+            evidence = ours if outcome.turn and not outcome.turn.plan.view.untouched else theirs
+            expected = costs.expected_prefix(outcome, turn, replace(cache, expired=False))
+            evidence.hit |= bool(usage.cached_tokens or usage.cache_write_tokens)
+            if not call.profile.expired(turn.context.idle_s):
+                evidence.misses += expected >= max(call.profile.cache_min_tokens, _LEAST_PREFIX_TOKENS)
+                evidence.sure_misses += expected >= _SURE_PREFIX_TOKENS
+        uncached = not (theirs.hit or ours.hit) and bool(theirs.misses or ours.misses)
+        return replace(cache, absent=uncached, direct_absent=not theirs.hit and theirs.sure_misses >= _SURE_MISSES)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from prometheus_client import CollectorRegistry
 
 from memex.config.schema import Config, Policy
+from memex.dialects.base import Usage
 from memex.dialects.responses import leading_items
 from memex.engine.engine import Engine
 from memex.engine.turn import Call, Outcome, Turn
@@ -94,9 +95,16 @@ class Recorder:
         if match and outcome.echo:
             # Not left to the backlog: the next request's match looks at this reply.
             self._archivers.submit(self._archive_reply, call, outcome, match)
-        # The job needs no copy of the history, and the next request can reuse that memory while it is warm.
-        light = replace(call, request=replace(call.request, body=b"", fields={}, messages=()))
-        if not self._backlog.put(partial(self._finish, light, outcome, match), 2 * len(call.request.body)):
+        if not self._backlog.put(partial(self._finish, _light(call), outcome, match), 2 * len(call.request.body)):
+            self._counters.lost.inc()
+
+    def keep_alive(
+        self, call: Call, turn: Turn, usage: Usage | None, status: int, action: traces.OwnAction = "keep_alive"
+    ) -> None:
+        """Memex has sent this turn's view only to have it cached. `call` has an id and a time of its own."""
+        call = _light(call)
+        trace = tracing.own(call, turn, usage, status, action)
+        if not self._backlog.put(lambda _: self._publish(call, turn.match, trace), 0):
             self._counters.lost.inc()
 
     def settle(self) -> None:
@@ -145,21 +153,26 @@ class Recorder:
             lanes.served = self._plan(call, match, call.policy, plans.SERVED, lanes, behind)
             if lanes.served and not match.tree.forgotten:
                 self._memory.observe(lanes.served.pool, paged=not lanes.served.plan.view.untouched)
+            if lanes.served and (usage := next(iter(outcome.usages), None)):
+                self._planner.caches.observe(call, lanes.served, usage)
         elif outcome.action == "shadow":
             lanes.unplanned = "not archived"
             self._counters.shadow_plans.labels("failed").inc()
         if match and (second := call.policy.shadow) and second.mode != "off":
             lanes.shadow = self._plan(call, match, second, SHADOW, lanes, behind)
         try:
-            trace = tracing.build(call, outcome, lanes, self._caches.state(call, outcome, lanes.served))
-            self._counters.observe(trace)
-            if call.config.traces_days(call.tenant):
-                self._save(call, match, trace)
-            if spans := self._spans:
-                spans.emit(call, match.branch.id if match else None, trace)
+            cache = self._caches.state(call, outcome, lanes.served)
+            self._publish(call, match, tracing.build(call, outcome, lanes, cache))
         except Exception:
             self._counters.lost.inc()
             raise
+
+    def _publish(self, call: Call, match: Match | None, trace: traces.Trace) -> None:
+        self._counters.observe(trace)
+        if call.config.traces_days(call.tenant):
+            self._save(call, match, trace)
+        if spans := self._spans:
+            spans.emit(call, match.branch.id if match else None, trace)
 
     def _plan(self, call: Call, match: Match, policy: Policy, lane: str, lanes: Lanes, behind: bool) -> Turn | None:
         turn, result = None, "skipped"
@@ -186,6 +199,11 @@ class Recorder:
                 for page in dict.fromkeys(trace.opened):
                     label = Label(at, Usefulness(page, useful=True), "opened", "", call.time)
                     labels.save(self._archive, label, asked.id)
+
+
+def _light(call: Call) -> Call:
+    """The call without its copy of the history, which a queued job does not need and should not keep in memory."""
+    return replace(call, request=replace(call.request, body=b"", fields={}, messages=()))
 
 
 def _spans(endpoint: str) -> "Spans":

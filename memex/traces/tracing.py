@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from memex.dialects.base import Usage
 from memex.engine.turn import Call, Outcome, Turn
 from memex.policies.tokens import TOKENIZER
-from memex.store.traces import Lane, Ledger, Overlap, Trace
+from memex.store.traces import Lane, Ledger, Overlap, OwnAction, Trace
 from memex.traces import costs, grading
 from memex.traces.costs import CacheState
 
@@ -21,12 +22,11 @@ class Lanes:
 
 def build(call: Call, outcome: Outcome, lanes: Lanes, cache: CacheState) -> Trace:
     served, shadow = lanes.served, lanes.shadow
-    cache = costs.after_idling(call, outcome, served, cache)
     grader = grading.Grader(call, outcome, served.match.history) if served else None
     ledger = costs.account(call, outcome, served, cache, grader.reach() if grader else None)
     asked_on = outcome.turn.context.previous if outcome.turn else None
     return Trace(
-        model=call.request.model.encode(errors="replace").decode(),
+        model=_model(call),
         dialect=call.dialect.name,
         mode=call.policy.mode,
         action=outcome.action,
@@ -51,6 +51,17 @@ def build(call: Call, outcome: Outcome, lanes: Lanes, cache: CacheState) -> Trac
         caller_request_id=call.origin.request_id,
         run=call.origin.run,
     )
+
+
+def own(call: Call, turn: Turn, usage: Usage | None, status: int, action: OwnAction) -> Trace:
+    """The trace of a request that Memex sent only to have a view cached."""
+    ledger = costs.own(call, turn, usage, answered=200 <= status < 300, warm=action == "keep_alive")
+    about = _model(call), call.dialect.name, call.policy.mode, action, status, TOKENIZER
+    return Trace(*about, ledger, 0, 0, 0, trial=call.trial, run=call.origin.run)
+
+
+def _model(call: Call) -> str:
+    return call.request.model.encode(errors="replace").decode()
 
 
 def _read(call: Call, outcome: Outcome, served: Turn | None) -> Literal["new", "again", "evicted"] | None:
@@ -82,6 +93,9 @@ def _lane(turn: Turn, ledger: Ledger, cache: CacheState, grader: grading.Grader 
         touch_tokens=view.touch_tokens - (previous.touch_tokens if previous and not turn.starts_epoch else 0),
         blind_steps=int(bool(harm.missing)) if harm else None,
         blind_edits=int(harm.blind_edit) if harm and harm.edits else None,
+        by_price=policy.window_tokens is None,
+        eviction_cost=view.epoch.price if turn.starts_epoch else None,
+        payback_requests=view.epoch.payback_requests if turn.starts_epoch else None,
     )
 
 

@@ -1,19 +1,18 @@
 """Sessions that `active_share` has made active, against those that it has left in shadow mode.
 
-The unit is a conversation's tree, whose requests share one mode. All that it was billed for counts, so a model that
-needs more steps with less in view shows here, as it does in no replay.
+The unit is a conversation's tree, which stays in the group that it began in. All that it was billed for counts, so a
+model that needs more steps with less in view shows here, as it does in no replay.
 """
 
 import hashlib
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from statistics import fmean, variance
 from typing import Any
 
-from memex.config.profiles import Profile
 from memex.store.traces import Record
-from memex.traces import costs
+from memex.traces import lines
 
 LEAST_SESSIONS = 5
 _MEASURES = ("cost", "steps", "rereads")
@@ -27,32 +26,39 @@ def is_active(share: float, *names: str) -> bool:
 
 
 class Trial:
-    """One tenant's two groups."""
+    """One tenant's two groups. It takes traces oldest first."""
 
-    def __init__(self, profile: Callable[[str], Profile]) -> None:
-        self._profile = profile
-        self._sums: defaultdict[tuple[str, str], list[float]] = defaultdict(lambda: [0.0] * 4)
-        """By mode and conversation: tokens billed, steps, re-reads and dollars."""
-        self._priced = True
+    def __init__(self) -> None:
+        self._sums: defaultdict[str, list[float]] = defaultdict(lambda: [0.0] * 4)
+        """By conversation: tokens billed, steps, re-reads and dollars."""
+        self._groups: dict[str, str] = {}
+        """Each conversation's mode at its first request. To move it with the share would cut it into two cheap ones."""
+        self._switched: set[str] = set()
+        self._priced, self._output_counted = True, 0
 
     def add(self, record: Record) -> None:
         trace, ledger = record.trace, record.trace.ledger
         if not record.tree or ledger.basis == "unbilled":
             return
-        # The ledger's cost has the output of hidden rounds already.
-        output = (ledger.reported.output_tokens if ledger.reported else 0) - ledger.hidden_output_tokens
-        cost = ledger.cost + output * costs.output_price(self._profile(trace.model))
+        if self._groups.setdefault(record.tree, trace.mode) != trace.mode:
+            self._switched.add(record.tree)
+        cost, is_step = lines.line(trace).cost, not trace.is_own
         self._priced &= ledger.prices.usd_per_mtok is not None
-        values = cost, 1, trace.read in ("again", "evicted"), cost * (ledger.prices.usd_per_mtok or 0) / 1e6
-        sums = self._sums[trace.mode, record.tree]
+        self._output_counted += is_step and lines.lacks_reported_output(ledger)
+        values = cost, is_step, trace.read in ("again", "evicted"), lines.dollars(ledger, cost)
+        sums = self._sums[record.tree]
         sums[:] = map(sum, zip(sums, values, strict=True))
 
     def row(self) -> dict[str, Any]:
         """Means for each session. `low` and `high` bound the 95% interval of active less shadow."""
-        active, shadow = ([sums for key, sums in self._sums.items() if key[0] == mode] for mode in ("active", "shadow"))
+        active, shadow = (
+            [sums for tree, sums in self._sums.items() if self._groups[tree] == mode] for mode in ("active", "shadow")
+        )
         columns = dict(zip(_MEASURES, (3 if self._priced else 0, 1, 2), strict=True))
         return {
             "sessions": {"active": len(active), "shadow": len(shadow)},
+            "switched": len(self._switched),
+            "output_counted": self._output_counted,
             "least_sessions": LEAST_SESSIONS,
             "cost_unit": "usd" if self._priced else "tokens",
             **{name: compare([s[at] for s in active], [s[at] for s in shadow]) for name, at in columns.items()},

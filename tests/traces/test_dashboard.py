@@ -96,7 +96,7 @@ def test_a_full_dashboard_leads_from_the_totals_to_a_page_and_its_label(start, u
     total, page = report_of(rig)["total"], visit(rig)
     expect(page.locator(".tile").first).to_contain_text(f"loses {total['cost_ratio'] - 1:.0%}")
     expect(page.locator(".tile").nth(1)).to_contain_text(f"{total['cache_reuse']:.0%}")
-    page.get_by_role("img", name="Input cost over time").hover()
+    page.get_by_role("img", name="Whole bill over time").hover()
     expect(page.locator(".tip").first).to_contain_text("Through Memex")
     page.set_viewport_size({"width": 380, "height": 800})
     page.wait_for_function("() => document.documentElement.scrollWidth <= 380")
@@ -193,7 +193,7 @@ def test_shadow_mode_and_failed_requests_are_shown_for_what_they_are(start, upst
     failed = post(rig, history[:-1]).headers
     page = visit(rig)
     expect(page.locator("main")).to_contain_text(
-        re.compile("Shadow mode is on.*active_share: 0.1.*if active.*1 unanswered.*would have served", re.S)
+        re.compile("Shadow mode is on.*A verdict needs 20.*if active.*1 unanswered.*would have served", re.S)
     )
     expect(page.locator(".tile").first).to_contain_text(re.compile(r"(saves|loses) \d+%"))
     page.goto(f"{rig.url}/dashboard#/sessions/{failed['x-memex-session']}/{failed['x-memex-request']}")

@@ -41,7 +41,7 @@ def test_a_step_made_on_a_paged_view_grades_nothing(start, upstream):
     assert (trace["blind_steps"], trace["ledger"]["reach_tokens"]) == (None, None)
 
 
-def test_a_window_that_leaves_the_model_blind_is_not_recommended(start, upstream, tmp_path):
+def test_a_window_that_leaves_the_model_blind_pays_for_it_and_is_not_offered(start, upstream, tmp_path):
     chosen = {}
     for back in (0, 1):
         rig = start({"data_dir": tmp_path / str(back)}, mode="shadow", window_tokens=4000, keep={"touch_tokens": 0})
@@ -51,9 +51,11 @@ def test_a_window_that_leaves_the_model_blind_is_not_recommended(start, upstream
             history += call("sh", {"run": f"list {n}"}, "\n".join(names))
             upstream.script = acts(run=f"open item_{n - back}_{n % 30}")
             post(rig, history, model="plain")
-        chosen[back] = report_of(rig, windows="6k,16k")["what_if"]
-    assert (chosen[0]["recommended"], chosen[1]["recommended"]) == (6000, 16_000)
-    assert "Up to 6,000 tokens, over 5% of steps are blind." in chosen[1]["reason"]
+        chosen[back] = report_of(rig, windows="16k")["what_ifs"][0]
+    small = [found["windows"][1] for found in chosen.values()]
+    assert small[0]["blind_step_share"] == 0 < small[1]["blind_step_share"]
+    assert small[1]["unfit"] and chosen[1]["verdict"]["offer"]["window_tokens"] != 4000
+    assert small[1]["cost_ratio"] > small[0]["cost_ratio"] + 0.1, "each blind step is charged a re-read"
 
 
 def test_rereads_are_counted_before_and_after_the_first_eviction(start):
@@ -75,8 +77,9 @@ def after(start, upstream, monkeypatch):
     def send(idle_s, cached=None, turns=40, **fields):
         prices = {"cache_life_s": 300, "cache_write": 1.25, "long_cache_life_s": 3600, "long_cache_write": 2}
         rig, history = start({"models": {"plain": prices}}, window_tokens=4000), long_chat(60)
-        upstream.script = lambda seen: Say(usage=usage(size(seen.json), cached))
+        upstream.script = lambda seen: Say(usage=usage(size(seen.json), 1000))
         talk(rig, history[: 2 * turns], start=60, model="plain", **fields)
+        upstream.script = lambda seen: Say(usage=usage(size(seen.json), cached))
         monkeypatch.setattr(gateway, "time", type("Later", (), {**vars(time), "time": lambda: time.time() + idle_s}))
         return trace_of(rig, post(rig, history[: 2 * turns + 2], model="plain", **fields)), report_of(rig)["total"]
 
@@ -92,7 +95,7 @@ def test_an_expiry_is_named_and_going_direct_pays_for_it_too(after, idle_s, cach
     ledger = trace["ledger"]
     assert ledger["cache_expired"] == expired == total["cache_expiries"]
     whole = 1.25 * ledger["history_tokens"] * ledger["prices"]["token_ratio"]
-    assert (ledger["direct_cost"] == pytest.approx(whole, rel=0.01)) == expired
+    assert (ledger["direct_cost"] - ledger["output_cost"] == pytest.approx(whole, rel=0.01)) == expired
 
 
 def test_a_request_for_the_long_cache_has_its_life_and_its_price(after):

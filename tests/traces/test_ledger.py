@@ -63,7 +63,7 @@ def test_a_cost_is_measured_only_on_a_credible_count_of_cached_tokens(start, ups
     (line,) = ledgers(rig, [post(rig, [*long_chat(4), user("Go on.")], **PLAIN)])
     assert line["basis"] == basis
     if basis == "measured":
-        assert line["cost"] == line["reported"]["fresh_tokens"] + 25
+        assert (line["input_cost"], line["output_cost"]) == (line["reported"]["fresh_tokens"] + 25, 5 * 5)
 
 
 def test_hidden_rounds_are_paid_for(start, upstream):
@@ -72,7 +72,7 @@ def test_hidden_rounds_are_paid_for(start, upstream):
     upstream.script = in_turn(Say(None, search, usage(700, 0, output=20)), Say("4417", usage=usage(900, 700)))
     trace = trace_of(rig, post(rig, [*long_chat(40, {5: FACT}), user(QUESTION)], **PLAIN))
     assert trace["ledger"]["hidden_rounds"] == 1 and trace["found"]
-    assert trace["ledger"]["cost"] == 700 + 200 + 70 + 4 * 20
+    assert trace["ledger"]["cost"] == 700 + 200 + 70 + 5 * (20 + 5)
 
 
 def test_a_refused_request_costs_and_saves_nothing(start, upstream):

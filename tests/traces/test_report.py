@@ -13,6 +13,7 @@ from memex.evals.harness.rig import run_proxy
 from memex.evals.harness.scripted import Say
 from memex.evals.recall.planted import agent_run
 from memex.store import traces
+from memex.traces import advice, queue
 from tests.support.chat import error, long_chat, post, user
 from tests.traces.traffic import ACME, BOLT, CHEAP_CACHE, FACT, QUESTION, TENANTS, caching, report_of, talk, trace_of
 
@@ -24,7 +25,7 @@ def test_the_report_is_the_sum_of_the_ledger_by_any_group(start, upstream, monke
     rig, upstream.script = start({**TENANTS, "models": {"plain": {"input_usd_per_mtok": 2}}}), caching()
     lines = [trace_of(rig, reply, ACME)["ledger"] for reply in talk(rig, long_chat(25), headers=ACME, **PLAIN)]
     upstream.script = lambda _: Say()
-    post(rig, [user("hello")], BOLT)
+    post(rig, [user("hello")], BOLT, model="unpriced")
     upstream.script = lambda _: error(429, "Slow down.")
     post(rig, [user("again")], BOLT)
     found = report_of(rig, {"x-memex-key": "root"}, by="tenant,day")
@@ -88,29 +89,67 @@ def test_shadow_mode_claims_no_saving_and_projects_what_active_mode_then_costs(s
     [(long_chat(90), (2000, 5000)), (agent_run(45).messages, (12_000, 30_000))],
     ids=["chat", "agent"],
 )
-def test_the_what_if_foretells_a_real_run_under_another_window(start, upstream, tmp_path, history, windows):
+def test_the_what_if_foretells_a_real_run_under_another_setting(start, upstream, tmp_path, history, windows):
     foretold, real = {}, {}
     for window, other in (windows, windows[::-1]):
         rig, upstream.script = start({"data_dir": tmp_path / str(window)}, window_tokens=window), lambda _: Say()
         talk(rig, history, **PLAIN)
-        found = report_of(rig, windows=other)
-        real[window] = found["total"]["cost_ratio"]
-        foretold[other] = next(row["cost_ratio"] for row in found["what_if"]["windows"] if not row["current"])
-    # On agent runs it foretells larger views than the pager makes, and so a cost that is 6 to 10% too high.
+        found = report_of(rig, windows=other or 8000)
+        rows = {row["window_tokens"]: row for row in found["what_ifs"][0]["windows"]}
+        real[window], foretold[other] = found["total"]["cost_ratio"], rows[other]["cost_ratio"]
+        assert (rows[window]["basis"], rows[window]["cost_ratio"]) == ("planned", real[window])
     assert foretold == pytest.approx(real, rel=0.12)
 
 
-def test_a_window_is_recommended_only_on_enough_traffic_and_never_for_a_saving_that_is_not_there(start, upstream):
-    rig, upstream.script = start(window_tokens=64_000), lambda _: Say()
+def test_the_verdict_is_about_the_setting_that_it_offers_and_one_tenants_own_traffic(start, upstream):
+    rig, upstream.script = start(TENANTS, mode="shadow", window_tokens=64_000), lambda _: Say()
     history = long_chat(120)
-    talk(rig, history[:21], **PLAIN)
-    assert report_of(rig)["what_if"]["recommended"] is None
-    talk(rig, history[:51], start=21, **PLAIN)
-    short = report_of(rig, windows="2k,3k")["what_if"]
-    assert short["recommended"] == 64_000 and "No window saves" in short["reason"]
-    talk(rig, history, start=51, **PLAIN)
-    long = report_of(rig, windows="256,4k,12k")["what_if"]
-    assert long["recommended"] == 4000 and long["windows"][0]["evictions"] > 100
+
+    def verdicts(windows):
+        found = report_of(rig, {"x-memex-key": "root"}, windows=windows)["what_ifs"]
+        return {one["tenant"]: one["verdict"] for one in found}
+
+    talk(rig, history[:21], headers=BOLT, **PLAIN)
+    assert verdicts("4k")["bolt"]["helps"] is None
+    talk(rig, history[:51], start=21, headers=BOLT, **PLAIN)
+    talk(rig, history, headers=ACME, **PLAIN)
+    acme, bolt = verdicts("256,4k,12k").values()
+    assert (bolt["helps"], bolt["offer"]) == (False, None) and "would not lower this bill" in bolt["text"]
+    offer = acme["offer"]
+    assert (offer["window_tokens"], offer["basis"]) == (4000, "estimated") and offer["paged"] > 0
+    assert f"With window_tokens: 4000, Memex would save about {1 - offer['cost_ratio']:.0%}" in acme["text"]
+
+
+def setting(window, ratio, current=False, unfit=None):
+    row = {"window_tokens": window, "cost_ratio": ratio, "current": current, "unfit": unfit, "paged": ratio != 1}
+    return row | {"basis": "planned" if current else "estimated", "blind_step_share": None}
+
+
+@pytest.mark.parametrize(
+    ("rows", "offered", "words"),
+    [
+        ([setting(None, 0.7, True), setting(8000, 0.5)], 0, "With no window set, Memex would save 30%"),
+        ([setting(None, 0.7), setting(8000, 0.9, True)], 0, "about 30%"),
+        ([setting(None, 0.89), setting(8000, 0.9, True)], 1, "window_tokens: 8000, Memex would save 10%"),
+        ([setting(None, 1, True), setting(4000, 0.5), setting(8000, 0.55), setting(9000, 0.8)], 2, "about 45%"),
+        ([setting(None, 1, True), setting(8000, 0.5, unfit="too blind")], None, "has a fault: too blind"),
+        ([setting(None, 1, True), setting(8000, 1.2)], None, "too short for an eviction to pay"),
+    ],
+)
+def test_the_verdict_never_contradicts_its_table(rows, offered, words):
+    found = advice.verdict(rows, 100, active=False)
+    assert found["offer"] == (None if offered is None else rows[offered]) and words in found["text"]
+
+
+def test_a_request_whose_shadow_plan_was_skipped_is_on_neither_side(start, upstream, monkeypatch):
+    rig, history = start(mode="shadow"), long_chat(40)
+    talk(rig, history[:41], **PLAIN)
+    before = report_of(rig)["total"]
+    monkeypatch.setattr(queue, "_BEHIND_S", -1)
+    talk(rig, history, start=41, **PLAIN)
+    after, projected = report_of(rig)["total"], ("projected_cost", "projected_direct_cost", "projected_cost_ratio")
+    assert after["unplanned"] == 20 and after["requests"] == 40
+    assert [after[name] for name in projected] == [before[name] for name in projected]
 
 
 def test_two_policies_are_compared_on_the_requests_that_either_pages(start):
@@ -139,7 +178,7 @@ def test_the_command_says_the_same_with_the_server_up_and_down_and_keeps_names_i
     (row,) = csv.DictReader(io.StringIO(up))
     assert row["model"] == '\'=SUM(A1,"[bold]\ufffd[2J")' and row["requests"] == "21"
     assert float(row["saving"]) == json.loads(run("--json"))["total"]["saving"] < 0
-    assert all(part in table for part in ("LOSES", "[bold]", "Recommended", "two policies", "model-labelled: m"))
+    assert all(part in table for part in ("LOSES", "[bold]", "not lower", "two policies", "model-labelled: m"))
     assert "\x1b" not in table
 
 
@@ -153,8 +192,9 @@ def test_metrics_follow_the_ledger_and_no_name_adds_a_series(start, upstream):
 
     talk(rig, long_chat(20), headers=ACME, **PLAIN)
     before, total = scrape(), report_of(rig, ACME)["total"]
-    assert before["memex_input_cost_total", "measured"] == pytest.approx(total["cost"], abs=1)
-    assert before["memex_direct_input_cost_total",] == pytest.approx(total["direct_cost"], abs=1)
+    output = before["memex_output_cost_total",]
+    assert before["memex_input_cost_total", "measured"] + output == pytest.approx(total["cost"], abs=1)
+    assert before["memex_direct_input_cost_total",] + output == pytest.approx(total["direct_cost"], abs=1)
     assert before["memex_upstream_tokens_total", "cached"] == total["reported_cached_tokens"]
     for number in range(5):
         post(rig, [user("hello")], {**BOLT, "x-memex-session": f"s{number}"}, model=f"m{number}", user=f"u{number}")

@@ -44,6 +44,21 @@ def test_the_report_compares_the_groups_on_all_that_was_billed(start, upstream):
     assert found["policies"] == [{"tenant": "default", "mode": "shadow", "active_share": 0.5, "window_tokens": 2000}]
 
 
+def test_a_session_that_a_larger_share_makes_active_still_counts_once_in_its_first_group(start, upstream):
+    upstream.script = lambda _: Say("A reply of some length, with no usage. " * 5)
+    rows = []
+    for share, turns in ((0.2, (0, 1, 2)), (0.9, (3,))):
+        rig = start(mode="shadow", active_share=share)
+        for number in range(12):
+            for count in turns:
+                history = [user(f"Chat {number}"), *[assistant("OK."), user("More.")] * count]
+                post(rig, history, {"x-memex-session": f"s{number}"})
+        rows += report_of(rig)["trials"]
+    first, row = rows
+    assert row["sessions"] == first["sessions"] and row["switched"] > 0
+    assert row["steps"]["active"] == row["steps"]["shadow"] == 4 and row["output_counted"] == 48
+
+
 @pytest.mark.parametrize("sizes", [(6, 6), (20, 180)])
 def test_the_interval_covers_the_true_difference_about_95_times_in_100(sizes):
     rng = random.Random(1)

@@ -24,7 +24,7 @@ class Compactor:
         window = min(self._window_tokens, forced or self._window_tokens)
         client = recording.compaction(window)
         count, size = client.count(asked.tokens), round(client.prompt_tokens(asked.tokens))
-        compacts = bool(asked.known_tokens) and count > client.count(asked.known_tokens)
+        compacts = client.compacts(asked.tokens, asked.known_tokens)
         cached = (
             client.preamble_tokens if compacts else 0 if asked.expired else client.prompt_tokens(asked.known_tokens)
         )

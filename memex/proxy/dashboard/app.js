@@ -15,7 +15,9 @@ const control = (id) => document.getElementById(id);
 const FILTERS = ["tenant", "user", "model", "since"];
 const PERIODS = ["1h", "24h", "7d", "30d", "0"];
 const known = { tenant: new Set(), user: new Set(), model: new Set() };
-let [turn, shown] = [0, null];
+/** How far each entry of the browser's history was scrolled when it was left. */
+const places = new Map();
+let [turn, shown, entry] = [0, null, null];
 
 /** A page tells which names it has met, and the menus offer those from then on. */
 function offer(found) {
@@ -97,18 +99,22 @@ async function show() {
   replace(h(".page", content));
 }
 
-/** A control with `data-keep` keeps the focus, and the page its place. Any other way here starts at the top. */
+/** A control with `data-keep` keeps the focus, and the page its place. So does going back. Else it starts at the top. */
 function replace(content) {
   const kept = document.activeElement?.dataset?.keep;
   const [moved, top] = [shown !== location.href, scrollY];
+  const left = moved ? places.get(history.state?.entry) : undefined;
+  places.set(entry, top);
+  entry = history.state?.entry ?? `${Date.now()} ${turn}`;
+  history.replaceState({ entry }, "");
   shown = location.href;
   main.replaceChildren(content);
   main.ariaBusy = "false";
   document.title = [main.querySelector("h1")?.textContent.slice(0, 60), "Memex"].filter(Boolean).join(" – ");
   const again = kept && main.querySelector(`[data-keep="${kept}"]`);
   (again || main.querySelector("[data-first]"))?.focus({ preventScroll: true });
-  scrollTo(0, again || !moved ? top : 0);
-  if (moved && !again) main.querySelector(".target")?.scrollIntoView({ block: "center" });
+  scrollTo(0, left ?? (again || !moved ? top : 0));
+  if (moved && !again && left === undefined) main.querySelector(".target")?.scrollIntoView({ block: "center" });
 }
 
 for (const name of FILTERS) {

@@ -21,6 +21,7 @@ from memex.proxy.routes.admin import Json
 from memex.store import labels, traces
 from memex.store.traces import Selection
 from memex.traces import detail, rebuild, report, sent
+from memex.traces.tally import Tally
 
 router = APIRouter(prefix="/memex/v1")
 
@@ -101,8 +102,9 @@ def as_read(access: Data, services: Everything, request_id: str, view: labels.Vi
 @router.get("/glance")
 def glance(access: Data, wanted: Wanted) -> Json:
     """The newest request, and the sums of its session. It is cheap enough for a status bar."""
-    log, total = access.archive.log, report.Tally()
-    if (newest := next(traces.scan(log, wanted, newest_first=True), None)) is None:
+    log, total = access.archive.log, Tally()
+    asked = (one for one in traces.scan(log, wanted, newest_first=True) if not one.trace.is_own)
+    if (newest := next(asked, None)) is None:
         raise NotFound("There are no requests yet.")
     for record in traces.scan(log, replace(wanted, sessions=[newest.session])):
         total.add(record.trace)

@@ -1,4 +1,4 @@
-// The report: totals, cost and cache reuse over time, the newest view, other windows, and the two policies.
+// The report: totals, cost and cache reuse over time, the newest view, other settings, and the two policies.
 
 import { get } from "../api.js";
 import { chart, legend } from "../parts/charts.js";
@@ -10,6 +10,7 @@ import {
   empty,
   h,
   key,
+  line,
   millis,
   percent,
   short,
@@ -24,6 +25,7 @@ import { picture } from "../parts/window.js";
 
 const SOURCES = { judge: "model-labelled", person: "person", opened: "opened by the model" };
 const DAY_S = 86400;
+const MOST_GROUPS = 100;
 
 const PERIODS = {
   "1h": "Last hour",
@@ -48,11 +50,14 @@ export async function overview(filters, offer) {
     if (last && !filters.since) return overview(Object.assign(filters, { since: "0" }), offer);
     return last
       ? empty("No requests match these filters", h("p", `The last one came on ${when(last.time)}.`))
-      : [banner(report), nothing()];
+      : [banner(report), nothing(report)];
   }
   const [newest] = requests;
   const trace = newest && (await get(["requests", newest.id], { tenant: newest.tenant, picture: true }));
   const cost = report.total.cost_usd === null ? { unit: "", format: short } : { unit: "_usd", format: dollars };
+  const whatIfs = report.what_ifs
+    .filter((one) => one.windows.length)
+    .map((one) => whatIf(one, report.tenants.length > 1));
   const modes = ["active", "shadow"].filter((mode) => report.modes[mode]);
   return [
     banner(report),
@@ -60,19 +65,26 @@ export async function overview(filters, offer) {
       modes.length > 1 && h("h2", `Requests in mode ${mode}`),
       tiles(report.modes[mode], cost, mode === "shadow"),
     ]),
-    h(".row", report.trials.slice(0, 4).map(trial)),
+    h(".row", report.trials.map(trial)),
     h(".row", overTime(report.timeline, cost, !report.modes.active)),
-    h(".row.wide-first", trace && newestView(trace), whatIf(report.what_if)),
+    h(".row.wide-first", trace && newestView(trace), whatIfs.length === 1 && whatIfs),
+    whatIfs.length > 1 && h(".row", whatIfs),
     h(
       ".row",
-      report.comparisons.slice(-4).map((one) => comparison(one, report.modes.shadow ? ">Main policy" : ">Served")),
+      report.comparisons.map((one) => comparison(one, report.modes.shadow ? ">Main policy" : ">Served")),
       answers(report),
     ),
     groups(report, cost),
   ];
 }
 
-function nothing() {
+function nothing({ policies }) {
+  if (policies.length && policies.every((one) => one.mode === "off"))
+    return empty(
+      "Memex is off",
+      h("p", "With ", h("code", "mode: off"), " requests go upstream untouched, and nothing is recorded of them."),
+      h("p", "Set ", h("code", "mode: shadow"), " to see what Memex would do, or ", h("code", "mode: active"), "."),
+    );
   const base = new URL("v1", location.href).href;
   return empty(
     "No requests yet",
@@ -90,6 +102,8 @@ function nothing() {
 function tiles(total, { unit, format }, shadowed) {
   const tile = (name, mark, figure, beside, ...note) =>
     h("section.card.tile", h("header", h("h2", name), mark), h(".figure", h("b", figure), beside), h("p", note));
+  const own = { "keep-alive": total.keep_alives, "warm-up": total.warm_ups, "memory round": total.hidden_rounds };
+  const extra = Object.entries(own).flatMap(([name, count]) => (count ? counted(count, name) : []));
   const cached = total.measured
     ? `${short(total.reported_cached_tokens)} tokens reported, ${short(total.modelled_cached_tokens)} modelled`
     : "The upstream reports no cached tokens";
@@ -101,18 +115,20 @@ function tiles(total, { unit, format }, shadowed) {
     ".tiles",
     shadowed
       ? tile(
-          "Input cost if active",
+          "Whole bill if active",
           tag("modelled"),
           format(total[`projected_cost${unit}`] ?? 0),
           change(total.projected_cost_ratio),
-          `As it went, untouched: ${format(total[`cost${unit}`] ?? 0)}`,
+          `Without Memex, modelled alike: ${format(total[`projected_direct_cost${unit}`] ?? 0)}`,
+          total.unplanned > 0 && `. Both leave out ${counted(total.unplanned, "request")} with no plan`,
         )
       : tile(
-          "Input cost",
+          "Whole bill",
           tag(total.basis),
           format(total[`cost${unit}`] ?? 0),
           change(total.cost_ratio),
-          `Direct, same cache, modelled: ${format(total[`direct_cost${unit}`] ?? 0)}`,
+          `Without Memex, modelled: ${format(total[`direct_cost${unit}`] ?? 0)}`,
+          total.direct_compactions > 0 && `, with ${counted(total.direct_compactions, "compaction")} by the client`,
         ),
     tile("Cache reuse", tag(total.basis), percent(total.cache_reuse), null, cached),
     shadowed && total.graded_steps
@@ -120,7 +136,7 @@ function tiles(total, { unit, format }, shadowed) {
           "Blind steps if active",
           null,
           percent(total.blind_step_share),
-          h("span.muted", `${whole(total.blind_steps)} of ${whole(total.graded_steps)}`),
+          h("span.muted", `${whole(total.blind_steps)} of ${counted(total.shadowed, "request")}`),
           `${whole(total.blind_edits)} of ${counted(total.graded_edits, "edit")} changed lines that had left`,
         )
       : tile(
@@ -138,6 +154,8 @@ function tiles(total, { unit, format }, shadowed) {
       null,
       `Median planning ${millis(total.plan_ms_p50)}, first byte ${millis(total.first_byte_ms_p50)}`,
       trouble,
+      extra.length > 0 && `. Also billed: ${extra.join(", ")}`,
+      total.output_counted > 0 && `. Output counted by Memex for ${whole(total.output_counted)}`,
     ),
   );
 }
@@ -159,19 +177,19 @@ function overTime({ step_s: step, points }, { unit, format }, shadowed) {
     title: (at) =>
       `${when(times[at], { month: "short", day: "numeric", ...clock })}, ${counted(byTime.get(times[at])?.requests ?? 0, "request")}`,
   };
-  const [direct, through] = [values(`direct_cost${unit}`), values(`${shadowed ? "projected_" : ""}cost${unit}`)];
+  const [direct, through] = ["direct_cost", "cost"].map((name) => values(`${shadowed ? "projected_" : ""}${name}${unit}`));
   const kinds = through.map((value, at) => (value > direct[at] ? "loss" : "tail"));
   const costs = [
-    { name: "Direct", kind: "archived", shape: "bar", values: direct },
+    { name: "Without Memex", kind: "archived", shape: "bar", values: direct },
     { name: shadowed ? "If active" : "Through Memex", kind: "tail", shape: "bar", values: through, kinds },
   ];
   const reuse = [{ name: "Prompt tokens cached", kind: "prefix", shape: "area", values: values("cache_reuse") }];
-  const title = unit ? "Input cost" : "Input cost, in fresh tokens";
+  const title = unit ? "Whole bill" : "Whole bill, in fresh input tokens";
   return [
     card(
       title,
       [legend(costs), kinds.includes("loss") && key("loss", "Loss")],
-      chart({ name: "Input cost over time", series: costs, format, ...axis }),
+      chart({ name: "Whole bill over time", series: costs, format, ...axis }),
     ),
     card(
       "Cache reuse",
@@ -187,48 +205,49 @@ function newestView(trace) {
   return card(title, open, h("p.quote.line", trace.query), picture(trace.served));
 }
 
-function whatIf({ windows, recommended, reason }) {
+const setting = (row) => (row.window_tokens ? short(row.window_tokens) : "by price");
+
+function whatIf({ tenant, windows, verdict }, named) {
+  const offered = (row) => row.window_tokens === verdict.offer?.window_tokens;
   // Of the windows that page nothing, one says all.
-  const shown = windows.filter(
-    (row, at) => !at || windows[at - 1].paged || row.current || row.window_tokens === recommended,
-  );
+  const shown = windows.filter((row, at) => at < 2 || windows[at - 1].paged || row.current || offered(row));
   const scale = Math.max(1, ...shown.map((row) => row.cost_ratio));
   const rows = shown.map((row) =>
     h(
       ".option",
-      { title: `Mean view ${whole(row.mean_view_tokens)} tokens, ${counted(row.evictions, "eviction")}` },
-      h("b", short(row.window_tokens)),
+      { title: `Mean view ${whole(row.mean_view_tokens)} tokens, ${counted(row.evictions, "eviction")}, ${row.basis}` },
+      h("b", setting(row)),
       h(
         ".meter",
         h(row.cost_ratio > 1.005 ? "i.loss" : "i.tail", { style: { width: `${(100 * row.cost_ratio) / scale}%` } }),
       ),
       change(row.cost_ratio),
       h(
-        "span",
-        row.window_tokens === recommended && tag("recommended", "good"),
-        row.current && tag("current"),
-        row.blind_step_share !== null && tag(`${percent(row.blind_step_share)} blind`),
-        row.over_budget > 0 && tag(`${short(row.over_budget)} over`, "bad"),
+        ".marks",
+        offered(row) && !row.current && tag("offered", "good"),
+        row.current && tag("in force", offered(row) ? "good" : "plain"),
+        row.blind_step_share > 0 && tag(`${percent(row.blind_step_share)} blind`),
+        row.unfit && tag(row.unfit, "bad"),
       ),
     ),
   );
   return card(
-    "Cost under other windows",
-    tag("modelled"),
+    "The whole bill by window",
+    [named && line(tenant), tag("others are estimates")],
     h(".options", rows),
-    h("p.note", recommended && `Recommended: ${whole(recommended)} tokens. `, reason),
+    h("p.note", verdict.text),
   );
 }
 
 function comparison({ tenant, requests, paged, differing, overlap, served, shadow }, mainName) {
   const both = (name, cell) => [name, cell(served), cell(shadow)];
   const rows = [
-    both("Selector and window", (side) => `${side.selector}, ${short(side.window_tokens)}`),
+    both("Selector and window", (side) => `${side.selector}, ${setting(side)}`),
     both("Against direct, modelled", (side) => change(side.cost_ratio)),
     both("Mean view, tokens", (side) => whole(side.mean_view_tokens)),
     both("Requests with recall", (side) => whole(side.recalls)),
     both("Blind steps", (side) =>
-      side.graded_steps ? `${whole(side.blind_steps)} of ${whole(side.graded_steps)}` : "-",
+      side.graded_steps ? `${whole(side.blind_steps)} of ${whole(requests)}` : "-",
     ),
     both("Prefix breaks", (side) => whole(side.prefix_breaks)),
     both("Pages only here, mean", (side) => side.mean_own_pages),
@@ -238,7 +257,7 @@ function comparison({ tenant, requests, paged, differing, overlap, served, shado
     : "Neither has paged a request yet.";
   return card(
     "Two policies",
-    `${tenant}, ${counted(requests, "request")}`,
+    [line(tenant), counted(requests, "request")],
     table(["", mainName, ">Shadow policy"], rows),
     h("p.note", note),
   );
@@ -274,10 +293,10 @@ function answers({ win_rates: rates, page_labels: pages }) {
 function groups({ rows }, { unit, format }) {
   const cells = [...rows]
     .sort((a, b) => b.cost - a.cost)
-    .slice(0, 100)
+    .slice(0, MOST_GROUPS)
     .map((row) => [
-      row.tenant,
-      h("span.line", row.model),
+      h("span.name", row.tenant),
+      h("span.name", row.model),
       row.mode,
       whole(row.requests),
       percent(row.cache_reuse),
@@ -288,7 +307,7 @@ function groups({ rows }, { unit, format }) {
     ]);
   return card(
     "By tenant and model",
-    null,
+    rows.length > MOST_GROUPS && `The ${MOST_GROUPS} costliest of ${whole(rows.length)}`,
     table(["Tenant", "Model", "Mode", ">Requests", ">Cached", ">Cost", ">Direct", ">Result", "Basis"], cells),
   );
 }

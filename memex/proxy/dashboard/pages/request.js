@@ -1,7 +1,7 @@
 // One request: its ledger, its views as pictures, and one of them as text.
 
 import { call, get } from "../api.js";
-import { card, change, h, line, millis, problem, tag, when, whole, words } from "../dom.js";
+import { card, change, counted, dollars, h, line, millis, problem, tag, when, whole, words } from "../dom.js";
 import { amended, link } from "../links.js";
 import { choice, ours, usefulness } from "../parts/labels.js";
 import { finder, step, tabs } from "../parts/lists.js";
@@ -11,14 +11,24 @@ import { heading, load } from "./session.js";
 
 const REASONS = {
   window_full: "The window was full, so older messages left at this request.",
+  price: "Reading the older messages from the cache had come to cost more than evicting them.",
   cache_expired: "The provider's cache had expired, so older messages left at no extra cost.",
   pins_changed: "The pins had changed, so the view was made anew.",
   forgotten: "Something in the last view was forgotten, so the view was made anew.",
 };
 
+const OWN = {
+  keep_alive: "Memex sent this request itself, to keep the view in the provider's cache during a pause.",
+  warm_up: "Memex sent this request itself, so that the server had the next view cached before it was needed.",
+};
+
+/** A cost in dollars where the model has a price, and else in fresh input tokens. */
+const money = ({ ledger: { prices } }, cost) =>
+  prices.usd_per_mtok === null ? `${whole(cost)} tokens` : dollars((cost * prices.usd_per_mtok) / 1e6);
+
 export async function request(filters, id, params) {
   const trace = await get(["requests", id], { tenant: filters.tenant, picture: true });
-  if (!trace.session) return ledger(trace);
+  if (!trace.session || trace.action in OWN) return ledger(trace);
   const { tenant } = trace;
   // In shadow mode the planned view is the one worth reading: the model got the history as it is.
   const name = params.view ?? (trace.served ? "served" : "direct");
@@ -93,20 +103,22 @@ function ledger(trace) {
     trace.unplanned && tag(`shadow plan ${trace.unplanned}`, "bad"),
     !sums.direct_fits && tag("too long to go direct"),
     sums.cache_expired && tag("cache expired"),
+    sums.direct_compacts && tag("without Memex, the client would compact here"),
     trace.read === "evicted" && tag("read evicted text again", "bad"),
-    tag(trace.action),
-    line(`${trace.model}, ${when(trace.time)}`),
+    tag(words(trace.action)),
+    h("span.name", trace.model),
+    when(trace.time),
   ];
   const facts = h(
     "dl",
-    fact(`Cost, ${sums.basis}`, whole(sums.cost)),
-    fact("Direct", whole(sums.direct_cost)),
+    fact(`Whole bill, ${sums.basis}`, money(trace, sums.cost)),
+    fact("Without Memex", money(trace, sums.direct_cost)),
     trace.mode === "shadow" && trace.served
       ? fact("If active", change(sums.warm_direct_cost ? trace.served.cost / sums.warm_direct_cost : null))
       : fact("Result", change(sums.direct_cost ? sums.cost / sums.direct_cost : null)),
     fact("Cached tokens", reported("cached_tokens")),
     fact("Fresh tokens", reported("fresh_tokens")),
-    fact("Hidden rounds", sums.hidden_rounds),
+    fact("Memory rounds", sums.hidden_rounds),
     fact("Planning", millis(trace.plan_ms)),
     fact("First byte", millis(trace.first_byte_ms)),
   );
@@ -116,6 +128,7 @@ function ledger(trace) {
     marks,
     trace.query && h("p.quote.clamped", trace.query),
     facts,
+    trace.action in OWN && h("p.note", OWN[trace.action]),
     ids.length > 0 && h("p.note", `The caller's ids: ${ids.join(", ")}`),
   );
 }
@@ -129,8 +142,17 @@ function lane(trace, name) {
     tag(`epoch ${view.epoch}`),
     tag(view.selector),
   ];
-  const note = `Modelled cost ${whole(view.cost)}. Prefix ${view.prefix}, config ${view.config_version}, ${trace.tokenizer}.`;
-  return card(title(trace, name), marks, picture(view), h("p.note", REASONS[view.break_reason], " ", note));
+  const note = `Modelled cost ${money(trace, view.cost)}. Prefix ${view.prefix}, config ${view.config_version}, ${trace.tokenizer}.`;
+  return card(title(trace, name), marks, picture(view), eviction(trace, view), h("p.note", note));
+}
+
+/** Why the prefix changed at this request and, if messages left, what that cost and when it pays back. */
+function eviction(trace, { break_reason: reason, eviction_cost: cost, payback_requests: requests }) {
+  const payback = requests === null ? "It does not pay back." : `It should pay back in ${counted(requests, "request")}.`;
+  const price =
+    cost > 0 ? `The eviction added ${money(trace, cost)}. ${payback}` : `The eviction saved ${money(trace, -cost)} at once.`;
+  const text = [REASONS[reason], cost !== null && price].filter(Boolean).join(" ");
+  return text && h("p.eviction", text);
 }
 
 function verdict(trace, given) {

@@ -21,7 +21,8 @@ export async function load({ tenant, user }, id, paging = { limit: 1 }) {
     get(["requests"], { ...own, brief: true, limit: MOST_REQUESTS }),
     get(["pins"], own),
   ]);
-  return { ...found, requests: requests.reverse(), pins };
+  const all = requests.reverse();
+  return { ...found, requests: all.filter((one) => !one.is_own), own: all.filter((one) => one.is_own), pins };
 }
 
 export function heading({ session, branches, requests }, current) {
@@ -119,6 +120,7 @@ export async function requests(filters, id, params) {
     offsetOf(params),
     all.filter(Object.hasOwn(NOTABLE, params.only) ? NOTABLE[params.only] : () => true).reverse(),
   ];
+  const ahead = (one) => found.own.filter((own) => own.time < one.time && own.time > (all[one.number - 2]?.time ?? 0));
   const row = (one) => [
     h("a", { href: one.href }, `Request ${whole(one.number)}`),
     when(one.time),
@@ -127,6 +129,7 @@ export async function requests(filters, id, params) {
     [
       one.mode === "shadow" && tag("shadow mode"),
       NOTABLE["New epochs"](one) && tag(words(one.break_reason), "prefix"),
+      ahead(one).map((own) => h("a", { href: link(["sessions", found.session.id, own.id]) }, tag(`after a ${own.action.replace("_", "-")}`))),
       one.recalls > 0 && tag(`recalled ${one.recalls}`, "recall"),
       one.blind_steps > 0 && tag("blind step", "bad"),
       one.read === "evicted" && tag("read evicted text again", "bad"),
@@ -155,7 +158,7 @@ function growth(all) {
   const values = (field) => all.map((one) => one[field] ?? null);
   const series = [
     { name: "History", kind: "system", shape: "area", values: values("history_tokens") },
-    { name: "Window", kind: "system", shape: "dashes", values: values("window_tokens") },
+    { name: "Window", kind: "system", shape: "dashes", values: all.map((one) => (one.by_price ? null : (one.window_tokens ?? null))) },
     { name: "Shadow view", kind: "prefix", shape: "line", values: values("shadow_tokens") },
     { name: "View", kind: "tail", shape: "area", values: values("tokens") },
   ].filter((one) => one.values.some((value) => value !== null));

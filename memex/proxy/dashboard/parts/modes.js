@@ -3,55 +3,51 @@
 import { card, counted, dollars, h, line, percent, short, table, tag, whole } from "../dom.js";
 
 const FIRST_SHARE = 0.1;
+const MOST_TAGS = 12;
 const modeOf = ({ mode, active_share: share }) =>
   mode === "shadow" && share ? `shadow, ${percent(share)} active` : mode;
 
-export function banner({ policies, modes, what_if: whatIf }) {
-  const waiting = policies.filter((one) => one.mode === "shadow");
-  const tags = policies
-    .slice(0, 12)
-    .map((one) =>
-      tag(
-        line(`${policies.length > 1 ? `${one.tenant}: ` : "mode: "}${modeOf(one)}`),
-        one.mode === "active" ? "good" : "recall",
-      ),
-    );
-  if (!waiting.length) return h(".aside", tags);
-  const [policy, shadow] = [waiting[0], modes.shadow];
-  const next = policy.active_share ? ["mode: active"] : ["mode: shadow", `active_share: ${FIRST_SHARE}`];
-  const path = policy.tenant === "default" ? ["defaults:"] : ["tenants:", `${policy.tenant}:`, "policy:"];
-  const lines = [...path, ...next, `window_tokens: ${whatIf.recommended ?? policy.window_tokens}`];
-  const resized = whatIf.recommended && whatIf.recommended !== policy.window_tokens;
-  const missed = shadow?.graded_steps
-    ? `The model would have missed something in ${whole(shadow.blind_steps)} of ${counted(shadow.graded_steps, "step")} (${percent(shadow.blind_step_share)}): it used a name or a line that had left the planned view.`
-    : "No step has been graded yet. That takes an agent whose history has outgrown the window.";
-  const advice = policy.active_share
-    ? "When the two groups below have convinced you, serve every session:"
-    : `To serve ${percent(FIRST_SHARE)} of sessions and compare them with the rest on what they are really billed:`;
+export function banner({ policies, what_ifs: whatIfs }) {
+  const name = (one) => line(`${policies.length > 1 ? `${one.tenant}: ` : "mode: "}${modeOf(one)}`);
+  const verdictOf = ({ tenant }) => whatIfs.find((one) => one.tenant === tenant)?.verdict;
+  const waiting = policies.filter((one) => one.mode === "shadow" && (policies.length === 1 || verdictOf(one)));
+  const others = policies.filter((one) => !waiting.includes(one));
+  const tags = others.slice(0, MOST_TAGS).map((one) => tag(name(one), one.mode === "active" ? "good" : "recall"));
+  return [
+    others.length > 0 && h(".aside", tags, others.length > MOST_TAGS && `and ${others.length - MOST_TAGS} more`),
+    waiting.map((one) => shadowCard(one, verdictOf(one), tag(name(one), "recall"))),
+  ];
+}
+
+/** One tenant's verdict, and the settings that it is about. Where Memex would not help, it offers none. */
+function shadowCard(policy, verdict, mark) {
+  const which = policy.active_share ? "Outside the active share, requests" : "Requests";
   return card(
     "Shadow mode is on",
-    tags,
+    mark,
     h(
       ".row",
       h(
         ".page",
-        h(
-          "p",
-          `${policy.active_share ? "Outside the active share, requests" : "Requests"} go upstream untouched. Memex plans their views and serves none, so their saving is a projection.`,
-        ),
-        h("p", missed),
+        h("p", `${which} go upstream untouched. Memex plans their views and serves none.`),
+        verdict && h("p.judged", h(verdict.helps === false ? "b.bad" : "b", verdict.text)),
       ),
-      h(
-        ".page",
-        h("p", advice),
-        h("pre.boxed", lines.map((text, at) => "  ".repeat(Math.min(at, path.length)) + text).join("\n")),
-        resized &&
-          h(
-            "p.note",
-            `The figures here are for the present window of ${whole(policy.window_tokens)} tokens. Why ${whole(whatIf.recommended)}: ${whatIf.reason}`,
-          ),
-      ),
+      verdict?.offer && nextStep(policy, verdict.offer),
     ),
+  );
+}
+
+function nextStep({ tenant, active_share: share }, { window_tokens: size, current }) {
+  const next = share ? ["mode: active"] : ["mode: shadow", `active_share: ${FIRST_SHARE}`];
+  const path = tenant === "default" ? ["defaults:"] : ["tenants:", `${JSON.stringify(tenant)}:`, "policy:"];
+  const lines = [...path, ...next, ...(size || !current ? [`window_tokens: ${size}`] : [])];
+  const advice = share
+    ? "When the two groups below have convinced you, serve every session:"
+    : `To serve ${percent(FIRST_SHARE)} of sessions and compare them with the rest on what they are really billed:`;
+  return h(
+    ".page",
+    h("p", advice),
+    h("pre.boxed", lines.map((text, at) => "  ".repeat(Math.min(at, path.length)) + text).join("\n")),
   );
 }
 
@@ -62,13 +58,13 @@ export function trial(found) {
     const known = measure.low !== null;
     const kind = measure.high < 0 ? "span.good" : measure.low > 0 ? "span.bad" : "span";
     const interval = known
-      ? [h(kind, signed(measure.difference)), h(".muted", `${signed(measure.low)} to ${signed(measure.high)}`)]
+      ? [h(kind, signed(measure.difference)), h(".muted", h("span", signed(measure.low)), " to ", h("span", signed(measure.high)))]
       : "–";
     return [name, shown(measure.active), shown(measure.shadow), interval];
   };
   const rows = [
     ["Sessions", whole(found.sessions.active), whole(found.sessions.shadow), ""],
-    row("Billed, with output", found.cost, found.cost_unit === "usd" ? dollars : short),
+    row("Whole bill", found.cost, found.cost_unit === "usd" ? dollars : short),
     row("Steps", found.steps, short),
     row("Re-reads", found.rereads, short),
   ];
@@ -79,7 +75,12 @@ export function trial(found) {
   return card(
     "Active against shadow sessions",
     line(found.tenant),
-    table(["", ">Active", ">Shadow", ">Difference"], rows),
-    h("p.note", note),
+    h(".wraps", table(["", ">Active", ">Shadow", ">Difference"], rows)),
+    h(
+      "p.note",
+      note,
+      found.switched > 0 && ` ${counted(found.switched, "session")} changed mode, and count where they began.`,
+      found.output_counted > 0 && ` Memex counted the output of ${counted(found.output_counted, "request")} itself.`,
+    ),
   );
 }

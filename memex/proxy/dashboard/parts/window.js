@@ -29,7 +29,10 @@ function ribbon(kind, top, bottom) {
 export function picture(lane) {
   if (!lane.pages_known) return h("p.muted", "This view is gone: it held text that has since been forgotten.");
   const sizes = Object.entries(lane.parts).map(([state, tokens]) => ({ state, tokens }));
-  const parts = spread(sizes, 0, WIDTH, Math.max(lane.window_tokens, lane.tokens));
+  const sum = (items) => items.reduce((total, item) => total + item.tokens, 0);
+  // With no window set, the view is drawn to the scale of the whole request.
+  const room = lane.by_price ? lane.parts.system + sum(lane.runs) : lane.window_tokens;
+  const parts = spread(sizes, 0, WIDTH, Math.max(room, lane.tokens));
   // One recalled page of a long history would be thinner than a pixel.
   const runs = spread(lane.runs, 0, WIDTH).map((run) =>
     run.state === "archived" ? run : { ...run, x: Math.min(run.x, WIDTH - LEAST), width: Math.max(run.width, LEAST) },
@@ -45,7 +48,6 @@ export function picture(lane) {
   });
   const block = ({ state, x, width }, y, text) =>
     svg("rect", { class: state, x, y, width, height: BAR }, svg("title", {}, text));
-  const sum = (items) => items.reduce((total, item) => total + item.tokens, 0);
   const receipts = sum(hot.filter((run) => run.state === "receipt"));
   const drawing = svg(
     "svg",
@@ -76,7 +78,7 @@ export function picture(lane) {
     drawing,
     h(
       ".caption",
-      h("span", h("b", "Hot view"), ` ${whole(lane.tokens)} of ${whole(lane.window_tokens)} tokens`),
+      h("span", h("b", "Hot view"), ` ${whole(lane.tokens)}${lane.by_price ? "" : ` of ${whole(lane.window_tokens)}`} tokens`),
       h(
         ".keys",
         parts.map((part) => key(part.state, `${PARTS[part.state]} `, h("b", short(part.tokens)))),
