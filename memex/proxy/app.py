@@ -19,7 +19,7 @@ from memex.proxy.clients import PathAliases
 from memex.proxy.gateway import Gateway
 from memex.proxy.guards import SmallBodies
 from memex.proxy.hosting.bodies import Bodies
-from memex.proxy.routes import admin, mcp, pins, sessions
+from memex.proxy.routes import admin, handoff, mcp, pins, sessions
 from memex.proxy.routes import archive as archive_routes
 from memex.proxy.routes import search as search_routes
 from memex.proxy.routes import traces as evidence_routes
@@ -77,6 +77,7 @@ def create_app(services: Services, *, upkeep: bool = True) -> FastAPI:
     app.include_router(admin.router)
     app.include_router(sessions.router)
     app.include_router(pins.router)
+    app.include_router(handoff.router)
     app.include_router(archive_routes.router)
     app.include_router(search_routes.router)
     app.include_router(evidence_routes.router)
