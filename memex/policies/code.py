@@ -114,6 +114,13 @@ def readable(message: Message) -> str:
     return "\n".join((message.text, *given, *(result.text for result in message.results)))
 
 
+def texts_of(message: Message) -> Iterator[str]:
+    """The same, text by text."""
+    yield message.text
+    yield from (text for call in message.calls for _, text in arguments(call.arguments))
+    yield from (result.text for result in message.results)
+
+
 def code_blocks(text: str) -> list[tuple[str, str]]:
     """The language and the text of each fenced block."""
     fences = list(_FENCE.finditer(text)) if "```" in text else []

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from memex.policies import tokens
+from memex.policies import code, tokens
 from memex.policies.budget import Budget
 from memex.policies.messages import Entry, Role
 from memex.policies.views import NO_TASK, Edit, Epoch, History, Splice, View
@@ -72,6 +72,16 @@ def view_tokens(history: History, view: View, budget: Budget) -> int:
         else:
             total += item.tokens if isinstance(item, Splice) else budget.size(*item)
     return total
+
+
+def view_texts(history: History, view: View) -> Iterator[str]:
+    """All that the model can read in a view, behind its system prompt."""
+    for position in view.positions():
+        message, edit = history.entries[position].message, view.edits.get(position)
+        yield from code.texts_of(edit.apply(message) if edit and edit.takes_out else message)
+        yield from (edit.append, edit.lead) if edit else ()
+    if notes := view.edits.get(NO_TASK):
+        yield notes.append
 
 
 def prefix_hash(history: History, epoch: Epoch, edits: Mapping[int, Edit]) -> str:

@@ -1,0 +1,183 @@
+"""What a shell command does to files, as far as its text shows. A program that is not known may change any of them."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from memex.policies import tuning
+from memex.policies.transcript import conventions
+
+_HERE_DOCUMENT = re.compile(r"<<-? ?(['\"]?)(\w{1,32})\1([^\n]*)\n(.*?)^\s*\2$", re.DOTALL | re.MULTILINE)
+_TOKEN = re.compile(
+    r"""\#[^\n]*|[\d&]?>[>|]?(?:&[\d-])?|[;&|\n()`<]|(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s'"\\;&|<>()`])+"""
+)
+_REDIRECT = re.compile(r"[\d&]?>[>|]?")
+_SETTING = re.compile(r"\w+=")
+_SUBSTITUTION = re.compile(r"\$\(([^()]*)\)")
+_VAGUE = re.compile(r"[*?$\[{]|(?:^|/)\.{1,3}/?$|^[/~]?$")
+_IN_PLACE = re.compile(r"-[a-zA-Z]*i|--in-place")
+_RANGES = re.compile(r"\d+,\d+p(?:; ?\d+,\d+p)*")
+_KINDS = ("unknown", "look", "test", "harmless", "named", "runner")
+_SEPARATORS = frozenset(";&|\n()`")
+
+
+class Range(NamedTuple):
+    """Lines of a file that a command prints."""
+
+    path: str
+    first: int = 1
+    last: int | None = None
+    """None for all to the end."""
+    numbered: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Effects:
+    """What a command may do."""
+
+    acts: bool = False
+    """Whether it does more than look."""
+    tests: bool = False
+    names: tuple[str, ...] = ()
+    """The files and folders that it may change."""
+    anything: bool = False
+    """Whether it may change any file."""
+    prints: tuple[Range, ...] = ()
+    """All that it prints, where that is nothing but lines of files."""
+    writes: tuple[str, str] | None = None
+    """A file and its whole new text, where writing that is all that it does."""
+
+    def __or__(self, other: "Effects") -> "Effects":
+        names = (*self.names, *other.names)
+        return Effects(self.acts or other.acts, self.tests or other.tests, names, self.anything or other.anything)
+
+
+ANYTHING = Effects(acts=True, anything=True)
+
+
+def effects(command: str, folder: str = "") -> Effects:
+    """Paths in `prints` and `writes` are joined to `folder`, or to the one that the command changes to."""
+    if len(command) > tuning.COMMAND_CHARS or len(plain := without_documents(command)) > tuning.SCRIPT_CHARS:
+        return ANYTHING
+    parts, total = list(_simple_commands(plain)), Effects()
+    for words, targets in (*parts, *_simple_commands("\n".join(_SUBSTITUTION.findall(plain)))):
+        total |= _program(words) | _naming(targets) if targets else _program(words)
+    while len(parts) > 1 and parts[0][0][:1] in (["cd"], ["mkdir"]):
+        words = parts.pop(0)[0]
+        folder = posixpath.join(folder, words[-1]) if words[0] == "cd" else folder
+    ranges = () if total.acts else _printed([words for words, _ in parts])
+    prints = tuple(one._replace(path=posixpath.join(folder, one.path)) for one in ranges)
+    return replace(total, prints=prints, writes=_whole_file(command, parts, folder))
+
+
+def without_documents(command: str) -> str:
+    """The command without the bodies of its here-documents."""
+    return _HERE_DOCUMENT.sub(r"<<\2\3", command) if "<<" in command else command
+
+
+def _simple_commands(script: str) -> Iterator[tuple[list[str], list[str]]]:
+    """Each program with its arguments, and the files to which its output is sent."""
+    words, targets, before = list[str](), list[str](), ""
+    for token in (*_TOKEN.findall(script.replace("\\\n", " ")), ";"):
+        if token in _SEPARATORS:
+            yield from [(words, targets)] if words or targets else ()
+            words, targets = [], []
+        elif _REDIRECT.fullmatch(before):
+            targets += [] if token.startswith("/dev/") else [_unquoted(token)]
+        elif token != "<" != before and token[0] != "#" and not _REDIRECT.match(token):
+            words.append(_unquoted(token))
+        before = token
+
+
+def _unquoted(token: str) -> str:
+    return "".join(shlex.split(token)) if "'" in token or '"' in token or "\\" in token else token
+
+
+def _opening(words: Sequence[str], kinds: Sequence[str]) -> tuple[str, Sequence[str]]:
+    """The kind of the longest known phrase with which these words open, and the words after it."""
+    for length in range(min(len(words), 3), 0, -1):
+        phrase = " ".join((posixpath.basename(words[0]), *words[1:length]))
+        if kind := next((kind for kind in kinds if phrase in conventions.commands(kind)), None):
+            return kind, words[length:]
+    return "", words
+
+
+def _unwrapped(words: Sequence[str]) -> Sequence[str]:
+    """Without the settings and the programs that only run the rest."""
+    while words:
+        if words[0] == "git" and words[1:2] in (["-C"], ["-c"]):
+            words = ["git", *words[3:]]
+        elif _SETTING.match(words[0]) or words[0] == "timeout":
+            words = words[1 + (words[0] == "timeout") :]
+        elif (found := _opening(words, ["wrapper"]))[0]:
+            words = found[1]
+        else:
+            break
+    return words
+
+
+def _program(words: Sequence[str]) -> Effects:
+    if not (words := _unwrapped(words)):
+        return Effects()
+    if words[0] in ("sed", "perl") and any(_IN_PLACE.match(word) for word in words):
+        return _naming([word for word in words[1:] if word and word[0] != "-"][1:])
+    if words[0] == "xargs":
+        return ANYTHING if _program([word for word in words[1:] if word[:1] != "-"]).acts else Effects()
+    if list(words[:3]) in (["git", "checkout", "-b"], ["git", "switch", "-c"]) and len(words) == 4:
+        return Effects(acts=True)
+    kind, rest = _opening(words, _KINDS)
+    plain = [word for word in rest if word[:1] != "-"]
+    if kind == "named":
+        return _naming(plain)
+    if not conventions.commands("writing_flag").isdisjoint(rest) or (words[0] in ("curl", "sort") and "-o" in rest):
+        return ANYTHING
+    if kind == "runner":
+        return _task(plain[0] if plain else "")
+    return {"look": Effects(), "test": Effects(True, tests=True), "harmless": Effects(True)}.get(kind, ANYTHING)
+
+
+def _task(name: str) -> Effects:
+    parts = re.split(r"[:_-]", name)
+    checks = parts[0] in conventions.commands("checking_task") and {"fix", "write", "update"}.isdisjoint(parts)
+    return Effects(acts=True, tests=name.startswith("test")) if checks else ANYTHING
+
+
+def _naming(names: Sequence[str]) -> Effects:
+    return Effects(acts=True, names=tuple(names), anything=not names or any(map(_VAGUE.search, names)))
+
+
+def _printed(parts: Sequence[Sequence[str]]) -> list[Range]:
+    """The ranges that these commands print one after another, or none if they print anything else."""
+    match parts:
+        case [["cat", path]]:
+            found = [Range(path)]
+        case [["cat", "-n", path] | ["nl", "-ba", path], *rest] if all(_is_pager(words) for words in rest):
+            found = [Range(path, last=0 if rest else None, numbered=True)]
+        case [["head", "-n", count, path] | ["head", count, path]] if count.lstrip("-").isdecimal():
+            found = [Range(path, 1, int(count.lstrip("-")))]
+        case _ if all(len(words) == 4 and _is_pager(words[:3]) and words[0] == "sed" for words in parts):
+            spans = ((words[3], span) for words in parts for span in re.findall(r"(\d{1,9}),(\d{1,9})", words[2]))
+            found = [Range(path, int(first), int(last)) for path, (first, last) in spans]
+        case _:
+            found = []
+    return [] if any(_VAGUE.search(one.path) or one.path[0] == "-" for one in found) else found
+
+
+def _is_pager(words: Sequence[str]) -> bool:
+    """Whether a command passes some of its input's lines on as they are."""
+    if list(words[:2]) == ["sed", "-n"]:
+        return len(words) == 3 and bool(_RANGES.fullmatch(words[2]))
+    return words[0] in ("head", "tail") and all(word == "-n" or word.lstrip("-+").isdecimal() for word in words[1:])
+
+
+def _whole_file(command: str, parts: Sequence[tuple[list[str], list[str]]], folder: str) -> tuple[str, str] | None:
+    document = _HERE_DOCUMENT.search(command) if "<<" in command else None
+    if document is None or len(parts) != 1 or parts[0][0] != ["cat"] or len(parts[0][1]) != 1:
+        return None
+    # The shell expands an unquoted document, and an appended one is not the whole file.
+    if ">>" in without_documents(command) or not (document[1] or {"$", "`", "\\"}.isdisjoint(document[4])):
+        return None
+    return posixpath.join(folder, parts[0][1][0]), document[4]
