@@ -83,13 +83,13 @@ def local_time(seconds: float) -> str:
 
 
 @contextmanager
-def progress(label: str, total: int | None) -> Iterator[Callable[[], None]]:
-    """A bar on standard error, where that is a terminal. Call the value once for each step."""
+def progress(label: str, total: int | None) -> Iterator[Callable[..., None]]:
+    """A bar on standard error, where that is a terminal. Call the value with the steps done, or 1."""
     from rich.progress import Progress
 
     with Progress(console=console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
         task = bar.add_task(label, total=total)
-        yield lambda: bar.advance(task)
+        yield lambda steps=1: bar.advance(task, steps)
 
 
 def warn(message: str) -> None:

@@ -8,8 +8,8 @@ from typing import Literal
 
 from memex.dialects.base import Usage
 from memex.engine.turn import Call, Outcome, Turn
-from memex.policies import tokens
-from memex.policies.materializer import BRIDGE_TOKENS, layout, view_tokens
+from memex.policies import tokens, tuning
+from memex.policies.materializer import layout, view_tokens
 from memex.policies.messages import Entry
 from memex.policies.views import Epoch, Reason, View
 from memex.store.traces import Ledger, Prices, Reported
@@ -207,7 +207,7 @@ def _same_head(turn: Turn, previous: View) -> int:
         entry = new[0] if isinstance(new, tuple) else new
         if old == new:
             edit = new[1] if isinstance(new, tuple) else None
-            size += turn.context.budget.size(entry, edit) if isinstance(entry, Entry) else BRIDGE_TOKENS
+            size += turn.context.budget.size(entry, edit) if isinstance(entry, Entry) else tuning.GAP_TOKENS
             continue
         # They may differ only in what is appended.
         edits = [item[1] for item in (old, new) if isinstance(item, tuple)]

@@ -27,8 +27,6 @@ from memex.traces import advice, bill, lines
 from memex.traces.tally import Money, ratio
 
 _WINDOWS = (4_000, 8_000, 16_000, 32_000, 64_000, 128_000)
-_KEPT_TOKENS = 24_000
-"""What an eviction by price is taken to keep, besides the preamble and the new messages."""
 _TAIL_SHARE = 0.4
 """The share of what an eviction keeps that is taken to be its tail."""
 _ASSUMED_MISSES, _ASSUMED_STEPS = 0.25, 10
@@ -102,7 +100,7 @@ class _Setting:
         room = max(0, budget.high_water(budget.tool_tokens > 0) - preamble)
         newest = ledger.newest_tokens if ledger.user_turn or ledger.newest_tokens <= room else room // 2
         low = int(room * budget.policy.low_water)
-        kept = max(low, newest + low // 4) if not budget.by_price else newest + min(_KEPT_TOKENS, low)
+        kept = max(low, newest + low // 4) if not budget.by_price else newest + min(tuning.USUAL_KEPT_TOKENS, low)
         most = budget.recall_tokens if ledger.user_turn else budget.touch_tokens
         added = round(most * _ASSUMED_RECALL) if request.added_tokens is None else min(request.added_tokens, most)
         if resumed and known > budget.limit:

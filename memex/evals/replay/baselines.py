@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from memex.policies.budget import Budget
-from memex.policies.keep.steps import text_results
 from memex.policies.materializer import view_tokens
+from memex.policies.transcript.steps import text_results
 from memex.policies.views import Edit, Epoch, History, Reason, Setup, View
 
 Baseline = Callable[[History, Budget, View | None], View]

@@ -10,9 +10,9 @@ from memex.dialects import DIALECTS, wire
 from memex.dialects.base import Request
 from memex.evals.harness.cost import Meter
 from memex.policies import code, harm, tokens
-from memex.policies.keep.steps import text_results
 from memex.policies.messages import Entry
 from memex.policies.pages import paginate
+from memex.policies.transcript.steps import text_results
 from memex.readers.conversation import Conversation
 from memex.traces import bill
 from memex.traces.bill import Compaction
