@@ -7,6 +7,7 @@ drives a `BlockStore`.
 from __future__ import annotations
 
 import errno
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,17 +19,22 @@ try:
         KVConnectorHandshakeMetadata,
         KVConnectorMetadata,
         KVConnectorRole,
+        KVConnectorTransferResults,
         KVConnectorWorkerMetadata,
+        SupportsHMA,
     )
     from vllm.v1.metrics.cache_hit_source import CacheHitSource
 except ImportError as error:
-    raise ImportError(f"MemexKVConnector cannot start: it needs vLLM 0.35 ({error})") from error
+    raise ImportError(f"MemexKVConnector cannot start: it needs vLLM 0.35 or 0.36 ({error})") from error
 
 from memex.kvbridge import identity
+from memex.kvbridge.adapters import Adapters
 from memex.kvbridge.device import TorchDevice
+from memex.kvbridge.engine import Tables
 from memex.kvbridge.folder import Folder, namespace_of
+from memex.kvbridge.groups import Group, Layout, group_key
 from memex.kvbridge.janitor import Janitor
-from memex.kvbridge.jobs import Job, Progress, Report
+from memex.kvbridge.jobs import Blocks, Identify, Job, Progress, Report, Save, StoreJob
 from memex.kvbridge.metrics import PromMetrics, Stats
 from memex.kvbridge.planner import Planner
 from memex.kvbridge.settings import Settings, UnsupportedError
@@ -54,8 +60,8 @@ class StepReport(KVConnectorWorkerMetadata):  # type: ignore[misc]
 
 
 class _Pool:
-    def __init__(self, pool: Any) -> None:
-        self._pool = pool
+    def __init__(self, pool: Any, groups: int) -> None:
+        self._pool, self._groups = pool, groups
         self.size: int = pool.num_gpu_blocks
 
     def pin(self, block_ids: Sequence[int]) -> None:
@@ -65,10 +71,29 @@ class _Pool:
         # Tail first, which is the order in which vLLM will reuse them.
         self._pool.free_blocks([self._pool.blocks[i] for i in reversed(block_ids)])
 
+    def cached(self, block_hash: bytes, group: int) -> int | None:
+        blocks = self._pool.get_cached_block(block_hash, [group])
+        return blocks[0].block_id if blocks else None
+
     def evict(self, keys: Iterable[bytes]) -> None:
-        for key in keys:
-            while blocks := self._pool.get_cached_block(key, [0]):
-                self._pool.evict_blocks({blocks[0].block_id})
+        for key, group in itertools.product(keys, range(self._groups)):
+            while (block_id := self.cached(group_key(key, group), group)) is not None:
+                self._pool.evict_blocks({block_id})
+
+
+def _watch_adapters() -> Adapters:
+    """vLLM tells a connector nothing of the adapters that a worker loads, so this wraps the method that loads them."""
+    from vllm.lora.utils import get_adapter_absolute_path
+    from vllm.lora.worker_manager import WorkerLoRAManager
+
+    adapters, load = Adapters(get_adapter_absolute_path), WorkerLoRAManager._load_adapter
+
+    def watched(manager: Any, request: Any) -> Any:
+        with adapters.loading(request.lora_int_id, request.lora_path):
+            return load(manager, request)
+
+    WorkerLoRAManager._load_adapter = watched
+    return adapters
 
 
 @contextmanager
@@ -79,7 +104,7 @@ def _refusal() -> Iterator[None]:
         raise UnsupportedError(f"MemexKVConnector cannot start: {error}") from None
 
 
-class MemexKVConnector(KVConnectorBase_V1):  # type: ignore[misc]
+class MemexKVConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
     def __init__(self, vllm_config: Any, role: Any, kv_cache_config: Any) -> None:
         super().__init__(vllm_config, role, kv_cache_config)
         with _refusal():
@@ -88,6 +113,9 @@ class MemexKVConnector(KVConnectorBase_V1):  # type: ignore[misc]
         self._store: BlockStore | None = None
         self._progress = Progress()
         self._gauges: dict[str, int] = {}
+        self._labels: list[tuple[str, str]] = []  # Answers that the next report will carry.
+        if role == KVConnectorRole.WORKER and vllm_config.lora_config:
+            self._adapters = _watch_adapters()
 
     @property
     def requires_kv_delivery(self) -> bool:
@@ -99,13 +127,15 @@ class MemexKVConnector(KVConnectorBase_V1):  # type: ignore[misc]
 
     # In the scheduler.
 
-    def bind_gpu_block_pool(self, gpu_block_pool: Any) -> None:
-        self._pool = _Pool(gpu_block_pool)
-
     def set_xfer_handshake_metadata(self, metadata: dict[int, RankInfo]) -> None:
         namespaces = [shard.namespace for shard in metadata.values()]
-        block_tokens = self._vllm_config.cache_config.block_size
-        self._planner = Planner(self._settings, namespaces, block_tokens, self._pool)
+        pool, managers = self._kv_cache_manager.block_pool, self._kv_cache_manager.coordinator.single_type_managers
+        groups = [
+            Group(identity.kind(group), manager.block_size, manager.get_num_skipped_tokens)
+            for group, manager in zip(self._kv_cache_config.kv_cache_groups, managers, strict=True)
+        ]
+        layout = Layout(groups, pool.hash_block_size)
+        self._planner = Planner(self._settings, namespaces, layout, _Pool(pool, len(groups)))
 
     def on_new_request(self, request: Any) -> None:
         if not request.resumable:  # Streamed input rewrites tokens that are already hashed.
@@ -116,7 +146,7 @@ class MemexKVConnector(KVConnectorBase_V1):  # type: ignore[misc]
         return tokens, bool(tokens)
 
     def update_state_after_alloc(self, request: Any, blocks: Any, num_external_tokens: int) -> None:
-        self._planner.admit(request.request_id, lambda: blocks.get_block_ids()[0], num_external_tokens)
+        self._planner.admit(request.request_id, blocks.get_block_ids, num_external_tokens)
 
     def get_external_cache_hit_sources(self, request: Any, num_external_tokens: int) -> dict[Any, int]:
         in_ram = self._planner.ram_tokens(request.request_id)
@@ -124,16 +154,16 @@ class MemexKVConnector(KVConnectorBase_V1):  # type: ignore[misc]
         return {source: count for source, count in tokens.items() if count}
 
     def build_connector_meta(self, scheduler_output: Any) -> StepJobs:
-        tables = self._kv_cache_manager.get_block_ids
         scheduled = scheduler_output.num_scheduled_tokens
-        return StepJobs(self._planner.step(scheduled, lambda request_id: tables(request_id)[0]))
+        offers = scheduler_output.kv_connector_block_state.boundary_state_offloads
+        return StepJobs(self._planner.step(scheduled, offers, self._kv_cache_manager.get_block_ids))
 
     def update_connector_output(self, connector_output: Any) -> None:
         self._planner.loads_ended(connector_output.finished_recving or ())
         if step := connector_output.kv_connector_worker_meta:
             self._planner.absorb(step.report)
 
-    def request_finished(self, request: Any, block_ids: list[int]) -> tuple[bool, dict[str, Any] | None]:
+    def request_finished_all_groups(self, request: Any, block_ids: Tables) -> tuple[bool, dict[str, Any] | None]:
         return False, self._planner.finish(request.request_id, block_ids)
 
     def has_pending_push_work(self) -> bool:
@@ -150,12 +180,10 @@ class MemexKVConnector(KVConnectorBase_V1):  # type: ignore[misc]
 
     def register_kv_caches(self, kv_caches: dict[str, Any]) -> None:
         self.shutdown()
-        # Layers that share another's cache appear twice.
-        layers = {layer.data_ptr(): layer for layer in kv_caches.values()}.values()
-        blocks, block_tokens = self._kv_cache_config.num_blocks, self._vllm_config.cache_config.block_size
+        cache = self._kv_cache_config
         with _refusal():
-            self._device = TorchDevice([identity.in_use(layer, blocks, block_tokens) for layer in layers], blocks)
-            description = identity.describe(self._vllm_config, self._device.layout)
+            self._device = TorchDevice(identity.layers_by_group(cache, kv_caches), cache.num_blocks)
+            description = identity.describe(self._vllm_config, cache, self._device.layout)
             self._first_rank = description["rank"] == 0
             self._namespace = namespace_of(description)
             description["model"] = self._vllm_config.model_config.served_model_name  # For people, not for keys.
@@ -176,7 +204,17 @@ class MemexKVConnector(KVConnectorBase_V1):  # type: ignore[misc]
         # This comes before the forward pass, so the transfers overlap it.
         if self._store and connector_metadata.jobs:
             jobs, connector_metadata.jobs = connector_metadata.jobs, []
-            self._store.submit(jobs)
+            self._store.submit(list(self._for_store(jobs)))
+
+    def _for_store(self, jobs: Iterable[Job]) -> Iterator[StoreJob]:
+        """Answer the questions about adapters, and empty the saves whose adapter has been replaced meanwhile."""
+        for job in jobs:
+            if isinstance(job, Identify):
+                self._labels.append((job.request_id, self._adapters.label(job.adapter_id, job.path)))
+            elif isinstance(job, Save) and job.adapter and not self._adapters.still_loaded(*job.adapter):
+                yield Save(job.job_id, Blocks([], [], [], [], 0))
+            else:
+                yield job
 
     def start_load_kv(self, forward_context: Any, **kwargs: Any) -> None:
         """Loads have already begun."""
@@ -190,12 +228,18 @@ class MemexKVConnector(KVConnectorBase_V1):  # type: ignore[misc]
     def wait_for_save(self) -> None:
         """The planner pins the blocks of a save, so no step has to wait for one."""
 
-    def get_finished(self, finished_req_ids: set[str]) -> tuple[None, set[str]]:
+    def get_transfer_results(self, finished_req_ids: set[str]) -> Any:
         # The first of a step's questions. One poll answers them all, so that a bad block is
         # never reported later than the end of its load.
         if self._store:
             self._progress = self._store.poll()
-        return None, self._progress.loaded
+        progress = self._progress
+        progress.report.labels, self._labels = self._labels, []
+        # With full attention alone, vLLM keeps what comes before a bad block. Otherwise the request starts again.
+        if not identity.is_hybrid(self._kv_cache_config):
+            return KVConnectorTransferResults(finished_recving=progress.loaded)
+        progress.bad_block_ids.clear()
+        return KVConnectorTransferResults(finished_recving=progress.loaded, failed_recving=progress.failed_loads)
 
     def get_block_ids_with_load_errors(self) -> set[int]:
         return self._progress.bad_block_ids

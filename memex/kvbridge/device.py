@@ -10,11 +10,14 @@ import mmap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import torch
 
 from memex.kvbridge.settings import UnsupportedError
+
+_Pairs = list[tuple[int, int]]  # A slot and a block id.
 
 
 @dataclass
@@ -26,14 +29,17 @@ class _Lane:
 
 
 class TorchDevice:
-    """`layers` are `[blocks, ...]` tensors, strided in any way.
+    """Each of `groups` is the layers of one cache group: `[blocks, ...]` tensors, strided in any way.
+
+    All slots have the size of the largest group's block, and a smaller block is followed by zeros.
 
     On CUDA a batch crosses the bus through a staging buffer, on a side stream, with one copy for
-    each run of neighbouring slots and one gather or scatter. On a CPU blocks are copied directly,
-    unless `staged` asks for the former.
+    each run of neighbouring slots and one gather or scatter for each group. On a CPU blocks are
+    copied directly, unless `staged` asks for the former.
     """
 
-    def __init__(self, layers: Sequence[torch.Tensor], num_blocks: int, staged: bool = False) -> None:
+    def __init__(self, groups: Sequence[Sequence[torch.Tensor]], num_blocks: int, staged: bool = False) -> None:
+        layers = [layer for group in groups for layer in group]
         self._device = layers[0].device
         if self._device.type not in ("cpu", "cuda"):
             raise UnsupportedError(f"its cache is on {self._device.type}, not on cpu or cuda")
@@ -41,12 +47,14 @@ class TorchDevice:
             raise UnsupportedError("its cache is spread over several devices")
         self._cuda = self._device.type == "cuda"
         self._staged = staged or self._cuda
-        self.item_bytes = min(layer.element_size() for layer in layers)
-        self._pages = [_pages(layer, num_blocks) for layer in layers]
+        self.item_bytes = max(layer.element_size() for layer in layers)
+        self._pages = [[_pages(layer, num_blocks) for layer in group] for group in groups]
         # Everything that decides what a block's bytes mean, and nothing of the cache's size.
         self.layout = [[str(layer.dtype), list(layer.shape[1:]), _inner_order(layer)] for layer in layers]
-        self._views = _widen(_fuse(self._pages))
-        self.block_bytes = sum(_row_bytes(view) for view in self._views)
+        self._views = [_widen(_fuse(pages)) for pages in self._pages]
+        self._used_bytes = [sum(map(_row_bytes, views)) for views in self._views]
+        unit = max(self.item_bytes, *(views[0].element_size() for views in self._views))
+        self.block_bytes = -(-max(self._used_bytes) // unit) * unit
 
     def allocate(self, slots: int, batch_blocks: int) -> memoryview:
         # Whole pages of its own, as pinning and direct reads need. Zeroed, so that no load waits for them to exist.
@@ -62,7 +70,11 @@ class TorchDevice:
                 raise UnsupportedError(f"CUDA could not pin {len(memory) >> 20} MiB ({status}); lower max_ram_mib")
         self._inbound, self._outbound = self._lane(batch_blocks), self._lane(batch_blocks)
         # NumPy copies by memcpy, and on the calling thread: torch would take the cores that the model runs on.
-        self._arrays = [] if self._staged else [(view.numpy(), rows.numpy()) for view, rows in self._split(self._host)]
+        self._host_array = self._host.numpy()
+        self._arrays = [
+            [(view.numpy(), rows.numpy()) for view, rows in self._split(group, self._host)]
+            for group in range(0 if self._staged else len(self._views))
+        ]
         if self._cuda:
             # The staging memory may have been freed by work that is still queued on the engine's stream.
             torch.cuda.synchronize(self._device)
@@ -76,34 +88,40 @@ class TorchDevice:
     def fence(self) -> Callable[[], object]:
         return self._mark(torch.cuda.current_stream(self._device) if self._cuda else None)
 
-    def scatter(self, slots: Sequence[int], block_ids: Sequence[int]) -> Callable[[], object]:
+    def scatter(self, slots: Sequence[int], block_ids: Sequence[int], groups: Sequence[int]) -> Callable[[], object]:
         lane = self._inbound
         with self._on(lane):
-            if not self._staged:
-                for cache, host in self._arrays:
-                    for slot, block_id in zip(slots, block_ids, strict=True):
-                        cache[block_id] = host[slot]
-            elif slots:
-                index, runs = self._plan(slots, block_ids)
+            for group, pairs, staging in _by_group(slots, block_ids, groups, lane):
+                if not self._staged:
+                    for cache, host in self._arrays[group]:
+                        for slot, block_id in pairs:
+                            cache[block_id] = host[slot]
+                    continue
+                index, runs = self._plan(pairs)
                 for staged, host in runs:
-                    lane.staging[staged].copy_(self._host[host], non_blocking=True)
-                for view, rows in self._split(lane.staging[: len(slots)]):
+                    staging[staged].copy_(self._host[host], non_blocking=True)
+                for view, rows in self._split(group, staging):
                     view.index_copy_(0, index, rows)
             return self._mark(lane.stream)
 
-    def gather(self, slots: Sequence[int], block_ids: Sequence[int]) -> Callable[[], object]:
+    def gather(self, slots: Sequence[int], block_ids: Sequence[int], groups: Sequence[int]) -> Callable[[], object]:
         lane = self._outbound
         with self._on(lane):
-            if not self._staged:
-                for cache, host in self._arrays:
-                    for slot, block_id in zip(slots, block_ids, strict=True):
-                        host[slot] = cache[block_id]
-            elif slots:
-                index, runs = self._plan(slots, block_ids)
-                for view, rows in self._split(lane.staging[: len(slots)]):
+            for group, pairs, staging in _by_group(slots, block_ids, groups, lane):
+                # Without the zeros, the rest of another tenant's block would end up in this one's file.
+                padding = slice(self._used_bytes[group], None)
+                if not self._staged:
+                    for cache, host in self._arrays[group]:
+                        for slot, block_id in pairs:
+                            host[slot] = cache[block_id]
+                    self._host_array[[slot for slot, _ in pairs], padding] = 0
+                    continue
+                index, runs = self._plan(pairs)
+                for view, rows in self._split(group, staging):
                     rows.copy_(view[index])
+                staging[:, padding].zero_()
                 for staged, host in runs:
-                    self._host[host].copy_(lane.staging[staged], non_blocking=True)
+                    self._host[host].copy_(staging[staged], non_blocking=True)
             return self._mark(lane.stream)
 
     def _lane(self, batch_blocks: int) -> _Lane:
@@ -127,9 +145,8 @@ class TorchDevice:
         wait: Callable[[], object] = stream.record_event().synchronize
         return wait
 
-    def _plan(self, slots: Sequence[int], block_ids: Sequence[int]) -> tuple[torch.Tensor, list[tuple[slice, slice]]]:
-        """Stage in slot order, so that neighbouring slots cross in one copy."""
-        pairs = sorted(zip(slots, block_ids, strict=True))
+    def _plan(self, pairs: _Pairs) -> tuple[torch.Tensor, list[tuple[slice, slice]]]:
+        """The block ids on the device, and each run of neighbouring slots as its rows in staging and in the host."""
         index = torch.tensor([block for _, block in pairs], device="cpu", pin_memory=self._cuda)
         starts = [i for i in range(len(pairs)) if not i or pairs[i][0] != pairs[i - 1][0] + 1]
         runs = [
@@ -138,13 +155,24 @@ class TorchDevice:
         ]
         return index.to(self._device, non_blocking=True), runs
 
-    def _split(self, rows: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        """Pair each view of the cache with its columns of `rows`, shaped alike."""
+    def _split(self, group: int, rows: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        """Pair each view of a group's cache with its columns of `rows`, shaped alike."""
         offset = 0
-        for view in self._views:
+        for view in self._views[group]:
             columns = rows[:, offset : offset + _row_bytes(view)]
             yield view, columns.view(view.dtype).unflatten(1, view.shape[1:])
             offset += _row_bytes(view)
+
+
+def _by_group(
+    slots: Sequence[int], block_ids: Sequence[int], groups: Sequence[int], lane: _Lane
+) -> Iterator[tuple[int, _Pairs, torch.Tensor]]:
+    """Each group in a batch, with its slots and block ids in slot order, and its rows of the staging buffer."""
+    start = 0
+    for group, items in groupby(sorted(zip(groups, slots, block_ids, strict=True)), key=lambda item: item[0]):
+        pairs = [(slot, block_id) for _, slot, block_id in items]
+        yield group, pairs, lane.staging[start : start + len(pairs)]
+        start += len(pairs)
 
 
 def _inner_order(layer: torch.Tensor) -> list[int]:

@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from memex.kvbridge.groups import Kind
 from memex.kvbridge.settings import UnsupportedError
 
+# By exact name: vLLM's subclasses of these keep other blocks than their parents do.
+_KINDS = {
+    "FullAttentionManager": Kind.FULL,
+    "SlidingWindowManager": Kind.WINDOW,
+    "ChunkedLocalAttentionManager": Kind.WINDOW,
+    "MambaManager": Kind.RECURRENT,
+}
 _WEIGHT_SUFFIXES = {".safetensors", ".bin", ".pt", ".pth", ".gguf"}
 # Where the configuration came from, which does not change what the model computes.
 _INCIDENTAL = {"_name_or_path", "_commit_hash", "transformers_version"}
@@ -15,12 +24,10 @@ _INCIDENTAL = {"_name_or_path", "_commit_hash", "transformers_version"}
 def check(config: Any, cache: Any) -> None:
     """Raise with the reason unless whole blocks, keyed by vLLM's hashes, restore this model."""
     parallel = config.parallel_config
-    managers = sorted({group.manager_cls.__name__ for group in cache.kv_cache_groups})
-    if len(cache.kv_cache_groups) != 1 or managers != ["FullAttentionManager"]:
-        raise UnsupportedError(
-            "it needs one full-attention cache group, and this model has "
-            f"{len(cache.kv_cache_groups)} ({', '.join(managers) or 'no cache'})"
-        )
+    if not cache.kv_cache_groups:
+        raise UnsupportedError("this model has no KV cache")
+    for group in cache.kv_cache_groups:
+        _check_group(group)
     for option in ("pipeline", "decode_context", "prefill_context"):
         if getattr(parallel, f"{option}_parallel_size", 1) > 1:
             raise UnsupportedError(f"{option.replace('_', ' ')} parallelism is on")
@@ -37,24 +44,55 @@ def check(config: Any, cache: Any) -> None:
         raise UnsupportedError('kv_load_failure_policy must be "recompute", or a damaged file would fail a request')
 
 
-def in_use(layer: Any, num_blocks: int, block_tokens: int) -> Any:
-    """The rows of a `[rows, heads, tokens, content]` layer that hold the engine's blocks.
+def kind(group: Any) -> Kind:
+    return _KINDS[group.manager_cls.__name__]
 
-    In some layouts a growable cache hands over all the rows that it reserved, with no memory behind the rest.
+
+def is_hybrid(cache: Any) -> bool:
+    """Whether the cache is anything but one group of full-attention layers."""
+    return [kind(group) for group in cache.kv_cache_groups] != [Kind.FULL]
+
+
+def layers_by_group(cache: Any, layers: Mapping[str, Any]) -> list[list[Any]]:
+    """The tensors of each cache group. Groups lie over the same memory, and a block belongs to one at a time."""
+    groups = []
+    for group in cache.kv_cache_groups:
+        specs = group.kv_cache_specs
+        # A layer that shares another's cache appears twice.
+        own = {layer.data_ptr(): (layer, specs[name]) for name, layer in layers.items() if name in specs}
+        if not own:
+            raise UnsupportedError(f"vLLM gave it no tensor for the layers {', '.join(specs)}")
+        groups.append(
+            [
+                in_use(layer, cache.num_blocks, spec.get_num_kernel_states(spec.block_size))
+                for layer, spec in own.values()
+            ]
+        )
+    covered = {layer.data_ptr() for group in groups for layer in group}
+    if stray := [name for name, layer in layers.items() if layer.data_ptr() not in covered]:
+        raise UnsupportedError(f"the cache of {stray[0]} is in none of the model's cache groups")
+    return groups
+
+
+def in_use(layer: Any, num_blocks: int, block_states: int) -> Any:
+    """The rows of a `[rows, heads, states, content]` layer that hold the engine's blocks.
+
+    A state is one token's keys and values, or a recurrent layer's whole memory. In some layouts a growable cache hands
+    over all the rows that it reserved, with no memory behind the rest.
     """
     if layer.dim() != 4:
         raise UnsupportedError(f"a layer of shape {tuple(layer.shape)} is not [blocks, heads, tokens, content]")
-    return layer[: num_blocks * max(1, block_tokens // layer.shape[2])]
+    return layer[: num_blocks * max(1, block_states // layer.shape[2])]
 
 
-def describe(config: Any, layout: object) -> dict[str, Any]:
+def describe(config: Any, cache: Any, layout: object) -> dict[str, Any]:
     """Everything but the tokens that a block's bytes depend on, for the calling worker."""
     import vllm
     from vllm.distributed import get_tensor_model_parallel_rank
     from vllm.distributed.kv_transfer.kv_connector.utils import get_current_attn_backends
 
     model, draft = config.model_config, config.speculative_config
-    return {
+    description = {
         "vllm": vllm.__version__,
         "weights": weights(model),
         "load_format": config.load_config.load_format,
@@ -72,6 +110,12 @@ def describe(config: Any, layout: object) -> dict[str, Any]:
         "rank": get_tensor_model_parallel_rank(),
         "ranks": config.parallel_config.tensor_parallel_size,
     }
+    if is_hybrid(cache):
+        # A recurrent layer's tensor is plain bytes. Only its specification has the shapes and types inside.
+        description["groups"] = [
+            {name: repr(spec) for name, spec in group.kv_cache_specs.items()} for group in cache.kv_cache_groups
+        ]
+    return description
 
 
 def weights(model: Any) -> list[object]:
@@ -95,6 +139,19 @@ def weights(model: Any) -> list[object]:
         for file in files
         if file.suffix in _WEIGHT_SUFFIXES
     ] or [str(source.resolve())]
+
+
+def _check_group(group: Any) -> None:
+    manager = group.manager_cls.__name__
+    if manager not in _KINDS:
+        raise UnsupportedError(
+            f"this model has a cache group of the kind {manager}, and it can restore only full attention, "
+            "sliding windows, chunked attention and recurrent state"
+        )
+    if not group.prefix_cacheable or not group.enable_kv_transfer or group.host_resident:
+        raise UnsupportedError(f"vLLM does not let a connector restore this model's {manager} group")
+    if kind(group) is Kind.RECURRENT and not group.manager_config.params.enable_prefix_caching:
+        raise UnsupportedError("a model with recurrent layers needs --enable-prefix-caching")
 
 
 def _hardware(device_type: str) -> list[object]:

@@ -11,15 +11,16 @@ from memex.kvbridge.sessions import Owner
 
 @dataclass(frozen=True)
 class Blocks:
-    """Consecutive blocks of one prefix, and where they lie in the engine's cache."""
+    """Some blocks of one prefix, and where they lie in the engine's cache. The lists have one item for each."""
 
     keys: list[bytes]
     block_ids: list[int]
-    depth: int  # The number of blocks that come before them.
+    groups: list[int]
+    depths: list[int]  # How far into the prefix each block ends, counted in vLLM's hashes.
     used_ns: int
 
     def stamp(self, index: int) -> int:
-        return stamps.at_depth(self.used_ns, self.depth + index)
+        return stamps.at_depth(self.used_ns, self.depths[index])
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Save:
     job_id: int
     blocks: Blocks
     owner: Owner | None = None
+    adapter: tuple[int, tuple[str, ...]] | None = None  # The id of the request's LoRA adapter, and its labels.
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,17 @@ class Purge:
     sessions: tuple[str, ...] | None  # None: every block of this model.
 
 
-Job = Load | Save | Purge
+@dataclass(frozen=True)
+class Identify:
+    """Asks each worker for the label of a request's LoRA adapter."""
+
+    request_id: str
+    adapter_id: int
+    path: str
+
+
+StoreJob = Load | Save | Purge
+Job = StoreJob | Identify
 
 
 @dataclass
@@ -52,6 +64,7 @@ class Report:
     finished: list[int] = field(default_factory=list)  # Saves and purges that are over.
     failed: list[int] = field(default_factory=list)  # Purges that left something behind.
     purged_keys: list[bytes] = field(default_factory=list)
+    labels: list[tuple[str, str]] = field(default_factory=list)  # A request's id, and one rank's label for it.
     ram_changes: list[tuple[str, dict[bytes, bool]]] = field(default_factory=list)
 
     def __bool__(self) -> bool:
@@ -66,6 +79,7 @@ class Progress:
     """What one store has done during one engine step."""
 
     loaded: set[str] = field(default_factory=set)  # Request ids, whether or not all went well.
+    failed_loads: set[str] = field(default_factory=set)  # Those among them that have a bad block.
     bad_block_ids: set[int] = field(default_factory=set)
     report: Report = field(default_factory=Report)
     counts: Counter[str] = field(default_factory=Counter)

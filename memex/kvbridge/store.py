@@ -20,7 +20,7 @@ from typing import Protocol
 
 from memex.kvbridge import blockfile, sessions, stamps
 from memex.kvbridge.folder import Folder
-from memex.kvbridge.jobs import Blocks, Job, Load, Progress, Purge, Save
+from memex.kvbridge.jobs import Blocks, Load, Progress, Purge, Save, StoreJob
 from memex.kvbridge.ram import RamTier, Slot
 from memex.kvbridge.settings import MIB, Settings
 
@@ -45,8 +45,8 @@ class Device(Protocol):
 
     def allocate(self, slots: int, batch_blocks: int) -> memoryview: ...
     def fence(self) -> Wait: ...
-    def scatter(self, slots: Sequence[int], block_ids: Sequence[int]) -> Wait: ...
-    def gather(self, slots: Sequence[int], block_ids: Sequence[int]) -> Wait: ...
+    def scatter(self, slots: Sequence[int], block_ids: Sequence[int], groups: Sequence[int]) -> Wait: ...
+    def gather(self, slots: Sequence[int], block_ids: Sequence[int], groups: Sequence[int]) -> Wait: ...
 
 
 @dataclass
@@ -91,7 +91,7 @@ class BlockStore:
         self._progress = Progress()
         self._warned_at: dict[str, float] = {}
 
-    def submit(self, jobs: Sequence[Job]) -> None:
+    def submit(self, jobs: Sequence[StoreJob]) -> None:
         """Start these jobs once the device has done the work that it has been given so far."""
         fence = self._device.fence()
         for job in jobs:
@@ -144,7 +144,9 @@ class BlockStore:
             bad -= self._restore(load)
         with self._lock:
             self._progress.loaded.add(load.job.request_id)
-            self._progress.bad_block_ids |= bad
+            if bad:
+                self._progress.failed_loads.add(load.job.request_id)
+                self._progress.bad_block_ids |= bad
             self._progress.load_seconds.append(time.perf_counter() - load.asked_at)
 
     def _restore(self, load: _Loading) -> set[int]:
@@ -168,7 +170,8 @@ class BlockStore:
                 block_ids = [blocks.block_ids[i] for i in good]
                 # The engine may have freed these blocks while a kernel that writes to them is still queued.
                 load.fence()
-                batch.copy = self._device.scatter([batch.slots[i].index for i in good], block_ids)
+                slots = [batch.slots[i].index for i in good]
+                batch.copy = self._device.scatter(slots, block_ids, [blocks.groups[i] for i in good])
                 filled.update(block_ids)
                 if len(batches) == LOAD_BATCHES:
                     self._finish(batches.popleft())
@@ -265,7 +268,7 @@ class BlockStore:
                     empty.append(i)
                 slots[i] = slot
             indices = [slots[i].index for i in empty]
-            self._device.gather(indices, [blocks.block_ids[i] for i in empty])()
+            self._device.gather(indices, [blocks.block_ids[i] for i in empty], [blocks.groups[i] for i in empty])()
         except Exception:
             for slot in slots.values():
                 self._release_saved(slot)

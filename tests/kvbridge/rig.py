@@ -33,6 +33,10 @@ def content(key, rank=0):
     return bytes(data)
 
 
+def blocks_of(keys, block_ids, used_ns=1):
+    return Blocks(keys, block_ids, [0] * len(keys), list(range(len(keys))), used_ns)
+
+
 def until(condition, timeout_s=20):
     deadline = time.monotonic() + timeout_s
     while not condition():
@@ -55,10 +59,10 @@ class ListDevice:
         return lambda: None
 
     # Like a GPU's, these copies happen some time before they are awaited: here, at the last moment.
-    def scatter(self, slots, block_ids):
+    def scatter(self, slots, block_ids, groups):
         return lambda: self.cache.update({b: bytes(self._slot(s)) for s, b in zip(slots, block_ids, strict=True)})
 
-    def gather(self, slots, block_ids):
+    def gather(self, slots, block_ids, groups):
         def copy():
             for slot, block_id in zip(slots, block_ids, strict=True):
                 self._slot(slot)[:] = self.cache[block_id]
@@ -121,4 +125,4 @@ class Rig:
         return self.folder.root / self.folder.path(self.store.namespace, key)
 
     def _blocks(self, keys):
-        return Blocks(keys, [next(self._ids) for _ in keys], 0, time.time_ns())
+        return blocks_of(keys, [next(self._ids) for _ in keys], time.time_ns())

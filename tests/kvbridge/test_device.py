@@ -33,17 +33,40 @@ def test_whole_blocks_move_between_caches_and_nothing_else_changes(layout, devic
         expected = [layer.float().clone().unflatten(0, (-1, split)) for layer in target]
         for want, layer in zip(expected, source, strict=True):
             want[[1, 4, 0, 2]] = layer.float().unflatten(0, (-1, split))[[5, 0, 3, 2]]
-        out, back = (TorchDevice(layers, SIZES["B"] // split, staged) for layers in (source, target))
+        out, back = (TorchDevice([layers], SIZES["B"] // split, staged) for layers in (source, target))
         saved, to_load = out.allocate(8, 4), back.allocate(8, 4)
         out.fence()()
-        out.gather([6, 1, 2, 4], [5, 0, 3, 2])()
+        out.gather([6, 1, 2, 4], [5, 0, 3, 2], [0] * 4)()
         to_load[:] = saved
-        back.scatter([], [])()
-        back.scatter([6, 1, 2, 4], [1, 4, 0, 2])()
+        back.scatter([], [], [])()
+        back.scatter([6, 1, 2, 4], [1, 4, 0, 2], [0] * 4)()
         assert all(torch.equal(got.float(), want.flatten(0, 1)) for got, want in zip(target, expected, strict=True))
         assert out.block_bytes == sum(layer[:split].nbytes for layer in source)
         out.close()
         back.close()
+
+
+@pytest.mark.parametrize(("device", "staged"), [("cpu", False), ("cpu", True), CUDA])
+def test_groups_over_one_memory_move_in_one_batch_and_a_smaller_block_ends_in_zeros(device, staged):
+    def hybrid(memory):
+        """Three layers of attention, and over the first two a recurrent state that is shorter than its page."""
+        attention = [layer.view(torch.bfloat16).view(12, 2, 4, 6) for layer in memory]
+        return TorchDevice([attention, [layer[:, :90].view(12, 1, 1, 90) for layer in memory[:2]]], 12, staged)
+
+    source, target = torch.randint(1, 100, (2, 3, 12, 96), dtype=torch.int8, device=device)
+    expected = target.clone()
+    expected[:, [3, 8]] = source[:, [5, 1]]
+    expected[:2, [4, 0], :90] = source[:2, [2, 7], :90]
+    out, back = hybrid(source), hybrid(target)
+    saved, to_load = out.allocate(4, 4), back.allocate(4, 4)
+    out.gather([0, 1, 2, 3], [0, 1, 2, 3], [0] * 4)()  # What another tenant has left in the slots.
+    out.gather([2, 0, 1, 3], [5, 2, 1, 7], [0, 1, 0, 1])()
+    assert out.block_bytes == 3 * 96 and not any(saved[2 * 90 : 3 * 96])
+    to_load[:] = saved
+    back.scatter([2, 0, 1, 3], [3, 4, 8, 0], [0, 1, 0, 1])()
+    assert torch.equal(target, expected)
+    out.close()
+    back.close()
 
 
 def growable_layers():
@@ -60,11 +83,11 @@ def growable_layers():
 def test_evenly_spaced_layers_move_in_one_scatter(make):
     layers = make()
     expected = [layer[[1, 4, 5, 11]] for layer in layers]
-    device = TorchDevice(layers, 12, staged=True)
+    device = TorchDevice([layers], 12, staged=True)
     device.allocate(8, 4)
-    device.gather([3, 1, 2, 4], [1, 4, 5, 11])()
+    device.gather([3, 1, 2, 4], [1, 4, 5, 11], [0] * 4)()
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        device.scatter([3, 1, 2, 4], [7, 0, 3, 2])()
+        device.scatter([3, 1, 2, 4], [7, 0, 3, 2], [0] * 4)()
     calls = [event.name for event in profile.events() if event.cpu_parent is None]
     assert (calls.count("aten::copy_"), calls.count("aten::index_copy_")) == (1, 1)
     assert all(torch.equal(layer[[7, 0, 3, 2]], want) for layer, want in zip(layers, expected, strict=True))
@@ -78,13 +101,13 @@ def test_rows_that_are_only_reserved_are_not_taken_for_parts_of_a_block(block_to
 
 def test_the_layout_tells_orders_apart_and_ignores_the_size_of_the_cache():
     heads_first, tokens_first = (make_layers(order, torch.float32, "cpu") for order in ("LBHNC", "LBNHC"))
-    assert TorchDevice(heads_first, 12).layout != TorchDevice(tokens_first, 12).layout
-    assert TorchDevice(heads_first, 12).layout == TorchDevice([layer[:6] for layer in heads_first], 6).layout
+    assert TorchDevice([heads_first], 12).layout != TorchDevice([tokens_first], 12).layout
+    assert TorchDevice([heads_first], 12).layout == TorchDevice([[layer[:6] for layer in heads_first]], 6).layout
 
 
 def test_a_cache_that_is_not_blocks_first_is_refused():
     with pytest.raises(UnsupportedError, match=r"shape \(2, 12, 4, 8\) is not 12 blocks"):
-        TorchDevice([torch.zeros(2, 12, 4, 8)], 12)
+        TorchDevice([[torch.zeros(2, 12, 4, 8)]], 12)
     with pytest.raises(UnsupportedError, match=r"shape \(96,\) is not"):
         identity.in_use(torch.zeros(96), 12, 4)
 

@@ -6,11 +6,13 @@ from types import SimpleNamespace
 import pytest
 
 from memex.kvbridge import planner as planner_module
+from memex.kvbridge.groups import Group, Kind, Layout
 from memex.kvbridge.jobs import Load, Report, Save
 from memex.kvbridge.planner import Planner
 from tests.kvbridge.rig import chain, content, until
 
 TOKENS = 16
+LAYOUT = Layout([Group(Kind.FULL, TOKENS)], TOKENS)
 KEYS = chain(("a", 8))
 
 
@@ -19,7 +21,7 @@ class Engine:
 
     def __init__(self, rig, **options):
         self.ranks = [rig(rank=rank, min_prefix_tokens=4 * TOKENS, **options) for rank in (0, 1)]
-        self.planner = Planner(self.ranks[0].settings, [rank.store.namespace for rank in self.ranks], TOKENS, self)
+        self.planner = Planner(self.ranks[0].settings, [rank.store.namespace for rank in self.ranks], LAYOUT, self)
         self.pins = Counter()
         self.evicted = set()
         self.tables = {}
@@ -33,11 +35,12 @@ class Engine:
     def evict(self, keys):
         self.evicted.update(keys)
 
-    def add(self, keys=KEYS, params=None, salt="salt", extra_tokens=1):
+    def add(self, keys=KEYS, params=None, salt="salt", extra_tokens=1, adapter=None):
         request = SimpleNamespace(
             request_id=str(len(self.tables)),
             cache_salt=salt,
             kv_transfer_params=params,
+            lora_request=adapter,
             block_hashes=keys,
             num_tokens=len(keys) * TOKENS + extra_tokens,
             num_computed_tokens=0,
@@ -54,13 +57,13 @@ class Engine:
         return self.planner.lookup(request.request_id, native_blocks * TOKENS)
 
     def admit(self, request, load_tokens=0):
-        self.planner.admit(request.request_id, lambda: self.tables[request.request_id], load_tokens)
+        self.planner.admit(request.request_id, lambda: [self.tables[request.request_id]], load_tokens)
 
     def step(self, *requests):
-        return self.planner.step([request.request_id for request in requests], self.tables.get)
+        return self.planner.step({each.request_id: 1 for each in requests}, {}, lambda name: [self.tables[name]])
 
     def finish(self, request):
-        return self.planner.finish(request.request_id, self.tables[request.request_id])
+        return self.planner.finish(request.request_id, [self.tables[request.request_id]])
 
     def drain(self, jobs=None):
         jobs = self.step() if jobs is None else jobs
@@ -151,7 +154,7 @@ def test_only_blocks_whose_steps_are_over_are_saved(engine):
     request.num_computed_tokens, request.num_in_flight_tokens = 8 * TOKENS, 2 * TOKENS + 1
     assert [job.blocks.keys for job in engine.step(request)] == [KEYS[:5]]
     request.num_in_flight_tokens = 0
-    assert [(job.blocks.keys, job.blocks.depth) for job in engine.step(request)] == [(KEYS[5:], 5)]
+    assert [(job.blocks.keys, job.blocks.depths) for job in engine.step(request)] == [(KEYS[5:], [5, 6, 7])]
 
 
 def test_a_request_aborted_during_its_load_saves_nothing(engine):
@@ -238,3 +241,18 @@ def test_a_reset_hides_the_blocks_at_once_and_then_deletes_them(engine):
 def test_malformed_hints_do_not_disturb_a_request(engine, hints):
     engine.serve(params={"memex": hints})
     assert engine.lookup(engine.add()) == 8 * TOKENS
+
+
+def test_a_request_with_an_adapter_waits_for_every_ranks_label_and_is_hashed_under_them(engine):
+    def salted(*labels):
+        request = engine.add(list(KEYS), adapter=SimpleNamespace(lora_int_id=1, lora_path="tuned"))
+        request.update_block_hashes = lambda: request.block_hashes.extend(chain((request.cache_salt, 8)))
+        assert [job.path for job in engine.step()] == ["tuned"]
+        for label in labels:
+            assert engine.lookup(request) is None
+            engine.planner.absorb(Report(labels=[(request.request_id, label)]))
+        assert engine.lookup(request) == 0
+        return request.block_hashes
+
+    engine.serve()
+    assert salted("a", "b") == salted("b", "a") != salted("a", "c")

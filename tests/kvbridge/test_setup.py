@@ -40,8 +40,12 @@ def test_a_bad_option_is_named(options, cause):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        ({"managers": ["SlidingWindowManager"]}, "SlidingWindowManager"),
-        ({"managers": ["FullAttentionManager", "MambaManager"]}, "MambaManager"),
+        ({"managers": []}, "no KV cache"),
+        ({"managers": ["FullAttentionManager", "CrossAttentionManager"]}, "CrossAttentionManager"),
+        ({"managers": ["DFlashSlidingWindowManager"]}, "DFlashSlidingWindowManager"),
+        ({"prefix_cacheable": False}, "does not let a connector restore"),
+        ({"host_resident": True}, "does not let a connector restore"),
+        ({"enable_prefix_caching": False}, "needs --enable-prefix-caching"),
         ({"pipeline_parallel_size": 2}, "pipeline parallelism"),
         ({"decode_context_parallel_size": 2}, "decode context parallelism"),
         ({"prefix_caching_hash_algo": "xxhash"}, "sha256"),
@@ -51,10 +55,18 @@ def test_a_bad_option_is_named(options, cause):
     ],
 )
 def test_what_cannot_be_handled_is_refused_with_the_reason(change, reason):
-    def check(managers=("FullAttentionManager",), **values):
+    def check(managers=("FullAttentionManager", "SlidingWindowManager", "MambaManager"), **values):
         part = Space(prefix_caching_hash_algo="sha256", is_prefix_caching_supported=True)
+        vars(part).update(
+            prefix_cacheable=True, enable_kv_transfer=True, host_resident=False, enable_prefix_caching=True
+        )
         vars(part).update(Settings("x").transfer_config(), **values)
-        cache = Space(kv_cache_groups=[Space(manager_cls=type(name, (), {})) for name in managers])
+        cache = Space(
+            kv_cache_groups=[
+                Space(manager_cls=type(name, (), {}), manager_config=Space(params=part), **vars(part))
+                for name in managers
+            ]
+        )
         identity.check(
             Space(model_config=part, parallel_config=part, cache_config=part, kv_transfer_config=part), cache
         )

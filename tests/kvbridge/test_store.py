@@ -12,9 +12,9 @@ import pytest
 from memex.evals.bench.kv.serving import drop_page_cache
 from memex.kvbridge import folder as folder_module
 from memex.kvbridge import janitor, store
-from memex.kvbridge.jobs import Blocks, Load
+from memex.kvbridge.jobs import Load
 from tests.kvbridge.real_vllm import on_full_disk
-from tests.kvbridge.rig import BLOCK_BYTES, FILE_BYTES, chain, content, until
+from tests.kvbridge.rig import BLOCK_BYTES, FILE_BYTES, blocks_of, chain, content, until
 
 A, B = chain(("a", 10)), chain(("b", 10))
 
@@ -139,7 +139,7 @@ def test_under_churn_from_two_stores_the_cap_holds_and_no_tail_outlives_its_head
 
 WRITER = """
 import itertools, pathlib, sys
-from tests.kvbridge.rig import Rig, chain
+from tests.kvbridge.rig import blocks_of, Rig, chain
 store = Rig(pathlib.Path(sys.argv[1]), disk_blocks=20)
 for turn in itertools.count():
     store.save(keys := chain(("shared", 3), (f"{sys.argv[2]}{turn}", 8)))
@@ -199,7 +199,7 @@ def test_the_folder_may_vanish_under_a_running_store(rig):
 
 FULL_DISK = """
 import pathlib, sys
-from tests.kvbridge.rig import Rig, chain
+from tests.kvbridge.rig import blocks_of, Rig, chain
 disk, a, b = pathlib.Path(sys.argv[1]), chain(("a", 8)), chain(("b", 8))
 store = Rig(disk / "kv", ram_blocks=4)
 store.save(a)
@@ -295,7 +295,7 @@ def test_a_load_lands_after_the_kernels_that_were_queued_before_it(rig):
             queued.pop()()
 
     rig.device.fence = lambda: run_queued
-    rig.store.submit([Load("request", Blocks(keys, [50, 51], 0, 1))])
+    rig.store.submit([Load("request", blocks_of(keys, [50, 51]))])
     until(lambda: rig.poll().loaded)
     run_queued()
     assert [rig.device.cache[block_id] for block_id in (50, 51)] == list(map(content, keys))
@@ -307,7 +307,7 @@ def test_loads_that_come_together_each_get_their_own_blocks(rig):
         rig.save(keys)
     rig.path(prefixes[2][0]).unlink()
     places = [[1000 * n + at for at in range(len(keys))] for n, keys in enumerate(prefixes, 1)]
-    rig.store.submit([Load(str(ids), Blocks(keys, ids, 0, 1)) for keys, ids in zip(prefixes, places, strict=True)])
+    rig.store.submit([Load(str(ids), blocks_of(keys, ids)) for keys, ids in zip(prefixes, places, strict=True)])
     until(lambda: len(rig.poll().loaded) == len(prefixes))
     assert rig.seen.bad_block_ids == {3000}
     for keys, ids in zip(prefixes, places, strict=True):

@@ -43,7 +43,7 @@ def _measure(work: Path, tokens: int, repeats: int, cuda: bool) -> dict[str, Any
     original = original.pin_memory() if cuda else original
     order = torch.randperm(count, generator=torch.Generator().manual_seed(0))
     keys = [hashlib.sha256(str(i).encode()).digest() for i in range(count)]
-    blocks = Blocks(keys, order.tolist(), 0, time.time_ns())
+    blocks = Blocks(keys, order.tolist(), [0] * count, list(range(count)), time.time_ns())
     index = order.to(cache.device)
     layer_files = [work / f"layer{i}.safetensors" for i in range(LAYERS)]
     work.mkdir(parents=True)
@@ -71,7 +71,7 @@ def _measure(work: Path, tokens: int, repeats: int, cuda: bool) -> dict[str, Any
         size_mib = 2 * cache.nbytes / MIB + 256
 
         def store(ram_mib: float) -> BlockStore:
-            device = stack.enter_context(closing(TorchDevice(list(cache), count)))
+            device = stack.enter_context(closing(TorchDevice([list(cache)], count)))
             return stack.enter_context(closing(BlockStore(Settings(work, size_mib, ram_mib), namespace_of({}), device)))
 
         warm, cold = store(size_mib), store(0)
