@@ -2,8 +2,6 @@
 
 import asyncio
 import logging
-import secrets
-import time
 from collections.abc import Sequence
 
 import httpx
@@ -16,6 +14,7 @@ from memex.proxy.upstream import vllm
 from memex.proxy.upstream.client import Upstream
 from memex.store.log.event_log import EventLog
 from memex.store.log.events import Event, Kind
+from memex.store.purges import purge_orders
 
 logger = logging.getLogger(__name__)
 
@@ -69,14 +68,3 @@ class VllmServers:
         if not done:
             logger.warning("a KV purge is waiting for its server", extra={"upstream": order.meta["upstream"]})
         return done
-
-
-def purge_orders(config: Config, tenant: str, sessions: Sequence[str]) -> list[Event]:
-    """One order for each vLLM server. A running proxy delivers those that it finds in the archive."""
-    return [
-        Event(
-            Kind.PURGE, secrets.token_hex(16), tenant, time=time.time(), meta={"upstream": name, "sessions": sessions}
-        )
-        for name, settings in config.upstreams.items()
-        if settings.kind == "vllm"
-    ]
