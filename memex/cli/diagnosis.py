@@ -116,7 +116,7 @@ class _Doctor:
         level: Literal["note", "problem"] = "problem" if is_expected else "note"
         try:
             survey = client.survey(self.where)
-            found = [self._check_endpoint(client, survey, each, level) for each in survey.endpoints]
+            found = [self._check_endpoint(client, survey, each, level) for each in survey.endpoints if each.is_chosen]
         except MemexError as error:
             yield Finding(client.title, "problem", str(error))
             return

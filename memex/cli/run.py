@@ -74,7 +74,8 @@ def run(
         )
         launch.environment |= linking.proxy_exception(survey.environment, urlsplit(url).hostname or "")
         client.redirect(launch, where, urls)
-        _tell(f"{_destinations(link)}The dashboard is at {dashboard_link(url, settings)}")
+        chosen = [names[each.key] for each in survey.endpoints if each.is_chosen]
+        _tell(f"{_destinations(link, chosen)}The dashboard is at {dashboard_link(url, settings)}")
         began = time.time()
         status = _wait([program, *command[1:own], *launch.arguments], launch.environment)
         if shared.restarts:
@@ -114,11 +115,11 @@ def _link(settings: "Config", survey: "Survey", port: int, **fields: Any) -> "tu
     return Link(providers=providers, **fields), names
 
 
-def _destinations(link: "Link") -> str:
-    urls = [each.url for each in link.providers.values() if not each.chatgpt_url]
-    hosts = [urlsplit(url).netloc for url in (*urls, *(each.base_url for each in link.upstreams.values()))]
-    hosts += ["OpenAI" for each in link.providers.values() if each.chatgpt_url]
-    return f"requests go on to {' or '.join(named)}. " if (named := dict.fromkeys(filter(None, hosts))) else ""
+def _destinations(link: "Link", names: Sequence[str]) -> str:
+    providers = [link.providers[name] for name in names if name in link.providers]
+    hosts = ["OpenAI" if each.chatgpt_url else urlsplit(each.url).netloc for each in providers]
+    hosts += [urlsplit(each.base_url).netloc for each in link.upstreams.values() if each.base_url]
+    return f"requests go on to {' or '.join(dict.fromkeys(hosts))}. " if hosts else ""
 
 
 def _sum_up(run_id: str, began: float, config: Path | None, data_dir: Path) -> None:

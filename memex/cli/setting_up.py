@@ -102,7 +102,9 @@ def _plan(
     survey = client.survey(where)
     for outranked in (each for each in survey.endpoints if each.outranks_settings):
         warn(f"{outranked.source} outranks {path}, so {'.'.join(outranked.key)} is left alone, and goes around Memex.")
-    survey = replace(survey, endpoints=[each for each in survey.endpoints if not each.outranks_settings])
+    # Of the providers that are not chosen now, those that the user has defined are taken along.
+    wanted = [each for each in survey.endpoints if each.is_chosen or each.source == str(path)]
+    survey = replace(survey, endpoints=[each for each in wanted if not each.outranks_settings])
     for bypass in survey.bypasses:
         warn(bypass)
     if not survey.endpoints:

@@ -77,6 +77,8 @@ class Endpoint:
     """Whether the client adds `/v1` to it, as Anthropic's SDK does."""
     chatgpt_url: str | None = None
     """What the client uses in its place while it is signed in with ChatGPT."""
+    is_chosen: bool = True
+    """False for a provider that is defined, but used only if a flag or a resumed session asks for it."""
     outranks_settings: bool = False
     """Whether `source` wins over the user's settings file, as a project's file does."""
     ignored: "Endpoint | None" = None

@@ -3,6 +3,7 @@
 import json
 import tomllib
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from memex.clients import settings_files
@@ -41,7 +42,9 @@ class Codex:
             f"Codex uses {chosen!r}, whose address Memex cannot change, so it goes around Memex. "
             f"Define a provider with a plain name and a `base_url` in {self.settings_file(where)}, and choose that."
         )
-        endpoints = [self._endpoint(where, layers, key) for key in keys.values()]
+        endpoints = [
+            replace(self._endpoint(where, layers, key), is_chosen=name == chosen) for name, key in keys.items()
+        ]
         limit = whole_number(strongest(layers, "model_auto_compact_token_limit")[0])
         return Survey(endpoints, where.environment, [] if chosen in keys else [bypass], limit)
 

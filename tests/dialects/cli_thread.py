@@ -11,6 +11,7 @@ import time
 from itertools import count, pairwise
 from pathlib import Path
 
+from tests.dialects import responses_api
 from tests.dialects.cli_sandbox import CLAUDE_QUIET, CODEX_QUIET, free_port, memex_run
 from tests.dialects.model import Say
 from tests.dialects.provider import Provider
@@ -35,7 +36,7 @@ class Client:
     """A client that stays up, and is spoken to in lines of JSON."""
 
     def __init__(self, command, project):
-        self.project = project
+        self.project, self.thread = project, None
         environment = {**os.environ, **self.environment, "PWD": str(project)}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         self.process = subprocess.Popen([*command, *self.arguments], cwd=project, env=environment, **pipes)
@@ -58,12 +59,15 @@ class Claude(Client):
     environment = CLAUDE_QUIET | {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1"}
     environment |= {"CLAUDE_CODE_ENABLE_TASKS": "0", "CLAUDE_CODE_ENABLE_TODO_TOOLS": "1"}
 
+    def __init__(self, command, project, resume=None):
+        super().__init__([*command, *(("--resume", resume) if resume else ())], project)
+
     def interject(self, text):
         self.send({"type": "user", "message": {"role": "user", "content": text}})
 
     def turn(self, text):
         self.interject(text)
-        self.wait(lambda event: event["type"] == "result")
+        self.thread = self.wait(lambda event: event["type"] == "result")["session_id"]
 
     def compact(self):
         self.turn("/compact")
@@ -88,12 +92,13 @@ class Codex(Client):
     window_tokens, skills = 28_000, ".agents/skills"
     arguments, environment = (*CODEX_QUIET, "-c", "tools.update_plan.enabled=true", "app-server"), {}
 
-    def __init__(self, command, project):
+    def __init__(self, command, project, resume=None):
         super().__init__(command, project)
         self.ids = count(1)
         self.ask("initialize", clientInfo={"name": "test", "version": "1"})
         options = {"model": "mock-model", "sandbox": "read-only", "approvalPolicy": "never"}
-        self.thread = self.ask("thread/start", cwd=str(project), **options)["thread"]["id"]
+        method, options = ("thread/resume", options | {"threadId": resume}) if resume else ("thread/start", options)
+        self.thread = self.ask(method, cwd=str(project), **options)["thread"]["id"]
 
     def ask(self, method, **params):
         self.send({"id": (number := next(self.ids)), "method": method, "params": params})
@@ -138,6 +143,14 @@ class Codex(Client):
         return exchange.headers["thread-id"] != self.thread
 
 
+def compaction(exchange, summary):
+    """Codex leaves compaction to OpenAI, which answers with one sealed item."""
+    item = {"type": "compaction", "id": f"cmp_{exchange.number}", "encrypted_content": summary}
+    created, *_, completed = responses_api.events(responses_api.reply(exchange, Say()))
+    done = {"type": "response.output_item.done", "sequence_number": 1, "output_index": 0, "item": item}
+    return 200, iter([created, done, completed | {"response": completed["response"] | {"output": [item]}}]), {}
+
+
 class Model:
     """Answers the main thread from a list of steps: a call, a last word, or a function of the request."""
 
@@ -151,6 +164,8 @@ class Model:
             return Say("A title")
         self.seen.append(exchange)
         step = self.steps.pop(0)
+        if b'"compaction_trigger"' in exchange.raw:
+            return compaction(exchange, step)
         if callable(step):
             return step(exchange)
         return Say(step) if isinstance(step, str) else Say("", [step], "What is next?")
@@ -187,7 +202,9 @@ def check(seen, window_tokens):
         assert holding and holding == list(range(holding[0], len(views))), (text, holding, len(views))
     asked = next(number for number, view in enumerate(views) if SUMMARY in view) - 1
     order = next(
-        block.text for block in reversed(seen[asked].blocks) if block.kind == "user" and "summary" in block.text
+        block.text
+        for block in reversed(seen[asked].blocks)
+        if "compaction_trigger" in block.text or (block.kind == "user" and "summary" in block.text)
     )
     assert not any(block.text.startswith(order[:80]) for later in seen[asked + 1 :] for block in later.blocks)
     assert max(exchange.tokens for exchange in seen) <= window_tokens

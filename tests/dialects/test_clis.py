@@ -46,6 +46,11 @@ def test_a_coding_agent_keeps_its_thread(client, tmp_path):
     drive("cli_thread", client, tmp_path)
 
 
+@pytest.mark.parametrize("client", ["claude", "codex"])
+def test_a_session_goes_on_through_a_set_up_a_crash_and_an_undo(client, tmp_path):
+    drive("cli_setup", client, tmp_path)
+
+
 def test_llama_cpp_answers_from_a_chat_that_is_longer_than_its_window(tmp_path):
     drive("cli_llamacpp", "llamacpp", tmp_path)
 
