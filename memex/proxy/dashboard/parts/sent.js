@@ -19,7 +19,7 @@ function message(session, one, wanted) {
     h(
       `.part.${kind}`,
       kind === "added" && h(".note", tag(`Memex added: ${name}`, "recall"), " ", why),
-      kind in LABELS && h(".note", LABELS[kind], " ", name && h("b.name", name)),
+      kind in LABELS && h(".note", LABELS[kind], " ", name && h("b", marked(name, wanted))),
       h("pre", marked(text, wanted)),
     );
   const about = [
@@ -32,26 +32,37 @@ function message(session, one, wanted) {
 }
 
 export function messages(session, view, { find, all }) {
-  const holds = (one) => one.parts.some((part) => part.text.toLowerCase().includes(find.toLowerCase()));
-  const found = find ? view.messages.filter(holds) : view.messages;
-  const hidden = all ? 0 : Math.max(0, found.length - MOST_MESSAGES);
   const tools = [view.tools, ...view.memory_tools.map((tool) => `${tool.name}: ${tool.description}`)].filter(Boolean);
-  const after = (title, list) => !find && list.length > 0 && [h("h3", title), list.map((one) => message(session, one))];
+  const list = (some) => some.map((one) => message(session, one, find));
+  const rounds = (some) => some.length > 0 && [h("h3", "Then, unseen by the client: the memory tools"), list(some)];
+  if (find) {
+    // The model also saw the tools on offer, the names of those that it called, and what the memory tools answered.
+    const has = (text) => text.toLowerCase().includes(find.toLowerCase());
+    const holds = (one) => one.parts.some((part) => has(part.text) || (part.kind === "call" && has(part.name)));
+    const [found, hidden, offered] = [view.messages.filter(holds), view.rounds.filter(holds), tools.filter(has)];
+    const places = [
+      found.length > 0 && `${counted(found.length, "message")} of this view`,
+      hidden.length > 0 && `${counted(hidden.length, "message")} of the memory tools`,
+      offered.length > 0 && "the tools on offer",
+    ].filter(Boolean);
+    return [
+      places.length
+        ? h("p", `“${find}” is in ${places.join(" and ")}.`)
+        : h("p.bad", `No message of this view holds “${find}”.`),
+      offered.length > 0 && h("pre.boxed", marked(offered.join("\n\n"), find)),
+      h(".sent", list(found.slice(-MOST_MESSAGES))),
+      rounds(hidden),
+    ];
+  }
+  const earlier = all ? 0 : Math.max(0, view.messages.length - MOST_MESSAGES);
+  const reply = view.forwarded ? "The reply" : "The reply, which the model gave to another view";
   return [
-    find &&
-      h(
-        found.length ? "p" : "p.bad",
-        `${found.length ? counted(found.length, "message") : "No message"} of this view ${found.length > 1 ? "hold" : "holds"} “${find}”.`,
-      ),
-    !find && tools.length > 0 && h("details", h("summary.muted", "The tools on offer"), h("pre", tools.join("\n\n"))),
-    hidden > 0 &&
-      h("a", { href: amended({ all: 1 }), "data-keep": "all" }, `Show the ${whole(hidden)} earlier messages`),
-    h(
-      ".sent",
-      found.slice(hidden).map((one) => message(session, one, find)),
-    ),
-    after("Then, unseen by the client: the memory tools", view.rounds),
-    after(view.forwarded ? "The reply" : "The reply, which the model gave to another view", view.reply),
+    tools.length > 0 && h("details", h("summary.muted", "The tools on offer"), h("pre", tools.join("\n\n"))),
+    earlier > 0 &&
+      h("a", { href: amended({ all: 1 }), "data-keep": "all" }, `Show the ${whole(earlier)} earlier messages`),
+    h(".sent", list(view.messages.slice(earlier))),
+    rounds(view.rounds),
+    view.reply.length > 0 && [h("h3", reply), list(view.reply)],
   ];
 }
 
@@ -93,9 +104,16 @@ export function recalled(session, view, vote) {
         vote(page),
       ),
     );
+  const [went, rest] = [true, false].map((wanted) => view.recalled.filter((page) => page.sent === wanted));
+  const considered = h("summary.muted", `${counted(rest.length, "page")} considered, and not sent`);
   return (
     view.recalled.length > 0 &&
-    card("Recall", "Open a page to see which of its lines went", h(".items.recalled", view.recalled.map(row)))
+    card(
+      "Recall",
+      went.length ? "Open a page to see which of its lines went" : "Nothing was recalled",
+      went.length > 0 && h(".items.recalled", went.map(row)),
+      rest.length > 0 && h("details.considered", considered, h(".items.recalled", rest.map(row))),
+    )
   );
 }
 
