@@ -12,8 +12,9 @@ from typing import TypeVar
 from memex.config.schema import Config
 from memex.dialects import chains, decode
 from memex.dialects.base import Outbound, Request, Round, Usage
+from memex.dialects.blanks import blank
 from memex.dialects.responses import leading_items
-from memex.engine import refusals
+from memex.engine import egress, refusals
 from memex.engine.model_limits import KnownLimits
 from memex.engine.planner import Planner
 from memex.engine.rendering import Rendered, render
@@ -27,6 +28,7 @@ from memex.search import Memory
 from memex.store import chains as stored_chains
 from memex.store.archive import Archive
 from memex.store.log.database import Database
+from memex.store.maintenance import old_deletions
 from memex.store.tree import plans
 from memex.store.tree.plans import Plan
 
@@ -68,7 +70,8 @@ class Engine:
     """Owns the archive and its index. Coroutines are for one event loop; the rest blocks, and is thread-safe."""
 
     def __init__(self, config: Config, database: Database | None = None) -> None:
-        self.archive = Archive(config, decode, database)
+        self.archive = Archive(config, decode, database, blank)
+        old_deletions.adopt_pending(self.archive)
         self.memory = Memory(config, self.archive)
         self.planner = Planner(self.archive, self.memory)
         self.model_limits = KnownLimits()
@@ -170,6 +173,35 @@ class Engine:
         await asyncio.shield(self.blocking(store, call))
         if commit := self.archive.commit_reply(has_rounds=bool(loop.rounds)):
             await self._saved(commit)
+
+    async def screened(self, tenant: str, user: str, session: str, route: str, body: bytes) -> bytes:
+        """A body that is about to leave, without the pages that this end user has had deleted."""
+        deletions = self.archive.deletions
+        if not deletions.may_have(tenant):
+            return body
+
+        def work() -> bytes:
+            screen = deletions.screen(tenant, user)
+            return egress.screened(screen, route, body, session) if screen else body
+
+        return await self.blocking(work)
+
+    async def as_it_came(self, call: Call) -> Outbound:
+        """A request that is not paged. Where deleted text will be cut out of it, its thinking is no longer signed."""
+        request = call.request
+        if call.profile.binds_thinking and request.messages:
+            body = await self.screened(call.tenant, request.user, call.caller.session, call.dialect.route, request.body)
+            if body is not request.body:
+                with suppress(BadInput):
+                    return (await self.blocking(lambda: self.planner.unpaged(call), call))[0]
+        return Outbound(request.as_it_came)
+
+    def may_send(self, rendered: Rendered) -> bool:
+        """Whether nothing that an earlier request's view holds or quotes has been deleted since. Blocking."""
+        tree = rendered.turn.match.tree
+        with suppress(ArchiveError), self.archive.trees.open(tree.tenant, tree.id) as current:
+            return current is tree and not tree.outdated
+        return False
 
     def view(self, call: Call) -> Rendered:
         """The view, once it is saved, for a caller with no event loop. Any fault is raised."""

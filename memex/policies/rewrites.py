@@ -2,15 +2,21 @@
 
 Clients put context on the newest message only, move a note along, strip old reasoning, or keep a window of their own.
 An edit throws the later replies away, and a rewrite keeps them. So a history is *anchored* by a reply that was relayed.
+
+One reply proves little where a chat has no name: an application may give two people the same greeting, or serve the
+second from a cache of its own. So the more a history would gain by joining an earlier one, the more exchanges it has to
+share with it. One that falls short starts a session of its own, which costs it nothing while it is still short.
 """
 
 import hashlib
+import re
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, islice
 
 from memex.policies.messages import Message
+from memex.policies.text.tags import outside_tags
 
 _ANCHOR_CHARS = 200
 _LEAST_ANCHOR_CHARS = 40
@@ -20,6 +26,8 @@ _NEAR = 3
 _HEAD_MESSAGES = 4
 _LIKENESS = 0.6
 _FIRST_CHARS, _SURE_CHARS = 200, 600
+_EXCHANGES_TO_INHERIT, _EXCHANGES_TO_REWORD = 5, 3
+_CLOCK = re.compile(r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +93,59 @@ def is_convincing(
     if inherits or replaced:
         return _has_reply(same) and size >= _SURE_CHARS and said >= max(1, 2 * replaced)
     return said > 0 and size >= _FIRST_CHARS
+
+
+def is_proven(
+    old: Sequence[Message],
+    new: Sequence[Message],
+    found: Alignment,
+    reply: Sequence[Message],
+    was_relayed: Callable[[Sequence[Message]], bool],
+) -> bool:
+    """Whether a history without a name shares enough with an earlier one for what it would gain from it.
+
+    To inherit messages that it lacks, it needs several exchanges behind them, word for word, since all chats of an
+    application may open alike. To replace somebody's words, it needs a few replies that came through Memex.
+    """
+    wording = {at: message for at, message in zip(found.positions, new, strict=True) if at is not None}
+    # A result that the client has cleared is inherited too, since it stays searchable.
+    clears = any(old[at].results != message.results for at, message in wording.items())
+    inherits = clears or found.gap[1] > 0
+    if not inherits and all(_is_kept(one, wording.get(at), new) for at, one in enumerate(old)):
+        return True
+
+    def answers_the_same(run: range) -> bool:
+        at = found.positions[run.start - 1] if run.start else None
+        return at is not None and at >= found.gap[1] and _is_kept(old[at], wording[at], ())
+
+    runs = filter(answers_the_same, replies(new)) if inherits else islice(replies(new), _MOST_NOTES)
+    needed, proofs = _EXCHANGES_TO_INHERIT if inherits else _EXCHANGES_TO_REWORD, {anchor(reply, named=False)}
+    for said in (new[run.start : run.stop] for run in runs):
+        if (key := anchor(said, named=False)) and (inherits or was_relayed(said)):
+            proofs.add(key)
+            if len(proofs) >= needed:
+                return True
+    return False
+
+
+def _is_kept(old: Message, worded: Message | None, new: Sequence[Message]) -> bool:
+    """Whether the new history still has all that a person can have said in an old message.
+
+    A client's own additions are no loss: blocks in tags, the time of day, reasoning, and a note that has only moved.
+    """
+    if worded and worded.digest == old.digest:
+        return True
+    if old.results:
+        return worded is not None
+    # A message that is all tags is a note if it has gone, and somebody's words if it has been replaced.
+    own = outside_tags(old.text)
+    lines = [_plain(line) for line in (old.text if worded and not own.strip() else own).splitlines()]
+    texts = [_plain(one.text) for one in ([worded] if worded else new[-2 * _MOST_NOTES :])]
+    return all(any(line in text for text in texts) for line in lines)
+
+
+def _plain(text: str) -> str:
+    return " ".join(_CLOCK.sub("", text).split())
 
 
 def _next_pair(old: Sequence[Message], left: int, new: Sequence[Message], sent: int) -> tuple[int, int] | None:

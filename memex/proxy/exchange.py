@@ -23,6 +23,8 @@ from memex.proxy.upstream.client import Target, returned_headers
 
 logger = logging.getLogger(__name__)
 
+UNAUTHENTICATED = (401, 403)
+"""With these statuses an upstream says that the caller is nobody whom it knows."""
 _ERROR_CHARS = 4000
 _LEAST_PEEKED_TOKENS = 1000
 
@@ -46,6 +48,9 @@ class Exchange:
             response, prepared = await self._forward(prepared)
             prepared = self._note(await self._engine.confirm(prepared, accepted=response.is_success))
             await self._services.recorder.shadow_ready(self._call)
+            if response.status_code in UNAUTHENTICATED and prepared.rendered:
+                with suppress(ArchiveError):  # Then nothing of the request has been saved either.
+                    await self._engine.blocking(prepared.rendered.turn.match.mark_refused, self._call)
             if response.is_success:
                 await self._relay(prepared, response)
             else:
@@ -82,15 +87,15 @@ class Exchange:
         return [(f"x-memex-{name}".encode(), text.encode(errors="replace")) for name, text in values.items() if text]
 
     async def _prepare(self) -> Prepared:
-        call, as_it_came = self._call, self._prepared
+        call = self._call
         if call.policy.mode == "off" or call.request.stateful or not call.request.messages:
-            return as_it_came
+            return Prepared(call, await self._engine.as_it_came(call))
         if call.policy.mode == "shadow":
             self._outcome.action = "shadow"
             with suppress(OverQuota):  # A full archive takes nothing more, and the request goes on.
                 await self._services.quotas.check_storage(call.config, call.tenant)
                 await self._services.recorder.shadow(call)
-            return as_it_came
+            return Prepared(call, await self._engine.as_it_came(call))
         prepared = await self._engine.prepare(call)
         self._outcome.plan_s = time.perf_counter() - self._began
         return prepared

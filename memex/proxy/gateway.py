@@ -8,6 +8,7 @@ import time
 from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from urllib.parse import unquote
 
 from cachetools import TTLCache, cached
@@ -22,7 +23,7 @@ from memex.errors import BadInput, Forbidden, MemexError, OverQuota
 from memex.proxy import clients, passthrough
 from memex.proxy.auth import LINKED, TRUSTED, Principal
 from memex.proxy.downstream import ClientGone, Downstream
-from memex.proxy.exchange import Exchange
+from memex.proxy.exchange import UNAUTHENTICATED, Exchange
 from memex.proxy.guards import check_request, check_values
 from memex.proxy.services import Services
 from memex.proxy.upstream.client import Target, choose
@@ -135,6 +136,7 @@ class _Visit:
             whole = request = unthreaded(request, headers)
         if request.stateful:
             passthrough.check_stateful(config, policy, upstream, f"'{request.stateful}'")
+        upstream = replace(upstream, screen=partial(services.engine.screened, self.tenant, whole.user, caller.session))
         outgoing = upstream.headers(headers, principal.spent_headers)
         known = services.engine.model_limits.get(
             (self.tenant, upstream.settings.base_url, self.dialect.name, request.model)
@@ -203,9 +205,11 @@ class _Visit:
             services.recorder.record(self.call, outcome)
         if turn := outcome.turn:
             view = turn.plan.view
-            if turn.match.tree.outdated:  # Its pages may be among those that were deleted meanwhile.
+            refused = outcome.status in UNAUTHENTICATED
+            # Its pages may have been deleted meanwhile, or have been taken for part of a workspace.
+            if turn.match.tree.outdated or (refused and turn.pool.workspace):
                 services.memory.rescan()
-            else:
+            elif not refused:
                 services.memory.observe(turn.pool, paged=not view.untouched)
             reason = view.epoch.reason if turn.starts_epoch else None
             line |= {"session": turn.pool.session, "tokens_in": turn.history_tokens, "tokens_out": view.tokens}

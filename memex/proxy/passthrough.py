@@ -4,12 +4,15 @@ import logging
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 
 from memex.config.schema import Config, Policy
 from memex.dialects import wire
-from memex.dialects.base import Outbound
+from memex.dialects.base import Outbound, Request
 from memex.engine.turn import Call
 from memex.errors import ArchiveError, BadInput, Forbidden
+from memex.proxy import clients
 from memex.proxy.auth import Principal
 from memex.proxy.downstream import Downstream, Headers
 from memex.proxy.services import Services
@@ -53,9 +56,19 @@ async def forward(
         if principal.role == "chat" and not config.keyless:
             raise Forbidden("This key may chat and nothing else.")
         check_stateful(config, policy, upstream, f"/v1/{route}")
+    user, session = _sender(config, principal, client, fields)
+    upstream = replace(upstream, screen=partial(services.engine.screened, principal.tenant, user, session))
     if fields:
         body = services.vllm.stamp(upstream, principal.tenant, body)
     await _relay(upstream, client, route, upstream.headers(client.headers, principal.spent_headers), body, own)
+
+
+def _sender(config: Config, principal: Principal, client: Downstream, fields: Mapping[str, bytes]) -> tuple[str, str]:
+    """The end user and the session's name, for a body that no dialect has read."""
+    user = wire.field(fields, "user")
+    request = Request(b"", fields, "", (), (), user=user if isinstance(user, str) else "")
+    named = clients.end_user(principal, client.headers, request, keyless=config.keyless)
+    return named, clients.identify(client.headers).session
 
 
 async def count_view(

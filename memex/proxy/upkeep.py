@@ -82,7 +82,9 @@ async def expire(services: Services, now: float) -> None:
         sessions = await services.blocking(partial(services.archive.sessions, tenant))
         for batch in batches([info for info in sessions if info.updated < now - days * cold.DAY_S], 100):
             moved = {info.id for info in await services.blocking(partial(services.archive.moved, tenant, now))}
-            gone, _ = await forget(services, tenant, [info for info in batch if info.id not in moved])
+            idle = [info for info in batch if info.id not in moved]
+            work = partial(forgetting.remove, services.archive, tenant, idle, services.memory.forget)
+            gone, _ = await _remove(services, tenant, work)
             logger.info("sessions deleted by age", extra={"tenant": tenant, "sessions": len(gone.sessions)})
 
 

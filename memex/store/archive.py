@@ -9,9 +9,11 @@ from dataclasses import dataclass, replace
 from memex.config.schema import Config
 from memex.errors import ArchiveConflict, ArchiveDamaged, ArchiveError, BadInput, ConfigError, NotFound
 from memex.policies import people
+from memex.policies.deletion.screen import Blank
 from memex.policies.messages import Entry
 from memex.policies.pages import PAGE_ID, Page, page_id, paginate
 from memex.policies.tokens import count_message
+from memex.store.deletions import Deletions
 from memex.store.log.database import Database
 from memex.store.log.event_log import EventLog
 from memex.store.log.events import Event, Kind, message_key, split_parts
@@ -42,7 +44,7 @@ class SessionInfo:
     tenant: str
     user: str
     workspace: str | None
-    """None for a side call, even under a name that has joined a workspace."""
+    """None for a side call, and while the upstream has refused to authenticate every request of the session."""
     agent: str
     head: str
     messages: int
@@ -61,7 +63,7 @@ class SessionInfo:
             tree=head.tree,
             tenant=head.tenant,
             user=meta["user"],
-            workspace=None if meta["side"] else meta["workspace"],
+            workspace=None if meta["side"] or meta.get("accepted") == 0 else meta["workspace"],
             agent=meta["agent"],
             head=head.parent,
             messages=head.position,
@@ -99,12 +101,16 @@ class Transcript:
 class Archive:
     """All stored conversations. Thread-safe. Every method that takes a tenant sees that tenant's data only."""
 
-    def __init__(self, config: Config, decode: Decode, database: Database | None = None) -> None:
+    def __init__(
+        self, config: Config, decode: Decode, database: Database | None = None, blank: Blank | None = None
+    ) -> None:
+        """`decode` and `blank` know the APIs' JSON. Only an archive that admits clients' histories needs `blank`."""
         self.decode = decode
         self.log = EventLog(database or open_database(config), config.storage.timeout_s)
         self.trees = Trees(self.log, decode, config.storage.cache_mib << 20)
         self._keyless = config.keyless
         self.pins = Pins(self.log, self.trees, self.person)
+        self.deletions = Deletions(self.log, self.person, decode, blank)
 
     def person(self, user: str) -> str:
         """Who a stored name is. Sessions under an older name of the same person share that person's workspaces."""
@@ -126,6 +132,8 @@ class Archive:
             with self.trees.open(scope.tenant, unnamed.tree_id(first)) as tree:
                 if scope.name in tree.branches:
                     arrival = replace(arrival, scope=unnamed, session=scope.name)
+        if screen := self.deletions.screen(scope.tenant, scope.user):
+            arrival = replace(arrival, screened=screen.history(scope.dialect, arrival.messages, arrival.scope.name))
         own = arrival.scope.tree_id(first)
         try:
             with self._tree(scope.tenant, own, keep) as tree:
@@ -274,13 +282,16 @@ class Archive:
             *system, tools = self.parts(branch.preamble) or [b""]
             return Transcript(SessionInfo.of(head), system, messages, tools, self._reply(branch, head))
 
-    def pages(self, tenant: str, session: str, user: str | None = None) -> list[Page]:
-        """All that the session has said, what its client dropped and the last reply included."""
+    def pages(self, tenant: str, session: str, user: str | None = None, *, refused: bool = False) -> list[Page]:
+        """All that the session has said, what its client dropped and the last reply included.
+
+        What came only in a request that the upstream refused to authenticate is left out, unless `refused` is set.
+        """
         with self._branch(tenant, session, user) as (tree, branch, head):
             entries = tree.read(_path(tree, head))
             if branch.reply and (raws := self._reply(branch, head)):
                 entries += self._reply_entries(tree.nodes[head.parent].record, branch.reply, raws)
-            return paginate(entries)
+            return paginate(entries if refused else entries[: head.meta.get("accepted") or None])
 
     def _reply_entries(self, asked: Event, reply: Event, raws: Sequence[bytes]) -> list[Entry]:
         """A reply under the ids that its echo would have."""

@@ -59,7 +59,7 @@ class Pins:
         self._log, self._copies, self._lock = log, trees.copies, threading.Lock()
         self._known: dict[str, tuple[Pin, ...]] | None = None
         self._stamps: dict[str, str] = {}
-        """In a shared archive, each tenant's `pins_stamp` from just before its pins were read."""
+        """In a shared archive, each tenant's stamp from just before its pins were read."""
 
     @property
     def are_at_hand(self) -> bool:
@@ -75,7 +75,7 @@ class Pins:
         return (self._known or {}).get(tenant, ())
 
     def _catch_up(self, tenant: str) -> None:
-        if self._stamps.get(tenant) != (stamp := self._log.pins_stamp(tenant)):
+        if self._stamps.get(tenant) != (stamp := self._log.stamp(Kind.PIN, tenant)):
             with self._lock:
                 if self._stamps.get(tenant) != stamp:
                     pins = self._read(self._log.reader.select(f"{_PINS} AND tenant = ?", [tenant]))

@@ -21,7 +21,7 @@ from memex.proxy.routes.access import Admin, Data, Everything
 from memex.proxy.routes.admin import Json
 from memex.store.archive import Archive
 from memex.store.log import cold
-from memex.store.maintenance import importing, portable, verification
+from memex.store.maintenance import erased, importing, portable, verification
 from memex.store.tree import plans
 from memex.store.tree.arrival import Arrival, Scope
 
@@ -62,13 +62,13 @@ def export_archive(services: Admin, tenant: str | None = None, user: str | None 
 
 
 @router.post("/archive")
-async def import_archive(services: Admin, request: Request) -> Json:
+async def import_archive(services: Admin, request: Request, restore_erased: bool = False) -> Json:
     folder = services.config.data_dir
     try:
         with tempfile.TemporaryFile(dir=folder) as file:
             async for chunk in request.stream():
                 await asyncio.to_thread(file.write, chunk)
-            imported = await asyncio.to_thread(importing.load, services.archive, file)
+            imported = await asyncio.to_thread(importing.load, services.archive, file, restore_erased=restore_erased)
     except OSError as error:
         raise ArchiveError(f"Cannot hold the upload in {folder}: {error.strerror}.") from None
     except ClientDisconnect:
@@ -79,7 +79,9 @@ async def import_archive(services: Admin, request: Request) -> Json:
 
 
 @router.post("/sessions")
-async def import_conversation(access: Data, services: Everything, request: Request) -> Json:
+async def import_conversation(
+    access: Data, services: Everything, request: Request, restore_erased: bool = False
+) -> Json:
     """Takes what `GET sessions/{id}/export` gives. Only `messages` is required."""
     tenant = access.tenant
     if tenant in services.config.tenants:
@@ -89,13 +91,15 @@ async def import_conversation(access: Data, services: Everything, request: Reque
     except ClientGone:
         raise BadInput("The upload was cut short.") from None
     answer = await services.blocking(
-        lambda: _archive(access.archive, services.config.limits, tenant, access.user, body)
+        lambda: _archive(access.archive, services.config.limits, tenant, access.user, body, restore_erased)
     )
     services.memory.rescan()
     return Json(answer)
 
 
-def _archive(archive: Archive, limits: Limits, tenant: str, access_user: str | None, body: bytes) -> dict[str, object]:
+def _archive(
+    archive: Archive, limits: Limits, tenant: str, access_user: str | None, body: bytes, restore_erased: bool
+) -> dict[str, object]:
     check_values(body, limits)
     fields = wire.split_object(body)
     about = wire.field(fields, "session", dict) or {}
@@ -118,6 +122,10 @@ def _archive(archive: Archive, limits: Limits, tenant: str, access_user: str | N
     if not all(at is None or (isinstance(at, int | float) and 0 <= at <= now + _CLOCK_SKEW_S) for at in times):
         raise BadInput("'times' must hold a past time in seconds since 1970, or null, for each message.", param="times")
     arrival = Arrival(scope, messages, now, system, fields.get("tools", b""), model, times=times)
+    updated = about.get("updated") if isinstance(about.get("updated"), int | float) else None
+    said_at = updated or max(filter(None, times), default=0)
+    if not restore_erased and erased.is_erased(archive, arrival, str(about.get("id")), said_at):
+        return {"session": None, "tenant": tenant, "messages": 0, "skipped": True}
     with archive.admit(arrival) as match:
         known = match.branch.reply
         if echo and not (known and known.parent == match.history.entries[-1].id):

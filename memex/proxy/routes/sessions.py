@@ -97,7 +97,7 @@ def export(access: Data, session: str) -> Json:
 def pages(access: Data, session: str, limit: Limit = None, offset: Offset = 0, around: str | None = None) -> Json:
     """List a session's pages. `around` names one, and moves `offset` to the stretch of `limit` that holds it."""
     archive, named = access.archive, access.named(session)
-    found = archive.pages(named[0].tenant, named[0].id)
+    found = archive.pages(named[0].tenant, named[0].id, refused=True)
     if (at := next((at for at, page in enumerate(found) if page.id == around), None)) is not None:
         offset = at - at % (limit or len(found))
     others = [info.id for info in forgetting.other_branches(archive, named[:1])]

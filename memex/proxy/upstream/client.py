@@ -3,7 +3,7 @@
 import asyncio
 import os
 import re
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, cast
@@ -41,6 +41,9 @@ _DEPLOYED_ROUTES = ("chat/", "completions", "embeddings", "audio/", "images/")
 _ANTHROPIC_VERSION = "2023-06-01"
 _ANTHROPIC_RULES = {"cache_breakpoints": 4, "binds_thinking": True}
 
+Screen = Callable[[str, bytes], Awaitable[bytes]]
+"""Takes one person's deleted text out of a body, given its route."""
+
 
 @dataclass(frozen=True, slots=True)
 class Upstream:
@@ -51,6 +54,8 @@ class Upstream:
     client: httpx.AsyncClient
     model: str = ""
     """The model that it was chosen for."""
+    screen: Screen | None = field(default=None, compare=False)
+    """Every body passes through it in `send`, which is the one place where bytes leave for an upstream."""
 
     def profile(self, known: Profile) -> Profile:
         """Anthropic's rules hold behind its API whatever the model is called there, unless a profile says otherwise."""
@@ -92,7 +97,7 @@ class Upstream:
         self, method: str, route: str, query: str, headers: Mapping[str, str], body: bytes
     ) -> httpx.Response:
         """Send a request and return once the reply's headers are in. The caller must close the reply."""
-        settings = self.settings
+        settings, body = self.settings, await self.screen(route, body) if self.screen and body else body
         timeout = httpx.Timeout(settings.read_timeout_s, connect=settings.connect_timeout_s)
         sliced = len(body) > _SLICE_BYTES and settings.kind != "litellm"
         headers = {**headers, "content-length": str(len(body))} if sliced else headers

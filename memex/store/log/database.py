@@ -2,7 +2,7 @@
 
 `events` has a row for each message, view, reply, trace and so on, in the order of `seq`. `blobs` has images, long
 system prompts and pieces of very long messages, compressed, once for each tenant. `frames` is the cold tier, and
-`settings` has the format version, the secret and, in a shared archive, a stamp for each tenant's pins.
+`settings` has the format version, the secret and, in a shared archive, stamps for each tenant's pins and fingerprints.
 """
 
 import secrets
@@ -36,6 +36,12 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE TABLE blobs (key {name} PRIMARY KEY, tenant {name}, body {bytes})",
         "CREATE TABLE frames (id BIGINT PRIMARY KEY, tenant {name}, body {bytes})",
         "{indexes}",
+    ),
+    (
+        # Deletions leave fingerprints and erasures, which an older Memex would ignore. `maintenance.old_deletions`
+        # makes the fingerprints of the pages that are deleted already.
+        """INSERT INTO settings SELECT 'old_deletions', 'pending'
+            WHERE EXISTS (SELECT 1 FROM events WHERE kind = 'message' AND strpos(meta, '"deleted":') > 0)""",
     ),
 )
 FORMAT_VERSION = len(MIGRATIONS)

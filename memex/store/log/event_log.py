@@ -32,6 +32,8 @@ _ROW_BYTES = 64
 _REPEATED = (Kind.PREAMBLE, Kind.SPELLING, Kind.NOTES)
 _STEPS = (Kind.MESSAGE, Kind.JUMP, Kind.PLAN)
 """Their keys are derived, so two processes that take the same step collide."""
+_STAMPED = (Kind.PIN, Kind.FINGERPRINT)
+"""Every process holds these in memory, and so has to learn of a change."""
 _ANSWERS = (Kind.REPLY, Kind.ROUNDS, Kind.CHAIN)
 
 
@@ -160,7 +162,7 @@ class EventLog:
         packed = {e: blobs.pack(e.tenant, e.body, whole=e.kind in _REPEATED) for e in events}
         locks = [_bodies_lock(e.tenant) for e in events if packed[e][1]]
         if self.database.has_replicas:
-            locks += [_bodies_lock(e.tenant) for e in events if e.kind == Kind.PIN]
+            locks += [_bodies_lock(e.tenant) for e in events if e.kind in _STAMPED]
             # Each tree's events must become visible in the order of their numbers.
             locks += [e.tree for e in events if e.tree and e.kind != Kind.TRACE]
         for tree in {e.tree for e in events}:
@@ -170,22 +172,22 @@ class EventLog:
             self._write_blobs({key: (e.tenant, data) for e in events for key, data in packed[e][1].items()})
             rows = [_row(e, *packed[e]) for e in events]
             seqs = self.database.insert_events(rows) if rows else ()
-            self._stamp_pins(events)
+            self._renew_stamps(events)
         for event, row, seq in zip(events, rows, seqs, strict=True):
             self.written_bytes[event.tenant] += _ROW_BYTES + sum(map(len, _sized(row)))
             event.seq = seq
             event.body = b""
 
-    def _stamp_pins(self, changed: Sequence[Event]) -> None:
-        """Renew `pins_stamp`, in the transaction that adds or removes these events."""
+    def _renew_stamps(self, changed: Sequence[Event]) -> None:
+        """Call in the transaction that adds or removes these events."""
         if self.database.has_replicas:
-            for tenant in {event.tenant for event in changed if event.kind == Kind.PIN}:
+            for kind, tenant in sorted({(event.kind, event.tenant) for event in changed if event.kind in _STAMPED}):
                 sql = "INSERT INTO settings VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
-                self.database.query(sql, [f"pins of {tenant}", secrets.token_hex(16)])
+                self.database.query(sql, [f"{kind}s of {tenant}", secrets.token_hex(16)])
 
-    def pins_stamp(self, tenant: str) -> str:
-        """In a shared archive, a value that changes whenever any replica changes the tenant's pins."""
-        found = self.database.query("SELECT value FROM settings WHERE name = ?", [f"pins of {tenant}"])
+    def stamp(self, kind: Kind, tenant: str) -> str:
+        """In a shared archive, a value that changes whenever any replica changes the tenant's pins or fingerprints."""
+        found = self.database.query("SELECT value FROM settings WHERE name = ?", [f"{kind}s of {tenant}"])
         return str(found[0][0]) if found else ""
 
     def _write_blobs(self, moved: dict[str, tuple[str, bytes]]) -> None:
@@ -311,7 +313,7 @@ class EventLog:
             query(f"DELETE FROM blobs WHERE key IN ({marks(len(unused))})", unused)
         for frame, seqs in cold.items():
             self._thin(frame, seqs)
-        self._stamp_pins(events)
+        self._renew_stamps(events)
 
     def _thin(self, frame: int, seqs: set[int]) -> None:
         query = self.database.query

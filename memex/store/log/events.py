@@ -45,6 +45,10 @@ class Kind(StrEnum):
     """A model's summary of the messages from `position` up to its parent."""
     PIN = "pin"
     """A text that every view of some scope holds. It belongs to no tree."""
+    FINGERPRINT = "fingerprint"
+    """Hashes by which a deleted page is known again. It belongs to no tree."""
+    ERASURE = "erasure"
+    """The ids of what was deleted on request, so that an import does not bring it back. It belongs to no tree."""
     RESET = "reset"
     """In a shared archive: events of this tree were deleted, so copies of it in memory are void.
 

@@ -1,55 +1,80 @@
 """Deleting one page out of sessions that go on.
 
 Its messages keep their ids and digests, and get *blanks* for bodies. A client that sends them again is matched to the
-blanks, so nothing is archived anew, and the views hold the blanks too.
+blanks, so nothing is archived anew, and the views hold the blanks too. Its fingerprint covers all other ways in which
+the text can come back.
 """
 
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Sequence
 from dataclasses import replace
 
 from memex.errors import NotFound
-from memex.policies.messages import Entry
-from memex.policies.pages import page_id
+from memex.policies.deletion.excerpts import Excerpts
+from memex.policies.deletion.fingerprints import fingerprint
+from memex.policies.deletion.screen import Blank
+from memex.policies.messages import Entry, Message
+from memex.policies.pages import Page
 from memex.policies.tokens import count_message
 from memex.store.archive import Archive, Located
+from memex.store.deletions import Erasure
 from memex.store.labels import QUERY_CHARS
 from memex.store.log.events import Event, Kind, checksum
 from memex.store.log.overwriting import overwrite
-from memex.store.maintenance.forgetting import Forgotten, Purge
-from memex.store.tree import copies, twins
+from memex.store.maintenance.forgetting import Forgotten, Purge, other_branches
+from memex.store.tree import copies
 from memex.store.tree.tree import Node
-
-Blank = Callable[[str, bytes, str], bytes]
-"""A message without its text, given its dialect's name and what to say in its place."""
 
 
 def delete_page(archive: Archive, found: Located, blank: Blank, purge: Purge) -> Forgotten:
     """Blank a page and remove its copies. The sessions that held it go on, and are among `quoting_sessions`."""
-    # The page itself goes last, so that a deletion which is cut short can be repeated.
-    done = [_delete(archive, one, blank, purge) for one in (*_twins(archive, found), found)]
+    info, page = found.session, found.page
+    pages = archive.pages(info.tenant, info.id, refused=True)
+    before = _messages([one for one in pages if one.end <= page.position])
+    after = _messages([one for one in pages if one.position >= page.end])
+    system = [archive.decode(info.dialect, raw) for raw in archive.transcript(info.tenant, info.id).system]
+    doomed = [*_in_other_branches(archive, found, before[-1].digest if before else b""), found]
+    # The records come first and the page itself last, so that a deletion which is cut short can be repeated.
+    archive.deletions.add(info.tenant, info.user, page.id, fingerprint(before, page.messages, after, system, info.name))
+    ids = tuple(one.page.id for one in doomed)
+    archive.deletions.note(info.tenant, Erasure(time.time(), pages=ids, trees=(info.tree,)))
+    excerpts = Excerpts([one.searchable for one in page.messages], [one.searchable for one in (*before, *after)])
+    done = [_delete(archive, one, blank, purge, excerpts) for one in doomed]
     return Forgotten(
         sessions=(),
-        page_ids=tuple(page for one in done for page in one.page_ids),
+        page_ids=ids,
         quoting_sessions=tuple(sorted({session for one in done for session in one.quoting_sessions})),
         pins=tuple(pin for one in done for pin in one.pins),
     )
 
 
-def _twins(archive: Archive, found: Located) -> list[Located]:
-    """The same page as its named session has it in other workspaces, or in none."""
-    if not found.session.name:
-        return []
-    tenant, messages = found.session.tenant, found.page.messages
-    with archive.trees.open(tenant, found.session.tree) as tree:
-        places = twins.ids(tree, tree.node(found.asked), messages)
-    located = ((keys, archive.locate(tenant, page_id(key))) for keys in places for key in keys)
-    return [twin for keys, twin in located if twin and [entry.id for entry in twin.page.entries] == keys]
+def _messages(pages: Sequence[Page]) -> list[Message]:
+    """As their client has them, as far as that is known: a blank has words where a call most likely had none."""
+    return [replace(one, text="") if page.deleted and one.calls else one for page in pages for one in page.messages]
 
 
-def _delete(archive: Archive, found: Located, blank: Blank, purge: Purge) -> Forgotten:
+def _in_other_branches(archive: Archive, found: Located, follows: bytes) -> list[Located]:
+    """The same page under other ids, as an edit further up or a move to a workspace has stored it.
+
+    The same words elsewhere in the chat are a page of their own.
+    """
+    tenant, digests = found.session.tenant, [entry.message.digest for entry in found.page.entries]
+    alike: dict[str, None] = {}
+    for info in other_branches(archive, [found.session]):
+        pages = archive.pages(tenant, info.id, refused=True)
+        if info.tree != found.session.tree or any(page.id == found.page.id for page in pages):
+            continue
+        for last, page in zip([None, *pages], pages, strict=False):
+            in_place = page.position == found.page.position or (last and last.entries[-1].message.digest == follows)
+            if in_place and not page.deleted and [entry.message.digest for entry in page.entries] == digests:
+                alike[page.id] = None
+    return list(filter(None, (archive.locate(tenant, page_id) for page_id in alike)))
+
+
+def _delete(archive: Archive, found: Located, blank: Blank, purge: Purge, excerpts: Excerpts) -> Forgotten:
     page, tenant, tree_id = found.page, found.session.tenant, found.session.tree
     pins = archive.pins.remove(tenant, lambda pin: pin.page_id == page.id)
-    quoting = archive.trees.copies.remove(tenant, [page.id], but=[tree_id])
+    quoting = archive.trees.copies.remove(tenant, [page.id], but=[tree_id], redact=excerpts.removed_from)
     with archive.trees.open(tenant, tree_id) as tree:
         if found.session.id not in tree.branches:
             raise NotFound(f"There is no page {page.id!r}.")
@@ -64,9 +89,9 @@ def _delete(archive: Archive, found: Located, blank: Blank, purge: Purge) -> For
         nodes = [tree.nodes[entry.id] for entry in page.entries]
         own = max((at for at in range(1, len(nodes)) if _is_forked(nodes[at - 1])), default=0)
         with archive.trees.rewriting(tenant, tree_id) as events:
-            sessions = _blank_out(archive, events, page.entries[own:], nodes[own].record.parent, blank)
+            sessions = _blank_out(archive, events, page.entries[own:], nodes[own].record.parent, blank, excerpts)
     purge(tenant, sessions, [page.id])
-    quoting |= archive.trees.copies.bury(tenant, [page.id])
+    quoting |= archive.trees.copies.bury(tenant, [page.id], excerpts.removed_from)
     pins += archive.pins.remove(tenant, lambda pin: pin.page_id == page.id)
     return Forgotten((), (page.id,), tuple(sorted({*quoting, *sessions})), tuple(pins))
 
@@ -75,7 +100,9 @@ def _is_forked(node: Node) -> bool:
     return len({child for child in node.children.values() if "deleted" not in child.record.meta}) > 1
 
 
-def _blank_out(archive: Archive, events: list[Event], entries: Sequence[Entry], asked: str, blank: Blank) -> list[str]:
+def _blank_out(
+    archive: Archive, events: list[Event], entries: Sequence[Entry], asked: str, blank: Blank, excerpts: Excerpts
+) -> list[str]:
     """Rewrite a tree's events. Returns the sessions that hold the page."""
     own, later, log = {entry.id: entry for entry in entries}, {entries[0].id}, archive.log
     for event in events:
@@ -104,12 +131,14 @@ def _blank_out(archive: Archive, events: list[Event], entries: Sequence[Entry], 
         return event.kind == Kind.FEEDBACK and event.checksum in questions
 
     log.remove([*chains, *filter(has_text, events)])
-    copies.scrub(log, events, lambda e: e.parent in later or (e.kind == Kind.ROUNDS and e in answers))
+    copies.scrub(
+        log, events, lambda e: e.parent in later or (e.kind == Kind.ROUNDS and e in answers), excerpts.removed_from
+    )
     return sorted(holders)
 
 
 def _blanked(archive: Archive, event: Event, entry: Entry, blank: Blank) -> Event:
     dialect = event.meta["dialect"]
     message = archive.decode(dialect, blank(dialect, entry.message.raw, f"[deleted {entry.id[-6:]}]"))
-    meta = {"digest": entry.message.digest.hex(), **event.meta, "deleted": message.digest.hex()}
+    meta = {"digest": entry.message.digest.hex(), **event.meta, "deleted": message.digest.hex(), "fingerprinted": True}
     return replace(event, meta=meta, tokens=count_message(message), body=message.raw, checksum=checksum(message.raw))

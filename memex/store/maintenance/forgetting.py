@@ -1,11 +1,13 @@
 """Forgetting sessions: their own records and pins, the messages that no other session reaches, and every copy."""
 
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from memex.errors import NotFound
 from memex.policies.pages import page_id
 from memex.store.archive import Archive, SessionInfo
+from memex.store.deletions import Erasure, user_key
 from memex.store.log.events import Event, Kind, split_parts
 from memex.store.pins import Pin
 from memex.store.tree import copies
@@ -32,7 +34,7 @@ class Forgotten:
 
 
 @dataclass(frozen=True, slots=True)
-class _Share:
+class Share:
     """The part of one tree that goes."""
 
     events: list[Event]
@@ -43,9 +45,24 @@ class _Share:
 def forget(
     archive: Archive, tenant: str, found: Collection[SessionInfo], purge: Purge | None = None, user: str | None = None
 ) -> Forgotten:
-    """Delete these sessions, and all pins of `user`. Copies go first, so that it can be repeated if it is cut short."""
+    """Delete these sessions on request, and all pins of `user`. An import will not bring them back."""
+    erasure = Erasure(
+        time.time(),
+        user="" if user is None else user_key(tenant, user),
+        sessions=tuple(info.id for info in found),
+        heads=tuple(info.head for info in found),
+        trees=tuple({info.tree for info in found}),
+    )
+    archive.deletions.note(tenant, erasure)
+    return remove(archive, tenant, found, purge, user)
+
+
+def remove(
+    archive: Archive, tenant: str, found: Collection[SessionInfo], purge: Purge | None = None, user: str | None = None
+) -> Forgotten:
+    """`forget`, with no record of it. Copies go first, so that it can be repeated if it is cut short."""
     log, sessions, trees = archive.log, {info.id for info in found}, sorted({info.tree for info in found})
-    pages = {page for tree in trees for page in _share(archive, log.of_tree(tenant, tree), sessions).page_ids}
+    pages = {page for tree in trees for page in share_of(archive, log.of_tree(tenant, tree), sessions).page_ids}
     names = {(info.user, info.name) for info in found if info.name}
     if any(pin.name for pin in archive.pins.of(tenant)):
         names -= {(info.user, info.name) for info in archive.sessions(tenant) if info.id not in sessions}
@@ -62,7 +79,7 @@ def forget(
     archive.pins.remove(tenant, goes)
     for tree in trees:
         with archive.trees.rewriting(tenant, tree) as events:
-            share = _share(archive, events, sessions)
+            share = share_of(archive, events, sessions)
             pages |= share.page_ids
             log.remove(share.events)
             doomed = set(share.events)
@@ -94,7 +111,8 @@ def other_branches(archive: Archive, found: Sequence[SessionInfo]) -> list[Sessi
         return [SessionInfo.of(head) for head in heads if reply and reply in tree.node(head.parent).path()]
 
 
-def _share(archive: Archive, events: list[Event], sessions: set[str]) -> _Share:
+def share_of(archive: Archive, events: list[Event], sessions: set[str]) -> Share:
+    """What belongs to these sessions alone, among the events of one tree."""
     messages = {event.key: event for event in events if event.kind == Kind.MESSAGE}
     heads = {event.session: event for event in events if event.kind == Kind.HEAD}
     reached = _reach(messages, [head for session, head in heads.items() if session not in sessions])
@@ -121,7 +139,7 @@ def _share(archive: Archive, events: list[Event], sessions: set[str]) -> _Share:
             gone.add(key := node_id(key, archive.decode(heads[reply.session].meta["dialect"], raw)))
     gone -= reached
     gone.update([start for key in gone & messages.keys() for start in _shared_calls(messages, key, reached)])
-    return _Share(list(filter(own, events)), set(map(page_id, gone)), shared)
+    return Share(list(filter(own, events)), set(map(page_id, gone)), shared)
 
 
 def _reach(messages: Mapping[str, Event], heads: Sequence[Event]) -> set[str]:

@@ -10,7 +10,8 @@ from memex.errors import BadInput
 from memex.store.archive import Archive
 from memex.store.log.events import Event, Kind
 from memex.store.log.reading import BATCH_ROWS
-from memex.store.maintenance import portable
+from memex.store.maintenance import old_deletions, portable
+from memex.store.maintenance.erased import Skipped
 from memex.store.tree.tree import Decode
 
 _BATCH_BYTES = 8 << 20
@@ -24,6 +25,9 @@ class Imported:
     """The records that were not here yet."""
     damaged: list[str]
     """Records that were damaged when they were exported."""
+    skipped_sessions: int = 0
+    skipped_records: int = 0
+    """What was left out, since it has been erased from this archive."""
 
 
 @dataclass(slots=True)
@@ -38,20 +42,24 @@ class _Overlap:
     other_plans: bool = False
 
 
-def load(archive: Archive, file: IO[bytes]) -> Imported:
-    """Check the whole file, then add what is new. Raises `BadInput` before anything is written."""
+def load(archive: Archive, file: IO[bytes], *, restore_erased: bool = False) -> Imported:
+    """Check the whole file, then add what is new and was not erased. `BadInput` comes before any write."""
     contents, was_empty = portable.Contents(), not archive.tenants()
     overlaps = _compare(archive, file, contents)
+    erased = Skipped({}) if restore_erased else Skipped.of(archive, portable.read(file, portable.Contents()))
     if was_empty and contents.secret:
         archive.log.database.query("UPDATE settings SET value = ? WHERE name = 'secret'", [contents.secret])
     batch: list[Event] = []
-    added = size = 0
+    added = size = skipped = 0
     for event in portable.read(file, portable.Contents()):
         known = overlaps[event.tenant, event.tree]
         # A plan is a difference from an earlier one, so two archives' plans cannot mix. Ours stay.
         if known and (
             _name(event) in known.checksums or (known.other_plans and event.kind in (Kind.PLAN, Kind.ROUNDS))
         ):
+            continue
+        if event in erased:
+            skipped += 1
             continue
         batch.append(event)
         added, size = added + 1, size + len(event.body)
@@ -60,7 +68,9 @@ def load(archive: Archive, file: IO[bytes]) -> Imported:
             batch, size = [], 0
     _save(archive, batch)
     archive.pins.reread()
-    return Imported(len(contents.sessions), contents.records, added, contents.damaged)
+    archive.deletions.reread()
+    old_deletions.adopt(archive)
+    return Imported(len(contents.sessions), contents.records, added, contents.damaged, len(erased.sessions), skipped)
 
 
 def load_anew(config: Config, decode: Decode, folder: Path, file: IO[bytes]) -> Imported:
@@ -92,7 +102,7 @@ def _compare(archive: Archive, file: IO[bytes], contents: portable.Contents) -> 
         if parted := known.ahead & known.heads.keys():
             raise BadInput(
                 f"The session {min(parted)} has gone on differently here and in the file. Nothing was imported. "
-                "Forget it here first, or import into an empty archive."
+                "Forget it here and import with --restore-erased, or import into an empty archive."
             )
     return overlaps
 

@@ -16,6 +16,8 @@ import msgspec
 import zstandard
 
 from memex.errors import ArchiveError, BadInput
+from memex.policies.deletion.fingerprints import Fingerprint
+from memex.store.deletions import Erasure
 from memex.store.log.database import FORMAT_VERSION, Database
 from memex.store.log.events import Event, Kind, checksum
 from memex.store.log.reading import Reader, describe
@@ -42,9 +44,11 @@ _META: dict[str, dict[str, Any]] = {
     Kind.ROUNDS: _ANSWER,
     Kind.CHAIN: {"sizes": list[int], "head": int, "intact": bool},
     Kind.PIN: {"id": str, "tenant": str, "time": float},
+    Kind.FINGERPRINT: {"user": str},
     Kind.PURGE: {"upstream": str, "sessions": list[str]},
 }
 """What readers take for granted."""
+_BODIES: dict[str, Any] = {Kind.FINGERPRINT: Fingerprint, Kind.ERASURE: Erasure}
 
 
 class _Opening(msgspec.Struct):
@@ -197,5 +201,7 @@ def _event(r: _Record) -> Event:
         raise ValueError("the pin makes no sense")
     if checksum(body) != r.checksum and not (r.damaged and not body):
         raise ValueError("the body does not match its checksum")
+    if r.kind in _BODIES and not r.damaged:
+        msgspec.json.decode(body, type=_BODIES[r.kind])
     header = (str(r.kind), r.key, r.tenant, r.tree, r.session, r.parent, r.position, r.role, r.tokens, r.time)
     return Event(*header, meta=meta, quotes=r.quotes, checksum=r.checksum, body=body)

@@ -5,7 +5,6 @@ Each message is hashed with all before it, so conversations form a *tree*, and a
 - `tree`, `cache`, `replicas`: a tree, the trees in memory, and a tree that other processes add to.
 - `arrival`, `matching`: a request's history, and placing it in its tree.
 - `anchoring`, `rewriting`: the same after the client has cut it, or rewritten it.
-- `twins`: the messages that are stored twice because their session joined a workspace.
 - `plans`: the views and replies that hang on it. `copies` takes forgotten text out of them.
 
 The hash ignores the system prompt, key order and cache markers. Without a session's name, a rewritten history must

@@ -1,7 +1,7 @@
 """A history as it arrives, and whose it is."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from memex.errors import BadInput
 from memex.policies import rewrites
@@ -60,6 +60,8 @@ class Arrival:
     """Whether `tools` has any, and not only the schema of an answer."""
     most_note_tokens: int = 0
     """A history with larger notes is taken for no rewrite, since notes never leave a view."""
+    screened: Mapping[int, bytes] = field(default_factory=dict)
+    """By index, what to store and to show in place of each message that holds deleted text."""
 
 
 def read_message(decode: Decode, arrival: Arrival, index: int) -> Message:

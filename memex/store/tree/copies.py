@@ -5,17 +5,19 @@ A request may have read a page before it was forgotten, and store its copy long 
 always sees the other.
 """
 
+import json
 import math
 import secrets
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import msgspec
 
-from memex.policies.views import View
+from memex.policies.deletion.text import rewritten
+from memex.policies.views import Edit, View
 from memex.store.log.event_log import EventLog
 from memex.store.log.events import Event, Kind
 from memex.store.log.overwriting import overwrite
@@ -24,6 +26,8 @@ _TOMBSTONE_S = 86_400
 """Longer than any reply takes."""
 _CLOCK_SKEW_S = 2.0
 _TOMBSTONES = f"tenant = ? AND kind = '{Kind.RESET}' AND tree = ''"
+Redact = Callable[[str], str]
+"""Cuts the deleted text out of any other."""
 
 
 class Copies:
@@ -35,18 +39,20 @@ class Copies:
         self._tombstones: list[Event] = []
         """Without replicas, no request outlives the process, so they need not be saved."""
 
-    def remove(self, tenant: str, ids: Collection[str], *, but: Collection[str] = ()) -> set[str]:
+    def remove(
+        self, tenant: str, ids: Collection[str], *, but: Collection[str] = (), redact: Redact | None = None
+    ) -> set[str]:
         """Remove every copy of these pages and pins, `but` in those trees. Returns the sessions that had any."""
         gone, sessions = set(ids), set[str]()
         where = f"tenant = ? AND quotes <> '' AND kind IN ('{Kind.PLAN}', '{Kind.ROUNDS}')"
         trees = {event.tree for event in self._log.select(where, [tenant]) if not gone.isdisjoint(event.quotes)}
         for tree_id in sorted(trees.difference(but)):
             with self._rewriting(tenant, tree_id) as events:
-                scrub(self._log, events, lambda event: not gone.isdisjoint(event.quotes))
+                scrub(self._log, events, lambda event: not gone.isdisjoint(event.quotes), redact, gone)
                 sessions.update(event.session for event in events if event.kind == Kind.HEAD)
         return sessions
 
-    def bury(self, tenant: str, ids: Collection[str]) -> set[str]:
+    def bury(self, tenant: str, ids: Collection[str], redact: Redact | None = None) -> set[str]:
         """Leave a tombstone for requests under way, and `remove`. Call it once no new request can find these ids."""
         now = time.time()
         stone = Event(Kind.RESET, secrets.token_hex(16), tenant, time=now, quotes=tuple(ids))
@@ -56,7 +62,7 @@ class Copies:
         else:
             with self._lock:
                 self._tombstones = [*(old for old in self._tombstones if old.time >= now - _TOMBSTONE_S), stone]
-        return self.remove(tenant, ids)
+        return self.remove(tenant, ids, redact=redact)
 
     def now(self) -> float:
         """A time before any tombstone that is still to come, on whichever replica's clock."""
@@ -79,24 +85,61 @@ class Copies:
         return math.nextafter(max(stone.time for stone in stones), math.inf)
 
 
-def scrub(log: EventLog, events: Sequence[Event], holds_copy: Callable[[Event], bool]) -> None:
-    """While their tree is being rewritten: delete these rounds, and empty these plans and all that build on them.
+def scrub(
+    log: EventLog,
+    events: Sequence[Event],
+    holds_copy: Callable[[Event], bool],
+    redact: Redact | None = None,
+    gone: Collection[str] = (),
+) -> None:
+    """While their tree is being rewritten: delete these rounds, and void these plans and all that build on them.
 
-    An emptied plan stays, so that the next view on its path knows why it starts an epoch. Other paths go on as before.
+    With `redact` a plan loses only the deleted text and its mention of the pages that are `gone`, so its trace still
+    shows what was sent. Otherwise it is emptied. It stays in either case, so that the next view on its path knows why
+    it starts an epoch. Other paths go on as before.
     """
     rounds = [event for event in events if event.kind == Kind.ROUNDS and holds_copy(event)]
     keys, plans = {event.meta["plan"] for event in rounds}, []
-    for event in (event for event in events if event.kind == Kind.PLAN and "forgotten" not in event.meta):
+    for event in (event for event in events if event.kind == Kind.PLAN and not _is_empty(event)):
         if event.key in keys or event.meta["base"] in keys or holds_copy(event):
             keys.add(event.key)
             plans.append(event)
     bodies = list(log.reader.salvage(plans))
     log.remove([*rounds, *(event for event, body in bodies if body is None)])
-    overwrite(log, [_emptied(event, body) for event, body in bodies if body is not None])
+    whole = [(event, msgspec.json.decode(body, type=View)) for event, body in bodies if body is not None]
+    redacts = redact if len(whole) == len(plans) else None  # A plan cannot be read without those that it builds on.
+    overwrite(log, [_redacted(*one, redacts, gone) if redacts else _emptied(*one) for one in whole])
 
 
-def _emptied(plan: Event, body: bytes) -> Event:
-    view = msgspec.json.decode(body, type=View)
+def _is_empty(plan: Event) -> bool:
+    return "forgotten" in plan.meta and "redacted" not in plan.meta
+
+
+def _emptied(plan: Event, view: View) -> Event:
     view = replace(view, epoch=replace(view.epoch, blanks=True), edits={}, splices={}, recalled={})
-    meta = {**plan.meta, "base": "", "adds": False, "withdrawn": True, "forgotten": True}
+    meta = {key: value for key, value in plan.meta.items() if key != "redacted"}
+    meta |= {"base": "", "adds": False, "withdrawn": True, "forgotten": True}
     return replace(plan, meta=meta, quotes=(), body=msgspec.json.encode(view))
+
+
+def _redacted(plan: Event, view: View, redact: Redact, gone: Collection[str]) -> Event:
+    def edit(old: Edit) -> Edit:
+        texts = {
+            field.name: redact(value) for field in fields(old) if isinstance(value := getattr(old, field.name), str)
+        }
+        return replace(old, results=tuple((at, redact(text)) for at, text in old.results), **texts)  # type: ignore[arg-type]
+
+    def message(raw: bytes) -> bytes:
+        old = json.loads(raw.decode(errors="surrogatepass"))
+        return raw if (new := rewritten(old, redact, lambda _: True)) == old else json.dumps(new).encode()
+
+    view = replace(
+        view,
+        epoch=replace(view.epoch, blanks=True),
+        edits={at: edit(old) for at, old in view.edits.items()},
+        splices={at: replace(old, raws=tuple(map(message, old.raws))) for at, old in view.splices.items()},
+        recalled={page: score for page, score in view.recalled.items() if page not in gone},
+    )
+    meta = {**plan.meta, "withdrawn": True, "forgotten": True, "redacted": True}
+    quotes = tuple(name for name in plan.quotes if name not in gone)
+    return replace(plan, meta=meta, quotes=quotes, body=msgspec.json.encode(view))

@@ -12,7 +12,7 @@ from memex.policies.pages import Page, is_deleted, paginate
 from memex.policies.tokens import count_message
 from memex.policies.views import History, Rewrite
 from memex.store.log.events import Event, Kind, checksum, derive_key, message_key, sizes, split_parts
-from memex.store.tree import anchoring, rewriting, twins
+from memex.store.tree import anchoring, rewriting
 from memex.store.tree.arrival import Arrival, Scope, read_message
 from memex.store.tree.rewriting import Found, Parted
 from memex.store.tree.tree import Branch, Node, Placement, Tree, entry_of
@@ -50,6 +50,22 @@ class Match:
         """The same with no hurry, so that it can share another request's commit."""
         with self.tree.lock:
             self.tree.log.append_soon(self.tree.unsaved())
+
+    def mark_refused(self) -> None:
+        """The upstream has refused to authenticate this request, so what came with it is not to be shared."""
+        with self.current() as tree:
+            branch, entries = tree.branches[self.branch.id] if tree else None, self.history.entries
+            if not (tree and branch and branch.head and branch.head.parent == entries[-1].id):
+                return
+            asked = tree.nodes.get(branch.reply.parent) if branch.reply else None
+            accepted = asked.position + 1 if asked else 0
+            while 0 < accepted < len(entries) and entries[accepted].message.role == "assistant":
+                accepted += 1
+            if accepted >= len(entries):
+                return
+            meta = {**branch.head.meta, "accepted": accepted}
+            tree.add(replace(branch.head, key=secrets.token_hex(16), meta=meta, seq=0, origin=None))
+            tree.log.append_soon(tree.unsaved())
 
     def record_at_once(self, record: Callable[[], None]) -> bool:
         """Have `record` add its answer now if that takes no waiting, and say whether it has."""
@@ -112,7 +128,9 @@ class _Matcher:
         self.preamble_checksum = checksum(b"".join(self.preamble))
         self.read = dict(enumerate(arrival.read))
         known = tree.placement
-        resumes = known is not None and known.root is self.root and known.leads(arrival.messages)
+        resumes = (
+            known is not None and known.root is self.root and not arrival.screened and known.leads(arrival.messages)
+        )
         self.start = known if known and resumes else Placement(self.root, self.root)
         self.entries = list(self.start.history.entries)
         self.sent = list(self.start.sent)
@@ -124,8 +142,10 @@ class _Matcher:
         entries, sent = self.entries, self.sent
         for index, raw in enumerate(self.arrival.messages[skipped:], skipped):
             step = node.last_step
-            if step is None or step[0] != raw:
-                step = node.last_step = (raw, *self._follow(node, index))
+            if index in self.arrival.screened:
+                step = (raw, *self._follow_screened(node, index))
+            elif step is None or step[0] != raw:
+                step = node.last_step = (raw, *self._follow(node, index, self._message(index)))
             _, node, entry = step
             if entry.position > len(entries):
                 self.gaps.append((len(entries), entry.position))
@@ -144,7 +164,8 @@ class _Matcher:
     def _lay_over(self, found: Found) -> tuple[Node, int]:
         """Take the rewritten part of a history as matched. Returns its last node and its length."""
         self.start, self.diverged = Placement(self.root, self.root), True
-        self.entries, self.sent, self.rewrite = rewriting.overlay(self.tree, found, self.arrival.read)
+        messages = list(map(self._screened, range(len(self.arrival.read))))
+        self.entries, self.sent, self.rewrite = rewriting.overlay(self.tree, found, messages)
         self.gaps = [found.alignment.gap] if found.alignment.gap[1] else []
         return self.tree.nodes[found.asked], len(found.alignment.positions)
 
@@ -153,7 +174,7 @@ class _Matcher:
         new += self.rewrite.notes if self.rewrite else ()
         intact = start.history.intact and all(entry.original is None for entry in new)
         added, floor = self.entries[len(start.history.entries) :], self.gaps[-1][1] if self.gaps else 0
-        blanks = start.history.blanks or any(map(is_deleted, added))
+        blanks = start.history.blanks or bool(self.arrival.screened) or any(map(is_deleted, added))
         return Placement(
             root=self.root,
             last=last,
@@ -174,16 +195,25 @@ class _Matcher:
 
     def _all_messages(self) -> list[Message]:
         return [
-            *(entry.message for entry in self.sent),
+            *(self._message(at) if at in self.arrival.screened else one.message for at, one in enumerate(self.sent)),
             *map(self._message, range(len(self.sent), len(self.arrival.messages))),
         ]
 
-    def _follow(self, parent: Node, index: int) -> tuple[Node, Entry]:
-        """The slow way from one message to the next: by meaning rather than by bytes."""
+    def _screened(self, index: int) -> Message:
+        raw = self.arrival.screened.get(index)
+        return self.tree.decode(self.scope.dialect, raw) if raw else self._message(index)
+
+    def _follow_screened(self, parent: Node, index: int) -> tuple[Node, Entry]:
+        """Deleted text leads to the blank that it has left. Where there is none, the message goes on without it."""
         message = self._message(index)
         node = parent.children.get(message.digest.hex())
+        return self._follow(parent, index, message if node and "deleted" in node.record.meta else self._screened(index))
+
+    def _follow(self, parent: Node, index: int, message: Message) -> tuple[Node, Entry]:
+        """The slow way from one message to the next: by meaning rather than by bytes."""
+        node = parent.children.get(message.digest.hex())
         if node is None and self.scope.name and not self.diverged:
-            node = self._reanchor(parent, index)
+            node = self._reanchor(parent, index, message)
         if node is None:
             # Read the rest first: a request that is refused must leave nothing behind.
             rest = [self._message(at) for at in range(index, index if self.diverged else len(self.arrival.messages))]
@@ -219,17 +249,15 @@ class _Matcher:
             in_span = message.results or (message.joins and parent.event and parent.event.role == "assistant")
             if in_span and any(child.parent is parent for child in parent.children.values()):
                 meta["fork"] = True
-            if self.tree.deleted and (twin := twins.deleted(self.tree, parent, message, self.scope.dialect)):
-                meta["deleted"], message = twin.record.meta["deleted"], self.tree.read([twin])[0].message
             event = self._event(Kind.MESSAGE, key, parent.id, meta, message.raw)
             event.position, event.role, event.tokens = parent.position + 1, message.role, count_message(message)
             event.time = next(iter(self.arrival.times[index : index + 1]), None) or event.time
             self.tree.add(event)
         return self.tree.nodes[key]
 
-    def _reanchor(self, parent: Node, index: int) -> Node | None:
+    def _reanchor(self, parent: Node, index: int, message: Message) -> Node | None:
         """The node at which an unknown message belongs, if the client has only dropped text that we hold."""
-        message, count = self._message(index), len(self.arrival.messages)
+        count = len(self.arrival.messages)
         emptied = message.results and parent.children and index + 1 < count
         if emptied and (node := anchoring.cleared_from(parent, message, count_message(message))):
             return node

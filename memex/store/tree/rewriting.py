@@ -51,7 +51,7 @@ def find(trees: Trees, log: EventLog, arrival: Arrival, parted_at: int) -> Found
         if len(events) > _CANDIDATES and not scope.name:
             return None
         newest = {(event.tree, event.parent): event for event in events[-_CANDIDATES:]}
-        fits = list(_fitting(trees, arrival, list(newest.values())[::-1], messages, run))
+        fits = list(_fitting(trees, log, arrival, list(newest.values())[::-1], messages, run))
         if fits:
             one, is_open = fits[0]
             return one if scope.name or (is_open and len(fits) == 1) else None
@@ -59,10 +59,15 @@ def find(trees: Trees, log: EventLog, arrival: Arrival, parted_at: int) -> Found
 
 
 def _fitting(
-    trees: Trees, arrival: Arrival, replies: Sequence[Event], messages: Sequence[Message], run: range
+    trees: Trees, log: EventLog, arrival: Arrival, replies: Sequence[Event], messages: Sequence[Message], run: range
 ) -> Iterator[tuple[Found, bool]]:
     """Each place that the history lines up with, and whether the session still stands there."""
     new, reply = messages[: run.start], messages[run.start : run.stop]
+
+    def was_relayed(said: Sequence[Message]) -> bool:
+        prefix = arrival.scope.reply_prefix(said)
+        return bool(prefix and log.replies(arrival.scope.tenant, prefix, 1))
+
     for event in replies:
         with trees.open(event.tenant, event.tree) as tree:
             if event.parent not in tree.nodes or event.session not in tree.branches:
@@ -71,6 +76,8 @@ def _fitting(
             is_open = _is_open(tree, tree.branches[event.session], tree.nodes[event.parent])
         found = rewrites.align(old, new)
         if found is None or not rewrites.is_convincing(old, new, found, reply, named=bool(arrival.scope.name)):
+            continue
+        if not (arrival.scope.name or rewrites.is_proven(old, new, found, reply, was_relayed)):
             continue
         notes = (message for at, message in zip(found.positions, new, strict=True) if at is None)
         if _may_be_notes(list(notes), arrival.most_note_tokens):

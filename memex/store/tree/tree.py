@@ -131,8 +131,6 @@ class Tree:
         self._unlink()
         self.size_bytes = EVENT_BYTES
         self.nodes = {}
-        self.deleted: dict[str, list[Node]] = {}
-        """The messages whose text was deleted, by the digest that they had."""
         self.branches: dict[str, Branch] = {}
         """Least recently moved first."""
         self.heads: dict[str, list[Branch]] = {}
@@ -234,7 +232,6 @@ class Tree:
             parent.children[event.meta["digest"]] = self.nodes[event.key] = Node(event.key, parent, event)
             if "deleted" in event.meta:  # A history that was read from the archive has the blank.
                 parent.children[event.meta["deleted"]] = self.nodes[event.key]
-                self.deleted.setdefault(event.meta["digest"], []).append(self.nodes[event.key])
         elif event.kind == Kind.JUMP and event.meta["to"] in self.nodes:
             self.node(event.parent).children[event.meta["digest"]] = self.nodes[event.meta["to"]]
         elif event.kind == Kind.PLAN and event.key not in self.plans:

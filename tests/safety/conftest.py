@@ -1,0 +1,3 @@
+from tests.promises.conftest import dialect, world
+
+__all__ = ["dialect", "world"]
