@@ -49,8 +49,10 @@ def foresee(context: Context, pause: Pause) -> Reason | None:
     )
     if late and view.epoch.cut and pause.hides_stall and not pause.others_hide_stall:
         return Reason.WINDOW_FULL
+    if not budget.by_price:
+        return None
     moment = _next_moment(context, view, pause)
-    return Reason.PRICE if budget.by_price and timing.pays(moment, moment.evicted()) else None
+    return Reason.PRICE if timing.pays(moment, moment.evicted()) else None
 
 
 def evict_ahead(context: Context, lookups: Lookups, pause: Pause, reason: Reason) -> View | None:

@@ -167,7 +167,7 @@ class Pauses:
     async def _evict_ahead(self, pause: _Pause, answered: Answered) -> bool:
         """Plan a coming eviction, and have the upstream compute its view. False if none was planned."""
         call, engine = answered.call, self._engine
-        expected = self._expected(pause, answered)
+        expected = await self._expected(pause, answered)
         if (reason := foresight.foresee(ahead.after(answered.turn), expected)) is None:
             return False
 
@@ -209,9 +209,11 @@ class Pauses:
             sending.result()
         return not sending.cancelled()
 
-    def _expected(self, pause: _Pause, answered: Answered) -> foresight.Pause:
+    async def _expected(self, pause: _Pause, answered: Answered) -> foresight.Pause:
         call, budget, pace = answered.call, answered.turn.context.budget, self._pace(answered.call.model_key)
-        reply_tokens = sum(tokens.measure(call.dialect.read(raw), call.profile) for raw in answered.reply)
+        reply_tokens = await self._engine.blocking(
+            lambda: sum(tokens.measure(call.dialect.read(raw), call.profile) for raw in answered.reply)
+        )
         kept = answered.turn.plan.view.account.kept_tokens or min(tuning.GUESSED_KEPT_TOKENS, budget.limit)
         own, other = (pace.hides(kind, round(kept * budget.ratio)) for kind in (pause.for_tools, not pause.for_tools))
         return foresight.Pause(reply_tokens, pause.for_tools, own is True, other is not False)

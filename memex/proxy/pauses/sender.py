@@ -69,7 +69,7 @@ class Sender:
 
     async def may_send(self, answered: Answered, view: Rendered) -> bool:
         """False once something in the view has been deleted, or the configuration, and perhaps a key, has changed."""
-        return self.config() is answered.config and not (view.turn.match.tree.outdated or view.turn.plan.withdrawn)
+        return self.config() is answered.config and await self._engine.blocking(lambda: self._engine.may_send(view))
 
     async def send(self, purpose: OwnAction, answered: Answered, view: Rendered, outbound: Outbound) -> Usage | None:
         """Send a form of the view. Returns its usage, which is empty if none was reported, or None on failure."""
