@@ -55,3 +55,9 @@ def as_blocks(content: object) -> list[Json]:
     """Content as a list of blocks, less the blank texts that the API refuses."""
     blocks = [{"type": "text", "text": content}] if isinstance(content, str) else objects(content)
     return [block for block in blocks if block.get("type") != "text" or str(block.get("text") or "").strip()]
+
+
+def media_block(mime: object, data: object) -> Json:
+    """An image or a PDF, from its base64."""
+    kind = "document" if mime == "application/pdf" else "image"
+    return {"type": kind, "source": {"type": "base64", "media_type": mime, "data": data}}

@@ -1,7 +1,7 @@
 """Claude Code's logs, from `~/.claude/projects`: a line for each block, linked by `parentUuid`."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from memex.dialects.replies import as_object, number
 from memex.readers.blocks import Builder, as_blocks
@@ -14,9 +14,10 @@ def knows(record: Json) -> bool:
     return "sessionId" in record and "parentUuid" in record
 
 
-def read(records: Sequence[Json], skipped: Skipped) -> Iterator[Conversation]:
+def read(records: Iterable[Json], skipped: Skipped) -> Iterator[Conversation]:
     """The main thread and each subagent's, cut at compactions and wherever the user went back."""
-    threads = defaultdict[str, _Thread](_Thread)
+    threads = defaultdict[str, _Thread](lambda: _Thread(skipped))
+    main = threads[""]
     for record in records:
         data = as_object(record.get("data"))
         if data.get("type") == "agent_progress":
@@ -25,13 +26,17 @@ def read(records: Sequence[Json], skipped: Skipped) -> Iterator[Conversation]:
             threads[str(record.get("agentId", "sidechain")) if record.get("isSidechain") else ""].take(record)
         else:
             skipped["of an unknown kind"] += 1
+        while len(main.parts) > 1:
+            yield main.parts.pop(0).build()
     for agent, thread in threads.items():
         yield from (part.build(agent and f"subagent {agent}") for part in thread.parts)
 
 
 class _Thread:
-    def __init__(self) -> None:
+    def __init__(self, skipped: Skipped) -> None:
+        self._skipped = skipped
         self.parts = [Builder()]
+        """The stretches between compactions. Only the last one still grows."""
         self._lengths: dict[str, int] = {}
         """How many messages the newest part had at each of its lines."""
         self._seen: set[str] = set()
@@ -53,6 +58,10 @@ class _Thread:
             self._queue(str(line.get("operation")), str(line.get("content") or ""))
         elif attachment.get("type") == "queued_command":
             self._interjected += [str(b["text"]) for b in as_blocks(attachment.get("prompt")) if "text" in b]
+        elif attachment:
+            self._skipped[
+                "a note that Claude Code adds by itself, such as a reminder or a file that was mentioned"
+            ] += 1
         elif line.get("subtype") == "compact_boundary":
             self.parts.append(self.parts[-1].fork(0))
             self._lengths.clear()

@@ -1,6 +1,6 @@
-"""Codex's logs, from `~/.codex/sessions`: Responses items among events. Each subagent has a file of its own."""
+"""Codex's logs, from `~/.codex/sessions`: Responses items among events. Each subagent has its own file."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from memex.dialects.replies import as_object, number, objects
 from memex.readers.conversation import Conversation, Json, Skipped, seconds, unlogged
@@ -12,7 +12,7 @@ def knows(record: Json) -> bool:
     return record.get("type") in ("session_meta", "response_item") and "payload" in record
 
 
-def read(records: Sequence[Json], skipped: Skipped) -> Iterator[Conversation]:
+def read(records: Iterable[Json], skipped: Skipped) -> Iterator[Conversation]:
     """A compaction starts a conversation from the history that it left."""
     system: list[Json] = []
     items: list[Json] = []

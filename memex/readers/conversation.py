@@ -35,6 +35,8 @@ class Conversation:
     """The system prompt and tools that the log leaves out, in the model's tokens."""
     long_cache: bool = False
     """Whether the client asked the provider to cache for hours."""
+    exported: Json = field(default_factory=dict)
+    """For a file that `memex export` wrote: its `session`, with the names and the end user, and its last `reply`."""
 
     def request_ends(self) -> list[int]:
         """The length of the history at each request: wherever the model speaks next, or would."""

@@ -1,24 +1,27 @@
-"""From a file or a folder to conversations, by whichever format knows its records."""
+"""From a file, a folder or a zip to its conversations, by whichever format knows their records."""
 
-import json
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
-from memex.config.text import read_text
 from memex.dialects import DIALECTS, wire
 from memex.errors import BadInput
-from memex.readers import chatgpt, claude_ai, claude_code, codex, open_webui, pi, requests
+from memex.readers import chatgpt, claude_ai, claude_code, cline, codex, open_webui, opencode, pi, requests
 from memex.readers.conversation import Conversation, Json, Skipped
+from memex.readers.opencode_storage import Storage
+from memex.readers.records import Records
+from memex.readers.sources import Source, Warn, is_collection, sources
 
 
 class Format(Protocol):
     def knows(self, record: Json) -> bool:
         """Whether this record shows that the file is in this format."""
 
-    def read(self, records: Sequence[Json], skipped: Skipped) -> Iterator[Conversation]:
+    def read(self, records: Iterable[Json], skipped: Skipped) -> Iterator[Conversation]:
         """The file's conversations. A name, if one is given, says how it differs from the others."""
 
 
@@ -26,35 +29,58 @@ FORMATS: dict[str, Format] = {
     "Claude Code logs": claude_code,
     "Codex logs": codex,
     "pi logs": pi,
+    "opencode's storage": opencode,
     "ChatGPT exports": chatgpt,
     "Claude.ai exports": claude_ai,
     "Open WebUI exports": open_webui,
-    "request bodies or lists of 'messages' (Chat Completions, Responses, Messages)": requests,
+    "request bodies or lists of 'messages' (Chat Completions, Responses, Messages), such as Cline's": requests,
 }
-_SUFFIXES = (".json", ".jsonl", ".ndjson")
-_SIDE_FILE = ".meta.json"
-"""Claude Code writes one beside each subagent's log."""
-_BLANK = re.compile(r"[\s\ufeff]*")
-_NEXT_RECORD = re.compile(r"^\ufeff?[\[{]", re.MULTILINE)
+_KNOWN = f"Memex reads {', '.join(FORMATS)}."
+_RECORDS_TO_DECIDE, _RECORDS_TO_GIVE_UP = 16, 10_000
 
-Warn = Callable[[str], None]
+Advance = Callable[[int], None]
+T = TypeVar("T")
 
 
-def read_conversations(path: Path, warn: Warn = lambda _: None) -> Iterator[Conversation]:
-    """A file's conversations, or those of all JSON files under a folder. `warn` is told what was skipped."""
-    if not path.is_dir():
-        yield from _read_file(path, path.name, warn)
-        return
-    found = False
-    for file in sorted(path.rglob("*")):
-        if file.suffix.lower() in _SUFFIXES and file.is_file() and not file.name.endswith(_SIDE_FILE):
+class _Unknown(BadInput):
+    """A file is in no format that Memex reads."""
+
+
+def read_conversations(
+    path: Path, warn: Warn = lambda _: None, advance: Advance = lambda _: None
+) -> Iterator[Conversation]:
+    """The conversations of a file, or of all files in a folder or a zip, read as they are asked for.
+
+    `warn` is told what was skipped. `advance` is given the bytes read since it was last called, of `size_of(path)`.
+    Raises `BadInput` if there is no conversation.
+    """
+    reading, found = _Reading(advance), False
+    try:
+        is_one_file = not is_collection(path)
+        for source in [Source(path, path.name)] if is_one_file else sources(path, warn):
             try:
-                yield from _read_file(file, str(file.relative_to(path)), warn)
-                found = True
+                for conversation in reading.of(source):
+                    found = True
+                    yield conversation
             except BadInput as error:
-                warn(f"Skipped {str(error).partition(' Memex reads')[0]}")
-    if not found:
-        raise BadInput(f"{path}: no file in this folder holds a conversation. {_known()}")
+                if is_one_file:
+                    raise
+                warn(f"Skipped {source.entry}: {error}")
+        if not found:
+            raise _Unknown("it holds no conversation.")
+    except BadInput as error:
+        raise BadInput(f"{path}{_separator(error)}{error}{f' {_KNOWN}' * isinstance(error, _Unknown)}") from None
+    for reason, counts in reading.skipped.items():
+        where, total = next(iter(counts)) if len(counts) == 1 else f"{path}, in {len(counts):,} files", counts.total()
+        warn(f"{where}: skipped {total:,} {'record' if total == 1 else 'records'}: {reason}.")
+
+
+def size_of(path: Path) -> int:
+    """The bytes that `read_conversations` will go through, for a progress bar."""
+    with suppress(BadInput, OSError):  # Reading will name the cause.
+        found = sources(path, lambda _: None) if is_collection(path) else [Source(path, "")]
+        return sum(source.size_bytes for source in found)
+    return 0
 
 
 def read_chats(path: Path) -> list[Conversation]:
@@ -65,63 +91,98 @@ def read_chats(path: Path) -> list[Conversation]:
     return found
 
 
-def _known() -> str:
-    return f"Memex reads {', '.join(FORMATS)}."
+class _Reading:
+    """What is kept from one source to the next."""
 
+    def __init__(self, advance: Advance) -> None:
+        self._advance, self._opencode = advance, Storage()
+        self.skipped = defaultdict[str, Counter[str]](Counter)
+        """By the reason, and then by the file."""
 
-def _read_file(path: Path, name: str, warn: Warn) -> list[Conversation]:
-    records, broken = _records(read_text(path, may_be_cut=True))
-    skipped = Skipped({f"not valid JSON, the first at {broken[0]}": len(broken)} if broken else {})
-    reader = next((one for one in FORMATS.values() if any(map(one.knows, records))), None)
-    if reader is None and broken:
-        raise BadInput(f"{path}, {broken[0]}: this is not valid JSON. {_known()}")
-    if reader is None:
-        raise BadInput(f"{path}: the file holds no conversation in a known format. {_known()}")
-    try:
-        found = [one for one in map(_checked, reader.read(records, skipped)) if one.request_ends()]
-    except BadInput as error:
-        raise BadInput(f"{path}: {error}") from None
-    if not found:
-        raise BadInput(f"{path}: no message has the role 'user' or 'tool', so there is no request to replay.")
-    for reason, count in skipped.items():
-        warn(f"{path}: skipped {count:,} {'record' if count == 1 else 'records'}: {reason}.")
-    numbers = [""] if len(found) == 1 else [f"#{number + 1}" for number in range(len(found))]
-    return [replace(one, name=f"{name}{n} {one.name}".strip()) for n, one in zip(numbers, found, strict=True)]
+    def of(self, source: Source) -> Iterator[Conversation]:
+        """Each is named after the source, with a number where that has several."""
+        skipped, told = Skipped(), 0
 
+        def tell(read_bytes: int) -> None:
+            nonlocal told
+            self._advance(read_bytes - told)
+            told = read_bytes
 
-def _records(text: str) -> tuple[list[Json], list[str]]:
-    """The file's objects, out of any arrays, and where it could not be read."""
-    records, broken, scan, at = list[Json](), list[str](), json.JSONDecoder().raw_decode, 0
-    line, counted = 1, 0
-    while (blank := _BLANK.match(text, at)) and (at := blank.end()) < len(text):
         try:
-            value, at = scan(text, at)
-            records += _objects(value)
-        except (ValueError, RecursionError) as error:
-            # A value that stops short makes the parser stumble on a later line, which may be whole.
-            following = _NEXT_RECORD.search(text, at + 1)
-            end = following.start() if following else len(text)
-            place = min(getattr(error, "pos", at), end - 1)
-            line, counted = line + text.count("\n", counted, place), place
-            broken.append(f"line {line}")
-            at = end
-    return records, broken
+            found = _sound(self._conversations(source, skipped, tell), skipped)
+            first = list(islice(found, 2))
+            numbered = len(first) > 1
+            for number, one in enumerate(chain(_drained(first), found), 1):
+                yield replace(one, name=f"{source.name}{f'#{number}' * numbered} {one.name}".strip())
+        finally:
+            with suppress(OSError):
+                tell(source.size_bytes)
+        for reason, count in (+skipped).items():
+            self.skipped[reason][str(source.entry)] += count
+
+    def _conversations(self, source: Source, skipped: Skipped, tell: Advance) -> Iterator[Conversation]:
+        if source.is_opencodes:
+            yield from opencode.read(self._opencode.sessions(source.entry, skipped), skipped)
+            return
+        with source.open() as (stream, read_bytes):
+            reader, records = _recognised(Records(stream, skipped))
+            for conversation in reader.read(records, skipped):
+                tell(read_bytes())
+                yield cline.with_times(conversation, source.entry)
 
 
-def _objects(value: object) -> list[Json]:
-    if not isinstance(value, list):
-        return [value] if isinstance(value, dict) else []
-    if any(isinstance(item, dict) and "role" in item for item in value):
-        return [{"messages": value}]
-    return [record for item in value for record in _objects(item)]
+def _recognised(records: Records) -> tuple[Format, Iterator[Json]]:
+    """The format, and all of the records. Many files have a record that looks like a message, so that decides last."""
+    head, rest, is_list = list[Json](), iter(records), False
+    for record in islice(rest, _RECORDS_TO_GIVE_UP):
+        head.append(record)
+        reader = next((one for one in FORMATS.values() if one.knows(record)), None)
+        if reader and reader is not requests:
+            return reader, chain(_drained(head), rest)
+        if (is_list := is_list or reader is requests) and len(head) >= _RECORDS_TO_DECIDE:
+            break
+    if is_list:
+        return requests, chain(_drained(head), rest)
+    if records.first_broken_line:
+        raise _Unknown(f"line {records.first_broken_line}: this is not valid JSON.")
+    raise _Unknown("the file holds no conversation in a known format.")
 
 
-def _checked(conversation: Conversation) -> Conversation:
+def _sound(conversations: Iterable[Conversation], skipped: Skipped) -> Iterator[Conversation]:
+    """Those that are well formed and hold a request. Raises `BadInput` if there are only others."""
+    found, fault = False, None
+    for one in conversations:
+        if cause := _fault(one):
+            fault = cause
+            skipped[f"in the conversation {one.name!r}, since {cause.removesuffix('.')}"] += len(one.messages)
+        elif one.request_ends():
+            found = True
+            yield one
+        else:
+            fault = fault or "no message has the role 'user' or 'tool', so there is no request to replay."
+            said = (message for message in one.messages[one.inherited :] if message.get("role") != "system")
+            skipped["in a conversation in which nobody asks the model anything"] += sum(1 for _ in said)
+    if fault and not found:
+        raise BadInput(fault)
+
+
+def _fault(conversation: Conversation) -> str | None:
     if conversation.dialect not in DIALECTS:
-        raise BadInput(f"the dialect must be one of {', '.join(DIALECTS)}.")
+        return f"the dialect must be one of {', '.join(DIALECTS)}."
     for index, message in enumerate(conversation.messages):
         try:
             DIALECTS[conversation.dialect].read(wire.dumps(message))
         except BadInput as error:
-            raise BadInput(f"messages[{index}]: {error}") from None
-    return conversation
+            return f"messages[{index}]: {error}"
+    return None
+
+
+def _drained(items: list[T]) -> Iterator[T]:
+    """The items, each of which leaves the list, so that it holds no memory while the rest of a file is read."""
+    items.reverse()
+    while items:
+        yield items.pop()
+
+
+def _separator(error: BadInput) -> str:
+    return ", " if str(error).startswith("line ") else ": "

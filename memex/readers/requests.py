@@ -1,40 +1,75 @@
 """Message lists and request bodies of the three APIs, one to a file or one to a line."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
 from memex.dialects import wire
 from memex.dialects.base import asks_long_cache
 from memex.dialects.replies import as_object, objects
 from memex.errors import BadInput
-from memex.readers.conversation import Conversation, Json, Skipped
+from memex.readers.conversation import Conversation, Json, Skipped, seconds
 
 _LIST_KEYS = ("messages", "traj", "input")
-_ROLES = ("system", "developer", "user", "assistant", "tool")
+_ROLES = {role: role for role in ("system", "developer", "user", "assistant", "tool", "function")}
+_ROLES |= {"human": "user", "ai": "assistant", "model": "assistant"}
 _MESSAGES_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document")
 _RESPONSES_PARTS = ("input_text", "output_text", "input_image", "input_file")
 _KEPT_FIELDS = ("model", "tools")
+_CLINES_OWN = ("ts", "id", "modelInfo", "metrics")
+"""Cline keeps these on each message, and sends none of them."""
+_MOST_OPEN, _MOST_OPEN_BYTES = 1000, 32 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class _Open:
+    """A conversation that a later request may extend."""
+
+    conversation: Conversation
+    digests: list[bytes]
+    size_bytes: int
+    number: int
+    """The record that began it."""
 
 
 def knows(record: Json) -> bool:
     return "role" in record or any(key in record for key in _LIST_KEYS)
 
 
-def read(records: Sequence[Json], skipped: Skipped) -> Iterator[Conversation]:
-    """A body that extends an earlier one is the same conversation, a request later, whatever came between them."""
-    if any("role" in record for record in records):
-        records = [{"messages": list(records)}]
-    found: list[tuple[Conversation, list[bytes]]] = []
-    for record in records:
-        if not knows(record):
-            skipped["of an unknown kind"] += 1
-            continue
-        one = _conversation(record)
+def read(records: Iterable[Json], skipped: Skipped) -> Iterator[Conversation]:
+    """A body that extends an earlier one is the same conversation, a request later, whatever came between them.
+
+    In a long log only the most recently extended conversations wait for more, so that memory stays bounded.
+    """
+    waiting: list[_Open] = []
+    for number, body in enumerate(_bodies(records, skipped)):
+        one, raw = _conversation(body), wire.dumps(body)
         # By digest, since clients move their cache markers.
-        keys = [wire.digest(message) for message in one.messages]
-        at = next((at for at in reversed(range(len(found))) if keys[: len(found[at][1])] == found[at][1]), len(found))
-        found[at : at + 1] = [(one, keys)]
-    return (one for one, _ in found)
+        digests = [wire.digest(message) for message in one.messages]
+        begun = [old for old in waiting if digests[: len(old.digests)] == old.digests]
+        earlier = max(begun, key=lambda old: old.number, default=None)
+        waiting = [old for old in waiting if old is not earlier]
+        one = replace(one, long_cache=asks_long_cache(raw))
+        waiting.append(_Open(one, digests, len(raw), earlier.number if earlier else number))
+        while len(waiting) > _MOST_OPEN or sum(old.size_bytes for old in waiting[:-1]) > _MOST_OPEN_BYTES:
+            yield waiting.pop(0).conversation
+    yield from (old.conversation for old in sorted(waiting, key=lambda old: old.number))
+
+
+def _bodies(records: Iterable[Json], skipped: Skipped) -> Iterator[Json]:
+    """From the first record that is a message by itself, the file is one conversation with a message on each line."""
+    rest, unknown = iter(records), list[Json]()
+    for record in rest:
+        if "role" in record:
+            yield {"messages": [*unknown, record, *rest]}
+            return
+        if knows(record):
+            skipped["of an unknown kind"] += len(unknown)
+            unknown = []
+            yield record
+        else:
+            unknown.append(record)
+    skipped["of an unknown kind"] += len(unknown)
 
 
 def _conversation(body: Json) -> Conversation:
@@ -42,15 +77,26 @@ def _conversation(body: Json) -> Conversation:
     messages = [{"role": "user", "content": body[key]}] if key == "input" and isinstance(body[key], str) else body[key]
     if not isinstance(messages, list) or not messages:
         raise BadInput(f"expected a list of messages under '{key}'.")
-    for message in objects(messages):
-        if (role := str(message.get("role")).strip().lower()) in _ROLES:
-            message["role"] = role
-    one = Conversation(
-        "", messages, {key: body[key] for key in _KEPT_FIELDS if body.get(key)}, _dialect(body, messages)
-    )
-    one = replace(one, long_cache=asks_long_cache(wire.dumps(body)))
-    prompt = body.get("system") or body.get("instructions")
-    return replace(one, messages=[{"role": "system", "content": prompt}, *messages]) if prompt else one
+    is_ours = "dialect" in as_object(body.get("session"))
+    times = [seconds(as_object(message).get("ts") or as_object(message).get("timestamp")) for message in messages]
+    messages = messages if is_ours else [_as_sent(message, at) for at, message in enumerate(messages)]
+    dialect, prompt = _dialect(body, messages), body.get("system") or body.get("instructions")
+    if prompt:
+        messages, times = [{"role": "system", "content": prompt}, *messages], [None, *times]
+    fields = {key: body[key] for key in _KEPT_FIELDS if body.get(key)}
+    exported: Json = {key: body[key] for key in ("session", "reply") if key in body} if is_ours else {}
+    return Conversation("", messages, fields, dialect, times if any(times) else (), exported=exported)
+
+
+def _as_sent(message: object, at: int) -> object:
+    """With its role spelled as the APIs spell it. Any other role would be taken for the model's, and lose a request."""
+    if not isinstance(message, dict) or not isinstance(given := message.get("role"), str):
+        return message
+    if (role := _ROLES.get(re.sub(r"[\W_]", "", given).lower())) is None:
+        raise BadInput(f"messages[{at}]: the role {given[:40]!r} is none of system, user, assistant and tool.")
+    return {key: value for key, value in message.items() if "ts" not in message or key not in _CLINES_OWN} | {
+        "role": role
+    }
 
 
 def _dialect(body: Json, messages: list[object]) -> str:

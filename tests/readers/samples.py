@@ -57,7 +57,16 @@ def _open_webui():
     return [{"title": "Wall", "chat": {"history": {"messages": nodes, "currentId": "2"}}}]
 
 
+def opencode_message(number, role, *parts, **more):
+    info = {"id": f"msg_{number:02}", "role": role, "time": {"created": (START + number) * 1000}, **more}
+    return {"info": info, "parts": [{"type": "text", "text": p} if isinstance(p, str) else p for p in parts]}
+
+
+OPENCODE = {"info": {"id": "ses_1"}, "messages": [opencode_message(n, *turn) for n, turn in TURNS]}
+CLINE = [{"role": role, "content": [{"type": "text", "text": t}], "ts": (START + n) * 1000} for n, (role, t) in TURNS]
 FILES = {
+    "opencode.json": json.dumps(OPENCODE, indent=2),
+    "cline.json": json.dumps(CLINE),
     "claude-code.jsonl": lines(CLAUDE_CODE),
     "codex.jsonl": lines(CODEX),
     "pi.jsonl": lines(PI),

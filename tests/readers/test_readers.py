@@ -38,7 +38,8 @@ def texts(conversation):
 def test_each_programs_file_gives_its_words_and_times(read, name, encoding):
     (found,) = read(FILES[name].replace("\n", "\r\n"), encoding)
     assert (texts(found), list(found.times)) == ([ASKED, SAID, THANKED], [START, START + 1, START + 2])
-    assert found.request_ends() == [1, 3] and not read.warnings
+    assert found.request_ends() == [1, 3]
+    assert ["regenerated" in warning for warning in read.warnings] == [True] * (name == "chatgpt.json")
 
 
 @pytest.mark.parametrize(
@@ -48,10 +49,19 @@ def test_each_programs_file_gives_its_words_and_times(read, name, encoding):
         json.dumps({"messages": TALK}),
         json.dumps([{"traj": TALK}]),
         json.dumps([{**message, "role": message["role"].title()} for message in TALK]),
+        json.dumps([{**message, "role": f"\u200b{message['role']}:"} for message in TALK]),
         "\n\n".join(map(json.dumps, TALK)),
         "\n".join(json.dumps({"messages": TALK[:end]}) for end in (2, 4, 5)) + "\n",
     ],
-    ids=["list", "body", "list of runs", "roles in capitals", "a message a line", "a request a line"],
+    ids=[
+        "list",
+        "body",
+        "list of runs",
+        "roles in capitals",
+        "stray characters",
+        "a message a line",
+        "a request a line",
+    ],
 )
 def test_every_form_of_a_message_list_reads_the_same(read, text):
     assert read(text) == [Conversation("c", TALK)]
@@ -112,7 +122,7 @@ def test_codexs_compaction_starts_from_the_history_that_it_left(read):
 def test_a_log_that_is_cut_off_or_has_unknown_lines_is_read_as_far_as_it_goes(read, name):
     (found,) = read(FILES[name].encode() + '{"novel": 1}\n{"type": "user", "text": "长'.encode()[:-1])
     assert texts(found) == [ASKED, SAID, THANKED]
-    assert "1 record: not valid JSON" in read.warnings[0] and "1 record: of an unknown kind" in read.warnings[1]
+    assert "1 record: of an unknown kind" in read.warnings[0] and "1 record: not valid JSON" in read.warnings[1]
 
 
 @pytest.mark.parametrize(
@@ -120,8 +130,15 @@ def test_a_log_that_is_cut_off_or_has_unknown_lines_is_read_as_far_as_it_goes(re
     [
         ("", "no conversation"),
         ("{oops", "line 1"),
-        ('{"model":"m"}', "Claude Code logs, Codex logs, pi logs, ChatGPT exports.*'messages'"),
+        ('{"model":"m"}', "Claude Code logs, Codex logs, pi logs, .*ChatGPT exports.*'messages'"),
         ('[{"role":"user"},{"content":"x"}]', r"messages\[1\].*role"),
+        ('[{"role":"user"},{"role":"usre"}]', r"messages\[1\]: the role 'usre'"),
+        ('[{"role":"user"},\n {"role":"user"},]\n', "line 2"),
+        ('{"id":"msg_1","sessionID":"ses_1","role":"user"}', "whole data folder"),
+        ('[\n{"role":"user","content":"é"}]'.encode("cp1252"), "line 2 is not UTF-8"),
+        (b"PK\x03\x04 half a download", "cannot be unpacked"),
+        (b"\x28\xb5\x2f\xfd" + b"\xff" * 40, "cannot be unpacked"),
+        (b"SQLite format 3\0 and no more", "database cannot be read"),
     ],
 )
 def test_a_bad_file_is_named_with_the_cause(read, text, cause):

@@ -5,20 +5,25 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from memex.cli.options import AsJson, ConfigFile, DataDir, TenantName, UserName
-from memex.cli.output import fail, print_json, say, warn
-from memex.errors import ArchiveError, BadInput, MemexError
+from memex.cli.output import fail, print_json, progress, say, warn
+from memex.errors import ArchiveError, BadInput, MemexError, TooLarge
 
 if TYPE_CHECKING:
     import httpx
 
+    from memex.cli.archive.uploads import Upload
     from memex.cli.connection import Connection
+
+_Result = dict[str, Any]
+_RESTORE = "To bring that back, add --restore-erased."
 
 
 def export(
@@ -88,97 +93,92 @@ def backup(
 def import_(
     paths: Annotated[
         list[Path],
-        typer.Argument(metavar="FILE...", help="Exports, backups, logs, or folders of them; `-` is standard input."),
+        typer.Argument(
+            metavar="FILE...", help="Exports, backups, logs, or folders or zips of them; `-` is standard input."
+        ),
     ],
     session: Annotated[str | None, typer.Option(metavar="NAME", help="A name for the one conversation.")] = None,
     workspace: Annotated[str | None, typer.Option(metavar="NAME", help="Put the conversations in it.")] = None,
     tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Whose the conversations are.")] = None,
+    restore_erased: Annotated[
+        bool, typer.Option("--restore-erased", help="Also bring back what was deleted from this archive.")
+    ] = False,
     config: ConfigFile = None,
     data_dir: DataDir = None,
     as_json: AsJson = False,
 ) -> None:
     """Add to the archive. What is there already is left as it is, so an import can be repeated."""
+    from memex.cli.archive.uploads import rereadable, uploads
     from memex.cli.connection import connect
+    from memex.readers.files import size_of
 
+    names, results = {key: name for key, name in (("name", session), ("workspace", workspace)) if name}, list[_Result]()
     with ExitStack() as stack:
-        # Every file is read before anything is written.
-        sources = [(path, one) for path in paths for one in _sources(stack, path, session, workspace)]
-        if (session or workspace or tenant) and not all(isinstance(one, bytes) for _, one in sources):
-            raise BadInput("A whole archive keeps its own names. Leave out --session, --workspace and --tenant.")
-        if session and len(sources) > 1:
-            raise BadInput(f"--session names one conversation, and there are {len(sources)}.")
+        files = []
+        for path in paths:
+            with _file_errors(f"Cannot read {path}"):
+                files.append(rereadable(stack, Path("/dev/stdin") if str(path) == "-" else path))
+        _check_before_writing(files, names, tenant)
         archive = stack.enter_context(connect(config, data_dir, tenant, create=True))
-        results = [{"file": str(path), **_upload(archive, path, one)} for path, one in sources]
-    if as_json:
-        print_json({"imported": results})
-    for one in () if as_json else results:
-        if "session" in one:
-            say(f"{one['file']}: {one['messages']:,} messages, as session {one['session']}.")
-        else:
-            say(
-                f"{one['file']}: {one['sessions']:,} sessions; {one['added']:,} of {one['records']:,} records were new."
-            )
+        # Also when it is interrupted, and once the bar is gone.
+        stack.callback(_report_import, results, as_json)
+        advance = stack.enter_context(progress("Importing", sum(map(size_of, files))))
+        for path, file in zip(paths, files, strict=True):
+            with _file_errors(f"Cannot read {path}"):
+                results += (_upload(archive, path, one, restore_erased) for one in uploads(file, names, warn, advance))
+    if refused := sum("error" in one for one in results):
+        fail(f"{refused:,} of {len(results):,} conversations were not imported.")
     _fail_if_damaged([name for one in results for name in one.get("damaged", ())])
 
 
-def _sources(stack: ExitStack, path: Path, name: str | None, workspace: str | None) -> list[bytes | IO[bytes]]:
-    """A whole archive as an open file, or else a request body for each conversation."""
-    from memex.store.log.duck import FILE_NAME, DuckDatabase
-    from memex.store.maintenance import portable
-
-    with _file_errors(f"Cannot read {path}"):
-        path = _rereadable(stack, Path("/dev/stdin") if str(path) == "-" else path)
-        if (path / FILE_NAME).is_file():
-            packed = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-            with closing(DuckDatabase(path)) as database:
-                packed.writelines(portable.dump(database))
-            return [packed]
-        if path.is_dir():
-            return [*_conversations(path, name, workspace)]
-        with path.open("rb") as file:
-            is_archive = file.read(len(portable.MAGIC)) == portable.MAGIC
-        return [stack.enter_context(path.open("rb"))] if is_archive else [*_conversations(path, name, workspace)]
-
-
-def _rereadable(stack: ExitStack, path: Path) -> Path:
-    """A pipe can be read only once, so it is copied to a private file."""
-    if path.is_file() or path.is_dir():
-        return path
-    copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="memex-"))) / path.name
-    with path.open("rb") as source, copy.open("wb") as target:
-        shutil.copyfileobj(source, target)
-    return copy
-
-
-def _conversations(path: Path, name: str | None, workspace: str | None) -> Iterator[bytes]:
-    from memex.config.text import read_text
-    from memex.dialects import wire
+def _check_before_writing(files: list[Path], names: dict[str, str], tenant: str | None) -> None:
+    """A slip in the command is caught before anything is written. Each file is read only to its first conversations."""
+    from memex.cli.archive.uploads import is_archive
     from memex.readers.files import read_conversations
 
-    names = {key: value for key, value in (("name", name), ("workspace", workspace)) if value}
-    try:
-        fields = wire.split_object(read_text(path).encode(errors="surrogatepass"))
-        about = wire.loads(fields.get("session", b"null"))
-    except BadInput:
-        about = None
-    if isinstance(about, dict) and "dialect" in about:
-        # One of our own exports: any dialect, and its bytes are kept.
-        yield wire.join_object({**fields, "session": wire.dumps(about | names)})
-    else:
-        for one in read_conversations(path, warn):
-            session = {**names, "dialect": one.dialect}
-            yield wire.dumps({**one.fields, "messages": one.messages, "times": one.times, "session": session})
+    conversations = 0
+    for file in files:
+        with _file_errors(f"Cannot read {file}"):
+            if not is_archive(file):
+                conversations += len(list(islice(read_conversations(file), 2 if "name" in names else 1)))
+            elif names or tenant:
+                raise BadInput("A whole archive keeps its own names. Leave out --session, --workspace and --tenant.")
+    if "name" in names and conversations > 1:
+        raise BadInput("--session names one conversation, and there are more.")
 
 
-def _upload(archive: "Connection", path: Path, source: bytes | IO[bytes]) -> dict[str, Any]:
-    if not isinstance(source, bytes):
-        source.seek(0)
+def _upload(archive: "Connection", path: Path, upload: "Upload", restore_erased: bool) -> _Result:
+    """A conversation that the archive refuses for what it holds does not keep the others out."""
+    from memex.cli.connection import Refusal
+
+    result: _Result = {"file": str(path), **({"conversation": upload.conversation} if upload.conversation else {})}
     try:
-        with _request(archive, "POST", "sessions" if isinstance(source, bytes) else "archive", source) as response:
+        with _request(archive, "POST", upload.route, upload.content, restore_erased=restore_erased) as response:
             response.read()
-            return dict(response.json())
+            return result | dict(response.json())
     except MemexError as error:
+        if upload.conversation and isinstance(error, Refusal) and error.status in (BadInput.status, TooLarge.status):
+            return result | {"error": str(error)}
         raise MemexError(f"{path}: {error}") from None
+
+
+def _report_import(results: list[_Result], as_json: bool) -> None:
+    if as_json and results:
+        return print_json({"imported": results})
+    for one in results:
+        name = one.get("conversation") or one["file"]
+        if "error" in one:
+            warn(f"{name} was not imported: {one['error']}")
+        elif one.get("skipped"):
+            say(f"{name}: skipped, since it was deleted from this archive. {_RESTORE}")
+        elif "session" in one:
+            say(f"{name}: {one['messages']:,} messages, as session {one['session']}.")
+        else:
+            say(f"{name}: {one['sessions']:,} sessions; {one['added']:,} of {one['records']:,} records were new.")
+        if one.get("skipped_records"):
+            counts = f"{one['skipped_sessions']:,} sessions and {one['skipped_records']:,} records"
+            say(f"{name}: skipped {counts}, since they were deleted from this archive. {_RESTORE}")
+    return None
 
 
 def _download(archive: "Connection", file: IO[bytes]) -> None:
@@ -188,16 +188,19 @@ def _download(archive: "Connection", file: IO[bytes]) -> None:
 
 @contextmanager
 def _request(
-    archive: "Connection", method: str, route: str, content: bytes | IO[bytes] | None = None
+    archive: "Connection", method: str, route: str, content: bytes | IO[bytes] | None = None, **flags: bool
 ) -> Iterator["httpx.Response"]:
     """`Connection.send` for bodies that are not JSON values, or too large to hold."""
     import httpx
 
+    from memex.cli.connection import Refusal
+
+    params = {**archive.http.params, **{name: "true" for name, is_set in flags.items() if is_set}}
     try:
-        with archive.http.stream(method, f"/memex/v1/{route}", content=content) as response:
+        with archive.http.stream(method, f"/memex/v1/{route}", content=content, params=params) as response:
             if not response.is_success:
                 response.read()
-                raise MemexError(response.json()["error"]["message"])
+                raise Refusal(response.json()["error"]["message"], response.status_code)
             yield response
     except httpx.HTTPError as error:
         raise ArchiveError(f"The transfer broke off: {error}") from None
