@@ -9,6 +9,8 @@ from memex.config.schema import Config
 from memex.engine.engine import Engine
 from memex.proxy.auth import Keys
 from memex.proxy.metrics import Metrics
+from memex.proxy.pauses.scheduler import Pauses
+from memex.proxy.pauses.sender import Sender
 from memex.proxy.quotas import Quotas
 from memex.proxy.upstream.client import new_client
 from memex.proxy.upstream.vllm_servers import VllmServers
@@ -32,6 +34,8 @@ class Services:
         self.windows = Windows(self.http)
         self.metrics = Metrics()
         self.recorder = Recorder(self.engine, self.metrics.registry)
+        sender = Sender(self.engine, self.vllm, self.recorder, self.metrics.registry, lambda: self.config)
+        self.pauses = Pauses(self.engine, sender)
         self.quotas = Quotas(self.archive.log)
         self.config_error: str | None = None
         """Set while the file on disk is broken and an older configuration is in force."""
@@ -44,6 +48,7 @@ class Services:
         self.profile = lru_cache(_MAX_PROFILES)(lambda model: resolve_profile(model, config.models))
 
     async def close(self) -> None:
+        await self.pauses.close()
         await self.http.aclose()
         await asyncio.to_thread(self.close_archive)
 
