@@ -1,17 +1,10 @@
 """Reading text files as people save them."""
 
 import codecs
+import json
 from pathlib import Path
 
 from memex.errors import BadInput
-
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
 
 
 def read_text(path: Path, *, may_be_cut: bool = False) -> str:
@@ -23,10 +16,10 @@ def read_text(path: Path, *, may_be_cut: bool = False) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}.") from None
-    unmarked = "utf-16-le" if data[1:2] == b"\0" else "utf-16-be" if data[:1] == b"\0" else "utf-8"
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), unmarked)
     try:
-        return codecs.getincrementaldecoder(encoding)().decode(data, final=not may_be_cut).rstrip("\x1a")
+        return (
+            codecs.getincrementaldecoder(json.detect_encoding(data))().decode(data, final=not may_be_cut).rstrip("\x1a")
+        )
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{path}, line {line}: this is not UTF-8 or UTF-16 text. Save the file as UTF-8.") from None
