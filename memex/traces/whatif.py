@@ -158,6 +158,8 @@ class WhatIf:
     def result(self) -> dict[str, Any]:
         """A row for each setting, the first for evicting by price, and the verdict on them."""
         rows = [self._row(setting) for setting in self._settings] if self._counts["requests"] else []
+        # Of the windows that are too large to page anything, the smallest says all.
+        rows = [row for at, row in enumerate(rows) if at < 2 or rows[at - 1]["paged"] or row["current"]]
         verdict = advice.verdict(rows, self._counts["requests"], active=self._policy.mode == "active")
         return {"requests": self._counts["requests"], "windows": rows, "verdict": verdict}
 
@@ -203,7 +205,7 @@ class WhatIf:
             window = min(policy.window_tokens or most, most)
             tool_tokens = memory_tools.size(names, tools_edition(window))
             token_ratio = max(prices.token_ratio, profile.token_ratio)
-            budgets.append(Budget(policy, profile, window, token_ratio, 0, names, tool_tokens))
+            budgets.append(Budget(policy, profile, window, token_ratio, 0, names, tool_tokens, by_price=policy.window_tokens is None))
         return budgets
 
 

@@ -29,7 +29,7 @@ export const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? 
 export const percent = (share) => (share === null ? "–" : `${Math.round(share * 100)}%`);
 export const millis = (ms) => (ms === null ? "–" : ms >= 1000 ? `${short(ms / 1000)} s` : `${short(ms)} ms`);
 export const dollars = (value) =>
-  `$${value.toLocaleString("en", value && value < 0.1 ? { maximumSignificantDigits: 2 } : { minimumFractionDigits: 2, maximumFractionDigits: 2 })}`;
+  `$${value.toLocaleString("en", value && value < 0.1 ? { minimumSignificantDigits: 2, maximumSignificantDigits: 2 } : { minimumFractionDigits: 2, maximumFractionDigits: 2 })}`;
 export const when = (seconds, parts = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" }) =>
   new Date(seconds * 1000).toLocaleString(undefined, { hourCycle: "h23", ...parts });
 
@@ -43,6 +43,8 @@ export function change(ratio) {
 export const words = (name) => name.replaceAll("_", " ");
 /** A name of any length, cut to one short line. */
 export const line = (text) => h("span.line", { title: text }, text);
+/** A name that must be told from others like it, so it wraps and is never cut. */
+export const name = (text) => h("span.name", text);
 export const tag = (text, kind = "plain") => h(`span.tag.${kind}`, text);
 export const key = (kind, ...text) => h("span.key", h(`i.${kind}`), text);
 export const card = (title, aside, ...body) => h("section.card", h("header", h("h2", title), h(".aside", aside)), body);
@@ -54,13 +56,13 @@ export function table(columns, rows, attributes = () => ({})) {
   const side = (tag, at) => (columns[at].startsWith(">") ? `${tag}.right` : tag);
   const head = h(
     "tr",
-    columns.map((name, at) => h(side("th", at), name.replace(/^>/, ""))),
+    columns.map((column, at) => h(side("th", at), column.replace(/^>/, ""))),
   );
   const body = rows.map((cells, row) =>
     h(
       "tr",
       attributes(row),
-      cells.map((cell, at) => h(side("td", at), cell)),
+      cells.map((cell, at) => h(side("td", at), { "data-column": columns[at].replace(/^>/, "") }, cell)),
     ),
   );
   return h(".scroll", h("table", h("thead", head), h("tbody", body)));

@@ -10,8 +10,8 @@ import {
   empty,
   h,
   key,
-  line,
   millis,
+  name,
   percent,
   short,
   table,
@@ -100,16 +100,16 @@ function nothing({ policies }) {
 }
 
 function tiles(total, { unit, format }, shadowed) {
-  const tile = (name, mark, figure, beside, ...note) =>
-    h("section.card.tile", h("header", h("h2", name), mark), h(".figure", h("b", figure), beside), h("p", note));
+  const tile = (title, mark, figure, beside, ...note) =>
+    h("section.card.tile", h("header", h("h2", title), mark), h(".figure", h("b", figure), beside), h("p", note));
   const own = { "keep-alive": total.keep_alives, "warm-up": total.warm_ups, "memory round": total.hidden_rounds };
-  const extra = Object.entries(own).flatMap(([name, count]) => (count ? counted(count, name) : []));
+  const extra = Object.entries(own).flatMap(([what, count]) => (count ? counted(count, what) : []));
   const cached = total.measured
     ? `${short(total.reported_cached_tokens)} tokens reported, ${short(total.modelled_cached_tokens)} modelled`
     : "The upstream reports no cached tokens";
   const troubles = { degraded: total.degraded, "over budget": total.over_budget, unanswered: total.unbilled };
   const trouble = Object.entries(troubles).map(
-    ([name, count]) => count > 0 && [", ", h("span.bad", `${whole(count)} ${name}`)],
+    ([what, count]) => count > 0 && [", ", h("span.bad", `${whole(count)} ${what}`)],
   );
   return h(
     ".tiles",
@@ -131,13 +131,15 @@ function tiles(total, { unit, format }, shadowed) {
           total.direct_compactions > 0 && `, with ${counted(total.direct_compactions, "compaction")} by the client`,
         ),
     tile("Cache reuse", tag(total.basis), percent(total.cache_reuse), null, cached),
-    shadowed && total.graded_steps
+    shadowed
       ? tile(
           "Blind steps if active",
           null,
           percent(total.blind_step_share),
           h("span.muted", `${whole(total.blind_steps)} of ${counted(total.shadowed, "request")}`),
-          `${whole(total.blind_edits)} of ${counted(total.graded_edits, "edit")} changed lines that had left`,
+          total.graded_steps
+            ? `${whole(total.blind_edits)} of ${counted(total.graded_edits, "edit")} changed lines that had left`
+            : "No tool call or code block has followed a planned eviction",
         )
       : tile(
           "Tokens forwarded",
@@ -209,10 +211,8 @@ const setting = (row) => (row.window_tokens ? short(row.window_tokens) : "by pri
 
 function whatIf({ tenant, windows, verdict }, named) {
   const offered = (row) => row.window_tokens === verdict.offer?.window_tokens;
-  // Of the windows that page nothing, one says all.
-  const shown = windows.filter((row, at) => at < 2 || windows[at - 1].paged || row.current || offered(row));
-  const scale = Math.max(1, ...shown.map((row) => row.cost_ratio));
-  const rows = shown.map((row) =>
+  const scale = Math.max(1, ...windows.map((row) => row.cost_ratio));
+  const rows = windows.map((row) =>
     h(
       ".option",
       { title: `Mean view ${whole(row.mean_view_tokens)} tokens, ${counted(row.evictions, "eviction")}, ${row.basis}` },
@@ -233,9 +233,10 @@ function whatIf({ tenant, windows, verdict }, named) {
   );
   return card(
     "The whole bill by window",
-    [named && line(tenant), tag("others are estimates")],
+    named && name(tenant),
     h(".options", rows),
-    h("p.note", verdict.text),
+    h("p", verdict.text),
+    h("p.note", "The setting in force was really planned. The others are estimates."),
   );
 }
 
@@ -257,7 +258,7 @@ function comparison({ tenant, requests, paged, differing, overlap, served, shado
     : "Neither has paged a request yet.";
   return card(
     "Two policies",
-    [line(tenant), counted(requests, "request")],
+    [name(tenant), counted(requests, "request")],
     table(["", mainName, ">Shadow policy"], rows),
     h("p.note", note),
   );
@@ -295,8 +296,8 @@ function groups({ rows }, { unit, format }) {
     .sort((a, b) => b.cost - a.cost)
     .slice(0, MOST_GROUPS)
     .map((row) => [
-      h("span.name", row.tenant),
-      h("span.name", row.model),
+      name(row.tenant),
+      name(row.model),
       row.mode,
       whole(row.requests),
       percent(row.cache_reuse),
@@ -308,6 +309,6 @@ function groups({ rows }, { unit, format }) {
   return card(
     "By tenant and model",
     rows.length > MOST_GROUPS && `The ${MOST_GROUPS} costliest of ${whole(rows.length)}`,
-    table(["Tenant", "Model", "Mode", ">Requests", ">Cached", ">Cost", ">Direct", ">Result", "Basis"], cells),
+    h(".stacks", table(["Tenant", "Model", "Mode", ">Requests", ">Cached", ">Cost", ">Direct", ">Result", "Basis"], cells)),
   );
 }

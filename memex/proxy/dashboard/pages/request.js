@@ -150,7 +150,7 @@ function lane(trace, name) {
 function eviction(trace, { break_reason: reason, eviction_cost: cost, payback_requests: requests }) {
   const payback = requests === null ? "It does not pay back." : `It should pay back in ${counted(requests, "request")}.`;
   const price =
-    cost > 0 ? `The eviction added ${money(trace, cost)}. ${payback}` : `The eviction saved ${money(trace, -cost)} at once.`;
+    cost > 0 ? `The eviction added ${money(trace, cost)}. ${payback}` : `The eviction saved ${money(trace, Math.abs(cost))} at once.`;
   const text = [REASONS[reason], cost !== null && price].filter(Boolean).join(" ");
   return text && h("p.eviction", text);
 }

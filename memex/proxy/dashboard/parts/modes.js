@@ -1,6 +1,6 @@
 // From shadow mode to production: which mode is on, what to set next, and how the two groups of a trial compare.
 
-import { card, counted, dollars, h, line, percent, short, table, tag, whole } from "../dom.js";
+import { card, counted, dollars, h, name, percent, short, table, tag, whole } from "../dom.js";
 
 const FIRST_SHARE = 0.1;
 const MOST_TAGS = 12;
@@ -8,14 +8,14 @@ const modeOf = ({ mode, active_share: share }) =>
   mode === "shadow" && share ? `shadow, ${percent(share)} active` : mode;
 
 export function banner({ policies, what_ifs: whatIfs }) {
-  const name = (one) => line(`${policies.length > 1 ? `${one.tenant}: ` : "mode: "}${modeOf(one)}`);
+  const label = (one) => name(`${policies.length > 1 ? `${one.tenant}: ` : "mode: "}${modeOf(one)}`);
   const verdictOf = ({ tenant }) => whatIfs.find((one) => one.tenant === tenant)?.verdict;
   const waiting = policies.filter((one) => one.mode === "shadow" && (policies.length === 1 || verdictOf(one)));
   const others = policies.filter((one) => !waiting.includes(one));
-  const tags = others.slice(0, MOST_TAGS).map((one) => tag(name(one), one.mode === "active" ? "good" : "recall"));
+  const tags = others.slice(0, MOST_TAGS).map((one) => tag(label(one), one.mode === "active" ? "good" : "recall"));
   return [
     others.length > 0 && h(".aside", tags, others.length > MOST_TAGS && `and ${others.length - MOST_TAGS} more`),
-    waiting.map((one) => shadowCard(one, verdictOf(one), tag(name(one), "recall"))),
+    waiting.map((one) => shadowCard(one, verdictOf(one), tag(label(one), "recall"))),
   ];
 }
 
@@ -52,7 +52,7 @@ function nextStep({ tenant, active_share: share }, { window_tokens: size, curren
 }
 
 export function trial(found) {
-  const row = (name, measure, format) => {
+  const row = (title, measure, format) => {
     const shown = (value) => (value === null ? "–" : format(value));
     const signed = (value) => `${value < 0 ? "−" : "+"}${format(Math.abs(value))}`;
     const known = measure.low !== null;
@@ -60,7 +60,7 @@ export function trial(found) {
     const interval = known
       ? [h(kind, signed(measure.difference)), h(".muted", h("span", signed(measure.low)), " to ", h("span", signed(measure.high)))]
       : "–";
-    return [name, shown(measure.active), shown(measure.shadow), interval];
+    return [title, shown(measure.active), shown(measure.shadow), interval];
   };
   const rows = [
     ["Sessions", whole(found.sessions.active), whole(found.sessions.shadow), ""],
@@ -74,7 +74,7 @@ export function trial(found) {
       : "Means for each session, with 95% intervals. One that spans zero shows no difference yet.";
   return card(
     "Active against shadow sessions",
-    line(found.tenant),
+    name(found.tenant),
     h(".wraps", table(["", ">Active", ">Shadow", ">Difference"], rows)),
     h(
       "p.note",
