@@ -205,7 +205,11 @@ class WhatIf:
             window = min(policy.window_tokens or most, most)
             tool_tokens = memory_tools.size(names, tools_edition(window))
             token_ratio = max(prices.token_ratio, profile.token_ratio)
-            budgets.append(Budget(policy, profile, window, token_ratio, 0, names, tool_tokens, by_price=policy.window_tokens is None))
+            budgets.append(
+                Budget(
+                    policy, profile, window, token_ratio, 0, names, tool_tokens, by_price=policy.window_tokens is None
+                )
+            )
         return budgets
 
 

@@ -3,7 +3,7 @@
     python -m tests.traces.real_bill CLAUDE MODEL STEPS [COMPACTION_WINDOW [MEMEX_WINDOW]]
 
 It prints both bills and the saving that Memex stated, and fails if that is more than 5 points off. Run it with a
-scratch HOME and no network but loopback, as `test_real_bill.py` does.
+scratch HOME and no network but loopback, as `test_whole_bill.py` does.
 """
 
 import json
@@ -50,8 +50,6 @@ def bill(launcher, command, files, environment):
             text=True,
         )
     assert done.returncode == 0 and not model.files and not provider.refusals, (done, provider.refusals)
-    if os.environ.get("SIZES"):
-        print([(one.tokens, one.cached) for one in provider.exchanges])
     return provider.usd, model.summaries, done.stderr
 
 
