@@ -150,8 +150,12 @@ class Recorder:
         lanes, match = Lanes(outcome.turn), outcome.turn.match if outcome.turn else None
         if matching and matching.exception() is None:
             match = matching.result()
+            if refused := outcome.status in (401, 403):  # What the upstream did not authenticate joins no workspace.
+                with suppress(MemexError):
+                    match.mark_refused()
+                self._memory.rescan()
             lanes.served = self._plan(call, match, call.policy, plans.SERVED, lanes, behind)
-            if lanes.served and not match.tree.forgotten:
+            if lanes.served and not (refused or match.tree.forgotten):
                 self._memory.observe(lanes.served.pool, paged=not lanes.served.plan.view.untouched)
             if lanes.served and (usage := next(iter(outcome.usages), None)):
                 self._planner.caches.observe(call, lanes.served, usage)

@@ -6,15 +6,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from memex.config.keep import KeepPolicy
 from memex.config.profiles import Profile
 from memex.dialects import reasoning
 from memex.engine import memory_tools
 from memex.errors import ArchiveError, BadInput, NotFound
 from memex.policies import code, harm
-from memex.policies.keep import thread
-from memex.policies.keep.lines import view_texts
-from memex.policies.materializer import Item, Note
+from memex.policies.materializer import Item, Note, view_texts
 from memex.policies.messages import Entry, Message
 from memex.policies.pages import Page, paginate
 from memex.policies.text import analyzer
@@ -33,23 +30,31 @@ _WORD = re.compile(r"\w{3,40}")
 _MOST_WORDS, _MOST_MISSING, _QUESTION_CHARS = 8, 20, 4000
 _KEPT_FOR = {
     "task": "the first or the current task",
-    "state": "it changes how later messages are read",
-    "plan": "the newest plan",
-    "instructions": "instructions in force",
     "words": "the user's own words",
+    "answered": "a reply that the user answered",
+    "answer": "the final answer to an earlier task",
+    "instructions": "instructions in force",
+    "plan": "the plan in force",
+    "source": "the ticket, specification or review that a task is about",
+    "document": "an attached document",
+    "state": "it changes how later messages are read, or is a call that is still open",
+    "needed": "another kept message needs it",
 }
+"""For each reason that a plan can store."""
 _ADDED_FOR = {
     "facts": "the policy's core facts",
     "pins": "pinned",
     "profile": "what the user has said of themselves",
+    "state": "open tasks, running jobs and the last test results",
+    "gap": "says which messages left here",
     "catalog": "a list of what has left",
-    "trail": "a line for each step that has left",
-    "files": "lines of files and results that are in use",
+    "trail": "a record of the steps that have left",
+    "files": "the files that are being worked on",
     "recall": "found by searching for this message",
 }
 
 
-def describe(archive: Archive, record: Record, name: ViewName | None, profile: Profile, keep: KeepPolicy) -> Json:
+def describe(archive: Archive, record: Record, name: ViewName | None, profile: Profile) -> Json:
     """One view of a request. With no `name`, the one that went upstream."""
     past, lanes = rebuild.past(archive, record), detail.lanes(record)
     forwarded: ViewName = "served" if "served" in lanes and record.trace.mode != "shadow" else "direct"
@@ -62,7 +67,7 @@ def describe(archive: Archive, record: Record, name: ViewName | None, profile: P
     history, read = replace(past.history, pages=paginate(past.history.entries)), past.dialect.read
     messages: list[Json] = [_message(read(raw)) | {"why": "the system prompt"} for raw in past.system]
     if view and not view.untouched:
-        kept = _kept(history, view, past.scene.epoch_starts[name], keep)
+        kept = _kept(view)
         for item, raw in past.laid_out(view, profile):
             if not reasoning.is_void(raw):
                 messages.append(_placed(history, item, read(raw), kept))
@@ -121,16 +126,12 @@ def _placed(history: History, item: Item | None, message: Message, kept: Mapping
     return found | place | {"why": kept.get(entry.position, ""), "shortened": bool(edit and edit.takes_out)}
 
 
-def _kept(history: History, view: View, length: int, keep: KeepPolicy) -> dict[int, str]:
-    """Why each position is in view. The eviction chose on the first `length` messages."""
-    epoch, then = view.epoch, history.entries[:length]
+def _kept(view: View) -> dict[int, str]:
+    """Why each position is in view, as the eviction recorded it at the time."""
+    epoch = view.epoch
     reasons = dict.fromkeys(range(epoch.cut, view.length), "recent" if epoch.cut else "")
-    if epoch.pinned:
-        before = History(then, paginate(then))
-        kinds = {claim.index: claim.kind for claim in reversed(thread.read(before, epoch.pinned, keep).claims)}
-        for at in epoch.pinned:
-            reasons[at] = _KEPT_FOR.get(kinds.get(before.page_at(at), ""), "another kept message needs it")
-    return reasons
+    reasons |= dict.fromkeys(epoch.pinned, "kept, for a reason that this older trace does not record")
+    return reasons | {at: _KEPT_FOR.get(why, why) for at, why in zip(epoch.pinned, epoch.why, strict=False)}
 
 
 def _lines(page: Page) -> Iterator[str]:

@@ -9,15 +9,17 @@ from dataclasses import replace
 import pytest
 
 from memex.cli.live import summary
+from memex.evals.harness import scripted
 from memex.evals.harness.rig import run_proxy
 from memex.traces.bill import Compaction
 from tests.dialects import billing
 from tests.dialects.conversation import Conversation
-from tests.dialects.model import Say
+from tests.dialects.model import Say, count
 from tests.dialects.provider import Provider
 from tests.dialects.task import note
 from tests.dialects.test_clis import ROOT, unshare
 from tests.store.test_formats import FOLDER, KEEP
+from tests.support.chat import post, user
 from tests.support.process import LONG
 from tests.traces.traffic import report_of
 
@@ -116,13 +118,12 @@ def test_a_runs_closing_line_has_its_memory_rounds_and_nothing_of_another_run():
     assert total["hidden_rounds"] > 1 and f"{total['hidden_rounds']} memory rounds" in summary(total)
 
 
-def test_the_output_of_a_stream_without_usage_is_counted_and_marked(billed):
-    def talks(exchange):
-        return Say(note(0, 50), [("read", {"path": "a"})], output_tokens=720)
-
-    real, total = billed(PAGED, script=talks, stream=True, steps=3)
-    assert total["cost_usd"] == pytest.approx(real, rel=0.05) and total["output_cost_usd"] > real / 2
-    assert (total["basis"], total["output_counted"]) == ("modelled", 3)
+def test_the_output_of_a_stream_without_usage_is_counted_and_marked(start, upstream):
+    rig, upstream.script = start(), lambda _: scripted.Say(note(0, 10))
+    post(rig, [user("Write it down.")], model="plain", stream=True)
+    total = report_of(rig)["total"]
+    assert total["output_cost"] == pytest.approx(5 * 1.1 * count(note(0, 10)), rel=0.05)
+    assert (total["basis"], total["output_counted"]) == ("modelled", 1)
 
 
 def test_traces_of_the_first_format_are_reported_by_the_whole_bill(start, tmp_path):

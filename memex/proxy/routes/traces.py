@@ -94,9 +94,7 @@ def views(access: Data, services: Everything, request_id: str, memory_tools: boo
 @router.get("/requests/{request_id}/sent")
 def as_read(access: Data, services: Everything, request_id: str, view: labels.ViewName | None = None) -> Json:
     record = access.request(request_id)
-    tenant = services.config.tenants.get(record.tenant)
-    keep = (tenant.policy if tenant else services.config.defaults).keep
-    return Json(sent.describe(access.archive, record, view, services.profile(record.trace.model), keep))
+    return Json(sent.describe(access.archive, record, view, services.profile(record.trace.model)))
 
 
 @router.get("/glance")
