@@ -37,6 +37,8 @@ class Profile(Section):
     image_tokens: Annotated[Literal["tiles", "patches", "area", "large_area", "gemini", "flat", "largest"], AnyCase] = (
         "largest"
     )
+    page_tokens: Count = Field(1500, ge=1)
+    """What one page of an attached document takes, in o200k tokens."""
     input_usd_per_mtok: float | None = Field(None, ge=0)
     output_usd_per_mtok: float | None = Field(None, ge=0)
     long_context_tokens: Count | None = None

@@ -60,6 +60,7 @@
   output_tokens: 8192
   token_ratio: 1.15
   image_tokens: gemini
+  page_tokens: 560
   cache_min_tokens: 2048
   cache_life_s: 86400
 "gemini-[3-9]*": {image_tokens: flat, cache_min_tokens: 4096}

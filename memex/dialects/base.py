@@ -1,18 +1,18 @@
 """What a dialect does for the proxy: parse, render and relay. It holds no policy."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import dropwhile
 from typing import Any, Protocol
 
 from memex.config.profiles import Profile
-from memex.dialects import wire
+from memex.dialects import caching, wire
+from memex.dialects.caching import Heads
+from memex.dialects.gaps import Placed, is_system, leading
 from memex.dialects.sse import Event
 from memex.errors import MemexError
 from memex.policies.messages import Call, Message, Role
 from memex.policies.views import Edit
-
-_HOURS = re.compile(rb'"ttl"\s*:\s*"\d+h"')
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +32,8 @@ class Request:
     tool_names: tuple[str, ...] = ()
     takes_tools: bool = True
     """False where the request rules out tools of ours: several choices, a forced call, a fixed format."""
+    may_reason: bool = False
+    """True for a Chat Completions request that does not switch reasoning off. Some models then refuse tools."""
     stream: bool = False
     output_tokens: int | None = None
     user: str = ""
@@ -47,6 +49,16 @@ class Request:
         """What to send where nothing has to change."""
         return self.chained or self.body
 
+    def takes_tools_on(self, profile: Profile) -> bool:
+        """Whether tools of ours can be added for this model. Tools of the client's own show that its upstream can."""
+        needs_other_api = self.may_reason and not profile.chat_tools_while_reasoning and not self.tool_names
+        return self.takes_tools and not needs_other_api
+
+    @property
+    def caching(self) -> caching.Caching:
+        """What the client's own markers ask of the provider's cache."""
+        return caching.asked(self.fields, self.system, self.messages)
+
 
 def loaded_tools(tools: bytes) -> bytes:
     """`Request.tools` without those that are deferred: they are not in the prompt until the model looks them up."""
@@ -60,8 +72,13 @@ def loaded_tools(tools: bytes) -> bytes:
 
 
 def asks_long_cache(body: bytes) -> bool:
-    """Whether a request of any dialect asks the provider to keep its prefix for hours, which has its own price."""
-    return bool(_HOURS.search(body))
+    """Whether a request of any dialect asks the provider to keep its messages for hours, which has its own price."""
+    if b'"ttl"' not in body:
+        return False
+    fields = wire.split_object(body)
+    messages = wire.split_array(fields["messages"], "messages") if "messages" in fields else []
+    talk = dropwhile(is_system, messages)
+    return caching.asked(fields, (), list(talk)).messages == "long"
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +89,8 @@ class Answer:
     text: str
     images: tuple[str, ...] = ()
     """URLs or data URLs."""
+    documents: tuple[dict[str, Any], ...] = ()
+    """Content parts, as the client once sent them in this dialect."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,10 +111,27 @@ class Changes:
     last_round: bool = False
     """The model must answer now: it may call no tool."""
     loose_thinking: bool = False
+    """Thinking that is signed over another prefix is in view, and must not get the request refused."""
     prefix_messages: int = 0
-    """How many of the messages are the epoch's fixed head."""
-    sent_messages: int = 0
-    """How many of them the previous request of this epoch held."""
+    """How many of the messages stay the same all through the epoch."""
+    stable_messages: int = 0
+    """How many of them the next eviction should leave as they are."""
+    reused_messages: int = 0
+    """How many of them the epoch before has left in the provider's cache."""
+    first_request: bool = False
+    """Whether the epoch begins with this request."""
+    gaps: frozenset[int] = frozenset()
+    """The indexes of the messages that did not follow the one before them in the history."""
+    cache_markers: bool = True
+    """False for an upstream that has refused the fields that mark a prefix for its cache."""
+    strip_thinking: bool = False
+    """With `loose_thinking`: take the thinking out, since the upstream cannot be told to drop it."""
+
+    def heads(self, view: Sequence[Placed], system_messages: int = 0) -> Heads:
+        """Where the shared openings end once the view is in order, behind so many system messages."""
+        counts = (self.reused_messages, self.stable_messages, self.prefix_messages)
+        reused, stable, prefix = (system_messages + leading(view, count) if count else 0 for count in counts)
+        return Heads(system_messages, reused, stable, prefix, self.first_request)
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,6 +151,8 @@ class Usage:
     cached_tokens: int | None = None
     cache_write_tokens: int = 0
     output_tokens: int = 0
+    long_write_tokens: int | None = None
+    """The part of `cache_write_tokens` that is kept for an hour, if the upstream tells the two apart."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,6 +205,8 @@ class Dialect(Protocol):
     route: str
     """Its path after `/v1/`."""
     history_field: str
+    results_hold_media: bool
+    """Whether a tool's result can carry images and documents. If not, they follow it in a user message."""
 
     def parse(self, body: bytes) -> Request:
         """One fast pass over the body. Raises `BadInput`, naming the field."""

@@ -1,11 +1,13 @@
 """Reading what an upstream answers. Nothing here raises: a reply that is not understood is relayed as it is."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from memex.dialects import sse, wire
-from memex.dialects.base import Usage
 from memex.errors import BadInput
+
+if TYPE_CHECKING:
+    from memex.dialects.base import Usage
 
 Json = dict[str, Any]
 
@@ -45,7 +47,7 @@ def named(event: Json) -> bytes:
     return sse.encode(wire.dumps(event), " ".join(str(event.get("type", "")).split()))
 
 
-def add_total(usage: Json, rounds: Sequence[Usage], prompt_key: str, output_key: str) -> None:
+def add_total(usage: Json, rounds: Sequence["Usage"], prompt_key: str, output_key: str) -> None:
     """Put the sum of several rounds beside the last one's figures, which agents watch to decide when to compact."""
     if len(rounds) > 1:
         usage["memex_total"] = {

@@ -1,12 +1,12 @@
 """OpenAI's Responses: requests and input items. Each item is one message."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from memex.config.profiles import Profile
-from memex.dialects import media, reasoning, wire
+from memex.dialects import caching, documents, gaps, media, reasoning, wire
 from memex.dialects.base import Answer, Changes, Outbound, Relay, Request
-from memex.dialects.chat import end_user, is_system, openai_error
+from memex.dialects.chat import end_user, openai_error
 from memex.dialects.replies import Json, as_object, objects
 from memex.dialects.responses_relay import ResponsesRelay, read_call
 from memex.errors import BadInput, MemexError
@@ -27,6 +27,7 @@ class Responses:
     name = "responses"
     route = "responses"
     history_field = "input"
+    results_hold_media = True
 
     def parse(self, body: bytes) -> Request:
         fields = wire.split_object(body)
@@ -35,7 +36,7 @@ class Responses:
             items, stateful = [], stateful or "prompt"
         else:
             items = _items(fields)
-        start = next((at for at, raw in enumerate(items) if not is_system(raw)), len(items))
+        start = next((at for at, raw in enumerate(items) if not gaps.is_system(raw)), len(items))
         tools = wire.field(fields, "tools", list) or []
         for at, tool in enumerate(tools):
             wire.expect(tool, dict, f"tools[{at}]")
@@ -44,7 +45,6 @@ class Responses:
         fixed_format = text_format.get("type", "text") != "text"
         schemas = [fields["tools"]] if tools else []
         schemas += [wire.dumps(text_format)] if fixed_format else []
-        schemas += [wire.dumps(wire.loads(raw).get("tools")) for raw in added if raw not in items[:start]]
         instructions = wire.field(fields, "instructions", str)
         if any(map(reasoning.is_void, items)):
             body = wire.join_object({**fields, "input": wire.join_array(reasoning.without_void(items))})
@@ -101,6 +101,9 @@ class Responses:
         holder, key = item, "output" if "output" in item else "content"
         if item.get("type") == "shell_call_output":
             holder, key = (objects(item.get("output")) or [{}])[-1], "stdout"
+        if edit.append and key == "content" and item.get(key) and isinstance(item[key], str):
+            # The user's own words stay a part of their own, since a cached prefix can end only where a part does.
+            item[key] = [{"type": "input_text", "text": item[key]}]
         if edit.append and isinstance(holder.get(key), list):
             holder[key].append({"type": "input_text", "text": edit.append})
         elif edit.append:
@@ -117,10 +120,6 @@ class Responses:
     def render(self, request: Request, messages: Sequence[bytes], changes: Changes) -> Outbound:
         fields = dict(request.fields)
         head = list(leading_items(request))
-        # Tools that joined along the way must outlast the eviction of the messages around them.
-        head += [raw for raw in request.messages if _is(raw, "additional_tools")]
-        tail = reasoning.without_void([raw for raw in messages if not _is(raw, "additional_tools")])
-        tail = list(_with_unique_ids(tail, set(request.messages)))
         ours = [
             {
                 "type": "function",
@@ -139,7 +138,11 @@ class Responses:
             fields["tools"] = wire.extended(fields.get("tools"), ours)
         if changes.last_round:
             fields["tool_choice"] = b'"none"'
-        return Outbound(wire.join_object({**fields, "input": wire.join_array([*head, *tail])}))
+        view = _ordered(list(_with_unique_ids(messages, set(request.messages))), changes.gaps)
+        items, profile = [*head, *(item.raw for item in view)], changes.profile
+        if changes.cache_markers and (profile.explicit_cache or profile.cache_breakpoints):
+            fields, items = _with_markers(request, fields, items, changes.heads(view, len(head)), profile)
+        return Outbound(wire.join_object({**fields, "input": wire.join_array(reasoning.without_void(items))}))
 
     def relay(self, request: Request, hidden: frozenset[str]) -> Relay:
         return ResponsesRelay(hidden, stored=wire.field(request.fields, "store") is not False)
@@ -164,7 +167,36 @@ def _items(fields: dict[str, bytes]) -> list[bytes]:
 
 def _answered(answer: Answer) -> str | list[Json]:
     images: list[Json] = [{"type": "input_image", "image_url": url, "detail": "auto"} for url in answer.images]
-    return [{"type": "input_text", "text": answer.text}, *images] if images else answer.text
+    attached = [*images, *answer.documents]
+    return [{"type": "input_text", "text": answer.text}, *attached] if attached else answer.text
+
+
+def _ordered(items: Sequence[bytes], after_gap: Collection[int]) -> list[gaps.Placed]:
+    """The provider refuses two updates of the configuration in a row, so a gap between two gets a message."""
+    view: list[gaps.Placed] = []
+    for item in gaps.placed(items, after_gap):
+        if item.after_gap and view and all(_is(one.raw, "configuration_update") for one in (view[-1], item)):
+            view.append(replace(item, raw=wire.dumps({"type": "message", "role": "user", "content": gaps.NOTICE})))
+        view.append(item)
+    return view
+
+
+def _with_markers(
+    request: Request, fields: dict[str, bytes], items: list[bytes], heads: caching.Heads, profile: Profile
+) -> tuple[dict[str, bytes], list[bytes]]:
+    """The fields and items with cache markers.
+
+    Gateways that reach Claude by this API turn OpenAI's breakpoints into Anthropic's, and take `cache_control` for the
+    request's end. Together these may be four, so a client that sets any of its own gets no more than the last.
+    """
+    client_marks = caching.has_breakpoint(request.body)
+    if limit := profile.cache_breakpoints:
+        own = sum(raw.count(key) for raw in (fields.get("tools", b""), *items) for key in caching.MARKER_KEYS)
+        if own < limit and not wire.field(fields, "cache_control"):
+            fields = {**fields, "cache_control": b'{"type":"ephemeral"}'}
+        if own:
+            return fields, items
+    return fields, caching.with_breakpoints(items, fields, heads, "input_text", client_marks=client_marks)
 
 
 def _with_unique_ids(items: Sequence[bytes], sent: set[bytes]) -> Iterator[bytes]:
@@ -290,8 +322,10 @@ def _content(content: object, param: str) -> tuple[str, tuple[Media, ...], str]:
             texts.append(wire.expect(part.get(key), str, f"{param}[{at}].{key}"))
         elif kind == "input_image":
             found.append(media.image(str(part.get("image_url") or ""), low_detail=part.get("detail") == "low"))
-        elif kind in ("input_file", "input_audio"):
-            found.append(Media("audio" if kind == "input_audio" else "file", len(wire.text(part)) * 3 // 4))
+        elif kind == "input_file":
+            found.append(documents.document(part))
+        elif kind == "input_audio":
+            found.append(Media("audio", len(wire.text(part)) * 3 // 4))
         else:
             unknown.append(wire.text(part))
     return "\n".join(texts), tuple(found), " ".join(unknown)

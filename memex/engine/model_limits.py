@@ -22,16 +22,31 @@ class ModelLimits:
     """What has been learnt of one model."""
 
     context_tokens: int | None = None
+    """The window that the upstream has named."""
     ratios: tuple[float, ...] = ()
     """Reported tokens per counted token, for the last few requests."""
     max_bytes: int | None = None
+    """A size of body that it takes, after it has refused a larger one."""
     guessed_tokens: int | None = None
     """The window that its usage suggests."""
-    refuses_tools: bool = False
+    accepted_tokens: int | None = None
+    """A window that it takes, after it has refused a longer prompt without naming its limit."""
+    lacks_tools: bool = False
+    """It has said that it takes no tools."""
     refuses_binding: bool = False
     """It does not know the setting that drops thinking whose signature fails."""
+    checks_thinking: bool = False
+    """It has refused thinking that was signed over another prefix."""
+    refuses_markers: bool = False
+    """It does not know the fields that mark a prefix for the cache."""
     doubted_at: float = 0.0
-    """When the last of those three was learnt, on the monotonic clock. They may be wrong, so they expire."""
+    """When the last inference was made, on the monotonic clock. All but the named window and the ratios then expire."""
+    tools_suspected: bool = False
+    """It has refused this one request, perhaps for its tools. That says nothing of other requests, and is not kept."""
+
+    @property
+    def refuses_tools(self) -> bool:
+        return self.lacks_tools or self.tools_suspected
 
     def ratio(self, profile: Profile) -> float:
         """Never under the profile's. The least sample counts, since server-side tools inflate single reports."""
@@ -40,6 +55,7 @@ class ModelLimits:
     def capacity(self, profile: Profile, output_tokens: int | None) -> int | None:
         """The largest prompt that the model takes beside this much output, in its own tokens."""
         context = self.context_tokens or self.guessed_tokens or profile.context_tokens
+        context = min(filter(None, (context, self.accepted_tokens)), default=None)
         if context is None:
             return None
         # A maximum that leaves no room for a prompt is a client's "no limit", which servers clamp or refuse.
@@ -72,7 +88,7 @@ class ModelLimits:
             return limits
         if limit and capacity:
             return replace(limits, ratios=(capacity / counted_tokens * 1.2,))
-        return replace(limits, context_tokens=int(sent * 0.8) + (output_tokens or 0))
+        return replace(limits, accepted_tokens=int(sent * 0.8) + (output_tokens or 0), doubted_at=time.monotonic())
 
 
 class KnownLimits:
@@ -86,8 +102,8 @@ class KnownLimits:
     def get(self, key: ModelKey) -> ModelLimits:
         limits = self._known.get(key) or ModelLimits()
         if limits.doubted_at and time.monotonic() > limits.doubted_at + self.doubt_s:
-            return ModelLimits(limits.context_tokens, limits.ratios, limits.max_bytes)
+            return ModelLimits(limits.context_tokens, limits.ratios)
         return limits
 
     def set(self, key: ModelKey, limits: ModelLimits) -> None:
-        self._known[key] = limits
+        self._known[key] = replace(limits, tools_suspected=False)

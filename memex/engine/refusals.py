@@ -32,8 +32,17 @@ _PROMPT = re.compile(
 )
 _TOOLS = re.compile(r"tool|function|reasoning_content", re.IGNORECASE)
 _NO_TOOLS = re.compile(
-    r"support\w{0,8} (?:tool|function)|tool(?:s|_choice)\b.{0,40}(?:requires|not supported)|jinja", re.IGNORECASE
+    r"support\w{0,8} (?:tool|function)|(?:tools|tool[_ ]choice|(?:tool|function) (?:calling|use))\b(?![\[.]\d)"
+    r".{0,40}(?:requires|not (?:supported|enabled|available))",
+    re.IGNORECASE,
 )
+"""The upstream says that it takes no tools at all. An index, as in `tools[3]`, points at one tool of one request."""
+_TEMPLATE = re.compile(r"jinja", re.IGNORECASE)
+_MARKERS = re.compile(r"cache_control|prompt_cache_breakpoint")
+_UNKNOWN_FIELD = re.compile(
+    r"unknown|unrecognized|unexpected|unsupported|not (?:supported|permitted|allowed)", re.IGNORECASE
+)
+_SIGNATURE = re.compile(r"signature\W.{0,12}thinking", re.IGNORECASE)
 _BINDING = re.compile(r"block_binding|mismatch_behavior|thinking-binding")
 _OTHER_FIELD = re.compile(r'"param":\s*"(?!messages|input|tool|thinking)\w')
 _REFUSED = (400, 422)
@@ -56,7 +65,7 @@ def says_too_long(status: int, error: str) -> bool:
 
 
 def remedy(refused: Rendered, size_bytes: int, status: int, error: str) -> Remedy | None:
-    """For the refusals whose cause is known."""
+    """What to try after a refusal whose cause is known. Its limits are remembered only if the retry succeeds."""
     call, epoch = refused.call, refused.turn.plan.view.epoch
     limits, now = call.model_limits, time.monotonic()
     if says_too_long(status, error):
@@ -64,15 +73,26 @@ def remedy(refused: Rendered, size_bytes: int, status: int, error: str) -> Remed
         limits = limits.with_overflow(*named, refused.tokens, call.profile, call.request.output_tokens)
         return Remedy("overflow", limits, Reason.UPSTREAM_OVERFLOW)
     if status == _TOO_LARGE:
-        return Remedy(
-            f"bytes {size_bytes}", replace(limits, max_bytes=int(size_bytes * _SMALLER)), Reason.UPSTREAM_OVERFLOW
-        )
-    if status in _REFUSED and epoch.loose_thinking and _BINDING.search(error):
+        smaller = replace(limits, max_bytes=int(size_bytes * _SMALLER), doubted_at=now)
+        return Remedy(f"bytes {size_bytes}", smaller, Reason.UPSTREAM_OVERFLOW)
+    if refused.turn.plan.view.untouched:
+        return None
+    if status in _REFUSED and _BINDING.search(error) and not limits.refuses_binding:
         return Remedy("binding", replace(limits, refuses_binding=True, doubted_at=now), None)
-    # A server's own fault may mention a function too.
-    about_tools = _NO_TOOLS if status == 500 else _TOOLS if status in (*_REFUSED, 404, 501) else None
-    if epoch.tool_names and about_tools and about_tools.search(error):
-        return Remedy("tools", replace(limits, refuses_tools=True, doubted_at=now), Reason.TOOLS_REFUSED)
+    if status in _REFUSED and _SIGNATURE.search(error) and not limits.checks_thinking:
+        return Remedy("signature", replace(limits, checks_thinking=True, doubted_at=now), None)
+    if status in _REFUSED and _MARKERS.search(error) and _UNKNOWN_FIELD.search(error):
+        return Remedy("markers", replace(limits, refuses_markers=True, doubted_at=now), None)
+    return _without_tools(limits, status, error) if epoch.tool_names else None
+
+
+def _without_tools(limits: ModelLimits, status: int, error: str) -> Remedy | None:
+    """Only a plain statement counts for the model. Any other mention of tools counts for this epoch of this session."""
+    if status in (*_REFUSED, 404, 500, 501) and _NO_TOOLS.search(error):
+        return Remedy("tools", replace(limits, lacks_tools=True, doubted_at=time.monotonic()), Reason.TOOLS_REFUSED)
+    # A server's own fault may mention a function too, so a 500 counts only if its chat template has failed.
+    if (status in (*_REFUSED, 404, 501) and _TOOLS.search(error)) or (status == 500 and _TEMPLATE.search(error)):
+        return Remedy("tools", replace(limits, tools_suspected=True), Reason.TOOLS_REFUSED)
     return None
 
 

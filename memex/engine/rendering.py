@@ -1,16 +1,17 @@
 """From a view to the bytes that go upstream, counted as rendered."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+from memex.config.profiles import Profile
 from memex.dialects.base import Changes, Outbound, Usage
 from memex.engine import memory_tools
 from memex.engine.turn import Call, Turn
 from memex.policies import tokens
 from memex.policies.materializer import Note, layout
 from memex.policies.messages import Entry
-from memex.policies.views import Splice
+from memex.policies.views import History, Splice, View
 
 _LEAST_CUT_TOKENS = 2048
 _FULL = 0.75
@@ -24,21 +25,29 @@ class Rendered:
     turn: Turn
     messages: list[bytes]
     tokens: int
-    prefix_messages: int
-    sent_messages: int
 
     def outbound(self, rounds: Sequence[bytes] = (), *, last_round: bool = False, tools: bool = True) -> Outbound:
-        """The request, with any hidden rounds so far behind the view. Without `tools`, ours are no longer offered."""
+        """The request, with any rounds of the memory tools so far behind the view.
+
+        With `last_round` the model is told to answer. If it has ignored that, `tools=False` leaves it no choice.
+        """
         call, view = self.call, self.turn.plan.view
         if view.untouched and not rounds:
             return Outbound(call.request.as_it_came)
-        changes = Changes(
-            call.profile,
-            memory_tools.definitions(view.epoch.tool_names if tools else (), view.epoch.tools_edition),
-            last_round and tools,
-            view.epoch.loose_thinking and not call.model_limits.refuses_binding,
-            self.prefix_messages,
-            self.sent_messages,
+        if call.profile.cache_breakpoints:
+            # Claude loses its cached messages to a `tool_choice`, and its thinking too to a change of tools. So the
+            # last result has told it to answer, and only if it ignores that is the choice set.
+            last_round, tools = not tools, True
+        limits = call.model_limits
+        loose = view.epoch.loose_thinking or (limits.checks_thinking and not call.profile.binds_thinking)
+        changes = replace(
+            self._outline,
+            tools=memory_tools.definitions(view.epoch.tool_names if tools else (), view.epoch.tools_edition),
+            last_round=last_round and tools,
+            loose_thinking=loose and (limits.checks_thinking or not limits.refuses_binding),
+            strip_thinking=limits.refuses_binding,
+            first_request=self._outline.first_request and not rounds,
+            cache_markers=not limits.refuses_markers,
         )
         return call.dialect.render(call.request, [*self.messages, *rounds], changes)
 
@@ -57,6 +66,10 @@ class Rendered:
         return window if window < _FULL * self._plain_tokens else None
 
     @cached_property
+    def _outline(self) -> Changes:
+        return outline(self.turn.match.history, self.turn.plan.view, self.call.profile)
+
+    @cached_property
     def _plain_tokens(self) -> int:
         return sum(tokens.count(self.call.dialect.read(raw).searchable) for raw in self.messages)
 
@@ -71,14 +84,11 @@ def render(call: Call, turn: Turn) -> Rendered:
     """Messages that the view leaves alone keep the client's bytes."""
     view, budget, dialect, branch = turn.plan.view, turn.context.budget, call.dialect, turn.match.branch
     if view.untouched:
-        return Rendered(call, turn, list(call.request.messages), turn.history_tokens, 0, 0)
-    sent = 0 if turn.starts_epoch or turn.context.previous is None else turn.context.previous.length
+        return Rendered(call, turn, list(call.request.messages), turn.history_tokens)
     total = budget.preamble_tokens + memory_tools.size(view.epoch.tool_names, view.epoch.tools_edition)
     messages: list[bytes] = []
     known, used = branch.rendered, dict[object, tuple[bytes, int]]()
-    prefix_messages = sent_messages = 0
     for item in layout(turn.match.history, view):
-        entry = item[0] if isinstance(item, tuple) else item
         if isinstance(item, Entry):
             messages.append(item.message.raw)
             total += tokens.size(item, call.profile)
@@ -96,8 +106,35 @@ def render(call: Call, turn: Turn) -> Rendered:
             used[key] = made
             messages.append(made[0])
             total += made[1]
-        if isinstance(entry, Entry):
-            prefix_messages = len(messages) if entry.position < view.epoch.cut else prefix_messages
-            sent_messages = len(messages) if entry.position < sent else sent_messages
     branch.rendered = used
-    return Rendered(call, turn, messages, total, prefix_messages, sent_messages)
+    return Rendered(call, turn, messages, total)
+
+
+def outline(history: History, view: View, profile: Profile) -> Changes:
+    """What a dialect has to know of a view's shape: where its gaps are, and where its shared openings end."""
+    epoch, gaps, ends = view.epoch, set[int](), [0]
+    prefix_messages, expected, after_note = 0, 0, False
+    for item in layout(history, view):
+        entry = item[0] if isinstance(item, tuple) else item
+        if after_note or isinstance(entry, Note):
+            gaps.add(ends[-1])
+        if isinstance(entry, Entry):
+            # What is missing in the tail, the client has left out itself.
+            if entry.position > expected and epoch.cut and expected <= epoch.cut:
+                gaps.add(ends[-1])
+            expected = entry.position + 1
+        elif isinstance(entry, Splice):
+            expected += entry.count
+        ends.append(ends[-1] + (len(entry.raws) if isinstance(entry, Splice) else 1))
+        after_note = isinstance(entry, Note)
+        prefix_messages = ends[-1] if expected <= epoch.cut else prefix_messages
+    stable, reused = (ends[min(items, len(ends) - 1)] for items in (epoch.stable, epoch.reused))
+    return Changes(
+        profile,
+        loose_thinking=epoch.loose_thinking,
+        prefix_messages=prefix_messages,
+        stable_messages=stable,
+        reused_messages=reused,
+        first_request=view.length == epoch.began,
+        gaps=frozenset(gaps),
+    )

@@ -2,18 +2,22 @@
 
 import logging
 from dataclasses import replace
+from itertools import takewhile
 
-from memex.dialects import media, wire
+from memex.dialects import documents, gaps, media, wire
 from memex.dialects.base import Answer, Round
 from memex.engine.rendering import Rendered
 from memex.policies import tokens
 from memex.policies.budget import NEXT_ROUND_TOKENS, RESULT_FRAME_TOKENS, result_budgets
 from memex.policies.messages import Call as ToolCall
+from memex.policies.messages import Media
 from memex.policies.recall.tools import ToolOutput
 from memex.policies.views import Splice
 from memex.search import Memory
 
 logger = logging.getLogger(__name__)
+
+_LAST_LOOKUP = "\nThe archive takes no more lookups in this reply. Go on with what you have."
 
 
 class ToolLoop:
@@ -29,15 +33,12 @@ class ToolLoop:
         self.opened: list[str] = []
         """The pages that the search tool showed, and those that the open tool did."""
         self.failed = False
+        self.spent = False
+        """Whether the next round has to be the answer."""
 
     @property
     def _room(self) -> int:
         return self.rendered.turn.context.budget.limit - self.rendered.tokens - self.tokens
-
-    @property
-    def spent(self) -> bool:
-        """Whether the next round has to be the answer."""
-        return self.rounds >= self.rendered.call.policy.max_tool_rounds or self._room < NEXT_ROUND_TOKENS
 
     def answer(self, said: Round) -> None:
         """Run a round's calls to the memory tools. Blocking."""
@@ -51,22 +52,35 @@ class ToolLoop:
             )
         ]
         room = self._room - sum(tokens.count(output.text) + RESULT_FRAME_TOKENS for output in outputs)
-        answers = []
+        answers, dialect = [], self.rendered.call.dialect
         for call, output in zip(said.hidden, outputs, strict=True):
             # Nothing may stand between our results and those of the client's own calls.
-            answer, size = self._with_images(call, output, 0 if said.client_calls else room)
+            can_attach = dialect.results_hold_media or not said.client_calls
+            answer, size = self._with_media(call, output, room if can_attach else 0)
             answers.append(answer)
             room -= size
-        self._add(self.rendered.call.dialect.results(answers))
         self.rounds += 1
+        self.spent = last or room < NEXT_ROUND_TOKENS
+        if self.spent and not said.client_calls and self.rendered.call.profile.cache_breakpoints:
+            answers[-1] = replace(answers[-1], text=answers[-1].text + _LAST_LOOKUP)
+        self._add(dialect.results(answers))
+        if not said.client_calls:
+            self._add(self._reminders())
 
     def splice(self, last: Round) -> Splice | None:
-        """All that is to be replayed in place of the client's copy of the reply."""
+        """What later views hold in place of the client's copy of the reply, if there were rounds."""
         if not self.rounds:
             return None
         if not last.hidden:
             self._add(last.messages)
-        return Splice(0, tuple(self.messages), self.tokens)
+        # A system message may not precede the client's next message.
+        unanswered = len(list(takewhile(gaps.is_system, reversed(self.messages))))
+        return Splice(0, tuple(self.messages[: len(self.messages) - unanswered]), self.tokens)
+
+    def _reminders(self) -> tuple[bytes, ...]:
+        """The client's system messages for this turn alone. Our results would end them, so they are said again."""
+        closing = list(takewhile(gaps.is_system, reversed(self.rendered.messages)))
+        return tuple(raw for raw in reversed(closing) if gaps.ends_with_turn(wire.loads(raw)))
 
     def _add(self, messages: tuple[bytes, ...]) -> None:
         call = self.rendered.call
@@ -86,12 +100,23 @@ class ToolLoop:
         (self.found if searches else self.opened).extend(output.page_ids)
         return output
 
-    def _with_images(self, call: ToolCall, output: ToolOutput, room_tokens: int) -> tuple[Answer, int]:
-        """The output with as many of its images as fit, and their size."""
+    def _with_media(self, call: ToolCall, output: ToolOutput, room_tokens: int) -> tuple[Answer, int]:
+        """The output with those of its documents and images that fit, each whole, and their size."""
         answer, used = Answer(call, output.text), 0
-        for url in media.image_urls([wire.loads(message.raw) for message in output.with_media]):
-            size = tokens.count_media(media.image(url), self.rendered.call.profile) + RESULT_FRAME_TOKENS
-            if used + size > room_tokens:
+        held = [wire.loads(message.raw) for message in output.with_media]
+        for part in documents.attachments(held):
+            if used + (size := self._size(documents.document(part))) > room_tokens:
+                answer = replace(answer, text=f"{answer.text}\nA document of about {size} tokens did not fit.")
+            else:
+                answer, used = replace(answer, documents=(*answer.documents, part)), used + size
+        for url in media.image_urls(held):
+            if used + (size := self._size(media.image(url))) > room_tokens:
                 return replace(answer, text=f"{answer.text}\nAn image did not fit."), used
             answer, used = replace(answer, images=(*answer.images, url)), used + size
         return answer, used
+
+    def _size(self, item: Media) -> int:
+        """Its tokens, or its share of the largest body that the upstream takes, if that is more."""
+        budget = self.rendered.turn.context.budget
+        by_bytes = item.size_bytes * 4 // 3 * budget.limit // budget.max_bytes if budget.max_bytes else 0
+        return max(tokens.count_media(item, budget.profile), by_bytes) + RESULT_FRAME_TOKENS

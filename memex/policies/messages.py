@@ -40,6 +40,7 @@ class Media:
     width: int = 0
     height: int = 0
     low_detail: bool = False
+    pages: int = 0
 
 
 @dataclass(frozen=True, slots=True)

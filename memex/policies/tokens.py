@@ -118,12 +118,12 @@ def _image_tokens(image: Media, formula: str) -> int:
 
 
 def count_media(media: Media, profile: Profile) -> int:
-    """What the provider charges for an image; a guess from the size for sound and files."""
+    """What the provider charges for an image or a document's pages. For sound and other files it is a guess."""
     if media.kind == "image":
         return _image_tokens(media, profile.image_tokens)
     if media.kind == "audio":
         return 32 + media.size_bytes // 500
-    return 1500 + min(media.size_bytes // 50, 30_000)
+    return media.pages * profile.page_tokens or 1500 + min(media.size_bytes // 50, 30_000)
 
 
 def size(entry: Entry, profile: Profile) -> int:

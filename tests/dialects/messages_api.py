@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from dataclasses import replace
+from itertools import groupby
 
 from tests.dialects.model import Block, canonical, check_pairs, demand, marker, parts, pieces, result
 
@@ -29,7 +30,7 @@ def _block(role, part):
         demand(role == "assistant" and isinstance(part["input"], dict), "tool_use: an assistant's, with an object")
         return Block("call", canonical(part["input"]), part["id"], part["name"], marked)
     if kind == "tool_result":
-        return result(part["tool_use_id"], part.get("content"), part)
+        return replace(result(part["tool_use_id"], part.get("content"), part), open=part.get("status") == "running")
     if kind == "thinking":
         demand(not marked, "cache_control cannot be set on a thinking block")
         return Block("thinking", part["thinking"], part["signature"])
@@ -45,6 +46,7 @@ def _blocks(messages, at):
     own = [_block(messages[at]["role"], part) for part in parts(messages[at]["content"])]
     if messages[at].get("clear_at") != "next_user_message":
         return own
+    demand(not any(block.marked for block in own), "cache_control cannot be set on a message with clear_at")
     cleared = any(later["role"] == "user" for later in messages[at:])
     return [replace(block, passing=True, hidden=cleared) for block in own]
 
@@ -56,7 +58,7 @@ def read(body, headers):
     forgiving = thinking.get("block_binding", {}).get("prefix_mismatch_behavior") == "drop_block"
     betas = [beta.strip() for beta in headers.get("anthropic-beta", "").split(",")]
     demand(not forgiving or BETA in betas, "thinking.block_binding: Extra inputs are not permitted")
-    demand(messages[0]["role"] == "user", "messages: first message must use the user role")
+    _check_order(messages)
     demand(body.get("tools") or not body.get("tool_choice"), "tool_choice needs tools")
     blocks = [_tool(tool) for tool in body.get("tools", [])]
     system = parts(body.get("system"))
@@ -85,6 +87,24 @@ def read(body, headers):
     _check_breakpoints(body)
     _check_warming(body)
     return blocks
+
+
+def _check_order(messages):
+    listed = [part for message in messages for part in parts(message["content"])]
+    signed = [at for at, part in enumerate(listed) if part["type"] == "compaction" and part.get("signature")]
+    demand(signed in ([], [0]), "compaction_block_misplaced: a compaction block must be the first block")
+    opens = bool(listed) and listed[0]["type"] == "compaction"
+    demand(opens or messages[0]["role"] == "user", "messages: first message must use the user role")
+    runs = [role for role, _ in groupby(message["role"] for message in messages)]
+    for before, role, after in zip([None, *runs], runs, [*runs[1:], "assistant"], strict=False):
+        demand(
+            role != "system" or (before, after) == ("user", "assistant"),
+            "messages: role 'system' must follow a 'user' message, and precede an 'assistant' message or end the array",
+        )
+    for part in listed:
+        kinds = {inner["type"] for inner in parts(part.get("content"))} if part["type"] == "tool_result" else set()
+        for kind in ("search_result", "tool_reference"):
+            demand(kind not in kinds or len(kinds) == 1, f"A tool_result that holds a {kind} can hold nothing else.")
 
 
 def _check_server_tools(listed):

@@ -1,6 +1,7 @@
 """What the test providers have in common: a prompt as a flat list of blocks, and a scripted answer to it."""
 
 import json
+import re
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -30,6 +31,7 @@ class Block:
     marked: str = field(default="", compare=False)  # A cache marker: "5m" or "1h", or OpenAI's "explicit".
     last: bool = field(default=True, compare=False)  # It ends its message.
     passing: bool = field(default=False, compare=False)  # It is shown only until the next user message.
+    open: bool = field(default=False, compare=False)  # A result for its call may come at any later point.
     hidden: bool = field(default=False, compare=False)  # It was sent, and is no part of the prompt.
 
     @property
@@ -138,12 +140,15 @@ class Exchange:
 
 
 def check_pairs(blocks):
-    """Every call is followed directly by all of its results, and no result stands alone."""
-    waiting, answering = [], False
+    """Every call is followed directly by all of its results, and no result stands alone. Some calls go on."""
+    waiting, running, answering = [], set(), False
     for block in blocks:
         if block.kind == "result":
-            demand(block.id in waiting, f"No tool call found for the result {block.id}.")
-            waiting.remove(block.id)
+            demand(block.id in waiting or block.id in running, f"No tool call found for the result {block.id}.")
+            waiting.remove(block.id) if block.id in waiting else running.remove(block.id)
+            running |= {block.id} if block.open else set()
+        elif block.kind == "call" and block.open:
+            running.add(block.id)
         elif waiting and (answering or block.kind not in ("call", "assistant", "thinking")):
             break
         elif block.kind == "call":
@@ -151,6 +156,7 @@ def check_pairs(blocks):
         answering = block.kind == "result"
     demand(not waiting, f"No tool output found for the calls {waiting}.")
     names = [block.name for block in blocks if block.kind == "tool" and block.name]
+    demand(all(re.fullmatch(r"[\w-]{1,128}", name, re.ASCII) for name in names), "Invalid tool name.")
     demand(len(names) == len(set(names)), "Tool names must be unique.")
 
 

@@ -1,9 +1,13 @@
 """OpenAI's Responses API, as strict as its documentation."""
 
 import json
+from itertools import pairwise
 
+from tests.dialects.billing import terms_for
 from tests.dialects.model import Block, canonical, check_pairs, demand, pieces, result, spoken
 from tests.support import openai_schema
+
+_NEWER_THAN_THE_SCHEMA = ("configuration_update", "reasoning_deadline")
 
 
 def _text(content):
@@ -44,10 +48,25 @@ def _check_reasoning(items, stored):
         demand(not led or before.get("type") == "reasoning", f"{item.get('id')} lacks its required 'reasoning' item.")
 
 
+def check_markers(body, items):
+    """Only newer GPT models know breakpoints, and a gateway to Claude passes on four markers at most."""
+    text, scheme = canonical([body.get("tools"), items]), terms_for(body["model"], False).scheme
+    explicit, own = text.count('"prompt_cache_breakpoint"'), text.count('"cache_control"') + ("cache_control" in body)
+    demand(scheme != "automatic" or not explicit, "Unknown parameter: 'prompt_cache_breakpoint'.")
+    demand(scheme != "anthropic" or explicit + own <= 4, "A maximum of 4 blocks with cache_control may be provided.")
+    for item in items:
+        marked = '"prompt_cache_breakpoint"' in canonical(item)
+        demand(not marked or item.get("type") != "additional_tools", "additional_tools cannot carry a breakpoint.")
+
+
 def read(body, headers):
     """The prompt that the model sees. Raises `Refused`."""
     items = [{"role": "user", "content": body["input"]}] if isinstance(body["input"], str) else body["input"]
-    for name, values in (("InputItem", map(_with_defaults, items)), ("Tool", body.get("tools") or [])):
+    kinds = [item.get("type") for item in items]
+    demand(("configuration_update",) * 2 not in pairwise(kinds), "Two configuration_update items may not be adjacent.")
+    check_markers(body, items)
+    listed = [item for item in items if item.get("type") not in _NEWER_THAN_THE_SCHEMA]
+    for name, values in (("InputItem", map(_with_defaults, listed)), ("Tool", body.get("tools") or [])):
         for value in values:
             demand(not (problem := openai_schema.problem(name, value)), problem)
     _check_reasoning(items, body.get("store") is not False)
@@ -63,7 +82,8 @@ def read(body, headers):
         if kind == "message":
             blocks += spoken(item["role"].replace("developer", "system"), item["content"])
         elif kind == "function_call":
-            blocks.append(Block("call", canonical(json.loads(item["arguments"])), item["call_id"], item["name"]))
+            arguments = canonical(json.loads(item["arguments"]))
+            blocks.append(Block("call", arguments, item["call_id"], item["name"], open=bool(item.get("async"))))
         elif kind == "function_call_output":
             blocks.append(result(item["call_id"], item["output"]))
         elif kind == "reasoning":
@@ -83,6 +103,7 @@ def only_warms(body):
 
 def reply(exchange, say):
     body, number, output = exchange.body, exchange.number, []
+    background = [tool["name"] for tool in body.get("tools") or [] if tool.get("async")]
     if say.text:
         part = {"type": "output_text", "text": say.text, "annotations": [], "logprobs": []}
         message = {"type": "message", "id": f"msg_{number}", "role": "assistant", "content": [part]}
@@ -90,6 +111,8 @@ def reply(exchange, say):
     for at, (name, arguments) in enumerate(say.calls):
         call = {"type": "function_call", "id": f"fc{at}_{number}", "call_id": f"call_{number}_{at}", "name": name}
         call |= dict(zip(("namespace", "name"), name.split("."), strict=True)) if "." in name else {}
+        # Where a tool may run in the background, the model lets the third of its calls do so.
+        call |= {"async": True} if at == 2 and name in background else {}
         output.append({**call, "arguments": json.dumps(arguments), "status": "completed"})
     if say.thinking is not None:
         output[0]["id"] += "_led"

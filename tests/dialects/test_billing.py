@@ -49,5 +49,7 @@ def test_only_the_part_ahead_of_an_hour_marker_costs_double_and_outlives_a_tool_
 def test_a_newer_gpt_keeps_a_shared_opening_only_behind_a_breakpoint(send, dialect, kind, marked):
     opening = {"type": kind, "text": LONG} | ({"prompt_cache_breakpoint": {"mode": "explicit"}} if marked else {})
     for ending in ("One.", "Two."):
-        seen = send(Conversation(dialect, model="gpt-6.2-sol").user([opening, {"type": kind, "text": ending}]))
+        seen = send(
+            Conversation(dialect, model="gpt-6.2-sol", tools=False).user([opening, {"type": kind, "text": ending}])
+        )
     assert (seen.cached > 1500) == marked

@@ -20,6 +20,7 @@ from tests.support import openai_schema
 
 MESSAGES, RESPONSES = DIALECTS["messages"], DIALECTS["responses"]
 CLAUDE = Changes(resolve_profile("claude-opus-5", {}))
+PLAIN = Changes(resolve_profile("gpt-5", {}))
 OURS = (Tool("memory_search", "Search.", {"type": "object"}),)
 MARK = {"cache_control": {"type": "ephemeral"}}
 VERSION = {"anthropic-version": "2023-06-01"}
@@ -121,22 +122,22 @@ def test_reasoning_and_unknown_items_stay_in_one_span_with_their_calls():
     entries = [Entry(f"{at:012x}", at, 0, 1, RESPONSES.read(item)) for at, item in enumerate(request.messages)]
     assert [len(page.entries) for page in paginate(entries)] == [1, 6, 1]
     assert tokens.count(entries[1].message.thinking) == 300
-    assert rendered(RESPONSES, {"input": ITEMS, "novel": 1}, CLAUDE) == {"input": ITEMS, "novel": 1}
+    assert rendered(RESPONSES, {"input": ITEMS, "novel": 1}, PLAIN) == {"input": ITEMS, "novel": 1}
 
 
 def test_memory_tools_join_the_list_that_the_client_uses():
     assert RESPONSES.parse(raw({"input": ITEMS})).tool_names == ("exec",)
-    body = rendered(RESPONSES, {"input": ITEMS}, replace(CLAUDE, tools=OURS))
+    body = rendered(RESPONSES, {"input": ITEMS}, replace(PLAIN, tools=OURS))
     assert "tools" not in body and body["input"][0]["tools"][-1]["name"] == "memory_search"
     body = rendered(RESPONSES, {"input": "Hi", "tools": [{"type": "web_search"}]}, replace(CLAUDE, tools=OURS))
     assert [tool["type"] for tool in body["tools"]] == ["web_search", "function"]
     assert not openai_schema.problem("Tool", body["tools"][1])
 
 
-def test_tools_added_along_the_way_outlast_an_eviction():
+def test_tools_added_along_the_way_stay_where_they_are_and_change_no_preamble():
     items = [USER, ITEMS[0], ITEMS[-1], USER]
-    assert rendered(RESPONSES, {"input": items}, CLAUDE, keep=slice(3, None))["input"] == [ITEMS[0], USER]
-    assert b"exec" in RESPONSES.parse(raw({"input": items})).tools
+    assert rendered(RESPONSES, {"input": items}, replace(PLAIN, tools=OURS))["input"] == items
+    assert RESPONSES.parse(raw({"input": items})).tools == b""
 
 
 def test_the_schema_check_can_fail():

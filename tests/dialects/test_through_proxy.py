@@ -6,7 +6,6 @@ import threading
 import pytest
 
 from tests.dialects import messages_api
-from tests.dialects.billing import Terms
 from tests.dialects.conversation import Conversation
 from tests.dialects.model import Say
 from tests.dialects.provider import APIS, unframe
@@ -44,14 +43,13 @@ def work(client, http, before=lambda: None, **headers):
 def test_one_conversation_costs_the_same_in_every_dialect(start, provider, workload, asks_for_caching):
     """One model's name for all three, so that the dialect alone differs.
 
-    Until its first eviction a request goes as it came, so a Messages client that asks for no caching gets none.
+    Until its first eviction a request goes as it came, so a client that asks for no caching gets none.
     """
     http, costs = start(window_tokens=12_000), {}
     for name in APIS:
         provider.forget()
-        provider.terms = None if name == "messages" else Terms()
         client, task = Conversation(name, model="claude-opus-5"), Task(70)
-        client.fields |= {"cache_control": {"type": "ephemeral"}} if asks_for_caching and name == "messages" else {}
+        client.fields |= {"cache_control": {"type": "ephemeral"}} if asks_for_caching else {}
         if workload == "agent":
             provider.script = lambda exchange, task=task: Say((say := task(exchange)).text, say.calls)
             work(client, http)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from memex.config.profiles import Profile
-from memex.dialects import media, wire
-from memex.dialects.anthropic import breakpoints, thinking
+from memex.dialects import documents, media, wire
+from memex.dialects.anthropic import breakpoints, order, thinking
 from memex.dialects.anthropic.relay import MessagesRelay, read_call
 from memex.dialects.anthropic.threads import ThreadNotKept
 from memex.dialects.base import Answer, Changes, Outbound, Relay, Request
@@ -38,6 +38,7 @@ class Messages:
     name = "messages"
     route = "messages"
     history_field = "messages"
+    results_hold_media = True
 
     def parse(self, body: bytes) -> Request:
         fields = wire.split_object(body)
@@ -75,7 +76,7 @@ class Messages:
         content = _Content().read(value.get("content"), "content")
         if role == "system" and isinstance(value.get("content"), list):
             value["content"] = [b for b in value["content"] if not str(b.get("text")).startswith(_ATTRIBUTION)]
-        summary = next((b for b in objects(value.get("content")) if b["type"] == "compaction" and b.get("content")), {})
+        summary = next(filter(order.is_summary, objects(value.get("content"))), {})
         return Message(
             role="tool" if content.results else role,
             text="\n".join(content.texts),
@@ -127,14 +128,15 @@ class Messages:
             fields["tools"] = wire.extended(fields.get("tools"), ours)
         if changes.last_round:
             fields["tool_choice"] = b'{"type":"none"}'
-        if changes.loose_thinking and (setting := thinking.forgiving(fields, changes.profile)):
+        if changes.loose_thinking and (setting := thinking.forgiving(fields, changes)):
             fields["thinking"], headers = setting, thinking.HEADERS
         elif changes.loose_thinking:
             strip = Edit(strip_thinking=True)
             messages = [self.edit(raw, strip) if b'thinking"' in raw else raw for raw in messages]
-        view = _join_results(messages)
-        if limit := changes.profile.cache_breakpoints:
-            view = breakpoints.place(view, fields, limit, changes.prefix_messages)
+        placed = order.ordered(messages, changes.gaps, changes.prefix_messages)
+        view = [message.raw for message in placed]
+        if changes.cache_markers and (limit := changes.profile.cache_breakpoints):
+            view = breakpoints.place(view, fields, limit, changes.heads(placed))
         return Outbound(wire.join_object({**fields, "messages": wire.join_array(view)}), headers)
 
     def relay(self, request: Request, hidden: frozenset[str]) -> Relay:
@@ -189,7 +191,7 @@ class _Content:
         elif kind == "document" and source.get("type") in ("text", "content"):
             self.read(source.get("data") or source.get("content"), f"{param}.source")
         elif kind == "document":
-            self.media.append(Media("file", len(str(source.get("data") or "")) * 3 // 4))
+            self.media.append(documents.document(block))
         elif kind in ("search_result", "compaction"):
             self.read(block.get("content"), f"{param}.content")
         else:
@@ -217,7 +219,8 @@ def _answered(answer: Answer) -> str | list[Json]:
         source = {"type": "base64", "media_type": kind, "data": data} if inline else {"type": "url", "url": url}
         return {"type": "image", "source": source}
 
-    return [{"type": "text", "text": answer.text}, *map(image, answer.images)] if answer.images else answer.text
+    attached = [*map(image, answer.images), *answer.documents]
+    return [{"type": "text", "text": answer.text}, *attached] if attached else answer.text
 
 
 def _unsealed(value: object) -> object:
@@ -230,19 +233,6 @@ def _unsealed(value: object) -> object:
 
 def _block_types(raw: bytes) -> list[object]:
     return [block.get("type") for block in objects(as_object(wire.loads(raw)).get("content"))]
-
-
-def _join_results(messages: Sequence[bytes]) -> list[bytes]:
-    """All results of one step go in one message, ours and the client's."""
-    view: list[bytes] = []
-    for raw in messages:
-        adjacent = view and b'"tool_result"' in raw and b'"tool_result"' in view[-1]
-        if adjacent and set(_block_types(view[-1])) == {"tool_result"} and _block_types(raw)[:1] == ["tool_result"]:
-            value = wire.loads(raw)
-            view[-1] = wire.dumps({**value, "content": wire.loads(view[-1])["content"] + value["content"]})
-        else:
-            view.append(raw)
-    return view
 
 
 def _end_user(metadata: Json) -> str:

@@ -168,4 +168,6 @@ def _usage(usage: Json) -> Usage | None:
     fresh, written, read = (number(usage.get(key)) for key in _PROMPT_KEYS)
     if fresh is None:
         return None
-    return Usage(fresh + (written or 0) + (read or 0), read, written or 0, number(usage.get("output_tokens")) or 0)
+    long = number(as_object(usage.get("cache_creation")).get("ephemeral_1h_input_tokens"))
+    output = number(usage.get("output_tokens")) or 0
+    return Usage(fresh + (written or 0) + (read or 0), read, written or 0, output, long)

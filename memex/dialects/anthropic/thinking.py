@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from memex.config.profiles import Profile
 from memex.dialects import wire
+from memex.dialects.base import Changes
 from memex.dialects.replies import Json, as_object
 
 BLOCKS = ("thinking", "redacted_thinking")
@@ -15,10 +15,11 @@ def without(blocks: list[Json]) -> list[Json]:
     return [block for block in blocks if block.get("type") not in BLOCKS] or [{"type": "text", "text": "(no reply)"}]
 
 
-def forgiving(fields: Mapping[str, bytes], profile: Profile) -> bytes | None:
+def forgiving(fields: Mapping[str, bytes], changes: Changes) -> bytes | None:
     """The request's `thinking`, set to drop blocks whose signature fails. None where it has no place for that."""
-    setting = as_object(wire.field(fields, "thinking")) or ({"type": "adaptive"} if profile.thinks_unasked else {})
-    if setting.get("type") not in ("enabled", "adaptive"):
+    unasked = {"type": "adaptive"} if changes.profile.thinks_unasked else {}
+    setting = as_object(wire.field(fields, "thinking")) or unasked
+    if changes.strip_thinking or setting.get("type") not in ("enabled", "adaptive"):
         return None
     binding = {**as_object(setting.get("block_binding")), "prefix_mismatch_behavior": "drop_block"}
     return wire.dumps({**setting, "block_binding": binding})

@@ -1,0 +1,96 @@
+"""Keeping the order of messages valid where a view has left some out.
+
+A *gap* is a place where the view joins two messages that were not neighbours in the history. Each API has rules on
+which role may follow which, and a gap can break them although the history kept them. Only gaps are repaired, so what
+the client itself put side by side stays so. An epoch's gaps never change, so its views stay append-only.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+
+from memex.dialects import wire
+from memex.dialects.replies import Json, as_object
+
+NOTICE = "[Earlier messages are archived.]"
+"""The text of a message that has to stand in a gap."""
+
+
+@dataclass(frozen=True, slots=True)
+class Placed:
+    """One message of a view that is being put in order."""
+
+    raw: bytes
+    source: int
+    """Its index in the view as it was laid out. A message made here has that of the last one that it depends on."""
+    after_gap: bool = False
+
+    @property
+    def value(self) -> Json:
+        return as_object(wire.loads(self.raw))
+
+    @property
+    def role(self) -> object:
+        role = self.value.get("role")
+        return "system" if role == "developer" else "tool" if role == "function" else role
+
+
+def is_system(raw: bytes) -> bool:
+    """Whether a message is a system or developer message. Most others are told apart without parsing them."""
+    return (b'"system"' in raw or b'"developer"' in raw) and Placed(raw, 0).role == "system"
+
+
+def placed(messages: Sequence[bytes], gaps: Collection[int]) -> list[Placed]:
+    return [Placed(raw, at, at in gaps) for at, raw in enumerate(messages)]
+
+
+def leading(view: Sequence[Placed], count: int) -> int:
+    """How many messages open the ordered view that are made only of the first `count` of the laid-out one."""
+    return next((at for at, message in enumerate(view) if message.source >= count), len(view))
+
+
+def with_systems_after_user(
+    view: Sequence[Placed], settle: Callable[[list[Placed]], list[Placed]] = list, *, before_reply: bool
+) -> list[Placed]:
+    """Move each run of system messages at a gap behind the user message that follows it, if one does.
+
+    With `before_reply` it moves on to the end of the user's turn. `settle` gives the form in which the run is sent.
+    """
+    ordered: list[Placed] = []
+    run: list[Placed] = []
+    at_gap = moved = False
+    for message in view:
+        if is_system(message.raw):
+            run.append(message)
+            at_gap |= message.after_gap
+            continue
+        at_gap |= bool(run) and message.after_gap
+        if at_gap and message.role == "user" and (before_reply or message.after_gap or not moved):
+            # A reminder for one turn would apply to the wrong turn in its new place.
+            run = [system for system in run if not ends_with_turn(system.value)]
+            ordered.append(replace(message, after_gap=True))
+            at_gap = moved = bool(run)
+            continue
+        ordered += [*_settled(run, settle), message] if at_gap else [*run, message]
+        run, at_gap, moved = [], False, False
+    return [*ordered, *(_settled(run, settle) if at_gap else run)]
+
+
+def with_user_turns(view: Sequence[Placed], notice: bytes) -> list[Placed]:
+    """Put the user message `notice` in each gap after which a reply or a system message has no user turn to follow."""
+    ordered: list[Placed] = []
+    for message in view:
+        needs_turn = message.after_gap and message.role in ("assistant", "system")
+        if needs_turn and (not ordered or ordered[-1].role == "assistant"):
+            ordered.append(Placed(notice, message.source, after_gap=True))
+        ordered.append(message)
+    return ordered
+
+
+def ends_with_turn(message: Json) -> bool:
+    """Whether a system message is shown to the model only until the next user message."""
+    return message.get("clear_at") == "next_user_message"
+
+
+def _settled(run: list[Placed], settle: Callable[[list[Placed]], list[Placed]]) -> list[Placed]:
+    first, *rest = settle(run)
+    return [replace(first, after_gap=True), *rest]
