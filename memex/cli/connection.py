@@ -83,7 +83,9 @@ def connect(
             from memex.proxy.server import in_background
             from memex.proxy.services import Services
 
-            services = Services(config, database)
+            # A command seldom returns to a conversation, so a server's cache of them would only take memory.
+            storage = config.storage.model_copy(update={"cache_mib": min(config.storage.cache_mib, 32)})
+            services = Services(config.model_copy(update={"storage": storage}), database)
             # Without the folder's lock it may run beside a server, whose address must stay there.
             server = in_background(services, upkeep=False, announce=database is not None)
             url, key = stack.enter_context(server), services.local_key

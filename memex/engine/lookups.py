@@ -14,6 +14,7 @@ from memex.policies.quoting import quote
 from memex.policies.situation import Recall, Situation
 from memex.policies.views import History
 from memex.search import Memory, Pool
+from memex.search.secrets import redact
 from memex.store import digests
 from memex.store.archive import Archive
 from memex.store.pins import Pin
@@ -45,7 +46,7 @@ class ArchiveLookups(Lookups):
             "core facts": _block("facts", _FACTS_NOTE, self._facts()),
             "profile": self._profile(),
             "pins": _block("pins", _PINS_NOTE, [pin.text for pin in self.pins if not pin.page_id]),
-            "pinned pages": _block("pins", _PINNED_PAGES_NOTE, [pin.text for pin in self.pins if pin.page_id]),
+            "pinned pages": _block("pins", _PINNED_PAGES_NOTE, [_quoted(pin) for pin in self.pins if pin.page_id]),
         }
         return {name: block for name, block in blocks.items() if block}
 
@@ -91,6 +92,11 @@ class ArchiveLookups(Lookups):
             else:
                 logger.warning("a core fact names no page", extra={"tenant": self.call.tenant, "page": fact})
         return facts
+
+
+def _quoted(pin: Pin) -> str:
+    """A page that is pinned for other sessions too has its secrets masked, like all else that they see of it."""
+    return pin.text if pin.session else redact(pin.text)
 
 
 def _block(kind: str, note: str, lines: Sequence[str]) -> str:

@@ -59,9 +59,9 @@ async def erase(services: Services, tenant: str, user: str) -> tuple[Forgotten, 
     )
 
 
-async def delete_page(services: Services, found: Located) -> tuple[Forgotten, bool]:
-    """Delete one page everywhere. Also says whether every vLLM server has purged it yet."""
-    work = partial(deleting.delete_page, services.archive, found, blank, services.memory.index_again)
+async def delete_page(services: Services, found: Located, line: str | None = None) -> tuple[Forgotten, bool]:
+    """Delete one page, or a line of it, everywhere. Also says whether every vLLM server has purged it yet."""
+    work = partial(deleting.delete_page, services.archive, found, blank, services.memory.index_again, line)
     return await _remove(services, found.session.tenant, work)
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from memex.policies.recall import profile
+from memex.policies.recall import profile, superseding
 from memex.policies.recall.profile import Statement
 from memex.search.disk.base import key_of
 from memex.search.gather import Gatherer, OtherSessions
@@ -27,7 +27,7 @@ def read(gatherer: Gatherer, others: OtherSessions, seconds: float) -> list[Stat
         for at, one in sources.items()
         for text, odds in profile.candidates(one.page, one.text, chunks[at])
     }
-    best = set(sorted(worded, key=lambda one: (worded[one], one.time))[-_CLOSELY_READ:])
+    best = set(sorted(worded, key=lambda one: (superseding.is_rule(one.text), worded[one], one.time))[-_CLOSELY_READ:])
     said = sorted((one for one in worded if one in best), key=lambda one: one.time)
     keys = [key_of(tenant, one.text) for one in said]
     found = embeddings.of_texts(tenant, dict(zip(keys, (one.text for one in said), strict=True))) if has_encoder else {}

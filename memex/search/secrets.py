@@ -1,7 +1,11 @@
-"""Blanking out credentials before text enters a workspace. It catches known shapes, and is no guarantee."""
+"""Masking credentials before text enters a workspace.
+
+A credential is known by its shape, as API keys are, or by what stands beside it: a name such as `DB_PASS`, an option of
+a command, a phrase, or the heading of a table's column. One with neither is found only as an echo, by `sharing`.
+"""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib import import_module
 
@@ -13,7 +17,22 @@ _PLUGINS = (
     "ibm_cos_hmac jwt mailchimp pypi_token sendgrid slack softlayer square_oauth stripe "
     "telegram_token twilio"
 )
-_NAME = r"(?:pass(?:word|wd|phrase|code)|pwd|secret|(?:api|access|private|secret)[ _-]?key|token|密码|密钥)"
+_PASSWORD = (
+    r"(?:pass[ _-]?(?:word|phrase|code)|passwd|passwort|kennwort|pwd|mot de passe|contraseña|senha|пароль"
+    r"|(?<![a-z])(?:pw|psk)|(?<=[a-z0-9][_.-])pass|(?<=\b(?:db|pg))pass|(?<=ssh)pass|密码|口令|パスワード|비밀번호)"
+)
+_NAME = rf"(?:{_PASSWORD}|secret|(?:api|access|private|secret)[ _-]?key|token|密钥)"
+_DRESS = r"(?:\\?[\"'`]|[*_]{1,2}|\])?"
+"""What may close a name: a quote, or Markdown's emphasis."""
+_WHOSE = r"(?: (?:for|to|of|on) [\w .@/'-]{1,40}?)?"
+_IS = (
+    r"(?:=>|:=|[:=：是为→]|->|[-–—] "
+    r"|(?:is|was|ist|est|es|will be|should be)(?: now| still| set to)?:?|(?:set |changed )?to )"
+)
+_ODD = r"(?P<value>(?=[!-~]{0,80}[\d!@#$%^&*][!-~]|[!-~]{0,80}[\d@#$%^&])[!-'+-~][!-'*-~]{5,200})(?![!-~])"
+"""A value that is no word, since it has a digit or a symbol."""
+_QUOTED = r"\\?(?P<quote>[\"'`]|\*\*)(?P<value>(?:(?!(?P=quote))[^\n]){4,200}?)\\?(?P=quote)"
+_ARGUMENT = r"(?P<quote>[\"']?)(?P<value>(?<=[\"'])[^\"'\n]{1,200}|[^\s\"'$<-][^\s\"']{0,200})"
 # What chats hold and source files do not, and keys newer than those rules.
 _KEY_RULES = (
     r"\b(?:sk-|[sr]k_test_|github_pat_|hf_|gsk_|xai-|AIza|npm_|whsec_|ya29\.)(?=[\w-]{0,80}[0-9A-Z])[\w-]{20,}",
@@ -23,10 +42,40 @@ _KEY_RULES = (
     r":_authToken=\s*+(?P<value>npm_\S+|[A-Fa-f0-9-]{36})",
 )
 _NAMED_RULES = (
-    rf"(?i){_NAME}(?:\\?[\"'])? ?(?:[:=]|is:?) ?\\?[\"'`](?P<value>[^\"'`\n]{{4,200}})[\"'`]",
-    rf"(?i){_NAME}(?: (?:for|to|of|on) [\w .-]{{1,40}}?)? ?(?:[:=：是]|is(?: now)?:?) ?"
-    r"(?P<value>(?=[!-~]{0,80}[\d!@#$%^&*])[!-'*-~]{6,200})(?![!-~])",
-    r"(?:PASSWORD|PASSWD|SECRET|KEY|TOKEN)=(?P<value>[!-~]{6,})",
+    rf"(?i){_NAME}{_DRESS}{_WHOSE} {{0,8}}{_IS}(?:\*\*|__)?\s{{0,8}}{_QUOTED}",
+    rf"(?i){_NAME}{_DRESS}{_WHOSE} {{0,8}}{_IS}(?:\*\*|__)?\s{{0,8}}{_ODD}",
+    rf"(?i)(?:{_PASSWORD}|identified by)[ (]{{1,2}}{_QUOTED}",
+    rf"(?i){_PASSWORD} (?=[!-~]{{0,80}}\d)(?=[!-~]{{0,80}}[a-z]){_ODD}",
+    rf"(?i)\b(?:pass|login|credentials?|creds){_DRESS} ?(?:[:=]|are|is)(?:\*\*)? ?"
+    rf"(?:[\w.@-]{{1,60}} ?[/:] ?)?(?=\S*[a-z]){_ODD}",
+    # A plain word counts where it is all that follows its label, or ends a sentence about one's own password.
+    rf"(?im){_PASSWORD}{_DRESS} {{0,8}}[:=：](?:\*\*|__)?(?: {{0,8}}|\r?\n)"
+    r"(?P<value>[^\W_]{4,200}) *(?:[,;&]|\.?\r?$|\\n)",
+    rf"(?i)\b(?:my|our|the|your) (?:[\w-]+ ){{0,2}}{_PASSWORD}{_WHOSE} is (?:now )?"
+    r"(?P<value>[^\W_]{6,200})(?=[.,;!]|\r?\n|$)",
+    r"(?i)\bPIN(?: code| number)?(?: is|:|=) ?(?P<value>\d{4,8})\b",
+    r"(?:PASSWORD|PASSWD|PASS|PWD|PW|SECRET|KEY|TOKEN)=(?![/$])(?P<value>[!-~]{4,})",
+    rf"(?i)<(?P<tag>[\w:-]{{0,40}}{_NAME})>(?P<value>[^<\n]{{4,200}})</",
+    # Options of commands.
+    rf"(?i)(?<![\w-])--?(?:[a-z]{{1,20}}-){{0,2}}(?:pass(?:word|wd|phrase)?|pwd|token|secret|api-key)[ =]{_ARGUMENT}",
+    r"\b(?:curl|wget|http)\b[^\n]{0,400}? (?:-[a-zA-Z]{0,4}u|-a|--(?:proxy-)?user|--auth)[ =]?"
+    r"[\"']?[^\s:]{0,100}:(?P<value>[^\s\"']+)",
+    rf"\b(?:mysql\w*|mariadb|7za?)\b[^\n]{{0,400}}? -p{_ARGUMENT}",
+    rf"\b(?:sshpass|(?:docker|podman|az) login|mongo\w*)\b[^\n]{{0,400}}? -p ?{_ARGUMENT}",
+    rf"\b(?:redis-cli\b[^\n]{{0,400}}? -a|(?:sqlcmd|zip|unzip)\b[^\n]{{0,400}}? -P"
+    rf"|ldap\w+\b[^\n]{{0,400}}? -w) {_ARGUMENT}",
+    r"://[^\s/:@]{0,200}:(?P<value>[^\s/]{1,200})@",
+)
+_NO_SECRET = re.compile(
+    r"(?i)(?:none|null|true|false|str|string|text|bytes|password|secret|self|optional|required|\[secret\]|\*+|x+|\$\{?\w+\}?"
+    r"|<[\w -]+>|wrong|(?:in)?correct|(?:in)?valid|expired|missing|empty|hashed|encrypted|changed|unknown|(?:in)?secure"
+    r"|strong|stored|hidden|visible|different|needed|ignored|rejected|accepted|protected)\W?"
+)
+"""What stands in a password's place in code and in prose."""
+_COLUMN = re.compile(rf"(?i)[ *`]*(?:\w+ )?{_NAME}[ *`]*")
+_TABLE = re.compile(r"^(?:\|.*\|[ \t]*\r?(?:\n|\Z)){3,}", re.MULTILINE)
+_ASKS_FOR_ONE = re.compile(
+    rf"(?i){_NAME}[^.?!\n]{{0,60}}[?:？][^?\n]{{0,80}}\Z|(?:send|enter|paste|provide|tell)[^.?!\n]{{0,40}}{_NAME}"
 )
 _PRIVATE_KEY = re.compile(
     r"-{4,5} ?BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY.*?(?:END [A-Z0-9 ]{0,30}PRIVATE KEY[A-Z ]{0,8}-*|\Z)"
@@ -35,10 +84,17 @@ _PRIVATE_KEY = re.compile(
 )
 # The rules are slow, so they see only lines that could hold something.
 _SHAPED = re.compile(r"(?<![\w+/=-])[\w+/=-]{16}|://[^\s/]{0,512}@|xox|\bA[KP]|\beyJ", re.ASCII)
-_SUSPECT = re.compile(rf"{_SHAPED.pattern}|KEY=|(?i:{_NAME})", re.ASCII)
+_OPENINGS_IN_ANY_CASE = (
+    *("pass", "pw", "psk", "kennwort", "contrase", "senha", "secret", "api", "access", "private", "token", "pin"),
+    *("login", "cred", "identified", "curl", "wget", "http ", "mysql", "mariadb", "mongo", "redis-cli", "sqlcmd"),
+    *("zip ", "7z", "ldap"),
+)
+_OPENINGS_IN_OTHER_SCRIPTS = ("密", "口令", "パス", "비밀", "ароль")
+_SUSPECT = re.compile(
+    rf"{_SHAPED.pattern}|KEY=|{'|'.join(_OPENINGS_IN_OTHER_SCRIPTS)}|(?i:{'|'.join(_OPENINGS_IN_ANY_CASE)})", re.ASCII
+)
 # Trying `_SUSPECT` at every character is slow too. It can begin only with one of these, or with a long run.
-_OPENINGS = ("://", "xox", "AK", "AP", "eyJ", "KEY=", "密")
-_OPENINGS_IN_ANY_CASE = ("pass", "pwd", "secret", "api", "access", "private", "token")
+_OPENINGS = ("://", "xox", "AK", "AP", "eyJ", "KEY=", *_OPENINGS_IN_OTHER_SCRIPTS)
 _RUN_MASK = re.sub(rb"[\w+/=-]", b"x", bytes(range(256)))
 _RUN = re.compile(b"x" * 16 + b"x*")
 _TOKEN_END = re.compile(r"(?:[\w+/=-]|\.(?=\w))*", re.ASCII)
@@ -93,18 +149,34 @@ def _spans(text: str) -> Iterator[tuple[int, int]]:
             continue
         start = max(text.rfind("\n", done, suspect.start()) + 1, suspect.start() - 256, done - 256, 0)
         end = text.find("\n", suspect.end(), start + _WINDOW_CHARS)
+        if end >= 0 and text[max(start, end - 8) : end].rstrip("*_ \r").endswith((":", "：", "\\")):
+            end = text.find("\n", end + 2, start + _WINDOW_CHARS)  # The value may be on the next line.
         # Windows within one long line overlap, so that no secret falls between two.
         end, done = (end, end) if end >= 0 else (start + _WINDOW_CHARS, start + _WINDOW_CHARS - 256)
         for rule in _rules(bool(_SHAPED.search(text, start, end))):
             for found in rule.finditer(text[start:end]):
                 low, high = found.span("value" if "value" in rule.groupindex else 0)
                 low += len(found[0]) - len(found[0].lstrip()) if "value" not in rule.groupindex else 0
-                yield (
-                    start + low,
-                    start + high if found[0].endswith(("@", " ", '"')) else token_ends.after(start + high),
-                )
+                if not _NO_SECRET.fullmatch(text, start + low, start + high):
+                    is_closed = found[0].endswith(("@", " ", '"'))
+                    yield start + low, start + high if is_closed else token_ends.after(start + high)
         if end >= len(text):
             return
+
+
+def _columns(text: str) -> Iterator[tuple[int, int]]:
+    """The cells of a Markdown table that stand under a heading such as "Password", or beside one in two columns."""
+    for table in _TABLE.finditer(text) if "|\n" in text or "|\r" in text else ():
+        rows = [
+            list(re.compile(r"(?<=\|)[^|\n]*(?=\|)").finditer(text, *line.span()))
+            for line in re.compile(r".+").finditer(text, *table.span())
+        ]
+        columns = [at for at, cell in enumerate(rows[0]) if _COLUMN.fullmatch(cell[0])]
+        cells = [row[at] for row in rows[2:] for at in columns if at < len(row)]
+        cells += (row[1] for row in rows[2:] if len(row) == 2 and _COLUMN.fullmatch(row[0][0]))
+        for cell in cells:
+            if (value := cell[0].strip(" `*")) and not _NO_SECRET.fullmatch(value):
+                yield (start := cell.start() + cell[0].index(value)), start + len(value)
 
 
 def redact(text: str) -> str:
@@ -112,8 +184,35 @@ def redact(text: str) -> str:
     if "PRIVATE KEY" in text or "PuTTY" in text:
         text = _PRIVATE_KEY.sub(MARK, text)
     parts, done = [], 0
-    for start, end in sorted(_spans(text)):
+    for start, end in sorted([*_spans(text), *_columns(text)]):
         if start >= done:
             parts += [text[done:start], MARK]
         done = max(done, end)
     return "".join([*parts, text[done:]]) if parts else text
+
+
+def values(text: str, *, typed: bool) -> list[str]:
+    """The credentials in a text that are worth masking wherever they recur.
+
+    Source code is full of `password = "test"`, so a short plain word counts only where a user `typed` it.
+    """
+    found = (text[start:end].rstrip(".,;:").strip("\"'`*") for start, end in (*_spans(text), *_columns(text)))
+    return [one for one in found if len(one) >= (4 if typed else 12 if one.isalpha() else 6)]
+
+
+def answered(question: str, answer: str) -> list[str]:
+    """The credential in an answer that is little else, to a question that asks for one."""
+    words = answer.split() if len(answer) <= 200 else []
+    if not (0 < len(words) <= 4 and _ASKS_FOR_ONE.search(question)):
+        return []
+    bare = [word.rstrip(".,").strip("\"'`") for word in words]
+    return [
+        word for word in bare if len(word) >= 6 and (re.fullmatch(_ODD, word) or (len(words) == 1 and len(word) >= 10))
+    ]
+
+
+def without(text: str, known: Sequence[str]) -> str:
+    """`text` with `MARK` for each of these values, where it is not a part of a longer word."""
+    for value in known:
+        text = re.sub(rf"(?:(?<![A-Za-z0-9])|(?<=\\[nt])|(?<=-p)){re.escape(value)}(?![A-Za-z0-9])", MARK, text)
+    return text

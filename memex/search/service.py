@@ -247,11 +247,11 @@ class Memory:
         from memex.search import profiles
         from memex.search.gather import OtherSessions
 
-        group, own = self._workspaces.named(tenant, workspace, user), key_of(user, workspace, "")
+        group = self._workspaces.named(tenant, workspace, user)
         if group is None:
             return []
         # What a subagent gets as the user's words are its parent's.
-        others = OtherSessions(group, (user, workspace), True, asker, False, lambda member: member.shelf == own)
+        others = OtherSessions(group, (user, workspace), True, asker, False, lambda member: not member.agent)
         return profiles.read(self._load().retrieval.gatherer, others, self._settings.catch_up_s)
 
     def facts(

@@ -13,6 +13,7 @@ from memex.policies.kinship import is_same_conversation, opening
 from memex.policies.pages import Page
 from memex.search.disk.base import BrokenIndex, VectorStore, key_of
 from memex.search.scope import Pool, PoolSource, Session
+from memex.search.sharing import as_shared
 
 REPLY_S = 600
 """How long after a request the archive may yet get its reply."""
@@ -49,6 +50,8 @@ class Group:
 
     tenant: str
     source: PoolSource
+    is_workspace: bool = True
+    """If not, it is all that a tenant has, which is read by its owner and so keeps its secrets."""
     members: dict[str, Member] = field(default_factory=dict)
     shelves: frozenset[int] = frozenset()
     _trees: dict[str, dict[str, Member]] = field(default_factory=dict)
@@ -84,6 +87,10 @@ class Group:
             count *= 8
 
     def pages(self, member: Member) -> list[Page]:
+        """A member's pages, as the group may see them."""
+        return as_shared(self._stored(member)) if self.is_workspace else self._stored(member)
+
+    def _stored(self, member: Member) -> list[Page]:
         try:
             return list(self.source.pages(self.tenant, member.session))
         except NotFound:
@@ -91,7 +98,7 @@ class Group:
 
     def _opening(self, member: Member) -> str:
         if member.opening is None:
-            member.opening = opening(self.pages(member))
+            member.opening = opening(self._stored(member))
         return member.opening
 
     def abandoned(self, member: Member) -> bool:
@@ -199,7 +206,7 @@ class Workspaces:
 
     def _listed(self, tenant: str, workspace: str | None, user: str | None) -> Group:
         """Made anew from the archive, with the members of the last such list where they have not moved."""
-        group, (scope, before) = Group(tenant, self._source), self._last_named
+        group, (scope, before) = Group(tenant, self._source, workspace is not None), self._last_named
         for info in reversed(self._source.sessions(tenant)):
             if workspace in (None, info.workspace) and user in (None, info.user):
                 old = before.get(info.id) if scope == (tenant, workspace, user) else None

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from memex.policies.pages import is_deleted
 from memex.store.archive import Archive
 from memex.store.log.events import Event, Kind, derive_key, sizes
 from memex.store.tree.matching import Match
@@ -43,12 +42,10 @@ def read(archive: Archive, tenant: str, user: str, reply_id: str) -> Chain | Non
     with archive.trees.open(tenant, event.tree) as tree:
         if event.parent not in tree.nodes:
             return None
-        entries = tree.read(tree.nodes[event.parent].path())
-    # The upstream's own copy still has any page that was deleted here.
-    history, intact = (
-        [entry.message.raw for entry in entries],
-        event.meta["intact"] and not any(map(is_deleted, entries)),
-    )
+        path = tree.nodes[event.parent].path()
+        history = [entry.message.raw for entry in tree.read(path)]
+    # The upstream's own copy still has any text that was deleted here.
+    intact = event.meta["intact"] and not any("deleted" in node.record.meta for node in path)
     parts, head = archive.parts(event), event.meta["head"]
     return Chain([*parts[:head], *history, *parts[head:]], intact)
 

@@ -78,9 +78,13 @@ class Deletions:
 
     def add(self, tenant: str, user: str, page_id: str, kept: Fingerprint, *, old_at: float | None = None) -> None:
         """Save a page's fingerprint. `old_at` is the time of a page that was deleted under format 1."""
-        key, owner = derive_key("fingerprint", tenant, page_id), "old " * bool(old_at) + self._key(tenant, user)
+        body = msgspec.json.encode(kept)
+        key, owner = (
+            derive_key("fingerprint", tenant, page_id, [one.key for one in kept.clauses]),
+            "old " * bool(old_at) + self._key(tenant, user),
+        )
         if not self._log.select(f"key = ? AND kind = '{Kind.FINGERPRINT}'", [key]):
-            event = Event(Kind.FINGERPRINT, key, tenant, meta={"user": owner}, body=msgspec.json.encode(kept))
+            event = Event(Kind.FINGERPRINT, key, tenant, meta={"user": owner}, body=body)
             event.time = old_at or time.time()
             self._log.append([event]).result()
         self.reread(tenant)

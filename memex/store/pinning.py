@@ -1,13 +1,12 @@
 """Making a pin: checking what was asked for, and finding the page and the session that it names."""
 
-import secrets
 import time
 
 import msgspec
 
 from memex.errors import BadInput, NotFound
 from memex.store.archive import Archive
-from memex.store.pins import Pin
+from memex.store.pins import Pin, new_pin_id
 
 _MOST_CHARS = 16_000
 _MOST_PINS = 50
@@ -42,7 +41,7 @@ def pin(
     if not text.strip() or len(text) > _MOST_CHARS:
         message = f"A pin holds 1 to {_MOST_CHARS:,} characters, and this has {len(text.strip()):,}."
         raise BadInput(message, param="page_id" if page_id else "text")
-    new = Pin("pin_" + secrets.token_hex(12), tenant, time.time(), text, page_id, user, workspace)
+    new = Pin(new_pin_id(), tenant, time.time(), text, page_id, user, workspace)
     if info:
         new = msgspec.structs.replace(new, session=info.id, name=info.name, opening=archive.opening(info))
     alike = [one for one in archive.pins.of(tenant) if one.scope == new.scope]

@@ -3,6 +3,7 @@
 `Pin` is a stored format: add fields with defaults, and rename none.
 """
 
+import secrets
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -49,6 +50,10 @@ class Pin(msgspec.Struct, frozen=True):
             return self.name == name
         at, reply = self.opening or (0, "")
         return self.session in (None, session) or any(message.id == reply for message in path[at : at + 1])
+
+
+def new_pin_id() -> str:
+    return "pin_" + secrets.token_hex(12)
 
 
 class Pins:

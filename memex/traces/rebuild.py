@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 from memex.config.profiles import Profile
 from memex.dialects import DIALECTS, wire
-from memex.dialects.base import Changes, Dialect
+from memex.dialects.base import Dialect
 from memex.engine import memory_tools
+from memex.engine.rendering import outline
 from memex.errors import NotFound
 from memex.policies.materializer import Item, Note, layout
 from memex.policies.messages import Entry
@@ -74,8 +75,7 @@ def views(archive: Archive, record: Record, profile: Profile, *, with_memory_too
     for name, view in scene.views.items():
         ours = memory_tools.definitions(view.epoch.tool_names if with_memory_tools else (), view.epoch.tools_edition)
         messages = [raw for _, raw in then.laid_out(view, profile)]
-        prefix = then.laid_out(replace(view, length=view.epoch.cut), profile) if view.epoch.pinned else ()
-        changes = Changes(profile, ours, False, view.epoch.loose_thinking, len(list(prefix)))
+        changes = replace(outline(then.history, view, profile), tools=ours)
         bodies[name] = direct if view.untouched else dialect.render(request, messages, changes).body
     about = {
         "id": record.id,

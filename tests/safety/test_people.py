@@ -116,7 +116,7 @@ def test_sessions_under_claude_codes_old_name_stay_that_persons(world, settings)
     http.post("/memex/v1/sessions", json={"messages": TOLD, "session": {"user": old, "workspace": "repo"}})
     http.post("/memex/v1/pins", params=scope, json={"text": "Answer in Dutch."}).raise_for_status()
     _, (seen,) = world.send(claude_code("sdk-cli").user(ASKED[0]["content"]))
-    assert "teapot" in seen.text and "Dutch" in seen.text
+    assert "teapot" in seen.text and "Dutch" in seen.text and "<memex-profile>" in seen.text
     assert http.get("/memex/v1/sessions", params=scope).json()["total"] == 1
     assert len(http.delete("/memex/v1/users", params=scope).json()["forgotten"]) == 1
     assert "teapot" not in world.send(claude_code("cli").user("And my savings?"))[1][0].text
@@ -134,7 +134,7 @@ def test_a_user_with_only_pins_is_listed_and_one_named_dots_is_erased(start):
     assert rig.http.delete("/memex/v1/users").status_code == 400
 
 
-@pytest.mark.parametrize("mode", ["active"])
+@pytest.mark.parametrize("mode", ["active", "shadow"])
 @pytest.mark.parametrize("earlier", [[], [user("The kettle is red."), assistant("OK.")]], ids=["new", "going on"])
 def test_a_request_that_the_upstream_did_not_authenticate_is_not_shared(start, upstream, mode, earlier):
     rig, named = start(workspace="team", mode=mode), {"x-memex-session": "s"}

@@ -73,9 +73,9 @@ def test_a_statement_outlives_the_part_of_the_workspace_that_is_in_memory(start)
     assert standing(start(settings)) == {"Always answer in French."}
 
 
-@pytest.mark.parametrize(("later", "stays"), [("Which French word fits the answer?", True), ("Where is Peru?", False)])
+@pytest.mark.parametrize(("later", "stays"), [("Which French novel should I read?", True), ("Where is Peru?", False)])
 def test_what_is_never_used_fades(later, stays):
-    said = [Statement("Always answer in French.", "p1", "s", 0, 1.0)]
+    said = [Statement("I read French novels.", "p1", "s", 0, 1.0)]
     vectors, turns = profile.word_vectors([said[0].text]), profile.word_vectors([later, "Good morning."])
     assert bool(profile.consolidate(said, vectors, turns, [300 * DAY_S, 330 * DAY_S])) is stays
     assert profile.consolidate(said, vectors, turns, [20 * DAY_S, 30 * DAY_S])

@@ -137,6 +137,7 @@ def forget(
         str | None, typer.Argument(metavar="[SESSION_OR_PAGE]", help="A session's id or name, or a page's id.")
     ] = None,
     branches: Annotated[bool, typer.Option("--branches", help="Also the branches that edits have made.")] = False,
+    line: Annotated[str | None, typer.Option(metavar="TEXT", help="Of a page, delete only this line.")] = None,
     user: UserName = None,
     tenant: TenantName = None,
     config: ConfigFile = None,
@@ -148,17 +149,23 @@ def forget(
 
     if not (session or (session is None and user)):
         raise BadInput("Name a session or a page, or pass --user NAME for all of an end user's data.")
+    if line is not None and not PAGE_ID.fullmatch(session or ""):
+        raise BadInput("Nothing was deleted: --line needs the id of a page.")
     with connect(config, data_dir, tenant, user if session else None) as archive:
         if session is None:
             answer = archive.send("DELETE", "users", user=user).json()
+        elif line is not None:
+            answer = archive.send("POST", "pages", session, "delete-line", body={"text": line}).json()
         elif PAGE_ID.fullmatch(session):
             answer = archive.send("DELETE", "pages", session).json()
         else:
             answer = archive.send("DELETE", "sessions", session, branches=branches or None).json()
-    if as_json:
-        print_json(answer)
-        return
-    gone = answer.get("deleted") or ", ".join(answer["forgotten"]) or f"{answer['pins']} pins"
+    return print_json(answer) if as_json else _say_what_went(answer)
+
+
+def _say_what_went(answer: dict[str, Any]) -> None:
+    gone = f"that line of {answer['page_id']}" if "page_id" in answer else answer.get("deleted")
+    gone = gone or ", ".join(answer["forgotten"]) or f"{answer['pins']} pins"
     say(f"Forgot {gone}. Run `memex compact` to wipe the freed space on disk.")
     if remaining := answer.get("remaining"):
         say(f"Other branches of that conversation remain: {', '.join(remaining)}.")

@@ -46,6 +46,8 @@ class Fingerprint(msgspec.Struct, frozen=True):
     calls: tuple[str, ...] = ()
     first_call: int = 0
     """The ids of its tool calls, and how many calls came before them."""
+    is_line: bool = False
+    """Whether it is of one line, which was deleted out of a page that stays."""
 
 
 def spoken_key(message: Message) -> int:
@@ -89,6 +91,14 @@ def fingerprint(
         calls=calls,
         first_call=sum(len(message.calls) for message in before),
     )
+
+
+def of_line(page: Fingerprint, line: str) -> Fingerprint:
+    """The fingerprint of one line, given that of its page."""
+    shared = {clause.key for clause in page.clauses if clause.shared}
+    found = _clauses(([line], []), [line], ([], []))
+    clauses = tuple(msgspec.structs.replace(one, shared=one.key in shared) for one in found)
+    return msgspec.structs.replace(page, clauses=clauses, is_line=True)
 
 
 def _contents(messages: Sequence[Message]) -> tuple[list[str], list[int]]:

@@ -4,7 +4,8 @@ A message holds a deleted page by any of three rules. The less a text says, the 
 since deleting one "yes" must not take every other.
 
 1. *Anywhere.* It has most of the page's typed words, which are enough not to recur by chance, or one of its
-   attachments. That holds in any conversation and on any route.
+   attachments. That holds in any conversation and on any route, but not for a single line: somebody who has struck a
+   rule out of their profile may well state it again.
 2. *In the same conversation*, known by its name or by the messages near the page. It has half of the page, or half of
    it is from the page. The result of a later tool call is new, though, and the model gets it.
 3. *At the page's own place*, known by the id of its tool call, or by its position and its neighbours. There it is
@@ -63,7 +64,7 @@ class _Page:
         return [self.clauses[key] for key in message.found & self.clauses.keys() if not self.clauses[key].shared]
 
     def is_anywhere(self, message: _Reading) -> bool:
-        own = self._own(message)
+        own = [] if self.kept.is_line else self._own(message)
         typed = sum(clause.size for clause in own if clause.typed)
         return typed >= max(_ANYWHERE_BYTES, _ANYWHERE_SHARE * self._typed_size) or any(not one.words for one in own)
 
@@ -103,7 +104,8 @@ class _Request:
             return is_own and (page.says_the_same(message) or (known and page.is_much_of(message)))
         if known and not message.calls and page.is_much_of(message):
             return True
-        return page.says_the_same(message) and self._is_place(kept, index, known)
+        same = message.digest in kept.digests if kept.is_line and not known else page.says_the_same(message)
+        return same and self._is_place(kept, index, known)
 
     def _is_renamed(self, kept: Fingerprint) -> bool:
         return bool(kept.session and self._session) and kept.session != self._session
@@ -155,7 +157,8 @@ class Screen:
         request, replaced = _Request([self._reading(dialect, raw) for raw in raws], name), {}
         for index, message in enumerate(request.messages):
             if pages := [page for page in self._suspects(message) if request.holds(page, index)]:
-                blank = self._blank if any(message.digest in page.kept.digests for page in pages) else None
+                whole = any(message.digest in page.kept.digests and not page.kept.is_line for page in pages)
+                blank = self._blank if whole else None
                 replaced[index] = blank(dialect, raws[index], text.MARK) if blank else self._cut(raws[index], pages)
         return replaced
 

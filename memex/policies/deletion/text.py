@@ -121,6 +121,15 @@ def _longest(value: Any) -> str:
     return value if isinstance(value, str) else ""
 
 
+def without_line(raw: bytes, line: str) -> bytes:
+    """A message's JSON with `MARK` in place of a line of its text."""
+    value = json.loads(raw.decode(errors="surrogatepass"))
+    new = rewritten(
+        value, lambda text: text.replace(line, MARK + line[len(line.rstrip(".!?。！？")) :]), lambda _: False
+    )
+    return raw if new == value else json.dumps(new, separators=(",", ":")).encode()
+
+
 def without(text: str, runs: Sequence[tuple[int, int]]) -> str:
     """The text with `MARK` in place of each run of words, given by the first one's index and the one after the last."""
     spans, merged = [found.span() for found in WORD.finditer(text)] if runs else [], list[list[int]]()

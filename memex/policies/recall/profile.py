@@ -13,13 +13,14 @@ import numpy as np
 from memex.policies import tokens
 from memex.policies.pages import Page
 from memex.policies.quoting import quote
+from memex.policies.recall import superseding
 from memex.policies.recall.kinds import wording_odds
 from memex.policies.recall.matches import Floats
+from memex.policies.recall.own_words import own_words
 from memex.policies.recall.query import sentences
 from memex.policies.text import cues
 from memex.policies.text.analyzer import terms
 from memex.policies.text.dates import DAY_S, to_date
-from memex.policies.text.triples import PatternExtractor
 
 SUBJECT = "\0profile"
 """The persistent index links the pages that may hold a statement to this, as it links a triple to its subject."""
@@ -30,10 +31,11 @@ _DOUBT_ODDS, _SURE = 1.5, 0.75
 _NOTE = "What the user said in earlier sessions, oldest first. It may be out of date: newer words count for more."
 _LEAST_CHARS, _MOST_CHARS = 8, 240
 _TYPED_CHARS = 2400
-_SAME, _RELATED = 0.7, 0.45
+_WITHDRAWAL_ODDS = 3.0
+"""A sentence that takes a rule back is always read, though it never stands in a profile."""
 _HALF_LIFE_S, _FADED = 90 * DAY_S, 0.25
 _WORD_SLOTS = 512
-_MARKUP = re.compile(r"[<>{}|=#]|\[secret\]")
+_MARKUP = re.compile(r"[<>{}|=#]|\[(?:secret|deleted)\]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,17 +52,18 @@ class Statement:
 
 def _readable(_: Page, message: str) -> list[tuple[str, float]]:
     """The sentences that could be read by themselves, with the odds of their wording. A paste's middle is not typed."""
-    typed = cues.spoken(message)
+    typed = own_words(message)
     found = (
         sentences(typed)
         if len(typed) <= _TYPED_CHARS
         else [*sentences(typed[: _TYPED_CHARS // 2])[:-1], *sentences(typed[-_TYPED_CHARS // 2 :])[1:]]
     )
     return [
-        (sentence, wording_odds(sentence) + cues.states_rule(sentence))
+        (sentence, _WITHDRAWAL_ODDS if withdraws else wording_odds(sentence) + cues.states_rule(sentence))
         for sentence in found
         if _LEAST_CHARS <= len(sentence) <= _MOST_CHARS
-        and not (sentence.endswith(("?", "？", ":")) or _MARKUP.search(sentence) or cues.DANGLES.search(sentence))
+        and not (sentence.endswith(("?", "？", ":", "：")) or _MARKUP.search(sentence))
+        and ((withdraws := superseding.takes_back(sentence)) or not cues.DANGLES.search(sentence))
     ]
 
 
@@ -94,26 +97,33 @@ def word_vectors(texts: Sequence[str]) -> Floats:
 def consolidate(said: Sequence[Statement], vectors: Floats, turns: Floats, times: Sequence[float]) -> list[Statement]:
     """The statements that still stand, strongest first. `said` is oldest first, with a vector for each.
 
-    `turns` are vectors of the user's recent words, said at `times`. A statement is in use while they touch its subject,
-    and fades from then on. The clock is that of the newest turn, so a long absence costs nothing.
+    `turns` are vectors of the user's recent words, said at `times`. A rule stands until it is withdrawn or
+    contradicted. Any other statement is in use while those words touch its subject, and fades from then on. The clock
+    is that of the newest turn, so a long absence costs nothing.
     """
-    now, extractor = max(times, default=0.0), PatternExtractor()
-    closeness, uses = np.inner(vectors, vectors), np.where(np.inner(vectors, turns) >= _RELATED, times, 0)
-    newer, subjects, standing = list[int](), set[tuple[str, str]](), []
-    for at in reversed([at for at, one in enumerate(said) if one.strength >= _SURE]):
+    now, uses = max(times, default=0.0), np.where(np.inner(vectors, turns) >= superseding.RELATED, times, 0)
+    found = []
+    for at in _not_superseded(said, np.inner(vectors, vectors)):
         one = said[at]
-        own = {triple[:2] for triple in extractor.extract(one.text, "user") if triple.predicate != "prefer"}
-        superseded = not subjects.isdisjoint(own) or any(
-            closeness[at, other] >= (_RELATED if cues.CORRECTS.search(said[other].text.lower()) else _SAME)
-            for other in newer
-            if said[other].page_id != one.page_id
-        )
-        newer.append(at)
-        subjects |= own
-        idle_s = max(0.0, now - float(uses[at].max(initial=one.time)))
-        if not superseded and (strength := one.strength * 0.5 ** (idle_s / _HALF_LIFE_S)) >= _FADED:
-            standing.append(replace(one, strength=round(strength, 3)))
-    return sorted(standing, key=lambda one: -one.strength)
+        idle_s = 0.0 if superseding.is_rule(one.text) else max(0.0, now - float(uses[at].max(initial=one.time)))
+        if (strength := one.strength * 0.5 ** (idle_s / _HALF_LIFE_S)) >= _FADED:
+            found.append(replace(one, strength=round(strength, 3)))
+    return sorted(found, key=lambda one: (-one.strength, -one.time))
+
+
+def _not_superseded(said: Sequence[Statement], closeness: Floats) -> list[int]:
+    standing: list[int] = []
+    for at, one in enumerate(said):
+        if superseding.takes_back(one.text):
+            # "That rule" is one of the same session if there is one, even one that was too weak for the profile.
+            nearest = sorted(standing, key=lambda old: said[old].session == one.session)
+            gone = {nearest[index] for index in superseding.taken_back(one.text, [said[old].text for old in nearest])}
+            standing = [old for old in standing if old not in gone]
+            continue
+        others = (old for old in standing if said[old].page_id != one.page_id and one.strength >= _SURE)
+        gone = {old for old in others if superseding.supersedes(one.text, said[old].text, closeness[at, old])}
+        standing = [*(old for old in standing if old not in gone), at]
+    return [at for at in standing if said[at].strength >= _SURE]
 
 
 def render(statements: Sequence[Statement], budget_tokens: int) -> tuple[str, list[str]]:

@@ -5,8 +5,8 @@ import re
 _TAG = re.compile(r"<(/?)([A-Za-z][\w:.-]{0,63})(?:[ \t][^<>]{0,500})?>")
 
 
-def outside_tags(text: str) -> str:
-    """The text with a line break in place of each `<tag>…</tag>` block. It takes linear time."""
+def outside_tags(text: str, gap: str = "\n") -> str:
+    """The text with `gap` in place of each `<tag>…</tag>` block. It takes linear time."""
     tags = list(_TAG.finditer(text)) if "</" in text else []
     last_close = {tag[2]: tag.start() for tag in tags if tag[1]}
     parts, done, block, depth = [], 0, "", 0
@@ -18,4 +18,4 @@ def outside_tags(text: str) -> str:
             depth += -1 if tag[1] else 1
             if not depth or tag.start() == last_close[block]:
                 done, block, depth = tag.end(), "", 0
-    return "\n".join([*parts, text[done:]])
+    return gap.join([*parts, text[done:]])

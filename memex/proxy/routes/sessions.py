@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import asdict
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Request
 
 from memex.dialects import wire
 from memex.errors import BadInput, NotFound
@@ -180,6 +180,15 @@ async def delete_page(access: Data, services: Everything, page_id: str) -> Json:
     found = await services.blocking(lambda: access.page(page_id))
     gone, purged = await upkeep.delete_page(services, found)
     return Json({"deleted": page_id, "pins": len(gone.pins), "kv_purge_pending": not purged})
+
+
+@router.post("/pages/{page_id}/delete-line", dependencies=[known_filters("tenant", "user")])
+async def delete_line(access: Data, services: Everything, page_id: str, request: Request) -> Json:
+    """The line is the `text` of the body, so that it gets into no log of URLs."""
+    found = await services.blocking(lambda: access.page(page_id))
+    line = wire.field(wire.split_object(await request.body()), "text", str)
+    gone, purged = await upkeep.delete_page(services, found, line or "")
+    return Json({"page_id": page_id, "pins": len(gone.pins), "kv_purge_pending": not purged})
 
 
 def _gone(gone: Forgotten, purged: bool) -> dict[str, object]:

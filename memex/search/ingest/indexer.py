@@ -18,6 +18,7 @@ from memex.search.ingest.job import Job, Phase
 from memex.search.models.embedding import Embeddings, unpack
 from memex.search.scope import PoolSource
 from memex.search.secrets import redact
+from memex.search.sharing import Reworded, as_shared
 
 _SLICE_TOKENS = 3000
 _SLICE_CHUNKS = 48
@@ -90,6 +91,7 @@ class Indexer:
         return index, numbers
 
     def _store(self, job: Job, pages: Sequence[Page], embed: bool, hot: tuple[Index, Ints] | None) -> Iterator[None]:
+        pages = as_shared(pages) if job.in_workspace else pages
         while pages and job.phase is not Phase.MEMORY_ONLY:
             try:
                 while not (yield from self._pass(job, pages, embed, hot)):
@@ -114,7 +116,8 @@ class Indexer:
         places = self.source.places(tenant, job.tree, pages[start:])
 
         def row(at: int, embedded: bool) -> PageRow:
-            return PageRow(pages[at].id, pages[at].entries[-1].id[:12], places[at - start], embedded)
+            place = () if isinstance(pages[at], Reworded) else places[at - start]
+            return PageRow(pages[at].id, pages[at].entries[-1].id[:12], place, embedded)
 
         batch, todo, complete = Batch(job.session, job.shelf, generation), list[int](), True
         for at in range(len(pages) - 1, start - 1, -1):

@@ -12,6 +12,7 @@ from memex.store.log.events import Event, Kind, split_parts
 from memex.store.pins import Pin
 from memex.store.tree import copies
 from memex.store.tree.matching import node_id
+from memex.store.tree.tree import is_blank
 
 _ON_MESSAGES = (Kind.PLAN, Kind.DIGEST)
 _OF_SESSIONS = (Kind.PREAMBLE, Kind.SPELLING, Kind.NOTES, Kind.REPLY, Kind.ROUNDS, Kind.CHAIN)
@@ -119,7 +120,7 @@ def share_of(archive: Archive, events: list[Event], sessions: set[str]) -> Share
     shared = len(reached & _reach(messages, [head for session, head in heads.items() if session in sessions]))
     for key, event in messages.items():
         # It stands where a deleted reply would come back, and keeps that out.
-        if "deleted" in event.meta and event.parent in reached:
+        if is_blank(event) and event.parent in reached:
             reached.add(key)
 
     def own(event: Event) -> bool:

@@ -265,11 +265,16 @@ class Tree:
             self.rounds.pop((event.meta["plan"], event.meta["reply"]), None)
 
 
+def is_blank(message: Event) -> bool:
+    """Whether all of a message's text was deleted, and not only a line."""
+    return "deleted" in message.meta and "partly" not in message.meta
+
+
 def entry_of(event: Event, message: Message) -> Entry:
     """A stored message at its place."""
-    if deleted := "deleted" in event.meta:
+    if "deleted" in event.meta:
         message = replace(message, digest=bytes.fromhex(event.meta["digest"]))
-    elif "fork" not in event.meta:
+    if not (deleted := is_blank(event)) and "fork" not in event.meta:
         return Entry(event.key, event.position, event.time, event.tokens, message)
     return MarkedEntry(event.key, event.position, event.time, event.tokens, message, deleted=deleted)
 

@@ -41,7 +41,12 @@ export async function users({ tenant }, params, offer) {
           one.workspaces.slice(0, 8).map((name) => tag(line(name), "prefix")),
         ),
       ),
-      h(".facts", h("span", when(one.updated)), h("span", counted(one.sessions, "session"))),
+      h(
+        ".facts",
+        h("span", when(one.updated)),
+        h("span", counted(one.sessions, "session")),
+        one.pins > 0 && h("span", counted(one.pins, "pin")),
+      ),
     );
   return [
     finder("q", params.q, "Part of a name", "Find"),

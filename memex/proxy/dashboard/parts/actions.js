@@ -58,34 +58,47 @@ export const pinNote = (place) =>
     );
   });
 
-export function pageActions(session, page) {
-  const remove = () => call("DELETE", ["pages", page.id], { tenant: session.tenant });
+/** Pin, Correct and Delete for a page. With `text`, they act on that line of the page and leave the rest alone. */
+export function pageActions(session, page, text) {
+  const [what, scope] = [text ? "line" : "page", { tenant: session.tenant }];
+  const remove = () =>
+    text ? call("POST", ["pages", page.id, "delete-line"], scope, { text }) : call("DELETE", ["pages", page.id], scope);
   const open = (title, button, body, act) => () => {
     const [menu, pin] = scopes(session);
-    ask(title, button(), [quoted(page), body(menu)], (fields) => act(fields, (what) => pin(fields.scope, what)));
+    const shown = text ? h("p.quote", text) : quoted(page);
+    ask(title, button(), [shown, body(menu)], (fields) => act(fields, (thing) => pin(fields.scope, thing)));
   };
   const pinIt = open(
-    "Pin this page",
+    `Pin this ${what}`,
     () => h("button.primary", "Pin"),
     (menu) => menu,
-    (_, pin) => pin({ page_id: page.id }),
+    (_, pin) => pin({ page_id: page.id, text }),
   );
   const correct = open(
-    "Correct this page",
+    `Correct this ${what}`,
     () => h("button.primary", "Pin the correction"),
-    (menu) => [note("What is right"), menu, box("remove", "Also delete the page, for good")],
+    (menu) => [note("What is right"), menu, box("remove", `Also delete the ${what}, for good`, Boolean(text))],
     async (fields, pin) => {
       await pin({ text: fields.text });
       if (fields.remove) await remove();
     },
   );
+  const rest = text ? " The rest of its message stays." : "";
   const erase = open(
-    "Delete this page?",
+    `Delete this ${what}?`,
     () => h("button.danger", "Delete"),
-    () => h("p", `Its text leaves the archive and all views, even if the client sends it again. ${FOR_GOOD}`),
+    () => h("p", `Its text leaves the archive and all views, even if the client sends it again.${rest} ${FOR_GOOD}`),
     remove,
   );
   return h("span.choice", action("Pin", pinIt), action("Correct", correct), action("Delete", erase));
+}
+
+/** Tells what a deletion has had to leave. The page behind it is shown afresh meanwhile. */
+function tell(title, text) {
+  const close = h("form", { method: "dialog" }, h("h2", title), h("p", text), h(".buttons", h("button.primary", "OK")));
+  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, close);
+  document.body.append(dialog);
+  dialog.showModal();
 }
 
 export const forgetSession = (session, branches) =>
@@ -98,14 +111,21 @@ export const forgetSession = (session, branches) =>
         [
           h(
             "p",
-            `Its ${counted(session.messages, "message")}, its traces and all recalled copies are deleted. ${FOR_GOOD}`,
+            `Its ${counted(session.messages, "message")}, its traces and all recalled copies are deleted, ` +
+              `except for messages that another session has too. ${FOR_GOOD}`,
           ),
           branches.length > 0 &&
             box("branches", `Also its other branches (${branches.length}), which share its text`, true),
         ],
         async (fields) => {
           const params = { tenant: session.tenant, branches: Boolean(fields.branches) };
-          const { remaining } = await call("DELETE", ["sessions", session.id], params);
+          const { remaining, shared_messages } = await call("DELETE", ["sessions", session.id], params);
+          if (shared_messages)
+            tell(
+              "Some of its text stays",
+              `The session is gone, but for ${counted(shared_messages, "message")} that other sessions have too. ` +
+                "Search for the text, and delete its page or forget those sessions.",
+            );
           return link(["sessions", ...remaining.slice(0, 1)]);
         },
       ),
@@ -124,7 +144,8 @@ export const eraseUser = ({ tenant, user, sessions }) =>
           h("p", `Their ${counted(sessions, "session")}, pins, labels and traces are deleted. ${FOR_GOOD}`),
         ],
         async () => {
-          await call("DELETE", ["users", user], { tenant });
+          const { namesakes } = await call("DELETE", ["users"], { tenant, user });
+          if (namesakes.length) tell("Others go by that name", `These people remain: ${namesakes.join(", ")}.`);
           return location.pathname + link(["users"]);
         },
       ),

@@ -23,7 +23,7 @@ function profile({ tenant, user, workspace, statements }) {
         ".aside",
         h("a", { href: link(["sessions", one.session], { page: one.page_id }) }, when(one.time)),
         `strength ${percent(one.strength)}`,
-        pageActions({ tenant, user, workspace }, { id: one.page_id, hint: one.text }),
+        pageActions({ tenant, user, workspace }, { id: one.page_id }, one.text),
       ),
     );
   const note = "The strongest of these open each session of this workspace.";
