@@ -124,6 +124,8 @@ class Changes:
     """The indexes of the messages that did not follow the one before them in the history."""
     cache_markers: bool = True
     """False for an upstream that has refused the fields that mark a prefix for its cache."""
+    marker: Mapping[str, Any] | None = None
+    """The value of the `cache_control` markers that are added, where the request itself does not show their life."""
     strip_thinking: bool = False
     """With `loose_thinking`: take the thinking out, since the upstream cannot be told to drop it."""
 

@@ -12,10 +12,7 @@ from memex.dialects.replies import Json, as_object, objects, parse
 
 Life = Literal["none", "short", "long"]
 
-MARKER_KEYS = (b'"cache_control"', b'"prompt_cache_breakpoint"')
-_BREAKPOINT = "prompt_cache_breakpoint"
-_TEXT_OUTPUTS = ("function_call_output", "custom_tool_call_output")
-_TAKE_TEXT = ("system", "developer", "user", "tool")
+_INPUTS = ("system", "developer", "user", "tool")
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,56 +55,61 @@ def asked(fields: Mapping[str, bytes], system: Sequence[bytes], messages: Sequen
 
 
 def with_breakpoints(
-    messages: Sequence[bytes], fields: Mapping[str, bytes], heads: Heads, text_type: str, *, client_marks: bool
+    messages: Sequence[bytes], fields: Mapping[str, bytes], heads: Heads, text_type: str, body: bytes
 ) -> list[bytes]:
     """The messages with OpenAI's breakpoints behind the parts that should outlast an eviction.
 
     The provider marks the end of a request by itself, unless the client has chosen the explicit mode. There the
     client's own breakpoint may have left the view, so the ends of this request and of the last one are marked too. A
-    client in that mode that marks nothing does not want a cache.
+    client in that mode with no breakpoint in its `body` does not want a cache.
     """
-    lengths = {heads.reused, heads.stable}
+    marked, lengths = list(messages), {heads.reused, heads.stable}
     if as_object(parse(fields.get("prompt_cache_options"))).get("mode") == "explicit":
-        if not client_marks:
-            return list(messages)
-        lengths |= {_previous_length(messages), len(messages)}
-    marked = list(messages)
-    if not _mark(marked, reversed(range(heads.system)), text_type, part=-1):
+        if b'"prompt_cache_breakpoint"' not in body:
+            return marked
+        lengths |= {previous_length(messages), len(messages)}
+
+    def mark(candidates: Iterable[int], part: int) -> bool:
+        """Mark the first of these messages that can carry a breakpoint."""
+        for at in candidates:
+            item = as_object(wire.loads(marked[at]))
+            if parts := input_parts(item, text_type):
+                parts[part]["prompt_cache_breakpoint"] = {"mode": "explicit"}
+                marked[at] = wire.dumps(item)
+                return True
+        return False
+
+    if not mark(reversed(range(heads.system)), -1):
         # `instructions` cannot carry a breakpoint, so the first words behind it stand in.
-        _mark(marked, range(len(marked)), text_type, part=0)
+        mark(range(len(marked)), 0)
     for length in lengths:
-        _mark(marked, reversed(range(min(length, len(marked)))), text_type, part=-1)
+        mark(reversed(range(min(length, len(marked)))), -1)
     return marked
 
 
-def has_breakpoint(body: bytes) -> bool:
-    return MARKER_KEYS[1] in body
+def is_output(item: Json) -> bool:
+    """Whether an item of Responses is the output of one of the client's own tools."""
+    return item.get("type") in ("function_call_output", "custom_tool_call_output")
 
 
-def _previous_length(messages: Sequence[bytes]) -> int:
+def input_parts(item: Json, text_type: str) -> list[Json]:
+    """The parts of an item that can carry a marker; none for a reply or a list of tools. A string becomes a part."""
+    key = "output" if is_output(item) else "content" if item.get("role") in _INPUTS else ""
+    if item.get(key) and isinstance(item[key], str):
+        item[key] = [{"type": text_type, "text": item[key]}]
+    return objects(item.get(key))
+
+
+def previous_length(messages: Sequence[bytes]) -> int:
     """How many messages the request before this one held: those ahead of the newest reply."""
     in_reply = False
     for at in range(len(messages) - 1, -1, -1):
         item = as_object(wire.loads(messages[at]))
-        is_input = item.get("role") in _TAKE_TEXT or str(item.get("type")).endswith("_output")
+        is_input = item.get("role") in _INPUTS or str(item.get("type")).endswith("_output")
         if is_input and in_reply:
             return at + 1
         in_reply = not is_input
     return 0
-
-
-def _mark(messages: list[bytes], candidates: Iterable[int], text_type: str, *, part: int) -> bool:
-    """Set a breakpoint on the first of these messages that can carry one. A reply or a list of tools cannot."""
-    for at in candidates:
-        item = as_object(wire.loads(messages[at]))
-        key = "output" if item.get("type") in _TEXT_OUTPUTS else "content" if item.get("role") in _TAKE_TEXT else ""
-        content = item.get(key)
-        parts = objects([{"type": text_type, "text": content}] if content and isinstance(content, str) else content)
-        if parts:
-            parts[part].setdefault(_BREAKPOINT, {"mode": "explicit"})
-            messages[at] = wire.dumps({**item, key: parts})
-            return True
-    return False
 
 
 def _markers(raw: bytes) -> list[Json]:

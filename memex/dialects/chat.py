@@ -188,10 +188,9 @@ def _with_markers(request: Request, view: Sequence[gaps.Placed], changes: Change
     messages, profile = [*request.system, *(message.raw for message in view)], changes.profile
     heads = changes.heads(view, len(request.system))
     if changes.cache_markers and profile.cache_breakpoints:
-        return breakpoints.place(messages, request.fields, profile.cache_breakpoints, heads, chat=True)
+        return breakpoints.place(messages, request.fields, "chat", changes, heads)
     if changes.cache_markers and profile.explicit_cache:
-        client_marks = caching.has_breakpoint(request.body)
-        return caching.with_breakpoints(messages, request.fields, heads, "text", client_marks=client_marks)
+        return caching.with_breakpoints(messages, request.fields, heads, "text", request.body)
     return messages
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from memex.config.profiles import Profile
 from memex.dialects import caching, documents, gaps, media, reasoning, wire
+from memex.dialects.anthropic import breakpoints
 from memex.dialects.base import Answer, Changes, Outbound, Relay, Request
 from memex.dialects.chat import end_user, openai_error
 from memex.dialects.replies import Json, as_object, objects
@@ -140,8 +141,15 @@ class Responses:
             fields["tool_choice"] = b'"none"'
         view = _ordered(list(_with_unique_ids(messages, set(request.messages))), changes.gaps)
         items, profile = [*head, *(item.raw for item in view)], changes.profile
-        if changes.cache_markers and (profile.explicit_cache or profile.cache_breakpoints):
-            fields, items = _with_markers(request, fields, items, changes.heads(view, len(head)), profile)
+        heads = changes.heads(view, len(head))
+        if changes.cache_markers and profile.cache_breakpoints:
+            # Some gateways to Claude read only the request's own `cache_control`, and others only that of a part.
+            own = sum(raw.count(b'"cache_control"') for raw in (fields.get("tools", b""), *head))
+            if own < profile.cache_breakpoints and not wire.field(fields, "cache_control"):
+                fields["cache_control"] = wire.dumps(changes.marker or breakpoints.USUAL)
+            items = breakpoints.place(items, fields, self.name, changes, heads)
+        elif changes.cache_markers and profile.explicit_cache:
+            items = caching.with_breakpoints(items, fields, heads, "input_text", request.body)
         return Outbound(wire.join_object({**fields, "input": wire.join_array(reasoning.without_void(items))}))
 
     def relay(self, request: Request, hidden: frozenset[str]) -> Relay:
@@ -179,24 +187,6 @@ def _ordered(items: Sequence[bytes], after_gap: Collection[int]) -> list[gaps.Pl
             view.append(replace(item, raw=wire.dumps({"type": "message", "role": "user", "content": gaps.NOTICE})))
         view.append(item)
     return view
-
-
-def _with_markers(
-    request: Request, fields: dict[str, bytes], items: list[bytes], heads: caching.Heads, profile: Profile
-) -> tuple[dict[str, bytes], list[bytes]]:
-    """The fields and items with cache markers.
-
-    Gateways that reach Claude by this API turn OpenAI's breakpoints into Anthropic's, and take `cache_control` for the
-    request's end. Together these may be four, so a client that sets any of its own gets no more than the last.
-    """
-    client_marks = caching.has_breakpoint(request.body)
-    if limit := profile.cache_breakpoints:
-        own = sum(raw.count(key) for raw in (fields.get("tools", b""), *items) for key in caching.MARKER_KEYS)
-        if own < limit and not wire.field(fields, "cache_control"):
-            fields = {**fields, "cache_control": b'{"type":"ephemeral"}'}
-        if own:
-            return fields, items
-    return fields, caching.with_breakpoints(items, fields, heads, "input_text", client_marks=client_marks)
 
 
 def _with_unique_ids(items: Sequence[bytes], sent: set[bytes]) -> Iterator[bytes]:

@@ -104,7 +104,7 @@ def _automatic(exchange):
 
 
 def _anthropic(exchange):
-    marks = {at + 1: block.marked == "1h" for at, block in enumerate(exchange.blocks) if block.marked}
+    marks = {at + 1: block.marked == "1h" for at, block in enumerate(exchange.blocks) if block.marked in ("5m", "1h")}
     if automatic := exchange.body.get("cache_control"):
         end = max(at + 1 for at, block in enumerate(exchange.blocks) if not block.passing)
         marks[end] = automatic.get("ttl") == "1h"

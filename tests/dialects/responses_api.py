@@ -85,7 +85,7 @@ def read(body, headers):
             arguments = canonical(json.loads(item["arguments"]))
             blocks.append(Block("call", arguments, item["call_id"], item["name"], open=bool(item.get("async"))))
         elif kind == "function_call_output":
-            blocks.append(result(item["call_id"], item["output"]))
+            blocks.append(result(item["call_id"], item["output"], item))
         elif kind == "reasoning":
             blocks.append(Block("thinking", _text(item["summary"]), item["id"]))
         elif kind == "additional_tools":

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from dataclasses import astuple
 from importlib.util import find_spec
+from itertools import pairwise
 
 import pytest
 
@@ -12,8 +13,9 @@ from tests.dialects import messages_api
 from tests.dialects.conversation import Conversation
 from tests.dialects.model import Say
 from tests.dialects.provider import unframe
-from tests.dialects.task import ANSWER, Task
+from tests.dialects.task import ANSWER, Task, note
 from tests.dialects.test_through_proxy import WINDOW, chat_on, work
+from tests.support.chat import assistant, user
 
 CLAUDE = "anthropic/claude-sonnet-4-5"
 needs_litellm = pytest.mark.skipif(not find_spec("litellm"), reason="the litellm extra is not installed")
@@ -55,6 +57,22 @@ def test_a_chat_client_finishes_a_long_task_on_anthropic_with_caching(through, p
     assert client.text == ANSWER and "memory_" not in json.dumps(client.history)
     task.check(WINDOW)
     assert {(seen.path, seen.headers["x-api-key"]) for seen in task.seen} == {("/v1/messages", "the-key")}
+
+
+@needs_litellm
+@pytest.mark.parametrize(("dialect", "life"), [("chat", "5m"), ("responses", None), ("messages", "1h")])
+def test_claude_is_cached_in_every_api_and_keeps_its_preamble_over_evictions(through, provider, dialect, life):
+    fields = {"cache_control": {"type": "ephemeral", "ttl": life}} if life else {}
+    client = Conversation(dialect, model="anthropic/claude-opus-4-8", system="Follow the rules. " * 400, **fields)
+    http, provider.script = through(window_tokens=WINDOW), lambda _: Say("", (("read", {"path": "1"}),))
+    client.user("Read on.").send(http)
+    for number in range(14):
+        client.results(note(number)).send(http)
+    pairs = list(pairwise(provider.exchanges))
+    assert all(new.cached == old.tokens for old, new in pairs if new.extends(old))
+    evictions = [new for old, new in pairs if not new.extends(old) and new.tools == old.tools]
+    assert evictions and all(seen.cached > 1600 for seen in evictions)
+    assert all(bool(seen.written_long) == (life == "1h") for seen in provider.exchanges)
 
 
 @needs_litellm
@@ -139,13 +157,16 @@ def test_gemini_gets_its_thought_signature_back_in_a_hidden_round(through, provi
 
 
 @needs_litellm
-def test_bedrock_gets_a_signed_request_with_cache_points(start, provider):
+@pytest.mark.parametrize("dialect", ["chat", "responses"])
+@pytest.mark.parametrize("fields", [{}, {"cache_control": {"type": "ephemeral"}}], ids=["", "automatic"])
+def test_bedrock_gets_a_signed_request_with_cache_points(start, provider, dialect, fields):
     usage = {"inputTokens": 10, "outputTokens": 2, "totalTokens": 12}
     reply = {"output": {"message": {"role": "assistant", "content": [{"text": "Fine."}]}}, "stopReason": "end_turn"}
     provider.script = lambda exchange: (200, {**reply, "usage": usage}, {})
     params = {"aws_region_name": "eu-west-1", "aws_access_key_id": "AKIDUMMY", "aws_secret_access_key": "dummy"}
     http = start({"main": {"kind": "litellm", "base_url": provider.url.removesuffix("/v1"), "params": params}})
-    client = Conversation("chat", model="bedrock/eu.anthropic.claude-sonnet-4-5-20250929-v1:0").user("Hi")
+    client = Conversation(dialect, model="bedrock/eu.anthropic.claude-sonnet-4-5-20250929-v1:0", **fields)
+    client.history = [user("Hi"), assistant("Hello."), user("And?")]
     client.send(http, authorization="Bearer a-placeholder")
     [seen] = provider.exchanges
     assert client.text == "Fine." and seen.path.endswith("/converse")

@@ -207,6 +207,54 @@ def test_a_fault_that_mentions_a_function_teaches_nothing(start, upstream):
     assert post(rig, history).status_code == 500 and len(upstream.seen) == 1
 
 
+@pytest.mark.parametrize(
+    ("wording", "for_the_model"),
+    [
+        ("This model does not support tools.", True),
+        ("Function calling is not enabled for this model.", True),
+        ("messages.4: a tool result is malformed.", False),
+        ("tools[1].function.parameters: 'enum' is not supported.", False),
+    ],
+)
+def test_only_a_plain_statement_takes_the_tools_from_other_sessions(start, upstream, wording, for_the_model):
+    rig, history = start(), [*long_chat(), user("And?")]
+    upstream.script = lambda seen: error(400, wording) if tool_names(seen) else Reply()
+    assert post(rig, history).status_code == post(rig, [*history, assistant("OK."), user("So?")]).status_code == 200
+    assert [bool(tool_names(seen)) for seen in upstream.seen] == [True, False, False]
+    upstream.script = lambda _: Reply()
+    post(rig, [user("Another."), *history[2:]])
+    assert bool(tool_names(upstream.seen[-1])) != for_the_model
+
+
+@pytest.mark.parametrize(("status", "wording"), [(400, "The input is too long."), (413, "Too big.")])
+def test_a_limit_that_no_refusal_names_is_tried_again_later(start, upstream, status, wording):
+    rig, history = start(window_tokens=64_000), [*long_chat(40), user("And?")]
+    limit = len(json.dumps(history)) * 0.9
+    upstream.script = lambda seen: error(status, wording) if len(json.dumps(seen.json)) > limit else Reply()
+    assert post(rig, history, model="local").headers["x-memex-action"] == "paged"
+    upstream.script = lambda _: Reply()
+    assert post(rig, [user("Another."), *history[2:]], model="local").headers["x-memex-action"] == "paged"
+    rig.services.engine.model_limits.doubt_s = 0
+    assert post(rig, [user("A third."), *history[2:]], model="local").headers["x-memex-action"] == "passthrough"
+
+
+def test_a_model_that_binds_its_thinking_against_its_profile_is_refused_once(world):
+    world.settings = {"models": {"claude*": {"binds_thinking": False}}}
+    world.start().provider.script = lambda _: Say("", [("read", {"path": "a"})], "Hm.")
+    chat = Conversation("messages").user("Read on.")
+    for _ in range(14):
+        response, _ = world.send(chat)
+        chat.results(prose(world.rng, 400))
+        assert "x-memex-degraded" not in response.headers
+    assert "signature" in world.provider.refusals.pop()
+
+
+@pytest.mark.parametrize(("effort", "offered"), [("none", True), ("low", False), (None, False)])
+def test_a_newer_gpt_gets_tools_on_chat_only_while_it_does_not_reason(world, effort, offered):
+    paged_chat(world, "chat", model="gpt-6.2-sol", tools=False, reasoning_effort=effort)
+    assert ("memory_search" in world.provider.exchanges[-1].tools) == offered
+
+
 def test_a_refusal_of_tools_holds_for_one_dialect(world):
     chats = {kind: paged_chat(world, kind) for kind in ("chat", "responses")}
     no_tools = refuse("chat", "Function tools are not supported here.")

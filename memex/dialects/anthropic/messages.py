@@ -135,8 +135,8 @@ class Messages:
             messages = [self.edit(raw, strip) if b'thinking"' in raw else raw for raw in messages]
         placed = order.ordered(messages, changes.gaps, changes.prefix_messages)
         view = [message.raw for message in placed]
-        if changes.cache_markers and (limit := changes.profile.cache_breakpoints):
-            view = breakpoints.place(view, fields, limit, changes.heads(placed))
+        if changes.cache_markers and changes.profile.cache_breakpoints:
+            view = breakpoints.place(view, fields, self.name, changes, changes.heads(placed))
         return Outbound(wire.join_object({**fields, "messages": wire.join_array(view)}), headers)
 
     def relay(self, request: Request, hidden: frozenset[str]) -> Relay:

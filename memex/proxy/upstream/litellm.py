@@ -5,6 +5,7 @@ import importlib
 import os
 import re
 from collections.abc import AsyncIterator, Mapping
+from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
@@ -12,15 +13,17 @@ from typing import Any
 import httpx
 from pydantic_core import to_jsonable_python
 
+from memex.config.profiles import resolve_profile
 from memex.config.upstreams import UpstreamSettings
 from memex.dialects import DIALECTS, sse, wire
+from memex.dialects.base import Changes, Dialect
 from memex.dialects.chat import openai_error
 from memex.dialects.replies import Json, as_object, objects
 from memex.errors import BadInput, ConfigError, NotFound
 
 # LiteLLM takes addresses, credentials and callbacks as arguments too, so a request may set only these.
 _CHAT_FIELDS = re.compile(
-    "audio|cache_control|(frequency|presence)_penalty|function_call|functions|logit_bias|(top_)?logprobs|messages|n"
+    "audio|(frequency|presence)_penalty|function_call|functions|logit_bias|(top_)?logprobs|messages|n"
     "|max_(completion_)?tokens|modalities|parallel_tool_calls|prediction|prompt_cache_(key|options|retention)"
     "|reasoning_effort|response_format|safety_(identifier|settings)|seed|service_tier|stop|store|stream(_options)?"
     "|temperature|thinking|tool_choice|tools|top_[kp]|user|verbosity|web_search_options"
@@ -28,8 +31,8 @@ _CHAT_FIELDS = re.compile(
 _FIELDS = {
     "chat": _CHAT_FIELDS,
     "responses": re.compile(
-        "include|input|instructions|max_output_tokens|parallel_tool_calls|prompt_cache_key|reasoning|store|stream"
-        "|temperature|text|tool_choice|tools|top_p|user"
+        "include|input|instructions|max_output_tokens|parallel_tool_calls|reasoning|store|stream"
+        "|prompt_cache_(key|options|retention)|temperature|text|tool_choice|tools|top_p|user"
     ),
     "messages": re.compile(
         "max_tokens|messages|output_config|stop_sequences|stream|system|temperature|thinking|tool_choice|tools|top_[kp]"
@@ -80,7 +83,7 @@ class LiteLLMTransport(httpx.AsyncBaseTransport):
             return _json(error.status, openai_error(error))
         # The import takes seconds.
         self._litellm, self._dialect = self._litellm or await asyncio.to_thread(_litellm), dialect
-        arguments = self._arguments(wire.loads(await request.aread()), request.headers)
+        arguments = self._arguments(wire.loads(_with_markers(dialect, await request.aread())), request.headers)
         try:
             answer = await getattr(self._litellm, _CALLS[dialect.name])(**arguments)
             headers = _passed_on(getattr(answer, "_hidden_params", {}).get("additional_headers"))
@@ -121,8 +124,6 @@ class LiteLLMTransport(httpx.AsyncBaseTransport):
         }
         if self._dialect.name == "responses":
             arguments["use_chat_completions_api"] = True
-        if "claude" in model.lower() and self._dialect.name == "chat":
-            arguments["cache_control_injection_points"] = _breakpoints(objects(body.get("messages")))
         return arguments
 
     def _resolve(self, model: str) -> tuple[str, str]:
@@ -185,13 +186,18 @@ class _Events(httpx.AsyncByteStream):
             await self._source.aclose()
 
 
-def _breakpoints(messages: list[Json]) -> list[Json]:
-    """This request's end, the previous one's, and the system prompt's. LiteLLM marks as many as there is room for."""
-    roles = [message.get("role") for message in messages]
-    replies = [at for at, role in enumerate(roles) if role == "assistant"]
-    opening = next((at for at, role in enumerate(roles) if role not in ("system", "developer")), 0)
-    ends = [len(roles), *replies[-1:], opening]
-    return [{"location": "message", "index": end - 1} for end in dict.fromkeys(ends) if end]
+def _with_markers(dialect: Dialect, body: bytes) -> bytes:
+    """A request to Claude with cache markers on its messages, if it has none or leaves them to the provider.
+
+    LiteLLM rewrites every request, so one that is not paged need not stay as it came. It passes a request's own
+    `cache_control` on to some of Claude's hosts only, so that becomes a marker on the last message.
+    """
+    request = dialect.parse(body)
+    profile, automatic = resolve_profile(request.model, {}), as_object(wire.field(request.fields, "cache_control"))
+    if not profile.cache_breakpoints or request.stateful or (request.caching.messages != "none" and not automatic):
+        return body
+    request = replace(request, fields={key: raw for key, raw in request.fields.items() if key != "cache_control"})
+    return dialect.render(request, request.messages, Changes(profile, marker=automatic)).body
 
 
 def _passed_on(headers: Mapping[str, object] | None) -> dict[str, str]:
