@@ -45,6 +45,7 @@ class Exchange:
     async def run(self) -> None:
         try:
             prepared = await self._prepare()
+            await self._services.pauses.make_way(prepared, self._target)
             response, prepared = await self._forward(prepared)
             prepared = self._note(await self._engine.confirm(prepared, accepted=response.is_success))
             await self._services.recorder.shadow_ready(self._call)
@@ -59,6 +60,7 @@ class Exchange:
             self._outcome.degraded.append(error.part)
             raise
         finally:
+            self._services.pauses.begin(self._prepared, self._target, self._outcome)
             if self._response is not None:
                 await self._response.aclose()
 

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -60,7 +60,8 @@ async def forward(
     upstream = replace(upstream, screen=partial(services.engine.screened, principal.tenant, user, session))
     if fields:
         body = services.vllm.stamp(upstream, principal.tenant, body)
-    await _relay(upstream, client, route, upstream.headers(client.headers, principal.spent_headers), body, own)
+    with services.pauses.using(upstream) if method == "POST" else nullcontext():
+        await _relay(upstream, client, route, upstream.headers(client.headers, principal.spent_headers), body, own)
 
 
 def _sender(config: Config, principal: Principal, client: Downstream, fields: Mapping[str, bytes]) -> tuple[str, str]:
