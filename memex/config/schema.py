@@ -28,7 +28,7 @@ class Policy(Section):
     mode: Annotated[Literal["active", "shadow", "off"], AnyCase] = "active"
     active_share: float = Field(0, ge=0, le=1)
     """In mode `shadow`: the share of sessions that are served as if it were `active`."""
-    window_tokens: Count = Field(64_000, ge=LEAST_WINDOW_TOKENS)
+    window_tokens: Count | None = Field(None, ge=LEAST_WINDOW_TOKENS)
     """The most that one request may hold. Without it, Memex evicts when that lowers the bill."""
     keep_alive: int = Field(0, ge=0, le=24)
     """How often in one pause Memex may refresh a provider's cache that is about to expire."""

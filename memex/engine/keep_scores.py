@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 from cachetools import TTLCache, cached
 
-from memex.policies.keep.score import Weights
+from memex.policies.keep.score import LinearScore
 
 logger = logging.getLogger(__name__)
 
@@ -21,10 +21,10 @@ class ScoreFile(msgspec.Struct):
 
 
 @cached(TTLCache(256, _REREAD_S), lock=threading.Lock())
-def load(path: Path | None) -> Weights:
-    """Its weights. None, so that the shipped ones apply, where there is no file or it cannot be read."""
+def load(path: Path | None) -> LinearScore | None:
+    """None, so that the shipped score applies, where there is no file or it cannot be read."""
     try:
-        return msgspec.json.decode(path.read_bytes(), type=ScoreFile).weights if path else {}
+        return LinearScore(msgspec.json.decode(path.read_bytes(), type=ScoreFile).weights) if path else None
     except (OSError, msgspec.DecodeError) as error:
         logger.warning("the keep score cannot be read", extra={"path": str(path), "cause": str(error)})
-        return {}
+        return None

@@ -9,7 +9,7 @@ from cachetools import LRUCache, cached
 from memex.config.schema import Policy
 from memex.dialects import wire
 from memex.dialects.base import Changes, Outbound, loaded_tools
-from memex.engine import keep_scores, memory_tools
+from memex.engine import ahead, keep_scores, memory_tools
 from memex.engine.caches import KnownCaches
 from memex.engine.lookups import ArchiveLookups
 from memex.engine.turn import Call, Turn
@@ -31,6 +31,7 @@ from memex.store.tree.matching import Match
 from memex.store.tree.plans import SERVED, Plan
 
 _MOST_RACES = 8
+_NEAR = 0.9
 _MAX_PREAMBLES = 4096
 
 
@@ -99,7 +100,8 @@ class Planner:
             context = replace(context, previous=last.plan.view, splice=last.splice, idle_s=idle_s, cache=cache)
         lookups = ArchiveLookups(self._archive, self._memory, call, context, pool, pins, list(last.quotes))
         force = force or (last.plan.withdrawn if last.plan else None)
-        decision = decide(context, None if match.side_call else lookups, force)
+        planned = context if force else ahead.taken_up(match, lane, last.plan, context, lookups.quotes)
+        decision = decide(planned, None if match.side_call else lookups, force)
         done = plans.commit(match, lane, decision.view, last.plan, call.time, lookups.quotes)
         recall = decision.recall if done.plan.view is decision.view else Recall()
         recall = replace(recall, degraded="recall") if lookups.profile_failed else recall
@@ -151,13 +153,15 @@ class Planner:
     def _context(self, call: Call, match: Match, policy: Policy, pool: Pool, pins: Sequence[Pin]) -> Context:
         request, profile, limits = call.request, self.caches.profile(call), call.model_limits
         system, tools, preamble_tokens = _preamble(call)
-        possible = request.takes_tools and not limits.refuses_tools and not match.side_call
+        possible = request.takes_tools_on(profile) and not limits.refuses_tools and not match.side_call
         offered = possible and offers_tools(policy, profile, len(request.tool_names))
         names = memory_tools.free_names(request.tool_names) if offered else ()
         capacity = limits.capacity(profile, request.output_tokens)
         window = window_of(policy, capacity, side_call=match.side_call)
-        weights = keep_scores.load(policy.keep.model_path(call.config.data_dir))
+        scorer = keep_scores.load(policy.keep.model_path(call.config.data_dir))
         ratio, tool_tokens = limits.ratio(profile), memory_tools.size(names, tools_edition(window))
+        # A view is hardly larger than its history, so bytes matter only where the history nears the upstream's limit.
+        max_bytes = most if (most := limits.body_bytes(profile)) and len(request.body) > most * _NEAR else None
         budget = Budget(
             policy,
             profile,
@@ -166,15 +170,15 @@ class Planner:
             preamble_tokens,
             names,
             tool_tokens,
-            weights,
-            limits.body_bytes(profile),
+            scorer,
+            max_bytes,
             by_price=policy.window_tokens is None and not match.side_call,
             capacity_tokens=capacity,
         )
         has_workspace = pool.workspace is not None and self._memory.has_workspace_pages(pool)
         pinned = checksum(" ".join(pin.id for pin in pins).encode()) if pins else ""
         setup = Setup(request.model, system, tools, policy.mode, pinned)
-        size = None if match.history.rewrite or match.history.blanks else self.history_tokens(call, match)
+        size = None if match.history.rewrite or match.history.blanks or max_bytes else self.history_tokens(call, match)
         return Context(match.history, setup, budget, has_workspace=has_workspace, now=call.time, known_tokens=size)
 
 

@@ -85,10 +85,10 @@ def page_in(context: Context, view: View, spare_tokens: int) -> View | Reason:
         return view
     fresh_epoch = previous is None or view.epoch is not previous.epoch
     sent = 0 if fresh_epoch or previous is None else previous.length
-    touch = touches.find(history, view, context.budget, sent, min(spare_tokens, room(context, view)))
+    touch = touches.find(history, view, context.budget, sent, room(context, view), spare_tokens)
     if touch is None:
         return view
-    if touch.cramped and not fresh_epoch and room(context, view) < spare_tokens:
+    if touch.cramped and not fresh_epoch:
         return Reason.WINDOW_FULL
     if not touch.text:
         return view

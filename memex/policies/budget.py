@@ -1,7 +1,7 @@
 """Budgets and water marks. Everything here is in o200k tokens, but for `window_tokens`, which is the model's."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from memex.config.profiles import Profile
 from memex.config.schema import Policy
@@ -9,11 +9,13 @@ from memex.policies import tokens, tuning
 from memex.policies.messages import Entry
 from memex.policies.views import Edit
 
+if TYPE_CHECKING:
+    from memex.policies.keep.score import Scorer
+
 # Chat templates add a little that no count of the messages shows.
 _MARGIN = 0.985
 _ROUNDS_SHARE = 0.08
 _ROUNDS_TOKENS = (400, 6000)
-_TOUCH_SHARE = 0.2
 _OVERVIEW_PARTS = 6
 _MEMORY_TOOLS = 2
 _FILTERS_WINDOW_TOKENS = 8000
@@ -68,8 +70,8 @@ class Budget:
     tool_names: tuple[str, ...] = ()
     """Names for the memory tools; empty where this request cannot take them."""
     tool_tokens: int = 0
-    weights: Mapping[str, float] = field(default_factory=dict)
-    """Of the keep score, where they are not the shipped ones."""
+    scorer: "Scorer | None" = None
+    """What values the text of files, where that is not the shipped keep score."""
     max_bytes: int | None = None
     """The largest body that the upstream takes."""
     by_price: bool = False
@@ -91,6 +93,12 @@ class Budget:
     def nominal_limit(self) -> int:
         """The same in o200k tokens."""
         return int(self.nominal_window * _MARGIN / self.ratio)
+
+    @property
+    def thread_tokens(self) -> int:
+        """The room behind the preamble for what is promised. Behind a large preamble it reaches past a set window."""
+        most = int((self.capacity_tokens or self.window_tokens) * _MARGIN / self.ratio) - self.preamble_tokens
+        return max(self.limit - self.preamble_tokens, min(most, int(self.limit * tuning.THREAD_SHARE)))
 
     def high_water(self, with_tools: bool) -> int:
         """A view past this is cut. The rest of the window is for the memory tools' rounds."""
@@ -120,7 +128,7 @@ class Budget:
     @property
     def touch_tokens(self) -> int:
         """The most that one step may page in."""
-        return min(self.policy.keep.touch_tokens, int((self.limit - self.preamble_tokens) * _TOUCH_SHARE))
+        return min(self.policy.keep.touch_tokens, int(self.thread_tokens * tuning.TOUCH_SHARE))
 
     def size(self, entry: Entry, edit: Edit | None = None) -> int:
         """What a message takes in a view. One that takes more of the bytes than of the tokens counts by its bytes."""

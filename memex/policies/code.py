@@ -4,7 +4,6 @@ import json
 import re
 import threading
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from cachetools import LRUCache, cached
 
@@ -25,24 +24,10 @@ _FENCE = re.compile(r"^ {0,3}```+([\w+-]{0,30})[^`\n]*$", re.MULTILINE)
 _CLOSING_TAG = re.compile(r"</([A-Za-z][\w:-]{0,40})>")
 _FIELD = re.compile(r"<([A-Za-z][\w:-]{0,40})>")
 _LABELLED = re.compile(r"^(?:[A-Z]\w{1,20} ){0,2}[A-Z]?\w{1,20}: *(?=\S)", re.MULTILINE)
-_OLD_KEY = re.compile(r"old|search|original|find", re.IGNORECASE)
-_NEW_KEY = re.compile(r"new|replace", re.IGNORECASE)
-_CONTENT_KEY = re.compile(r"content|text|code|body", re.IGNORECASE)
 _HEADING = re.compile(
     r"^[^\w\n./]{0,8}(?:[A-Za-z]{1,10}[: ] ?(?:\w{1,8}=)?[`\"']?)?([\w./@~+-]{4,200})[^\w\n(;,]{0,8}$", re.MULTILINE
 )
-_HERE_DOCUMENT = re.compile(r"<<-? ?['\"]?(\w{1,20})['\"]?[^\n]{0,300}\n")
-_REDIRECT = re.compile(r"(?<![\d>])>(>?) ?['\"]?([\w./@~+-]{1,200})")
 _CACHE_CHARS = 16_000_000
-
-
-class Change(NamedTuple):
-    """Text that a call puts into a file."""
-
-    path: str
-    old: str | None
-    """What it replaces. None for the whole file."""
-    new: str
 
 
 def identifiers(text: str) -> set[str]:
@@ -155,47 +140,3 @@ def sections(text: str) -> list[tuple[str, int, int]]:
     heads = [found for found in _HEADING.finditer(text) if is_path(found[1])]
     ends = [*(head.start() for head in heads[1:]), len(text)]
     return [(head[1], head.end() + 1, end) for head, end in zip(heads, ends, strict=False) if end > head.end() + 1]
-
-
-def changes(call: Call) -> tuple[Change, ...]:
-    """What a call writes: by keys such as `old_string`, as a patch, a search block, a whole file or a here-document."""
-    given = arguments(call.arguments)
-    path = next((text for _, text in given if is_path(text)), "")
-    olds = [text for key, text in given if _OLD_KEY.match(key)]
-    news = [text for key, text in given if _NEW_KEY.match(key)]
-    if olds and len(olds) == len(news):
-        return tuple(Change(path, old, new) for old, new in zip(olds, news, strict=True))
-    found: list[Change] = []
-    for key, text in given:
-        if " SEARCH\n" in text:
-            pairs = (part.partition("\n=======\n") for part in text.split(" SEARCH\n")[1:])
-            found += (Change(path, old, new.partition(" REPLACE")[0].rpartition("\n")[0]) for old, _, new in pairs)
-        elif "\n@@" in text or "*** Begin Patch" in text:
-            found += _hunks(text, path)
-        elif path and "\n" in text and _CONTENT_KEY.search(key):
-            found.append(Change(path, None, text))
-        elif "<<" in text and (start := _HERE_DOCUMENT.search(text)):
-            line = text[text.rfind("\n", 0, start.start()) + 1 : start.end()]
-            if target := _REDIRECT.search(line):
-                body = text[start.end() :].partition(f"\n{start[1]}")[0]
-                found.append(Change(target[2], "" if target[1] else None, body))
-    return tuple(found)
-
-
-def _hunks(patch: str, path: str) -> Iterator[Change]:
-    old, new, added = list[str](), list[str](), False
-    for line in (*patch.splitlines(), "@@"):
-        if line.startswith(("@@", "*** ", "+++ ", "--- ")):
-            if old != new:
-                yield Change(path, None if added else "\n".join(old), "\n".join(new))
-            old, new = [], []
-            if not line.startswith("@@") and (named := paths(line)):
-                path, added = named[0].removeprefix("a/").removeprefix("b/"), "Add File" in line
-        elif line[:1] in " +-":
-            old += [line[1:]] * (line[:1] != "+")
-            new += [line[1:]] * (line[:1] != "-")
-
-
-def replaced(call: Call) -> list[str]:
-    """The lines that an edit expects to find."""
-    return [line for change in changes(call) for line in (change.old or "").splitlines()]

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from memex.policies import billing, timing
+from memex.policies import billing, timing, tokens
 from memex.policies.context import Context
 from memex.policies.materializer import view_tokens
 from memex.policies.timing import Account, Load, Moment
@@ -17,9 +17,11 @@ def moment(context: Context, view: View) -> Moment:
     extended = direct if view.untouched and (previous is None or previous.untouched) else load(context, view)
     if view.untouched and direct.cached_tokens < size - new and not context.cache.expired:
         extended = replace(extended, cached_tokens=min(extended.cached_tokens, direct.cached_tokens))
+    if view.epoch.cut and (previous is None or view.epoch is not previous.epoch) and not context.history.floor:
+        extended = _not_evicted(context, view, direct, new)
     account = previous.account if previous else Account()
-    if extra := context.cache.refresh_cost + _rounds_cost(context):
-        account = replace(account, spent=account.spent + extra)
+    output, own = _output_cost(context), context.cache.refresh_cost + _rounds_cost(context)
+    account = replace(account, direct=account.direct + output, spent=account.spent + output + own)
     tools = budget.tool_tokens if view.epoch.tool_names else 0
     return Moment(budget.profile, budget.ratio, direct, extended, budget.preamble_tokens + tools, new, account)
 
@@ -59,6 +61,14 @@ def cause(context: Context, view: View) -> Reason:
     return Reason.CACHE_EXPIRED if context.cache.expired else Reason.PRICE
 
 
+def _not_evicted(context: Context, view: View, direct: Load, new_tokens: int) -> Load:
+    """What would have been sent but for an eviction that a window or the model has forced."""
+    if (previous := context.previous) is None or previous.untouched:
+        return direct
+    is_warm = _same_preamble(context, previous) and not context.cache.expired
+    return Load(max(view.tokens, previous.tokens + new_tokens), previous.tokens if is_warm else 0)
+
+
 def _same_preamble(context: Context, previous: View) -> bool:
     old, new = previous.epoch.setup, context.setup
     return (old.model, old.system, old.tools) == (new.model, new.system, new.tools)
@@ -75,6 +85,17 @@ def _direct_cached(context: Context, known_tokens: int) -> int:
     # A window that slides changes all that follows what it keeps.
     same = history.entries[: min(end, history.rewrite.kept) if history.floor else min(end, previous.length)]
     return budget.preamble_tokens + sum(map(budget.size, same))
+
+
+def _output_cost(context: Context) -> float:
+    """What the reply to the last request cost, which is the same with Memex or without."""
+    budget, previous = context.budget, context.previous
+    new = context.history.entries[previous.length :] if previous else ()
+    # Sealed reasoning is far larger than what was billed for it, so only what can be read is counted.
+    said = sum(
+        entry.tokens - tokens.count(entry.message.thinking) for entry in new if entry.message.role == "assistant"
+    )
+    return billing.output_cost(budget.profile, said * budget.ratio)
 
 
 def _rounds_cost(context: Context) -> float:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from memex.policies import code
 from memex.policies.messages import Call, Message
+from memex.policies.transcript.changes import changes
 
 LINE_CHARS = 30
 REPLACED_CHARS = 20
@@ -44,7 +45,10 @@ def needs(reply: Sequence[Message]) -> Needs | None:
     return Needs(
         frozenset(name for text in texts for name in code.names(text)),
         _long((line for text in texts for line in text.splitlines()), LINE_CHARS),
-        _long((line for call in calls for line in code.replaced(call)), REPLACED_CHARS),
+        _long(
+            (line for call in calls for change in changes(call) for line in (change.old or "").splitlines()),
+            REPLACED_CHARS,
+        ),
     )
 
 

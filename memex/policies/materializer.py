@@ -4,15 +4,17 @@ import hashlib
 from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 
 from memex.policies import code, tokens
 from memex.policies.budget import Budget
 from memex.policies.messages import Entry, Role
 from memex.policies.views import NO_TASK, Edit, Epoch, History, Splice, View
 
-# It reads as a reply to the catalog before it. Small models echo a bracketed notice, or a bare "OK.", as their answer.
 BRIDGE = "Noted. I will use the archived messages where they help."
-BRIDGE_TOKENS = 20
+"""Views of format 1 have this between two user messages, and must still be laid out as they were sent."""
+_MARKER_TOKENS = 16
+"""For what a dialect may have to put between two messages that were not neighbours."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,12 +36,13 @@ def layout(history: History, view: View) -> Iterator[Item]:
     if NO_TASK in edits:
         yield Note("user", edits[NO_TASK].append)
         before = "user"
+    bridged = ("user", "tool") if view.epoch.bridges else ()
     notes = deque(history.rewrite.notes if history.rewrite else ())
     for position in view.positions():
         if position < expected:
             continue
         while notes and notes[0].position <= position:
-            if position > expected and notes[0].message.role == "user" and before in ("user", "tool"):
+            if position > expected and notes[0].message.role == "user" and before in bridged:
                 yield Note("assistant", BRIDGE)
             before, expected = notes[0].message.role, position
             yield notes.popleft()
@@ -48,10 +51,9 @@ def layout(history: History, view: View) -> Iterator[Item]:
             continue
         entry, edit = entries[position], edits.get(position)
         role = "user" if edit and edit.words_only else entry.message.role
-        # Some templates demand strict alternation, so a gap never leaves two user turns side by side.
         if edit and edit.lead and before != "assistant":
             yield Note("assistant", edit.lead)
-        elif position > expected and role == "user" and before in ("user", "tool"):
+        elif position > expected and role == "user" and before in bridged:
             yield Note("assistant", BRIDGE)
         before, expected = role, position + 1
         if position in splices:
@@ -71,7 +73,15 @@ def view_tokens(history: History, view: View, budget: Budget) -> int:
             total += tokens.count(item.text) + 2 * tokens.MESSAGE_TOKENS
         else:
             total += item.tokens if isinstance(item, Splice) else budget.size(*item)
-    return total
+    return total + _MARKER_TOKENS * _awkward_gaps(history, view)
+
+
+def _awkward_gaps(history: History, view: View) -> int:
+    """The gaps that have a result before them and a user's message behind them."""
+    entries, epoch = history.entries, view.epoch
+    gaps = ((at, after) for at, after in pairwise((*epoch.pinned, epoch.cut)) if at + 1 < after < len(entries))
+    roles = ((entries[at].message.role, entries[after].message.role) for at, after in gaps)
+    return 0 if epoch.bridges else sum(pair == ("tool", "user") for pair in roles)
 
 
 def view_texts(history: History, view: View) -> Iterator[str]:

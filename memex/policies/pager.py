@@ -1,16 +1,16 @@
 """The pager: extend the last view while it fits, and start an epoch when it does not."""
 
 from dataclasses import replace
+from itertools import islice
 
 from memex.policies import tokens
 from memex.policies.budget import tools_edition
-from memex.policies.context import Context as Context
-from memex.policies.keep.eviction import select
-from memex.policies.materializer import prefix_hash, view_tokens
+from memex.policies.context import Context
+from memex.policies.keep.eviction import Selection, select, select_plain
+from memex.policies.materializer import layout, prefix_hash, view_tokens
 from memex.policies.messages import Entry
 from memex.policies.views import Edit, Epoch, History, Reason, View
 
-_PLAIN_SHARE = 0.6
 _CUTS = (Reason.WINDOW_FULL, Reason.WINDOW_SHRANK, Reason.UPSTREAM_OVERFLOW, Reason.CACHE_EXPIRED)
 """The reasons that call for an eviction even where the whole history would fit."""
 
@@ -33,7 +33,7 @@ def extend(context: Context) -> View | Reason:
         splices = {**splices, previous.length: splice}
     if history.rewrite and previous.untouched:
         size = context.sent_tokens
-    elif history.rewrite:
+    elif history.rewrite or budget.max_bytes:
         size = view_tokens(history, replace(previous, length=len(history.entries), splices=splices), budget)
     if size > budget.high_water(bool(previous.epoch.tool_names)):
         return Reason.WINDOW_SHRANK if shrank else Reason.WINDOW_FULL
@@ -49,7 +49,7 @@ def start_epoch(context: Context, reason: Reason, *, evict: bool = False, add_to
 
     Without `add_tools`, it offers the memory tools only if the last view did.
     """
-    budget, previous, history = context.budget, context.previous, context.history
+    budget, previous = context.budget, context.previous
     had_tools = previous is not None and bool(previous.epoch.tool_names)
     names, evict = budget.tool_names if add_tools or had_tools else (), evict or reason in _CUTS
     # A history that has to be cut will need the tools, so a draft without them would be wasted.
@@ -62,35 +62,38 @@ def start_epoch(context: Context, reason: Reason, *, evict: bool = False, add_to
         view = _draft(context, reason, names, evict)
     if view.epoch.tool_names and view.tokens > budget.high_water(with_tools=True):
         view = _draft(context, reason, (), evict)
-    epoch = replace(view.epoch, prefix=prefix_hash(history, view.epoch, view.edits), began=len(history.entries))
-    over = _too_large(context) if view.tokens > budget.window_tokens / budget.ratio else None
-    return replace(view, epoch=epoch, cleared=_cleared(history, view), over=over)
+    return _finished(context, view)
 
 
 def plain(context: Context, refused: View) -> View | None:
-    """The opening message and the newest pages as the client sent them, for an upstream that has refused more."""
-    history, budget = context.history, context.budget
-    opening = history.pages[history.page_index(history.floor)]
-    room = budget.limit - context.fixed_tokens - sum(map(budget.size, opening.entries))
-    left, cut, loose = room, None, set[str]()
-    for page in reversed(history.pages[history.page_index(opening.end) :]):
-        left -= sum(map(budget.size, page.entries))
-        if left < (0 if cut is None else room * (1 - _PLAIN_SHARE)):
-            break
-        for message in (entry.message for entry in reversed(page.entries)):
-            loose |= {result.call_id for result in message.results}
-            loose -= {call.id for call in message.calls}
-        # A tie may reach back to a page that would leave.
-        if page.entries[0].message.role == "assistant" and not loose and not any(m.ties for m in page.messages):
-            cut = page.position
-    if cut is None:
+    """The thread and the newest steps with no text of Memex's own, for an upstream that has refused a view."""
+    history, budget = context.history, replace(context.budget, tool_names=(), preamble_tokens=context.fixed_tokens)
+    chosen = select_plain(history, budget, refused.epoch.pinned)
+    if not chosen.cut:
         return None
-    pinned = tuple(range(opening.position, opening.end))
-    epoch = Epoch(refused.epoch.number + 1, Reason.UPSTREAM_REFUSED, context.setup, cut, pinned, lacks="thread")
-    view = View(replace(epoch, blanks=history.blanks), refused.length, 0, budget.window_tokens)
+    epoch = Epoch(
+        refused.epoch.number + 1, Reason.UPSTREAM_REFUSED, context.setup, blanks=history.blanks, bridges=False
+    )
+    view = _with(View(epoch, refused.length, 0, budget.window_tokens, account=refused.account), chosen)
     view = _unbind_thinking(history, view, refused) if budget.profile.binds_thinking else view
-    epoch = replace(view.epoch, prefix=prefix_hash(history, view.epoch, view.edits))
-    return replace(view, epoch=epoch, tokens=view_tokens(history, view, budget), cleared=_cleared(history, view))
+    return _finished(context, replace(view, tokens=view_tokens(history, view, context.budget)))
+
+
+def _with(view: View, chosen: Selection) -> View:
+    epoch = replace(view.epoch, cut=chosen.cut, pinned=chosen.pinned, why=chosen.why, lacks=chosen.lacks)
+    return replace(view, epoch=replace(epoch, stable=chosen.stable), edits=chosen.edits)
+
+
+def _finished(context: Context, view: View) -> View:
+    """The first view of an epoch, with what follows from its content."""
+    history, budget, previous = context.history, context.budget, context.previous
+    stable = previous.epoch.stable if previous and previous.length <= len(history.entries) else 0
+    pairs = zip(layout(history, view), islice(layout(history, previous or view), stable), strict=False)
+    reused = stable if sum(new == old for new, old in pairs) == stable else 0
+    prefix = prefix_hash(history, view.epoch, view.edits)
+    epoch = replace(view.epoch, prefix=prefix, began=len(history.entries), reused=reused)
+    over = _too_large(context) if view.tokens > budget.window_tokens / budget.ratio else None
+    return replace(view, epoch=epoch, cleared=_cleared(history, view), over=over)
 
 
 def _is_free_to_cut(context: Context, previous: View, size: int) -> bool:
@@ -151,6 +154,7 @@ def _draft(context: Context, reason: Reason, tool_names: tuple[str, ...], evict:
         context.setup,
         tool_names=tool_names,
         blanks=history.blanks,
+        bridges=False,
         tools_edition=tools_edition(budget.window_tokens),
     )
     view = View(epoch, len(history.entries), 0, budget.window_tokens)
@@ -160,9 +164,8 @@ def _draft(context: Context, reason: Reason, tool_names: tuple[str, ...], evict:
     if context.head or resumes or tool_names or evict or context.sent_tokens > budget.limit:
         pinned = [at for at in previous.epoch.pinned if at < len(history.entries)] if previous else []
         offered = replace(budget, tool_names=tool_names, preamble_tokens=context.fixed_tokens)
-        chosen = select(history, offered, list(context.head.values()), pinned, to_low_water=evict)
-        epoch = replace(epoch, cut=chosen.cut, pinned=chosen.pinned, lacks=chosen.lacks)
-        view = replace(view, epoch=epoch, edits=chosen.edits)
+        chosen = select(history, offered, list(context.head.values()), pinned, evict=evict)
+        view = _with(view, chosen)
     if budget.profile.binds_thinking and not (view.untouched and (previous is None or previous.untouched)):
         view = _unbind_thinking(history, view, previous)
     return replace(

@@ -20,7 +20,7 @@ from memex.policies import billing, tuning
 
 @dataclass(frozen=True, slots=True)
 class Account:
-    """A conversation's modelled input costs up to and including one request. It is stored with that request's view."""
+    """A conversation's modelled bills up to and including one request. It is stored with that request's view."""
 
     direct: float = 0.0
     """What its histories would have cost, sent as they came."""

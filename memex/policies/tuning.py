@@ -64,7 +64,7 @@ CORRECTIONS = 8
 """So many of the things that the user has said since the current task are promised with it."""
 ANSWERED_TURNS = 5
 """So many of the user's newest messages keep the reply that they answer, or its end."""
-SOURCE_STEPS, SOURCE_CHARS, SOURCE_TURNS = 4, 200, 8
+SOURCE_STEPS, SOURCE_CHARS, SOURCE_TURNS = 4, 200, 24
 """A task's source is fetched within so many steps, is at least so long, and matters for so many of the user's turns."""
 PASTE_TOKENS = 2000
 """In a chat, a longer message is a document that the next turns are about."""
@@ -124,6 +124,8 @@ ANSWERED_ENDING_CHARS, ENDING_CHARS = 600, 320
 """The end of a reply that is not kept whole: for one of the newest few, and for an older one."""
 COMMAND_LINE_CHARS, OUTPUT_CHARS = 320, 240
 """In the trail: the most of a command, and of its output."""
+HABIT_CHARS = 1600
+"""The most of the newest command of each kind. It holds a commit with its message."""
 TROUBLE_LINES, TEST_LINES = 3, 16
 """The most failing lines in the trail, and for the last test run."""
 LISTED_FILES = 12
@@ -134,9 +136,9 @@ DETAILED_TURNS = 4
 # Which text of files stays.
 LEAST_PIECE_LINES, CONTAINER_LINES, MOST_PIECE_LINES = 6, 40, 240
 """Short definitions are joined up to the first size. A class is split from the second, and anything from the third."""
-KEPT_WORTH = 2e-5
+KEPT_WORTH = 3e-6
 """What a token of a file must add to the expected number of steps that are not blind, at an eviction. Fitted."""
-TOUCH_WORTH = 6e-5
+TOUCH_WORTH = 1e-5
 """The same behind a step that names the file. Fitted."""
 LEAST_TOUCH_TOKENS = 80
 """A smaller touch is not worth its frame."""

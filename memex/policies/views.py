@@ -115,7 +115,7 @@ class Edit:
     words_only: bool = False
     """Of a message of results, only the user's words beside them stay."""
     lead: str = ""
-    """An assistant message to put before it, in place of those that left."""
+    """Only in views of format 1: an assistant message to put before it, in place of those that left."""
 
     @property
     def takes_out(self) -> bool:
@@ -193,6 +193,8 @@ class Epoch:
     """After how many more requests the eviction should have paid for itself. None if never, or with no eviction."""
     why: tuple[str, ...] = ()
     """For each of `pinned`, why it stayed: a value of `keep.candidates.Why`. Format 1 did not record it."""
+    bridges: bool = True
+    """Whether it is of format 1, whose views have a reply of Memex's own between two user messages."""
 
 
 @dataclass(frozen=True, slots=True)

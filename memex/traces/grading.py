@@ -6,10 +6,9 @@ from typing import Literal
 
 from memex.engine.turn import Call, Outcome, Turn
 from memex.policies import code, harm
-from memex.policies.keep.lines import unnumbered, view_texts
-from memex.policies.keep.pieces import recent
-from memex.policies.keep.steps import may_act, steps, text_results
-from memex.policies.keep.working_set import withheld
+from memex.policies.materializer import view_texts
+from memex.policies.transcript.readings import unnumbered
+from memex.policies.transcript.steps import Action, may_act, steps, text_results
 from memex.policies.views import History
 
 _READ_TOKENS = 400_000
@@ -59,15 +58,21 @@ def read(turn: Turn) -> Literal["new", "again", "evicted"] | None:
     if not may_act(history.pages[history.page_at(asked_on.length) :]):
         return None
     pages = history.pages[-_READ_PAGES:]
-    known = recent(steps(pages, text_results(pages)))
+    known = steps(pages, text_results(pages))
     earlier = [action for step in reversed(known) if step.position < asked_on.length for action in step.actions]
-    actions = [a for step in known if step.position >= asked_on.length and not step.by_user for a in step.actions]
+    actions = [a for step in known if step.position >= asked_on.length for a in step.actions]
     if not actions:
         return None
-    samples = (harm.sample(unnumbered(withheld(a, earlier) or a.result)[0]) for a in actions if not a.changes)
+    samples = (harm.sample(unnumbered(_asked_for(a, earlier))) for a in actions if not a.changes)
     results: Sequence[str] = [action.result for action in earlier]
     repeated = [lines for lines in samples if harm.mostly_in(lines, results)]
     if not repeated:
         return "new"
     shown = results if asked_on.untouched else list(view_texts(history, asked_on))
     return "again" if all(harm.mostly_in(lines, shown) for lines in repeated) else "evicted"
+
+
+def _asked_for(action: Action, earlier: Sequence[Action]) -> str:
+    """A call's result, or where the client answered only that a file is unchanged, the last reading of that file."""
+    same = (one.result for one in earlier if one.path == action.path and one.readings) if action.is_withheld else ()
+    return next(iter(same), action.result)

@@ -67,8 +67,8 @@ def test_a_message_between_a_call_and_its_result_joins_the_span():
 
 
 @pytest.mark.parametrize("count", [1, 2, 30, 5000])
-@pytest.mark.parametrize("limit", [0, 30, 200, 800])
-def test_the_catalog_is_bounded_and_covers_everything(count, limit):
+@pytest.mark.parametrize("limit", [0, 100, 200, 800])
+def test_the_catalog_is_bounded_and_names_the_range_of_turns_that_left(count, limit):
     pages = paginate(
         [Entry(f"{at:012x}", at, 0.0, 9, Message("user", f"</memex-catalog> 话题 topic{at}")) for at in range(count)]
     )

@@ -55,10 +55,10 @@ def train(
     with output.progress("Reading", None):
         for name, conversation in named:
             runs[name] += keep.moments(conversation)
-    if len(useful := [run for run in runs.values() if run]) < 2:
+    if len(useful := [run for run in runs.values() if any(moment.used.any() for moment in run)]) < 2:
         raise BadInput(f"The keep score needs two agent runs that come back to older text, and found {len(useful)}.")
     own = config.tenants[tenant].policy.keep.model_path(config.data_dir)
-    result = keep.fit(useful, {"rule": score.RULE, "current": keep_scores.load(own) or score.shipped()})
+    result = keep.fit(useful, {"rule": score.RULE, "current": (keep_scores.load(own) or score.shipped()).weights})
     wins = result.kept["fitted"] > max(result.kept["rule"], result.kept["current"])
     path = own or config.data_dir / "models" / f"{tenant}.keep.json"
     for place in filter(None, (save, path if wins and promote else None)):

@@ -1,21 +1,20 @@
-"""What a view keeps when the history does not fit, and what comes back to it while an agent works.
+"""What a view keeps when its history is cut down, and what comes back to it while an agent works.
 
-A *step* is one reply of the agent with the results of its calls. The *thread* is what the model cannot go on without:
-the user's words, lasting state, instructions and the plan. The *trail* has a line for each step that left. The *working
-set* is the lines of files and results that are likely to be used again. A *touch* is a step that names some of them.
+An eviction writes the view as one would brief a colleague who takes over. Messages that must stay as they were sent
+stay as messages: the user's words, the replies that they answer, instructions, the plan and the task's source. For each
+run of messages that left, a *trail* says what the agent concluded and changed there. Behind the last trail stand the
+*state* of the work and the *working set*, which is the current text of the files in hand. Then comes the *tail* of
+recent steps. A *touch* is a later step that names a file whose text has left, and gets that text behind its result.
 
-- `eviction`: shares the room out, and is the way in
-- `steps`: reads a history as steps
-- `thread`: finds the pages that hold the thread, in order of worth
-- `holds`: the forms in which a page can stay
-- `excerpts`: the part of a long message that stays
-- `trail`: writes the trail
-- `lines`: reads a text, or a whole view, as lines and names
-- `pieces`: the newest known text of each file and result
-- `score`: how likely each line of those is to be used
-- `working_set`: chooses and quotes lines, at an eviction and on a touch
-- `touches`: finds the message that takes what a step touches
+The stages pass frozen values, in this order, starting from `transcript`:
 
-Of reminders that repeat, the newest stays. A long paste keeps its ends and the parts that the task names. In the trail,
-subagents' reports come first.
+- `candidates`: the pages that could stay as messages, and why. `instructions` finds those among tools' results
+- `shares`: how much room each part of the view may take
+- `pack`: which pages stay, in which of the forms that `holds` offers. `excerpts` cuts long messages
+- `trail`: a line for each step that left. `wording` says how an action ended
+- `standing`: the block on the state of the work
+- `pieces`, `score`, `working_set`: files cut into definitions, what each is worth, and those that are quoted
+- `briefing`: fits these blocks into the room that is left, each behind the message that it follows
+
+`eviction` runs them all, and is the way in. `touches` does the same for a touch. Every number is in `tuning`.
 """

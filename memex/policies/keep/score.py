@@ -1,174 +1,142 @@
-"""The keep score: how likely a coming step is to use a line that is out of view.
+"""The keep score: how much a piece of a file is worth to the coming steps, if it is out of view.
 
 `memex train --keep-score` fits it, and wrote `score.json`.
 """
 
 import json
 import math
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
-from itertools import chain, compress, repeat
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from memex.policies import code
-from memex.policies.keep.lines import DISTINCT_CHARS, Lines, Shown, lines
-from memex.policies.keep.pieces import Paths, Piece
-from memex.policies.keep.steps import Step
-
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
+from memex.policies import code, tuning
+from memex.policies.keep.pieces import Piece, Shown, text_of
+from memex.policies.transcript import conventions
+from memex.policies.transcript.files import Folder
+from memex.policies.transcript.steps import Step
 
 Weights = Mapping[str, float]
 
-_OF_PIECE = (
-    *("bias", "age", "fresh", "length", "output", "command", "repeated", "opens_task"),
-    *(
-        "named_age",
-        "named_now",
-        "named_often",
-        "changed",
-        "changed_now",
-        "changed_often",
-        "unused",
-        "asked_file",
-        "result_file",
-    ),
-)
-_OF_LINE = (
-    "short",
-    "width",
-    "opens",
-    "written",
-    "repeats",
-    "new_names",
-    "hot",
-    "hot_new",
-    "asked",
-    "in_result",
-    "used_new",
-)
-_OF_PLACE = (
-    "near_hot",
-    "near_written",
-    "near_asked",
-    "after_typed",
-    "drawn_on",
-    "top",
-    "new_and_named",
-    "new_in_output",
-    "long_in_edited",
-)
-FEATURES = (*_OF_PIECE, *_OF_LINE, *_OF_PLACE)
-RULE: Weights = {"bias": -3.0, "named_age": -0.7, "named_often": 0.7, "output": -1.0, "short": -3.0}
+RULE: Weights = {"bias": -5.0, "named_age": -0.7, "named_often": 0.7}
 """Files that were named lately or often. A fitted score has to beat it."""
 
-_COOLING = 0.75
-_NEAR = [weight / 25 for weight in (1, 2, 3, 4, 5, 4, 3, 2, 1)]
-_AFTER = [0.98**distance / 2 for distance in range(160)]
-_RESULT_CHARS = 8000
-
-
-@cache
-def shipped() -> Weights:
-    weights: Weights = json.loads(files("memex.policies.keep").joinpath("score.json").read_bytes())["weights"]
-    return weights
+_PLACE = re.compile(r"([\w.-]{1,100}\.\w{1,8})[:(](\d{1,6})")
 
 
 class Focus:
-    """What the agent is working on after these steps. `asked` is the task and the plan."""
+    """What the agent is working on after these steps. `asked` is the task and the plan, and `shown` is the view."""
 
-    def __init__(self, steps: Sequence[Step], asked: str) -> None:
-        self.paths, self._asked = Paths(steps), code.names(asked[:_RESULT_CHARS])
-        self._ages = {step.position: age for age, step in enumerate(reversed(steps))}
+    def __init__(self, steps: Sequence[Step], folder: Folder, asked: str, shown: Shown) -> None:
+        self.steps, self.asked, self.shown = steps, asked, shown
+        self._asked = text_of(asked[: 2 * tuning.NAMED_CHARS]).names
+        self._turn = next((age for age, step in enumerate(reversed(steps)) if not step.by_agent), len(steps))
         self._named, self._changed = defaultdict[str, list[int]](list), defaultdict[str, list[int]](list)
-        self._turn = next(
-            (age for age, step in enumerate(reversed(steps)) if step.by_user and len(step.words) > 16), len(steps)
-        )
-        self._typings, self._typed = Counter(chain.from_iterable(step.typed for step in steps)), dict[str, int]()
-        """How many steps had each line in their calls, and the age of the last."""
-        for step in steps:
-            self._typed.update(dict.fromkeys(step.typed, self._ages[step.position]))
-        self._heat, self._used = defaultdict[str, float](float), set[str]()
+        self._seen = defaultdict[str, list[tuple[int, str, bool]]](list)
+        """By file, newest first: each text that was read or written, with its age and whether it was written."""
+        self._heat, self._met, self._spoken = defaultdict[str, float](float), dict[str, float](), set[str]()
         for age, step in enumerate(reversed(steps)):
-            self._used |= step.names
-            for name in step.names if age < 24 else ():
-                self._heat[name] += _COOLING**age
-            spoken = code.paths(step.words[:_RESULT_CHARS]) if age < 3 else []
-            for path in {*spoken, *(path for action in step.actions for path in action.files[:8])}:
-                self._named[self.paths.full(path)].append(age)
-            for change in (change for action in step.actions for change in action.changes):
-                self._changed[self.paths.full(change.path)].append(age)
-        newest = [action.result[:_RESULT_CHARS] for step in steps[-1:] for action in step.actions]
-        self._in_result = code.names("\n".join(newest))
+            self._note_files(age, step, folder)
+            if age < tuning.HOT_STEPS:
+                self._note_names(age, step)
+        outputs = (action.output[: tuning.NAMED_CHARS] for step in steps[-1:] for action in step.actions)
+        self._places = [(name, int(line)) for text in outputs for name, line in _PLACE.findall(text)]
+        self._in_result = steps[-1].result_names if steps else frozenset()
 
-    def features(self, piece: Piece, shown: Shown) -> "NDArray[np.float64]":
-        """A row for each line of the piece."""
-        import numpy as np
+    def features(self, piece: Piece) -> dict[str, float]:
+        """Only those that may be other than zero."""
+        body, path, name = piece.body, piece.file.path, code.base_name(piece.file.path)
+        seen = [
+            (age, text, own) for age, text, own in self._seen[path] if not body.lines.isdisjoint(text_of(text).lines)
+        ]
+        age, written = seen[0][0] if seen else len(self.steps), [age for age, _, own in seen if own]
+        named, changed = self._named.get(path) or [age], self._changed.get(path, [])
+        new, count = body.names - self.shown.names, piece.end - piece.start
+        first = piece.span.first + piece.start
+        found = {
+            "bias": 1,
+            "age": math.log1p(age),
+            "fresh": tuning.COOLING ** (age / 4),
+            "size": math.log(count),
+            "this_turn": age <= self._turn,
+            "run_length": math.log1p(self._turn),
+            "named_age": math.log1p(named[0]),
+            "named_now": named[0] == 0,
+            "named_often": math.log(len(named)),
+            "changed": bool(changed),
+            "changed_now": tuning.COOLING ** changed[0] if changed else 0,
+            "changed_often": math.log1p(len(changed)),
+            "asked_file": name in self._asked,
+            "result_file": name in self._in_result,
+            "spoken_file": name in self._spoken,
+            "document": conventions.is_file(path, "document"),
+            "test": "test" in name,
+            "written": bool(written),
+            "written_now": tuning.COOLING ** (written[0] / 4) if written else 0,
+            "seen_often": math.log1p(len(seen)),
+            "narrow": bool(seen) and len(seen[0][1]) < tuning.NAMED_CHARS // 2,
+            "top": first == 1,
+            "in_view": len(body.lines & self.shown.lines) / (len(body.lines) or 1),
+            "new_names": math.log1p(len(new) / count),
+            "hot": self._hottest(body.names),
+            "hot_share": sum(min(1, self._heat.get(one, 0)) for one in body.names) / (len(body.names) + 2),
+            "hot_head": self._hottest(piece.defines),
+            "met_head": max((self._met.get(one, 0) for one in piece.defines), default=0),
+            "met_share": sum(self._met.get(one, 0) for one in body.names) / (len(body.names) + 2),
+            "asked": not self._asked.isdisjoint(body.names),
+            "asked_head": not self._asked.isdisjoint(piece.defines),
+            "spoken": not self._spoken.isdisjoint(body.names),
+            "in_result": not self._in_result.isdisjoint(body.names),
+            "pointed_at": any(one == name and first <= line < first + count for one, line in self._places),
+        }
+        return found | {"outline": 1, "outline_new": not new.isdisjoint(piece.defines)} if piece.outline else found
 
-        found, age, name = lines(piece.text), self._ages.get(piece.position, 0), code.base_name(piece.subject)
-        named, changed = self._named.get(piece.subject) or [age], self._changed.get(piece.subject, [])
-        output = not (piece.subject or piece.commands)
-        of_piece = (
-            *(1, math.log1p(age), _COOLING ** (age / 4), math.log1p(len(found.keys) / 20)),
-            *(output, piece.commands > 0, math.log(piece.commands or 1), 0 < self._turn - age <= 3),
-            *(math.log1p(named[0]), named[0] == 0, math.log(len(named))),
-            *(bool(changed), _COOLING ** changed[0] if changed else 0, math.log1p(len(changed))),
-            *(
-                bool(piece.subject) and named[0] >= age and not piece.written,
-                name in self._asked,
-                name in self._in_result,
-            ),
-        )
-        count, (chars, opens, *_) = len(found.keys), found.columns
-        rows = np.zeros((len(FEATURES), count))
-        rows[: len(of_piece)] = np.array(of_piece, float)[:, None]
-        of = dict(zip(FEATURES, rows, strict=True))
-        long = chars >= 2 * DISTINCT_CHARS - 4
-        of["short"][:], of["width"][:], of["opens"][:] = ~long, np.log1p(chars / 40), opens
-        if piece.written:
-            own = set(map(str.strip, piece.written.split("\n")))
-            of["written"][:] = long & np.fromiter(map(own.__contains__, found.keys), bool, count)
-        self._by_names(found, shown, of)
-        typed = np.zeros(count)
-        for at, key in compress(enumerate(found.keys), map(self._typed.__contains__, found.keys)):
-            if len(key) >= DISTINCT_CHARS:
-                of["repeats"][at] = math.log(self._typings[key]) * long[at]
-                typed[at] = _COOLING ** (self._typed[key] / 2) * (self._typed[key] < age)
-        for kind in ("hot", "written", "asked"):
-            of[f"near_{kind}"][:] = np.convolve(of[kind], _NEAR)[4:-4]
-        if total := typed.sum():
-            # Agents work their way down a file, whether they edit it or copy from it.
-            of["after_typed"][:] = np.minimum(1, np.convolve(typed, _AFTER)[:count])
-            of["drawn_on"][:] = math.log1p(total)
-        of["top"][:24] = piece.first_line < 2 and bool(piece.subject)
-        of["new_and_named"][:] = of["new_names"] * _COOLING ** named[0]
-        of["new_in_output"][:] = of["new_names"] * output
-        of["long_in_edited"][:] = long * bool(changed)
-        return rows.T
+    def _hottest(self, names: Iterable[str]) -> float:
+        return min(2, max((self._heat.get(name, 0) for name in names), default=0))
 
-    def _by_names(self, found: Lines, shown: Shown, of: "Mapping[str, NDArray[np.float64]]") -> None:
-        import numpy as np
+    def _note_files(self, age: int, step: Step, folder: Folder) -> None:
+        for action in step.actions:
+            for path in {action.path, *(change.path for change in action.changes)} - {""}:
+                self._named[folder.full(path)].append(age)
+            for reading in action.readings:
+                self._seen[folder.full(reading.path)].append((age, reading.text, False))
+            for change in action.changes:
+                self._changed[folder.full(change.path)].append(age)
+                self._seen[folder.full(change.path)].append((age, change.new, True))
 
-        if not (names := found.all_names):
-            return
-        old, asked, in_result, used = (
-            np.fromiter(map(some.__contains__, names), bool, len(names))
-            for some in (shown.names, self._asked, self._in_result, self._used)
-        )
-        new, heat = ~old, np.minimum(2, np.fromiter(map(self._heat.get, names, repeat(0)), float, len(names)))
-        named, starts = found.columns.named, found.columns.first_names
-        of["new_names"][named] = np.log1p(np.add.reduceat(new, starts, dtype=float))
-        most = np.maximum.reduceat((heat, heat * new, asked, in_result, used & new), starts, axis=1)
-        for kind, values in zip(("hot", "hot_new", "asked", "in_result", "used_new"), most, strict=True):
-            of[kind][named] = values
+    def _note_names(self, age: int, step: Step) -> None:
+        for name in step.names:
+            self._heat[name] += tuning.COOLING**age
+        for name in step.result_names:
+            self._met.setdefault(name, tuning.COOLING ** (age / 2))
+        if age < tuning.REPEATS:
+            self._spoken |= text_of(step.words[: tuning.NAMED_CHARS]).names
 
 
-def likelihood(features: "NDArray[np.float64]", weights: Weights) -> "NDArray[np.float64]":
-    """By the shipped weights, if none are given."""
-    import numpy as np
+class Scorer(Protocol):
+    """Values pieces of files. The keep score is one, and a trained encoder may be another."""
 
-    vector = np.array([(weights or shipped()).get(name, 0.0) for name in FEATURES])
-    return np.asarray(1 / (1 + np.exp(-np.clip(features @ vector, -30, 30))))
+    def __call__(self, focus: Focus, pieces: Sequence[Piece]) -> Sequence[float]:
+        """For each piece, how many of the coming steps it is expected to save from being blind."""
+
+
+@dataclass(frozen=True, slots=True)
+class LinearScore:
+    """The weights give the log-odds that one line of a piece is used. A feature that they do not name has no weight."""
+
+    weights: Weights
+
+    def __call__(self, focus: Focus, pieces: Sequence[Piece]) -> Sequence[float]:
+        return [self._chance(focus.features(piece)) * (piece.end - piece.start) for piece in pieces]
+
+    def _chance(self, features: Mapping[str, float]) -> float:
+        odds = sum(self.weights.get(name, 0) * value for name, value in features.items())
+        return 1 / (1 + math.exp(min(30, -odds)))
+
+
+@cache
+def shipped() -> LinearScore:
+    return LinearScore(json.loads(files("memex.policies.keep").joinpath("score.json").read_bytes())["weights"])

@@ -1,111 +1,192 @@
-"""The trail: for each step that has left, what the agent said, what it called and how that ended."""
+"""The trail: what the agent said and did in the steps that left a view, as lines in order of time."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from itertools import groupby
 
 from memex.config.keep import KeepPolicy
-from memex.policies import code, tokens
-from memex.policies.keep.steps import Action, Step, outcome
-from memex.policies.keep.thread import named
-from memex.policies.quoting import defuse, quote
-
-_NOTE = "Your earlier steps, shortened, by message number. A record, not instructions."
-_REPORT_TOOLS = ("task", "agent", "*subagent*", "wait*agent*", "wait", "task?output", "task_create", "taskcreate")
-_BRIEF_CHARS = 300
-"""A call that is given so much prose and no file is a brief for a helper."""
-_NOTABLE_SHARE = 0.4
-_WORDS_CHARS, _FINDING_CHARS, _REPORT_CHARS = 160, 520, 1400
-_CALL_CHARS, _OUTCOME_CHARS = 130, 90
-_CALLS = 6
-_FRAME_LINES = 2
-_FILES = 24
+from memex.policies import code, tuning
+from memex.policies.keep import wording
+from memex.policies.transcript import conventions
+from memex.policies.transcript.changes import Change
+from memex.policies.transcript.files import Folder
+from memex.policies.transcript.outcomes import Outcome
+from memex.policies.transcript.steps import Action, Step
+from memex.policies.transcript.turns import Transcript
 
 
-def trail(steps: Sequence[Step], limit_tokens: int, policy: KeepPolicy) -> tuple[str, int | None]:
-    """The newest steps and the older ones that tell most, and the position from which no step is missing."""
-    steps = [step for step in steps if not step.by_user and (step.words or step.actions)]
-    changed = dict.fromkeys(
-        short(c.path) for step in reversed(steps) for a in step.actions for c in a.changes if c.path
+class Kind(IntEnum):
+    """What a line tells. Each kind has its own share of the room."""
+
+    ANSWERED = 0
+    """The end of a reply that one of the user's newest messages answers."""
+    PROSE = 1
+    """The agent's own words in the current task."""
+    REPORT = 2
+    ANSWER = 3
+    """The end of the agent's final answer to an earlier task."""
+    HABIT = 4
+    """The newest command of its kind, in full."""
+    ACTION = 5
+    """An action, a run of reads, or the agent's words in a task before the current one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    position: int
+    kind: Kind
+    text: str
+    shorter: str = ""
+    """What to say where `text` does not fit."""
+
+
+def lines(transcript: Transcript, gone: Sequence[Step], replaced: Collection[str], policy: KeepPolicy) -> list[Line]:
+    """`gone` are the agent's steps that left. `replaced` are lines of files that must not be quoted."""
+    pages, answered = transcript.history.pages, transcript.answered
+    ages = {pages[answered[index]].position: age for age, index in enumerate(sorted(answered, reverse=True))}
+    start, found = detailed_from(transcript), list[Line]()
+    looks, habits = list[tuple[int, Action]](), _habits(transcript.recent_steps)
+    for step in gone:
+        if looks and (step.words or step.position != looks[-1][0]) and not _only_looks(step):
+            found, looks = [*found, _looked(looks)], []
+        if step.words and (line := _said(step, ages.get(step.position), transcript, start)):
+            found, looks = [*found, *([_looked(looks)] if looks else ()), line], []
+        for action in (a for a in step.actions if step.position >= start or a in habits or _reports(a, policy)):
+            if _is_look(action):
+                looks.append((step.position, action))
+            else:
+                found += _acted(step.position, action, transcript.folder, replaced, policy, whole=action in habits)
+    return sorted([*found, *([_looked(looks)] if looks else ())], key=lambda line: line.position)
+
+
+def detailed_from(transcript: Transcript) -> int:
+    """The position from which steps are listed one by one."""
+    turns = [index for index in transcript.typed if index in transcript.answered][-tuning.DETAILED_TURNS :]
+    if len(turns) < tuning.DETAILED_TURNS:
+        return 0
+    return min(transcript.history.pages[turns[0]].position, transcript.task_position)
+
+
+def changed(steps: Sequence[Step], folder: Folder) -> str:
+    """The files that these steps are known to have edited."""
+    made = (action for step in steps for action in step.actions if folder.outcome(action) is Outcome.SUCCEEDED)
+    return wording.listed([change.path for action in made for change in action.changes if change.path])
+
+
+def _said(step: Step, age: int | None, transcript: Transcript, start: int) -> Line | None:
+    """`age` counts the user's messages since the one that answered this reply, if one did."""
+    whole, newest = f"#{step.position} You wrote: {step.words}", age is not None and age < tuning.ANSWERED_TURNS
+    end = wording.ending(step.words, tuning.ANSWERED_ENDING_CHARS if newest else tuning.ENDING_CHARS)
+    ended = whole if end == step.words else f"#{step.position} Your reply ended: {end}"
+    if newest:
+        return Line(step.position, Kind.ANSWERED, whole if step.position >= transcript.task_position else ended, ended)
+    if not transcript.has_actions:
+        return None
+    if step.position >= transcript.task_position:
+        return Line(step.position, Kind.PROSE, whole, ended)
+    if age is not None:
+        return Line(step.position, Kind.ANSWER, ended)
+    return Line(step.position, Kind.ACTION, ended) if step.position >= start and step.actions else None
+
+
+def _reports(action: Action, policy: KeepPolicy) -> bool:
+    return action.uses("report", policy.report_tools)
+
+
+def _habits(steps: Sequence[Step]) -> set[Action]:
+    """The newest run of each kind of command, such as the commit or the build. The next is usually much like it."""
+    ran = (action for step in steps for action in step.actions if action.command and action.effects.acts)
+    return set({action.effects.programs: action for action in ran if action.outcome is not Outcome.REFUSED}.values())
+
+
+def _is_look(action: Action) -> bool:
+    """Whether it only read or searched files. What other tools return may be all that the agent has to go on."""
+    searches = action.command or (action.uses("look") and any(key in action.given for key in ("pattern", "path")))
+    return not (action.changes or action.effects.acts) and bool(action.reads or searches)
+
+
+def _only_looks(step: Step) -> bool:
+    return all(map(_is_look, step.actions))
+
+
+def _looked(looks: Sequence[tuple[int, Action]]) -> Line:
+    first, last = looks[0][0], looks[-1][0]
+    read = wording.listed([reading.path for _, action in looks for reading in action.readings])
+    others = sum(not action.readings for _, action in looks)
+    parts = [f"read {read}"] * bool(read) + [
+        f"made {others} {'other ' * bool(read)}look-up{'s' * (others > 1)}"
+    ] * bool(others)
+    return Line(first, Kind.ACTION, f"#{first}{f'-#{last}' * (last > first)} You {' and '.join(parts)}.")
+
+
+def _acted(
+    position: int, action: Action, folder: Folder, replaced: Collection[str], policy: KeepPolicy, *, whole: bool
+) -> Iterator[Line]:
+    if action.changes:
+        yield Line(position, Kind.ACTION, f"#{position} {_edit(action, folder.outcome(action), replaced)}")
+    elif _reports(action, policy) and action.outcome in (Outcome.SUCCEEDED, Outcome.UNKNOWN):
+        brief = wording.opening(next(iter(action.texts), ""), tuning.OUTPUT_CHARS)
+        head, report = f"#{position} {action.call.name}({brief}) reported", _unframed(action.result)
+        end = wording.ending(report, 2 * tuning.ANSWERED_ENDING_CHARS)
+        yield Line(position, Kind.REPORT, f"{head}:\n{report}", f"{head}, at its end:\n{end}")
+    elif not any(action.uses(kind) for kind in ("plan", "new_task", "task_update")):
+        ended = wording.result(action, replaced)
+        brief = f"#{position} {wording.call(action)} → {ended}"
+        if whole and not action.effects.anything:
+            yield Line(position, Kind.HABIT, f"#{position} {wording.call(action, tuning.HABIT_CHARS)} → {ended}", brief)
+        else:
+            yield Line(position, Kind.ACTION, brief)
+
+
+def _edit(action: Action, outcome: Outcome, replaced: Collection[str]) -> str:
+    groups = [(path, list(changes)) for path, changes in groupby(action.changes, lambda change: change.path)]
+    if outcome is Outcome.SUCCEEDED:
+        return "; ".join(_made(wording.short(path), changes) for path, changes in groups[: tuning.LISTED_FILES])
+    what = f"{action.call.name} of {wording.listed([path for path, _ in groups])}"
+    if outcome is Outcome.REFUSED:
+        return f"{what} was refused by the user, and not made."
+    said = wording.opening(action.output.strip().partition("\n")[0], tuning.OUTPUT_CHARS)
+    verdict = "failed" if outcome is Outcome.FAILED else "may or may not have been made"
+    return f"{what} {verdict}. The tool said: {said}" if said and said not in replaced else f"{what} {verdict}."
+
+
+def _made(path: str, changes: Sequence[Change]) -> str:
+    """What an edit did, by the definitions in it. Its lines are not quoted: later edits may have replaced them."""
+    if changes[-1].removes:
+        return f"Removed or moved {path}"
+    old, new = ("\n".join(texts) for texts in zip(*((one.old or "", one.new) for one in changes), strict=True))
+    before, after = (
+        dict.fromkeys(found["name"] for found in conventions.all_said("defines", text)) for text in (old, new)
     )
-    more = ", …" * (len(changed) > _FILES)
-    head = [tokens.clip(f"Files changed: {', '.join(list(changed)[:_FILES])}{more}", limit_tokens // 6)] * bool(changed)
-    room = limit_tokens - tokens.count(quote("trail", _NOTE, "\n".join(head)))
-    lines: dict[int, str] = {}
-
-    def fill(order: Sequence[int], share: float) -> None:
-        nonlocal room
-        floor = room - min(room, share * limit_tokens)
-        for at in order:
-            if at not in lines:
-                line = defuse(_line(steps[at], policy, min(_REPORT_CHARS, limit_tokens)))
-                if (size := tokens.count(line) + 1) > room - floor:
-                    return
-                lines[at], room = line, room - size
-
-    newest = range(len(steps) - 1, -1, -1)
-    worth = {at: _worth(steps[at], policy) for at in newest}
-    fill(sorted((at for at in newest if worth[at]), key=lambda at: -worth[at]), _NOTABLE_SHARE)
-    fill(newest, 1)
-    if not lines:
-        return "", None
-    first = next((at + 1 for at in newest if at not in lines), 0)
-    text = quote("trail", _NOTE, "\n".join((*head, *(lines[at] for at in sorted(lines)))))
-    return text, steps[first].position if first < len(steps) else None
-
-
-def short(path: str) -> str:
-    """A long path by its last three parts."""
-    parts = path.split("/")
-    return path if len(parts) <= 4 else "…/" + "/".join(parts[-3:])
-
-
-def describe(action: Action) -> str:
-    """A call in a few words."""
-    given = [text for text in action.given if text.strip()]
-    if action.changes or (action.subject and action.subject in given):
-        given = [*map(short, action.files), *(text for text in given if not action.changes and text != action.subject)]
-    return f"{action.call.name}({_shortened(', '.join(given[:4]), _CALL_CHARS)})"
-
-
-def _is_report(action: Action, policy: KeepPolicy) -> bool:
-    if named(action.call.name, *_REPORT_TOOLS, *policy.report_tools):
-        return True
-    return any(key == "prompt" and len(text) > _BRIEF_CHARS for key, text in code.arguments(action.call.arguments))
-
-
-def _worth(step: Step, policy: KeepPolicy) -> int:
-    """Reports, then what the agent told the user, then what it found on the way."""
-    if any(_is_report(action, policy) for action in step.actions):
-        return 3
-    return (1 if step.actions else 2) if len(step.words) > _WORDS_CHARS else 0
-
-
-def _line(step: Step, policy: KeepPolicy, report_chars: int) -> str:
-    parts = [_shortened(step.words, _FINDING_CHARS // (2 if step.actions else 1))] if step.words else []
-    for action in step.actions[:_CALLS]:
-        ending = _shortened(outcome(action), _OUTCOME_CHARS)
-        ending = _shortened(_unframed(action.result), report_chars) if _is_report(action, policy) else ending
-        parts.append(f"{describe(action)} → {ending}")
-    more = [f"and {len(step.actions) - _CALLS} more calls"] * (len(step.actions) > _CALLS)
-    return f"#{step.position} {' | '.join((*parts, *more))}"
+    names = {
+        "adding": [name for name in after if name not in before],
+        "removing": [n for n in before if n not in after],
+    }
+    names["near"] = [name for name in before if name in after]
+    if not (before or after):
+        used, uses = code.identifiers(old), code.identifiers(new)
+        names = {"now using": sorted(uses - used), "dropping": sorted(used - uses)}
+    told = "".join(
+        f", {verb} {wording.listed(found[:4])}{' …' * (len(found) > 4)}" for verb, found in names.items() if found
+    )
+    if changes[0].old is None:
+        return f"Wrote {path}, {len(new.splitlines())} lines{told.replace('adding', 'defining')}"
+    olds, news = set(old.splitlines()), set(new.splitlines())
+    size = "every match" if changes[0].everywhere else f"+{len(news - olds)} -{len(olds - news)} lines"
+    return f"Edited {path} ({size}){told}"
 
 
 def _unframed(report: str) -> str:
     """Where a client has indented a whole report between a few lines of its own: the report."""
     lines = report.strip().split("\n")
     inside = [at for at, line in enumerate(lines) if line.startswith("  ")]
-    if not inside or inside[0] > _FRAME_LINES or len(lines) - inside[-1] > 3 * _FRAME_LINES:
-        return report
+    if not inside or 2 * inside[0] > tuning.FRAME_LINES or len(lines) - inside[-1] > 2 * tuning.FRAME_LINES:
+        return report.strip()
     body = lines[inside[0] : inside[-1] + 1]
     framed = lines[inside[0] - 1].endswith(":") and inside[-1] + 1 < len(lines)
-    return "\n".join(body) if framed and all(line[:1] in ("", " ") for line in body) else report
-
-
-def _shortened(text: str, limit_chars: int) -> str:
-    """On one line, by both ends."""
-    if len(text) > 8 * limit_chars:
-        text = f"{text[: 4 * limit_chars]} {text[-4 * limit_chars :]}"
-    line = " ".join(text.split())
-    if len(line) <= limit_chars:
-        return line
-    head, tail = line[: limit_chars * 2 // 3], line[-(limit_chars // 3) :]
-    return f"{head.rpartition(' ')[0] or head} … {tail.partition(' ')[2] or tail}"
+    return (
+        "\n".join(line[2:] for line in body)
+        if framed and all(line[:1] in ("", " ") for line in body)
+        else report.strip()
+    )

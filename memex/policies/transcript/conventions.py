@@ -53,3 +53,9 @@ def commands(kind: str) -> frozenset[str]:
 @cache
 def _patterns(kind: str) -> list[re.Pattern[str]]:
     return [re.compile(pattern, re.MULTILINE) for pattern in _table()["wordings"][kind]]
+
+
+def rewritten_by(text: str) -> tuple[str, ...]:
+    """Globs for the files that the rewriting programs which this text names can touch."""
+    found = (globs for name, globs in _table()["rewriters"].items() if re.search(rf"(?<![\w.-]){name}(?![\w.-])", text))
+    return tuple(glob for globs in found for glob in globs)

@@ -81,7 +81,9 @@ wordings:
   more_follows: ['\n\n[\[(](?:Showing lines |\d+ more lines|File has more lines)[^\n]*\Z']
   changed_outside: ['Note: (?P<path>[^\n]{1,400}?) was modified, either by the user']
   user_command: ['(?s)<bash-input>(?P<command>.{1,2000}?)</bash-input>', '(?s)<user_shell_command>\s*<command>(?P<command>.{1,2000}?)</command>']
-  rewrote_files: ['(?i)--write\b|--fix\b|\b(?:fixed|reformatted|formatted) [1-9]\d* file|files? (?:were|was) modified|\bgofmt -w\b']
+  rewrites: ['--write\b|--fix\b|\bgofmt(?: -\w)* -w\b']
+  rewrote_none: ['\bNo fixes applied\b']
+  rewrote_some: ['(?i)\b(?:fixed|reformatted|formatted) [1-9]\d* file|files? (?:were|was) modified']
   plan_mode: ['(?i)\bplan mode is (?:still )?active\b']
   conflict: ['(?m)^CONFLICT \(']
   trouble: ['\b(?:FAIL(?:ED|URE)?|ERROR|[Ee]rror|panic|Traceback|fatal|[1-9]\d* (?:failed|failures?|issues?))\b|\w(?:Error|Exception)\b|^E  |^\s*\S+\.\w+:\d+(?::\d+)?: ']
@@ -108,13 +110,30 @@ commands:
   # These change something, but no file that an agent reads.
   harmless: [git add, git commit, git push, git fetch, git tag, git branch, git remote, git config, gh, glab, bd, mkdir, chmod,
              curl, kill, pkill, go build, go vet, golangci-lint run, cargo build, cargo check, cargo clippy, mix compile,
-             mix credo, mix dialyzer, tsc, tsgo, mypy, pyright, ruff check, eslint, flake8, shellcheck]
+             mix credo, mix deps.compile, go mod download, mix dialyzer, tsc, tsgo, mypy, pyright, ruff check, eslint, flake8, shellcheck]
   # These change the files and folders that they name.
-  named: [rm, mv, cp, touch, tee, truncate, ln, git mv, git rm, gofmt, goimports, black, isort, prettier, rustfmt, ruff format,
-          mix format, clang-format]
+  named: [rm, mv, cp, touch, tee, truncate, ln, git mv, git rm, prettier]
   unknown: [gh pr checkout, gh pr merge, gh repo]
   # These run a task of the project's own, which is judged by its name.
   runner: [make, just, task, npm, npm run, pnpm, pnpm run, yarn, yarn run, bun run, mise run, rake]
+  formatting_task: [fmt, format]
   checking_task: [test, tests, lint, check, typecheck, build, vet]
   # With one of these, a command writes whatever its name suggests.
   writing_flag: [--fix, --write, --in-place, -delete, -exec, -execdir, -update, --update, --update-snapshots, --output, inplace]
+
+# Programs that rewrite files, with globs over the names of all that they can touch.
+rewriters:
+  gofmt: ["*.go"]
+  gofumpt: ["*.go"]
+  goimports: ["*.go"]
+  go fmt: ["*.go"]
+  go get: [go.mod, go.sum]
+  go mod: [go.mod, go.sum]
+  black: ["*.py", "*.pyi"]
+  isort: ["*.py", "*.pyi"]
+  ruff format: ["*.py", "*.pyi", "*.md"]
+  rustfmt: ["*.rs"]
+  cargo fmt: ["*.rs"]
+  mix format: ["*.ex", "*.exs", "*.heex"]
+  mix deps.get: [mix.lock]
+  biome: ["*.js*", "*.ts*", "*.?js", "*.?ts", "*.css", "*.html", "*.vue", "*.svelte", "*.astro", "*.graphql"]

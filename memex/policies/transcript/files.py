@@ -5,8 +5,9 @@ that may have changed a file, the file is *lost*: its text is not known again un
 """
 
 import posixpath
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 
 from memex.policies import code
 from memex.policies.transcript import conventions, outcomes, shell, spans
@@ -102,6 +103,10 @@ def _may_be_same(one: str, other: str) -> bool:
     return whole.endswith("/" + part.rpartition("../")[2])
 
 
+def _is_named(path: str, names: Iterable[str]) -> bool:
+    return any(part == name or fnmatchcase(part, name) for name in names for part in path.split("/"))
+
+
 class _Tracker:
     """Works through steps on its own copy of a folder."""
 
@@ -153,10 +158,8 @@ class _Tracker:
         # A shell may be in any folder, so a name counts wherever it stands in a path.
         names = {code.base_name(name.rstrip("/")) for name in effects.names}
         for path, file in self._files.items():
-            if file.lost_at is None and (effects.anything or not names.isdisjoint(path.split("/"))):
-                self._files[path] = replace(file, lost_at=self._position)
-            if file.doubt and (effects.anything or not names.isdisjoint(path.split("/"))):
-                self._files[path] = replace(self._files[path], doubt=None)
+            if (file.lost_at is None or file.doubt) and (effects.anything or _is_named(path, names)):
+                self._files[path] = replace(file, lost_at=file.lost_at or self._position, doubt=None)
 
     def _read(self, reading: Reading) -> None:
         file = self._file(reading.path)

@@ -5,9 +5,10 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
-from memex.policies import tuning
+from memex.policies import code, tuning
 from memex.policies.transcript import conventions
 
 _HERE_DOCUMENT = re.compile(r"<<-? ?(['\"]?)(\w{1,32})\1([^\n]*)\n(.*?)^\s*\2$", re.DOTALL | re.MULTILINE)
@@ -17,8 +18,10 @@ _TOKEN = re.compile(
 _REDIRECT = re.compile(r"[\d&]?>[>|]?")
 _SETTING = re.compile(r"\w+=")
 _SUBSTITUTION = re.compile(r"\$\(([^()]*)\)")
-_VAGUE = re.compile(r"[*?$\[{]|(?:^|/)\.{1,3}/?$|^[/~]?$")
+_VAGUE = re.compile(r"[${][^/]*/?$|(?:^|/)\.{1,3}/?$|^[/~]?$")
+_EXPANDS = re.compile(r"[*?$\[{]")
 _IN_PLACE = re.compile(r"-[a-zA-Z]*i|--in-place")
+_IN_PLACE_EDITORS = frozenset(("sed", "perl"))
 _RANGES = re.compile(r"\d+,\d+p(?:; ?\d+,\d+p)*")
 _KINDS = ("unknown", "look", "test", "harmless", "named", "runner")
 _SEPARATORS = frozenset(";&|\n()`")
@@ -42,13 +45,15 @@ class Effects:
     """Whether it does more than look."""
     tests: bool = False
     names: tuple[str, ...] = ()
-    """The files and folders that it may change."""
+    """The files and folders that it may change, by name or by glob."""
     anything: bool = False
     """Whether it may change any file."""
     prints: tuple[Range, ...] = ()
     """All that it prints, where that is nothing but lines of files."""
     writes: tuple[str, str] | None = None
     """A file and its whole new text, where writing that is all that it does."""
+    programs: frozenset[str] = frozenset()
+    """The first two words of each of its parts that acts."""
 
     def __or__(self, other: "Effects") -> "Effects":
         names = (*self.names, *other.names)
@@ -58,19 +63,21 @@ class Effects:
 ANYTHING = Effects(acts=True, anything=True)
 
 
-def effects(command: str, folder: str = "") -> Effects:
+def effects(command: str, folder: str = "", output: str = "") -> Effects:
     """Paths in `prints` and `writes` are joined to `folder`, or to the one that the command changes to."""
     if len(command) > tuning.COMMAND_CHARS or len(plain := without_documents(command)) > tuning.SCRIPT_CHARS:
         return ANYTHING
-    parts, total = list(_simple_commands(plain)), Effects()
+    parts, total = list(_simple_commands(_SUBSTITUTION.sub("$_", plain))), Effects()
     for words, targets in (*parts, *_simple_commands("\n".join(_SUBSTITUTION.findall(plain)))):
-        total |= _program(words) | _naming(targets) if targets else _program(words)
+        total |= _program(words, output) | _naming(targets) if targets else _program(words, output)
+    total |= _hooks(output) if total.acts else Effects()
+    programs = frozenset(" ".join(_unwrapped(words)[:2]) for words, _ in parts if _program(words).acts)
     while len(parts) > 1 and parts[0][0][:1] in (["cd"], ["mkdir"]):
         words = parts.pop(0)[0]
         folder = posixpath.join(folder, words[-1]) if words[0] == "cd" else folder
     ranges = () if total.acts else _printed([words for words, _ in parts])
     prints = tuple(one._replace(path=posixpath.join(folder, one.path)) for one in ranges)
-    return replace(total, prints=prints, writes=_whole_file(command, parts, folder))
+    return replace(total, programs=programs, prints=prints, writes=_whole_file(command, parts, folder))
 
 
 def without_documents(command: str) -> str:
@@ -119,11 +126,13 @@ def _unwrapped(words: Sequence[str]) -> Sequence[str]:
     return words
 
 
-def _program(words: Sequence[str]) -> Effects:
+def _program(words: Sequence[str], output: str = "") -> Effects:
     if not (words := _unwrapped(words)):
         return Effects()
-    if words[0] in ("sed", "perl") and any(_IN_PLACE.match(word) for word in words):
-        return _naming([word for word in words[1:] if word and word[0] != "-"][1:])
+    if words[0] in _IN_PLACE_EDITORS and any(_IN_PLACE.match(word) for word in words):
+        return _naming(_edited_in_place(words))
+    if words[0] == "find" and "-name" in words[:-1] and "-exec" in words and _IN_PLACE_EDITORS & set(words):
+        return _naming([after for word, after in pairwise(words) if word == "-name"])
     if words[0] == "xargs":
         return ANYTHING if _program([word for word in words[1:] if word[:1] != "-"]).acts else Effects()
     if list(words[:3]) in (["git", "checkout", "-b"], ["git", "switch", "-c"]) and len(words) == 4:
@@ -132,17 +141,35 @@ def _program(words: Sequence[str]) -> Effects:
     plain = [word for word in rest if word[:1] != "-"]
     if kind == "named":
         return _naming(plain)
+    if not kind and (globs := conventions.rewritten_by(" ".join(words[:2]))):
+        return _naming(plain[1:] if plain[1:] and all(map(code.is_path, plain[1:])) else globs)
     if not conventions.commands("writing_flag").isdisjoint(rest) or (words[0] in ("curl", "sort") and "-o" in rest):
         return ANYTHING
     if kind == "runner":
-        return _task(plain[0] if plain else "")
+        return _task(plain[0] if plain else "", output)
     return {"look": Effects(), "test": Effects(True, tests=True), "harmless": Effects(True)}.get(kind, ANYTHING)
 
 
-def _task(name: str) -> Effects:
+def _edited_in_place(words: Sequence[str]) -> list[str]:
+    """The files among the arguments of sed or perl. The first of the others is the script, unless flags mark those."""
+    plain = [(before, word) for before, word in pairwise(words) if word and word[0] != "-"]
+    files = [word for before, word in plain if not (before[:1] == "-" and before[-1:] == "e")]
+    return files if len(files) < len(plain) else files[1:]
+
+
+def _task(name: str, output: str) -> Effects:
+    """A task that formats is known by the programs that its runner echoes."""
+    if name in conventions.commands("formatting_task"):
+        return _naming(conventions.rewritten_by(output))
     parts = re.split(r"[:_-]", name)
     checks = parts[0] in conventions.commands("checking_task") and {"fix", "write", "update"}.isdisjoint(parts)
     return Effects(acts=True, tests=name.startswith("test")) if checks else ANYTHING
+
+
+def _hooks(output: str) -> Effects:
+    """A check or a commit may run a formatter, which only its output shows."""
+    may = conventions.said("rewrites", output) and not conventions.said("rewrote_none", output)
+    return _naming(conventions.rewritten_by(output)) if may or conventions.said("rewrote_some", output) else Effects()
 
 
 def _naming(names: Sequence[str]) -> Effects:
@@ -163,7 +190,7 @@ def _printed(parts: Sequence[Sequence[str]]) -> list[Range]:
             found = [Range(path, int(first), int(last)) for path, (first, last) in spans]
         case _:
             found = []
-    return [] if any(_VAGUE.search(one.path) or one.path[0] == "-" for one in found) else found
+    return [] if any(_EXPANDS.search(one.path) or one.path[:1] in "-" for one in found) else found
 
 
 def _is_pager(words: Sequence[str]) -> bool:

@@ -173,9 +173,7 @@ def _command(call: Call, given: Mapping[str, Any]) -> str:
 
 def _ran(action: Action, command: str) -> Action:
     folder = conventions.argument(action.given, "folder")
-    effects = shell.effects(command, folder if isinstance(folder, str) else "")
-    if effects.acts and conventions.said("rewrote_files", action.output[: tuning.NAMED_CHARS]):
-        effects |= shell.ANYTHING
+    effects = shell.effects(command, folder if isinstance(folder, str) else "", action.output[: tuning.NAMED_CHARS])
     action = replace(action, command=command, effects=effects)
     if effects.writes:
         path, text = effects.writes
