@@ -1,7 +1,7 @@
 """A trace in full: its pages are worked out from the stored plans when somebody asks."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
@@ -28,8 +28,6 @@ class Scene:
 
     history: History
     views: Mapping[str, View]
-    epoch_starts: Mapping[str, int] = field(default_factory=dict)
-    """The length of the history at each view's eviction."""
 
     @property
     def query(self) -> str:
@@ -66,7 +64,7 @@ def scene(archive: Archive, record: Record) -> Scene:
     entries, found = plans.stored(archive, record.tenant, record.tree, record.node, keys)
     # While the archive was failing, a request extended an older plan.
     views = {name: replace(view, length=len(entries)) for name, (view, _) in found.items()}
-    return Scene(History(entries, paginate(entries)), views, {name: start for name, (_, start) in found.items()})
+    return Scene(History(entries, paginate(entries)), views)
 
 
 def summary(record: Record) -> Json:

@@ -8,8 +8,9 @@ from urllib.parse import quote
 import pytest
 
 from memex.dialects import DIALECTS
+from memex.evals.harness.scripted import Say, tool_call
 from tests.promises.world import World
-from tests.support.chat import assistant, error, long_chat, needs_data, post, user
+from tests.support.chat import assistant, error, function, in_turn, long_chat, needs_data, post, step, user
 from tests.support.process import LONG
 from tests.traces import recorded
 from tests.traces.traffic import ACME, BOLT, CHEAP_CACHE, FACT, QUESTION, TENANTS, caching, report_of, talk
@@ -32,7 +33,8 @@ def browser():
 
 @pytest.fixture
 def visit(browser):
-    faults, page = [], browser.new_page()
+    faults, origins, page = [], [], browser.new_page()
+    page.on("request", lambda request: request.url.startswith(tuple(origins)) or faults.append(request.url))
     page.set_default_timeout(60_000)
     page.on("pageerror", faults.append)
     page.on("dialog", faults.append)
@@ -40,7 +42,7 @@ def visit(browser):
     page.on("console", lambda line: "Failed to load resource" in line.text or faults.append(line.text))
 
     def go(rig, path=""):
-        page.on("request", lambda request: request.url.startswith(rig.url) or faults.append(request.url))
+        origins.append(rig.url)
         page.goto(f"{rig.url}/dashboard{path}")
         return page
 
@@ -199,6 +201,69 @@ def test_shadow_mode_and_failed_requests_are_shown_for_what_they_are(start, upst
     page.goto(f"{rig.url}/dashboard#/sessions/{failed['x-memex-session']}/{failed['x-memex-request']}")
     expect(page.locator("main")).to_contain_text(re.compile("status 429.*Would have been served.*did not get", re.S))
     expect(page.get_by_text("Served", exact=True)).to_have_count(0)
+
+
+def test_on_a_phone_the_overview_shows_every_trial_and_cuts_no_figure_or_name(start, upstream, visit):
+    names = [f"a-tenant-with-a-long-name-in-europe-west-{number}" for number in range(5)]
+    tenants = {name: {"keys": name} for name in names}
+    rig = start({"admin_key": "root", "tenants": tenants}, mode="shadow", active_share=0.5)
+    models = [f"openrouter/some-vendor/gpt-5-2026-08-07-preview-{effort}" for effort in ("low", "high")]
+    for name, number in [*((names[0], number) for number in range(16)), *((name, 0) for name in names[1:])]:
+        post(rig, [user(f"Chat {number}. " * (1 + number))], {"x-memex-key": name}, model=models[number % 2])
+    page = visit(rig)
+    page.set_viewport_size({"width": 360, "height": 800})
+    page.get_by_label("Key").fill("root")
+    button(page, "Sign in").click()
+    trials = page.locator(".card", has_text="Active against shadow sessions")
+    expect(trials).to_have_count(5)
+    expect(trials.first).to_contain_text(re.compile(r"[+−]\$[\d.]+ to [+−]\$[\d.]+"))
+    expect(page.locator(".stacks")).to_contain_text(re.compile(".*".join(sorted(models)) + "|" + ".*".join(models)))
+    cut = """() => [...document.querySelectorAll("main :is(td, .name, .scroll, .tile b, .option > *)")]
+        .filter((one) => one.getBoundingClientRect().right > 360 || one.scrollWidth > one.clientWidth + 1)
+        .map((one) => one.textContent)"""
+    assert page.evaluate(cut) == []
+
+
+def test_with_mode_off_the_overview_says_that_nothing_is_recorded(start, visit):
+    rig = start(mode="off")
+    post(rig, [user("Hello.")])
+    page = visit(rig)
+    expect(page.locator("main")).to_contain_text("Memex is off")
+    expect(page.locator("main")).not_to_contain_text("No requests yet")
+
+
+def test_shadow_mode_offers_the_setting_that_its_verdict_is_about_or_none(start, visit, tmp_path):
+    for turns, offered in ((21, False), (50, True)):
+        rig = start({"data_dir": tmp_path / str(turns)}, mode="shadow", window_tokens=3000)
+        talk(rig, long_chat(turns), model="plain")
+        verdict, page = report_of(rig)["what_ifs"][0]["verdict"], visit(rig)
+        card = page.locator(".card", has_text="Shadow mode is on")
+        expect(card).to_contain_text(verdict["text"])
+        assert verdict["helps"] == offered
+        expect(card.locator("pre")).to_have_text([re.compile("active_share: 0.1\\s+window_tokens: 3000")] * offered)
+
+
+def test_a_requests_page_explains_its_eviction_and_finds_all_that_the_model_saw(start, upstream, visit):
+    rig, history = start(), [user("Look around."), *step("a", "nothing"), *long_chat(40, {5: FACT})[1:], user("Hm?")]
+    upstream.script = in_turn(Say(None, [tool_call("c1", "memory_search", {"query": "locker"})]), Say("4417"))
+    request = post(rig, history, tools=[function("probe_disk")], model="plain").headers["x-memex-request"]
+    page = visit(rig, f"#/requests/{request}")
+    expect(page.locator(".eviction")).to_contain_text(re.compile(r"The eviction (added|saved) [\d,]+ tokens"))
+    expect(page.locator(".sent .message.user").first).to_contain_text("the first or the current task")
+    expect(page.get_by_text("Considered, not sent").first).to_be_hidden()
+    for wanted, place in (("4417", "of the memory tools"), ("probe_disk", "the tools on offer")):
+        page.get_by_role("searchbox").fill(wanted)
+        button(page, "Find").click()
+        expect(page.locator("main")).to_contain_text(re.compile(f"“{wanted}” is in .*{place}"))
+    page.goto(f"{rig.url}/dashboard#/requests/{request}")
+    link = page.locator(".left .item a").nth(15)
+    link.scroll_into_view_if_needed()
+    place = page.evaluate("scrollY")
+    link.click()
+    expect(page.locator(".target")).to_be_visible()
+    page.go_back()
+    expect(link).to_be_in_viewport()
+    assert page.evaluate("scrollY") == place > 0
 
 
 def text_on(page, url, request):
