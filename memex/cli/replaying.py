@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
@@ -50,6 +50,7 @@ def replay(
 ) -> None:
     """Replay saved conversations, with no model: what they would have cost through Memex, and what it would lose."""
     from memex.evals.replay.runner import MEMEX, replay_all, replayer
+    from memex.readers.files import size_of
 
     settings = trial_settings(config, tenant, window, vectors)
     own = settings["defaults"]["window_tokens"]
@@ -61,11 +62,10 @@ def replay(
         with replayer(first, settings) as player:
             return replay_output.print_view(player.view(view), as_json)
     results = defaultdict["Lane", list["Replay"]](list)
-    with progress("Replaying", None) as advance:
-        for one in replay_all(_chosen(files, only, limit, model, chain), settings, lanes):
+    with progress("Replaying", sum(map(size_of, files))) as advance:
+        for one in replay_all(_chosen(files, only, limit, model, chain, advance), settings, lanes):
             lane = one.policy, one.window_tokens
             results[lane].append(one if lane == (MEMEX, own) and (each or as_json) else replace(one, steps=()))
-            advance()
     found = _findings(results, (MEMEX, own))
     if as_json:
         listed = [{**one.summary(), "steps": list(map(asdict, one.steps))} for one in results[MEMEX, own]]
@@ -148,13 +148,20 @@ def _lanes(own: int | None, windows: Sequence[int], baselines: bool) -> list["La
 
 
 def _chosen(
-    files: Sequence[Path], only: str | None, limit: int | None, model: str | None, chain: bool
+    files: Sequence[Path],
+    only: str | None,
+    limit: int | None,
+    model: str | None,
+    chain: bool,
+    advance: Callable[[int], None] = lambda _: None,
 ) -> Iterator["Conversation"]:
     """The conversations that the options ask for, read as they are needed. Raises `BadInput` if there is none."""
     from memex.readers import conversation
     from memex.readers.files import read_conversations
 
-    read = islice((one for path in files for one in read_conversations(path, warn) if only in (None, one.name)), limit)
+    read = islice(
+        (one for path in files for one in read_conversations(path, warn, advance) if only in (None, one.name)), limit
+    )
     if (first := next(read, None)) is None:
         raise BadInput(f"No conversation is named '{only}'. Replay without --only to see their names.")
     for part in [[conversation.chain([first, *read])]] if chain else [[first], read]:

@@ -86,6 +86,8 @@ class Prices(msgspec.Struct, frozen=True, omit_defaults=True):
     long_context_input: float = 1.0
     long_context_output: float = 1.0
     """The factors on the prices of a request whose prompt is longer than `long_context_tokens`."""
+    long_cache_write: float | None = None
+    """The price of the tokens that the upstream reports as written for the long life."""
 
 
 class Ledger(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -134,7 +136,9 @@ class Ledger(msgspec.Struct, frozen=True, omit_defaults=True):
     client_window_tokens: int | None = None
     """The window by which the client would compact going direct, in the model's tokens: its setting, or the model's."""
     direct_uncached: bool = False
-    """Whether usage has shown that the upstream caches nothing of this client's own requests."""
+    """Whether usage has shown that the upstream caches none of the messages in this client's own requests."""
+    preamble_cached: bool = False
+    """Whether a direct request would have found the system prompt and tools cached, whatever became of the rest."""
 
 
 class Trace(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -44,12 +44,18 @@ def prices_of(profile: Profile, token_ratio: float) -> Prices:
         profile.long_context_tokens,
         profile.long_context_input,
         profile.long_context_output,
+        profile.long_cache_write,
     )
 
 
 def uncached(prices: Prices) -> Prices:
     """The prices of an upstream that caches nothing."""
-    return msgspec.structs.replace(prices, cache_read=1.0, cache_write=1.0)
+    return msgspec.structs.replace(prices, cache_read=1.0, cache_write=1.0, long_cache_write=None)
+
+
+def unmarked(prices: Prices) -> Prices:
+    """The prices for a client that asks for none of its messages to be cached, and so pays for no write."""
+    return msgspec.structs.replace(prices, cache_write=1.0)
 
 
 def is_long(prices: Prices, tokens: float) -> bool:
@@ -72,6 +78,9 @@ def reported_cost(prices: Prices, usage: Usage) -> float:
     """The cost of a prompt by the upstream's own counts, which are in the model's tokens."""
     read, written = usage.cached_tokens or 0, usage.cache_write_tokens
     cost = max(0, usage.prompt_tokens - read - written) + read * prices.cache_read + written * prices.cache_write
+    cost += min(usage.long_write_tokens or 0, written) * (
+        (prices.long_cache_write or prices.cache_write) - prices.cache_write
+    )
     return cost * (prices.long_context_input if is_long(prices, usage.prompt_tokens / prices.token_ratio) else 1)
 
 
@@ -129,13 +138,16 @@ class Compaction:
         count = self.count(history_tokens)
         return self.at_tokens + (count - 1) * self._span_tokens if count else 0
 
-    def cost(self, prices: Prices, history_tokens: float, known_tokens: float, *, expired: bool) -> float:
+    def cost(
+        self, prices: Prices, history_tokens: float, known_tokens: float, cached_tokens: float | None = None
+    ) -> float:
         """The input cost of one request, with the summary's request and its output if the client compacts now.
 
         `known_tokens` is the size of the history at the request before, or 0 if the client has rewritten it.
+        `cached_tokens` is what the provider has cached, where that is less than all of that request.
         """
-        prompt, before = self.prompt_tokens(history_tokens), self.prompt_tokens(known_tokens)
-        shared = 0 if expired else before
+        prompt = self.prompt_tokens(history_tokens)
+        shared = self.prompt_tokens(known_tokens) if cached_tokens is None else cached_tokens
         if not self.compacts(history_tokens, known_tokens):
             return input_cost(prices, prompt, shared)
         summary_tokens = min(_SUMMARY_TOKENS, self.kept_tokens * prices.token_ratio)

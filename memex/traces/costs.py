@@ -36,7 +36,7 @@ class CacheState:
     absent: bool = False
     """Whether the upstream has shown that it caches nothing."""
     direct_absent: bool = False
-    """Whether it has shown that of the client's own requests, which may lack the markers that Memex adds."""
+    """Whether it has shown that of the messages in the client's own requests, which may lack cache markers."""
 
 
 def shared_prefix(turn: Turn, cache: CacheState) -> int:
@@ -68,6 +68,8 @@ def after_idling(call: Call, outcome: Outcome, turn: Turn, cache: CacheState) ->
     own = expected - turn.context.budget.preamble_tokens
     if usage and usage.cached_tokens is not None and own >= max(call.profile.cache_min_tokens, 1):
         expired = usage.cached_tokens < (expected - own / 2) * call.model_limits.ratio(call.profile)
+    # It may also have a longer life than the messages.
+    cache = replace(cache, preamble=cache.preamble or bool(usage and usage.cached_tokens))
     return replace(
         cache, expired=expired, direct_expired=expired or (assumed.direct_expired and assumed.refresh_cost > 0)
     )
@@ -80,7 +82,7 @@ def account(call: Call, outcome: Outcome, turn: Turn | None, cache: CacheState, 
     prices, credible = _prices(call, rounds[0], next(iter(outcome.usages), None), cache)
     fixed = turn.context.budget.preamble_tokens if turn else 0
     known = min(history, _direct_prefix(turn, cache), _before_rewrite(turn, None)) if turn else 0
-    warm = fixed * cache.preamble if cache.direct_expired else known
+    warm = fixed * cache.preamble if cache.direct_expired or cache.direct_absent else known
     shared = shared_prefix(outcome.turn, cache) if outcome.turn else warm
     steps = [(size, min(seen, size)) for seen, size in pairwise([shared, *rounds])]
 
@@ -88,7 +90,7 @@ def account(call: Call, outcome: Outcome, turn: Turn | None, cache: CacheState, 
     # The model's calls to the memory tools are output that a direct request would not have paid for.
     hidden_output = sum(usage.output_tokens for usage in outcome.usages[: len(rounds) - 1] if usage)
     cost += bill.output_cost(prices, rounds[0], hidden_output)
-    warm_cost = bill.input_cost(bill.uncached(prices) if cache.direct_absent else prices, history, warm)
+    warm_cost = bill.input_cost(bill.unmarked(prices) if cache.direct_absent else prices, history, warm)
     if not outcome.first_byte_s:
         basis, cost, warm_cost, steps = "unbilled", 0, 0, []
     as_it_came = outcome.turn is None or outcome.turn.plan.view.untouched
@@ -123,6 +125,7 @@ def account(call: Call, outcome: Outcome, turn: Turn | None, cache: CacheState, 
         counted_output_tokens=_counted_output(call, outcome, prices),
         client_window_tokens=min(filter(None, windows), default=None),
         direct_uncached=cache.direct_absent,
+        preamble_cached=cache.preamble,
     )
 
 

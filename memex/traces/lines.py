@@ -57,8 +57,9 @@ def direct(trace: Trace) -> tuple[float, int, bool]:
     client = Compaction.of(window, trace.dialect, ledger.fixed_tokens, prices.token_ratio) if window else None
     if client is None or not client.count(history):
         return ledger.warm_direct_cost, history, False
-    prices = bill.uncached(prices) if ledger.direct_uncached else prices
-    cost = client.cost(prices, history, known, expired=ledger.cache_expired)
+    prices = bill.unmarked(prices) if ledger.direct_uncached else prices
+    cold = ledger.cache_expired or ledger.direct_uncached
+    cost = client.cost(prices, history, known, ledger.fixed_tokens * ledger.preamble_cached if cold else None)
     return cost, round(client.prompt_tokens(history)), client.compacts(history, known)
 
 

@@ -13,7 +13,7 @@ from memex.traces.costs import CacheState
 _MAX_ENTRIES = 20_000
 _LEAST_PREFIX_TOKENS = 128
 _SURE_PREFIX_TOKENS, _SURE_MISSES = 4096, 2
-"""Every provider caches a prefix of that size, so that many misses on one show that these requests are not cached."""
+"""Every provider caches so many tokens of messages, so that many misses on them show that they are not cached."""
 
 
 @dataclass(slots=True)
@@ -22,7 +22,9 @@ class _Evidence:
 
     hit: bool = False
     misses: int = 0
-    sure_misses: int = 0
+    message_hit: bool = False
+    """Whether more than the preamble was ever read from the cache."""
+    message_misses: int = 0
 
 
 class PromptCaches:
@@ -68,8 +70,14 @@ class PromptCaches:
             evidence = ours if outcome.turn and not outcome.turn.plan.view.untouched else theirs
             expected = costs.expected_prefix(outcome, turn, replace(cache, expired=False))
             evidence.hit |= bool(usage.cached_tokens or usage.cache_write_tokens)
+            messages = expected - turn.context.budget.preamble_tokens
+            read = (usage.cached_tokens or 0) / call.model_limits.ratio(call.profile)
+            evidence.message_hit |= messages >= _SURE_PREFIX_TOKENS and read > expected - messages / 2
             if not call.profile.expired(turn.context.idle_s):
                 evidence.misses += expected >= max(call.profile.cache_min_tokens, _LEAST_PREFIX_TOKENS)
-                evidence.sure_misses += expected >= _SURE_PREFIX_TOKENS
-        uncached = not (theirs.hit or ours.hit) and bool(theirs.misses or ours.misses)
-        return replace(cache, absent=uncached, direct_absent=not theirs.hit and theirs.sure_misses >= _SURE_MISSES)
+                evidence.message_misses += messages >= _SURE_PREFIX_TOKENS
+        absent = not (theirs.hit or ours.hit) and bool(theirs.misses or ours.misses)
+        unmarked = not theirs.message_hit and theirs.message_misses >= _SURE_MISSES
+        return replace(
+            cache, absent=absent, direct_absent=unmarked, preamble=cache.preamble and (theirs.hit or not unmarked)
+        )

@@ -208,7 +208,7 @@ def test_on_a_phone_the_overview_shows_every_trial_and_cuts_no_figure_or_name(st
     tenants = {name: {"keys": name} for name in names}
     rig = start({"admin_key": "root", "tenants": tenants}, mode="shadow", active_share=0.5)
     models = [f"openrouter/some-vendor/gpt-5-2026-08-07-preview-{effort}" for effort in ("low", "high")]
-    for name, number in [*((names[0], number) for number in range(16)), *((name, 0) for name in names[1:])]:
+    for name, number in [*((names[0], number) for number in range(28)), *((name, 0) for name in names[1:])]:
         post(rig, [user(f"Chat {number}. " * (1 + number))], {"x-memex-key": name}, model=models[number % 2])
     page = visit(rig)
     page.set_viewport_size({"width": 360, "height": 800})
@@ -333,7 +333,8 @@ def test_a_user_finds_what_the_model_lost_and_puts_it_right(start, upstream, vis
     page.get_by_label("What is right").fill("The staging port is 9000.")
     page.get_by_label("Also delete").check()
     button(page, "Pin the correction").click()
-    expect(page.locator("main")).to_contain_text("This view is gone")
+    expect(page.locator("dialog")).to_have_count(0)
+    expect(page.locator(".items", has_text="8443")).to_have_count(0)
     post(rig, history, named, user="zoë")
     assert "9000" in upstream.seen[-1].text and "8443" not in upstream.seen[-1].text
 

@@ -34,7 +34,7 @@ def reads(exchange):
 
 def work(rig, provider, dialect, *, compacts_at=None, headers=None, steps=STEPS, **fields):
     """An agent that reads a file at each step, and like a real one compacts when its reported usage gets too large."""
-    chat = Conversation(dialect, system=note(-2, 100), **fields).user("Read all of the notes.")
+    chat = Conversation(dialect, **{"system": note(-2, 100), **fields}).user("Read all of the notes.")
     for number in range(steps):
         chat.send(rig.http, **(headers or {}))
         chat.results(note(number, 200))
@@ -60,23 +60,24 @@ def billed(tmp_path):
     return run
 
 
-PAGED, DIRECT = {"window_tokens": 24_000, "recall": {"selector": "none"}}, {"mode": "off"}
+PAGED, DIRECT = {"window_tokens": 30_000, "recall": {"selector": "none"}}, {"mode": "off"}
+LONG_LIVED = [{"type": "text", "text": note(-2, 300), "cache_control": {"type": "ephemeral", "ttl": "1h"}}]
 MARKED = {"dialect": "messages", "cache_control": {"type": "ephemeral"}}
 
 
-@pytest.mark.parametrize(
-    "task",
-    [
-        MARKED,
-        {"dialect": "messages"},
-        {"dialect": "chat", "terms": replace(billing.Terms(), min_tokens=10**9)},
-        *([{"dialect": "responses", "model": "gpt-6.2-sol"}] if LONG else []),
-    ],
-    ids=lambda task: "uncached" if "terms" in task else "marked" if "cache_control" in task else task["dialect"],
-)
+TASKS = {
+    "a client that marks its messages": MARKED,
+    "one that marks only its system prompt, for an hour": {"dialect": "messages", "system": LONG_LIVED},
+    "an upstream that caches nothing": {"dialect": "chat", "terms": replace(billing.Terms(), min_tokens=10**9)},
+}
+if LONG:
+    TASKS["a client that marks nothing"] = {"dialect": "messages"}
+    TASKS["explicit breakpoints"] = {"dialect": "responses", "model": "gpt-6.2-sol"}
+
+
+@pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
 def test_the_stated_saving_is_the_difference_between_the_two_real_bills(billed, task):
-    """Also where the client sets no cache marker, and where the upstream caches nothing at all."""
-    (direct, _), (paged, total) = billed(DIRECT, **task), billed(PAGED, **task)
+    (direct, _), (paged, total) = (billed(policy, steps=20, **task) for policy in (DIRECT, PAGED))
     assert total["cost_usd"] == pytest.approx(paged, rel=0.005)
     assert total["cost_ratio"] == pytest.approx(paged / direct, abs=0.03)
 

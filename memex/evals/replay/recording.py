@@ -96,6 +96,6 @@ class Recording:
             cost = bill.input_cost(prices, size, 0 if asked.expired else asked.known_tokens)
         else:
             client = self.compaction(window_tokens)
-            cost = client.cost(prices, size, asked.known_tokens, expired=asked.expired)
+            cost = client.cost(prices, size, asked.known_tokens, 0 if asked.expired else None)
             size = client.prompt_tokens(size)
         return cost + bill.output_cost(prices, size, asked.output_tokens)
