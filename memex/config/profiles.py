@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal
 
 import yaml
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
 from memex.config.fields import AnyCase, Count, Section
 from memex.config.model_names import lineage, nearest_relative, plain_name, undated
@@ -39,6 +40,8 @@ class Profile(Section):
     )
     page_tokens: Count = Field(1500, ge=1)
     """What one page of an attached document takes, in o200k tokens."""
+    document_tokens: SkipJsonSchema[tuple[tuple[str, int], ...]] = Field((), exclude=True)
+    """No setting: the sizes of single documents by `Media.key`, which the engine has taken from reported usage."""
     input_usd_per_mtok: float | None = Field(None, ge=0)
     output_usd_per_mtok: float | None = Field(None, ge=0)
     long_context_tokens: Count | None = None

@@ -4,6 +4,7 @@ Providers bill a document by its pages, however many bytes it takes.
 """
 
 import binascii
+import hashlib
 import math
 import re
 import zlib
@@ -26,12 +27,14 @@ def document(part: Json) -> Media:
     """The size of the document in a content part. One that is named by an id or a URL reveals none."""
     holder = as_object(part.get("source") or part.get("file")) or part
     data = str(holder.get("data") or holder.get("file_data") or "")
+    named = data or str(holder.get("file_id") or holder.get("url") or holder.get("file_url"))
+    key = hashlib.sha256(named.encode(errors="replace")).hexdigest()[:16]
     try:
         content = binascii.a2b_base64(data[data.find(",", 0, 256) + 1 :]) if "://" not in data[:16] else b""
     except ValueError:
-        return Media("file", len(data) * 3 // 4)
+        return Media("file", len(data) * 3 // 4, key=key)
     pages = math.ceil(len(content) / _TEXT_PAGE_BYTES) if _TEXT_TYPE.match(data) else pdf_pages(content)
-    return Media("file", len(content), pages=pages)
+    return Media("file", len(content), pages=pages, key=key)
 
 
 def attachments(value: object) -> Iterator[Json]:

@@ -1,12 +1,15 @@
 """What upstreams reveal about their models: the real window, the size of their tokens, and whether they take tools."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from cachetools import FIFOCache
 
 from memex.config.profiles import Profile
 from memex.dialects.base import Usage
+from memex.policies import tokens
+from memex.policies.messages import Media
 
 ModelKey = tuple[str, str, str, str]
 
@@ -14,6 +17,8 @@ _LEAST_SAMPLE_TOKENS = 800
 _SAMPLES = 4
 _MAX_RATIO = 3.0
 _MAX_MODELS = 10_000
+_MOST_DOCUMENTS = 64
+_LEAST_DOCUMENT_FACTOR = 0.1
 _MESSAGES_SHARE = 0.9
 
 
@@ -25,6 +30,8 @@ class ModelLimits:
     """The window that the upstream has named."""
     ratios: tuple[float, ...] = ()
     """Reported tokens per counted token, for the last few requests."""
+    documents: tuple[tuple[str, int], ...] = ()
+    """The o200k sizes of the last few documents by `Media.key`, as far as reported usage shows them."""
     max_bytes: int | None = None
     """A size of body that it takes, after it has refused a larger one."""
     guessed_tokens: int | None = None
@@ -40,7 +47,7 @@ class ModelLimits:
     refuses_markers: bool = False
     """It does not know the fields that mark a prefix for the cache."""
     doubted_at: float = 0.0
-    """When the last inference was made, on the monotonic clock. All but the named window and the ratios then expire."""
+    """When the last inference was made, on the monotonic clock. Only what was named or measured never expires."""
     tools_suspected: bool = False
     """It has refused this one request, perhaps for its tools. That says nothing of other requests, and is not kept."""
 
@@ -71,10 +78,33 @@ class ModelLimits:
         """After the server has cut a prompt to this window in silence."""
         return replace(self, guessed_tokens=window_tokens, doubted_at=time.monotonic())
 
-    def with_usage(self, usage: Usage, counted_tokens: int) -> "ModelLimits":
+    def applied_to(self, profile: Profile) -> Profile:
+        """The profile with the sizes of the documents that have been measured."""
+        return profile.model_copy(update={"document_tokens": self.documents}) if self.documents else profile
+
+    def with_usage(
+        self, usage: Usage, counted_tokens: int, documents: Sequence[Media] = (), profile: Profile | None = None
+    ) -> "ModelLimits":
+        """Learn from the size that the upstream reports for a request that held these documents.
+
+        A difference from our count is put down to a new document that does not show its pages, or else to documents
+        that make up most of the request. Only otherwise does it say something of the model's tokens, which would
+        change the count for all of its conversations.
+        """
         if counted_tokens < _LEAST_SAMPLE_TOKENS or usage.prompt_tokens <= 0:
             return self
-        return replace(self, ratios=(*self.ratios, usage.prompt_tokens / counted_tokens)[-_SAMPLES:])
+        if profile is None or not documents:
+            return replace(self, ratios=(*self.ratios, usage.prompt_tokens / counted_tokens)[-_SAMPLES:])
+        known, surplus = dict(self.documents), usage.prompt_tokens / self.ratio(profile) - counted_tokens
+        unsized = [item for item in documents if not item.pages and item.key not in known]
+        dominate = sum(tokens.count_media(item, profile) for item in documents) > counted_tokens / 2
+        if not (unsized or dominate):
+            return self.with_usage(usage, counted_tokens)
+        sizes = [(item.key, tokens.count_media(item, profile)) for item in unsized or documents]
+        factor = max(1 + surplus / sum(size for _, size in sizes), _LEAST_DOCUMENT_FACTOR if dominate else 1)
+        measured = {key: max(1, int(size * factor)) for key, size in sizes}
+        older = [(key, size) for key, size in self.documents if key not in measured]
+        return replace(self, documents=(*older, *measured.items())[-_MOST_DOCUMENTS:])
 
     def with_overflow(
         self, limit: int | None, prompt: int | None, counted_tokens: int, profile: Profile, output_tokens: int | None
@@ -102,7 +132,7 @@ class KnownLimits:
     def get(self, key: ModelKey) -> ModelLimits:
         limits = self._known.get(key) or ModelLimits()
         if limits.doubted_at and time.monotonic() > limits.doubted_at + self.doubt_s:
-            return ModelLimits(limits.context_tokens, limits.ratios)
+            return ModelLimits(limits.context_tokens, limits.ratios, limits.documents)
         return limits
 
     def set(self, key: ModelKey, limits: ModelLimits) -> None:

@@ -7,10 +7,11 @@ from functools import cached_property
 from memex.config.profiles import Profile
 from memex.dialects.base import Changes, Outbound, Usage
 from memex.engine import memory_tools
+from memex.engine.model_limits import ModelLimits
 from memex.engine.turn import Call, Turn
 from memex.policies import tokens
 from memex.policies.materializer import Note, layout
-from memex.policies.messages import Entry
+from memex.policies.messages import Entry, Media
 from memex.policies.views import History, Splice, View
 
 _LEAST_CUT_TOKENS = 2048
@@ -50,6 +51,22 @@ class Rendered:
             cache_markers=not limits.refuses_markers,
         )
         return call.dialect.render(call.request, [*self.messages, *rounds], changes)
+
+    def learn(self, known: ModelLimits, usage: Usage) -> ModelLimits:
+        """What is known of the model once the upstream has reported its usage for this view."""
+        if window := self.cut_to(usage):
+            return known.with_cut(window)
+        return known.with_usage(usage, self.tokens, self._documents(), self.call.profile)
+
+    def _documents(self) -> list[Media]:
+        """The attached documents that are in view."""
+        match, view = self.turn.match, self.turn.plan.view
+        held = match.placement.media
+        if not view.untouched and any(item.key for item in held):
+            items = (item for item in layout(match.history, view) if isinstance(item, Entry | tuple))
+            shown = (item.message if isinstance(item, Entry) else item[1].apply(item[0].message) for item in items)
+            held = [item for message in shown for item in message.media]
+        return [item for item in held if item.key]
 
     def cut_to(self, usage: Usage) -> int | None:
         """The window to which the server has cut this request in silence, as Ollama does. Only its usage shows that.

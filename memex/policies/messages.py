@@ -41,6 +41,8 @@ class Media:
     height: int = 0
     low_detail: bool = False
     pages: int = 0
+    key: str = ""
+    """For a document, a hash of its content, or of the id or URL that names it."""
 
 
 @dataclass(frozen=True, slots=True)

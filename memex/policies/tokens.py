@@ -123,7 +123,8 @@ def count_media(media: Media, profile: Profile) -> int:
         return _image_tokens(media, profile.image_tokens)
     if media.kind == "audio":
         return 32 + media.size_bytes // 500
-    return media.pages * profile.page_tokens or 1500 + min(media.size_bytes // 50, 30_000)
+    measured = dict(profile.document_tokens).get(media.key)
+    return measured or media.pages * profile.page_tokens or 1500 + min(media.size_bytes // 50, 30_000)
 
 
 def size(entry: Entry, profile: Profile) -> int:
