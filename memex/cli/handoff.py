@@ -49,9 +49,9 @@ def handoff(
 
 
 def _newest(archive: "Connection") -> str:
-    """A subagent's session is never the one meant."""
+    """A subagent's session is never the one meant, and nor is a client's call for a title."""
     found = archive.send("GET", "sessions", limit=_LISTED).json()["sessions"]
-    if (newest := next((one for one in found if not one["agent"]), None)) is None:
+    if (newest := next((one for one in found if not (one["agent"] or one["side_call"])), None)) is None:
         raise NotFound("The archive has no session yet.")
     when = local_time(newest["updated"])
     typer.echo(f"Taking the newest session, last used at {when}. `memex sessions` lists the others.", err=True)

@@ -31,6 +31,10 @@ from memex.proxy.auth import dashboard_link
 _START_S, _STOP_S, _POLL_S = 90, 10, 0.1
 
 
+class _NoProvider(BadInput):
+    """It keeps the other clients from being set up only if the user named this one."""
+
+
 @dataclass(frozen=True, slots=True)
 class _Plan:
     """What is about to be done for one client."""
@@ -71,10 +75,20 @@ def set_up(
     settings = load_config(before.config, data_dir=before.data_dir)
     if not settings.keyless:
         raise ConfigError("This configuration asks for keys, which the clients would not send. Use one without keys.")
+    is_named = bool(chosen)
     chosen = chosen or [*map(clients.named, before.clients)] or present_clients(where)
     if not chosen:
         raise BadInput(f"No coding client was found. Name yours: {', '.join(clients.CODING_CLIENTS)}.")
-    plans = [_plan(client, before, where, policy, has_upstreams=bool(settings.upstreams)) for client in chosen]
+    plans = []
+    for client in chosen:
+        try:
+            plans.append(_plan(client, before, where, policy, has_upstreams=bool(settings.upstreams)))
+        except _NoProvider as error:
+            if is_named:
+                raise
+            warn(str(error))
+    if not plans:
+        raise BadInput("Nothing was changed.")
     for plan in plans:
         say(f"{plan.client.title}: {plan.linked.change.path}", "bold")
         say("\n".join(f"  {line}" for line in plan.lines))
@@ -108,7 +122,7 @@ def _plan(
     for bypass in survey.bypasses:
         warn(bypass)
     if not survey.endpoints:
-        raise BadInput(f"{client.title} has no provider that can go through Memex. Nothing was changed.")
+        raise _NoProvider(f"{client.title} has no provider that can go through Memex, so it is not set up.")
     if exception := linking.proxy_exception(survey.environment, "127.0.0.1"):
         raise BadInput(
             f"{client.title} would send its requests for Memex to your outbound proxy. "

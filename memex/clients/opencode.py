@@ -16,9 +16,9 @@ _COMPATIBLE, _ANTHROPIC = "@ai-sdk/openai-compatible", "@ai-sdk/anthropic"
 _PACKAGES = (_COMPATIBLE, _ANTHROPIC, "@ai-sdk/openai", "@openrouter/ai-sdk-provider")
 """The packages that speak one of Memex's APIs."""
 _BUILT_IN = {
-    "openai": {"npm": "@ai-sdk/openai", "api": OPENAI_URL, "env": ["OPENAI_API_KEY"]},
-    "anthropic": {"npm": _ANTHROPIC, "api": f"{ANTHROPIC_URL}/v1", "env": ["ANTHROPIC_API_KEY"]},
-    "openrouter": {"npm": _PACKAGES[-1], "api": "https://openrouter.ai/api/v1", "env": ["OPENROUTER_API_KEY"]},
+    "openai": {"npm": "@ai-sdk/openai", "api": OPENAI_URL},
+    "anthropic": {"npm": _ANTHROPIC, "api": f"{ANTHROPIC_URL}/v1"},
+    "openrouter": {"npm": _PACKAGES[-1], "api": "https://openrouter.ai/api/v1"},
 }
 _URL_VARIABLES = {"openai": "OPENAI_BASE_URL", "anthropic": "ANTHROPIC_BASE_URL"}
 _USERS_FILES = 3
@@ -42,7 +42,7 @@ class Opencode:
         catalog = self._own_file(where, "XDG_CACHE_HOME", ".cache", "models.json")
         known = [Layer("the default", _BUILT_IN), Layer("the default", catalog.values)]
         endpoints, bypasses = [], []
-        for name in self._in_use(where, layers, known, logins):
+        for name in self._in_use(where, layers, logins):
             # Such a login brings a plugin, which picks the address by itself.
             endpoint = None if logins.get(name, "type") == "oauth" else _endpoint(where, layers, known, name)
             if endpoint:
@@ -52,6 +52,10 @@ class Opencode:
                     f"{self.title}'s provider {name!r} goes around Memex. It needs an API key, one of Memex's three "
                     f"APIs, and one address for all of its models in provider.{name}.options.baseURL."
                 )
+        if not endpoints and not bypasses:
+            bypasses.append(
+                f"{self.title} has no provider yet but its own, which goes around Memex. Sign in to one first."
+            )
         return Survey(endpoints, where.environment, bypasses)
 
     def redirect(self, launch: Launch, where: Surroundings, urls: Mapping[Key, str]) -> None:
@@ -60,15 +64,19 @@ class Opencode:
             text = settings_files.changed(text, self._inline, key, url)
         launch.environment[self._inline] = text
 
-    def _in_use(self, where: Surroundings, layers: list[Layer], known: list[Layer], logins: Layer) -> list[str]:
+    def _in_use(self, where: Surroundings, layers: list[Layer], logins: Layer) -> list[str]:
         """Naming a provider in the settings switches it on, so only those are named that are on already."""
-        models = [*where.options("-m", "--model"), *(strongest(layers, key)[0] for key in ("model", "small_model"))]
+        models = [*where.options("-m", "--model"), strongest(layers, "model")[0]]
+        recent = self._own_file(where, "XDG_STATE_HOME", ".local/state", "model.json").get("recent")
+        chosen = [str(model).partition("/")[0] for model in models if model]
+        chosen += [Layer("", each).get("providerID") for each in recent[:1]] if isinstance(recent, list) else []
         names = [name for layer in layers for name in layer.table("provider")]
-        names += [*logins.values, *(str(model).partition("/")[0] for model in models if model)]
-        for name in _BUILT_IN:
-            names += [name] * any(map(where.environment.get, strongest(known, name, "env")[0]))
+        # With no model chosen it takes the first provider that the settings name, so another name could change that.
+        if chosen or not names:
+            names += [*filter(None, chosen), *logins.values]
+            names += [name for name in _BUILT_IN if where.environment.get(f"{name.upper()}_API_KEY")]
         disabled = strongest(layers, "disabled_providers")[0] or ()
-        return [name for name in dict.fromkeys(names or _URL_VARIABLES) if name not in disabled]
+        return [name for name in dict.fromkeys(names) if name not in disabled]
 
     def _layers(self, where: Surroundings) -> list[Layer]:
         """The settings in force, weakest first."""
@@ -103,6 +111,7 @@ def _endpoint(where: Surroundings, layers: list[Layer], known: list[Layer], name
     models = [Layer("", model) for entry in entries for model in entry.table(name, "models").values()]
     url, source = strongest(layers, *key)
     if not (url := _expanded(url, source, where)):
+        # A base URL of ours would replace the addresses of single models too.
         if any(model.get("provider", "api") for model in models):
             return None
         url, source = strongest(entries, name, "api")

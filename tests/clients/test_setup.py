@@ -115,7 +115,8 @@ def test_clients_are_set_up_checked_and_restored(home, provider, other_provider,
     assert "nothing to undo" in memex("setup", "--undo")
 
 
-def test_files_that_did_not_exist_go_again(home, port):
+def test_files_that_did_not_exist_go_again(home, port, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "dummy")
     shown = memex("setup", "claude", "codex", "opencode", "pi", "--no-service", "--port", port, "--yes")
     assert "memex serve --port" in shown and len(files(home)) == 5
     assert "No server is running" in memex("doctor", status=1)

@@ -40,7 +40,7 @@ def work(client, model, data):
     files = count()
 
     def reads(number=READS):
-        return [lambda _: Say("", [client.read(f"{next(files)}.txt")])] * number
+        return [lambda _: Say("", [client.read(f"{next(files)}.txt")], "Next.")] * number
 
     def corrected(exchange):
         client.interject(CORRECTION)
@@ -51,7 +51,10 @@ def work(client, model, data):
         os.kill(json.loads((data / "server.json").read_text())["pid"], signal.SIGKILL)
         return Say("This reply is lost.")
 
-    model.steps = [*reads(), corrected, *reads(2 * READS), killed, *reads(3), "The audit is done."]
+    def recalls(_):
+        return Say("", [("memory_search", {"query": "ledger"})])
+
+    model.steps = [*reads(), corrected, *reads(2 * READS), recalls, *reads(1), killed, *reads(3), "The audit is done."]
     client.turn(TASKS[0])
     assert not model.steps
 
@@ -71,9 +74,9 @@ def main(name, program):
 
     def say(text, resume=None):
         with session(resume) as client:
-            model.steps = ["Understood."]
+            model.steps = [lambda _: Say("Understood.", thinking="Noted.")]
             client.turn(text)
-        assert not model.steps
+        assert not model.steps, provider.refusals
         return client.thread
 
     with Provider(model := Model()) as provider:
@@ -89,9 +92,11 @@ def main(name, program):
         finally:
             memex("setup", "--undo", "--yes")
         assert settings.read_text() == original and not (data / "server.json").exists()
+        assert not provider.refusals, provider.refusals
         say("Go on.", other)
         say("Go on.", thread)
-    assert not provider.refusals, provider.refusals
+    # Claude's thinking is signed over the views that it saw. Claude Code answers that refusal by dropping it.
+    assert len(provider.refusals) <= 1 and all("`signature`" in text for text in provider.refusals), provider.refusals
     assert OTHER in model.seen[-2].text
     whole = model.seen[-1]
     assert max(view.tokens for view in paged) <= kind.window_tokens < whole.tokens
