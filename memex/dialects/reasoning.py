@@ -2,6 +2,8 @@
 
 Where that item is a call to a memory tool, the client never sees it. A reasoning item whose summary has already been
 streamed is then closed as incomplete and with nothing sealed in it, and is left out when the client sends it back.
+The provider would refuse that item if the client later went to it directly. So for a client that is known to keep only
+closed items, it is never closed.
 """
 
 from collections.abc import Sequence

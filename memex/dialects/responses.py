@@ -153,7 +153,11 @@ class Responses:
         return Outbound(wire.join_object({**fields, "input": wire.join_array(reasoning.without_void(items))}))
 
     def relay(self, request: Request, hidden: frozenset[str]) -> Relay:
-        return ResponsesRelay(hidden, stored=wire.field(request.fields, "store") is not False)
+        stored = wire.field(request.fields, "store") is not False
+        # Codex names itself in this field.
+        return ResponsesRelay(
+            hidden, stored=stored, keeps_closed_items=b"codex" in request.fields.get("client_metadata", b"")
+        )
 
     def error(self, error: MemexError) -> bytes:
         return openai_error(error)

@@ -50,7 +50,9 @@ class _Said:
 class ResponsesRelay:
     """See `Relay`. The client gets the first round's opening events, every round's items, and one ending."""
 
-    def __init__(self, hidden: frozenset[str], *, stored: bool) -> None:
+    def __init__(self, hidden: frozenset[str], *, stored: bool, keeps_closed_items: bool) -> None:
+        """With `keeps_closed_items` the client is known to keep an item only when it gets the event that closes it."""
+        self._keeps_closed_items = keeps_closed_items
         self._hidden = hidden
         self._stored = stored
         self._said = self._last = _Said()
@@ -121,6 +123,8 @@ class ResponsesRelay:
         if self._hid:
             data = {**data, "output_index": item.shown_as}
         if item.void and data.get("type") == _ITEM_DONE:
+            if self._keeps_closed_items:
+                return b""
             data["item"] = voided(item.value)
         return self._send(event, data)
 
@@ -175,7 +179,8 @@ class ResponsesRelay:
         return response
 
     def _output(self) -> list[Json]:
-        return [voided(item.value) if item.void else item.value for item in self._shown]
+        kept = (item for item in self._shown if not (item.void and self._keeps_closed_items))
+        return [voided(item.value) if item.void else item.value for item in kept]
 
     def feed_body(self, body: bytes) -> None:
         said = self._said

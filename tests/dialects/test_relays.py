@@ -155,6 +155,19 @@ def test_streamed_reasoning_that_led_to_our_call_never_goes_upstream_again(dropp
     assert [block.kind for block in play.api.read(forwarded, {})[2:]] == ["user", "assistant", "user"]
 
 
+def test_codex_is_left_no_reasoning_that_the_provider_would_refuse_without_memex():
+    play = Play("responses", stream=True, client_metadata={"x-codex-installation-id": "1"})
+    for say in (Say("", (SEARCH,), "Shown."), Say("Done.", (), "Kept.")):
+        play.feed(b"".join(play.events(say)))
+        play.rounds.append(play.relay.end_round())
+    events = unframe(play.got + play.relay.finish())
+    kept = [event["item"] for event in events if event["type"] == "response.output_item.done"]
+    assert b"Shown." in play.got and kept == events[-1]["response"]["output"]
+    assert [event["sequence_number"] for event in events] == list(range(len(events)))
+    play.client.history += kept
+    assert [block.text for block in play.api.read(play.client.body, {})[3:]] == ["Kept.", "Done."]
+
+
 def test_reasoning_that_cannot_be_sent_back_is_left_out_of_the_next_round():
     play = Play("responses", stream=False, include=[]).run(Say("Wait.", (SEARCH,), "Hm."), Say("Done."))
     items = [*play.rounds[0].messages, *play.dialect.results([Answer(play.rounds[0].hidden[0], "Found.")])]
