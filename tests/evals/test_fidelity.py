@@ -6,9 +6,9 @@ import random
 
 import pytest
 
+from memex.dialects.gaps import NOTICE
 from memex.evals.answers.fidelity import Checker
 from memex.evals.harness.rig import stage
-from memex.policies.materializer import BRIDGE
 from tests.evals.commands import as_json, config, run
 from tests.support.chat import assistant, long_chat, post, prose, step, user
 
@@ -93,5 +93,36 @@ def test_the_command_passes_awkward_text_and_fails_on_a_fault(tmp_path, monkeypa
 def test_holes_may_lie_ahead_of_the_catalog_and_never_in_the_tail():
     sent = [user("Task"), assistant("A"), user("Do it"), *step(1, "x"), *step(2, "y"), assistant("B"), user("Next")]
     listed = "\n\n<memex-catalog>\n#1\n</memex-catalog>"
-    assert Checker(sent).check([sent[0], assistant(BRIDGE), user(f"Do it{listed}"), *sent[5:]]) == []
+    assert Checker(sent).check([user(f"Task\n\nDo it{listed}"), *sent[5:]]) == []
     assert "order" in {fault.check for fault in Checker(sent).check([user(f"Task{listed}"), *sent[1:3], *sent[5:]])}
+
+
+def test_no_reply_may_be_invented_or_shortened_and_joined_messages_keep_their_order():
+    sent = [user("Task"), assistant("A long answer."), user("Do it"), assistant("B"), user("Next")]
+    last = "Do it\n\n<memex-gap>#1 is archived.</memex-gap>"
+
+    def checks(*head):
+        return {fault.check for fault in Checker(sent).check([*head, *sent[3:]])}
+
+    assert checks(sent[0], assistant(NOTICE), user(last)) == set()
+    assert checks(sent[0], assistant("Noted."), user(last)) == {"text"}
+    assert checks(sent[0], assistant("A long […]"), user(last)) == {"text"}
+    assert checks(user("Do it\n\nTask\n\n<memex-gap>#1 is archived.</memex-gap>")) == {"order"}
+
+
+def test_a_document_with_its_later_edits_may_hold_only_words_from_the_history():
+    read, edit = step("read", "Always use tabs."), step("edit", "ok")
+    edit[0]["tool_calls"][0]["function"]["arguments"] = json.dumps({"old": "tabs", "new": "spaces"})
+    sent = [user("Task"), *read, *edit, assistant("Done."), user("Next")]
+    for word, faults in (("spaces", 0), ("commas", 1)):
+        shown = f"[This text has the edits that you made to it later, at #3.]\nAlways use {word}."
+        result = {**read[1], "content": f"{shown}\n\n<memex-gap>#3-#4 are archived.</memex-gap>"}
+        assert len(Checker(sent).check([*sent[:2], result, *sent[5:]])) == faults
+
+
+@pytest.mark.parametrize("model", ["claude-opus-5-5", "gpt-6.2-sol"])
+def test_cache_markers_are_no_fault(model):
+    with stage({"defaults": {"window_tokens": 4000}, "index": {"encoder": None}}) as (upstream, rig):
+        post(rig, history(), model=model)
+        assert b"cache_" in upstream.seen[-1].body
+        assert Checker(history()).check(upstream.seen[-1].json["messages"]) == []

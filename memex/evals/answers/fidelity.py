@@ -10,13 +10,14 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from memex.dialects import DIALECTS, wire
+from memex.dialects.gaps import NOTICE
 from memex.errors import BadInput
 from memex.evals.harness import rules
 from memex.evals.harness.rig import stage
 from memex.evals.harness.scripted import Say
 from memex.evals.recall import planted
 from memex.evals.replay.runner import DEFAULT_MODEL
-from memex.policies.materializer import BRIDGE
+from memex.policies import code
 from memex.policies.messages import Message
 from memex.policies.quoting import defuse
 from memex.policies.recall.excerpts import GAP
@@ -25,7 +26,7 @@ from memex.readers.conversation import Conversation, Json
 
 CHECKS = ("order", "roles", "pairing", "text")
 _SYSTEM = ("system", "developer")
-_ADDED = re.compile(r"(?:\s*(?:<memex-(\w+)>\n.*?\n</memex-\1>|\[Messages #\d+-\d+ were archived\.\]))*+", re.DOTALL)
+_ADDED = re.compile(r"(?:\s*(?:<memex-(\w+)>\n.*?\n</memex-\1>|<memex-gap>[^<\n]*</memex-gap>))*+", re.DOTALL)
 _CLOSING = "</memex-recall>\n\nWith those records in mind"
 _RECALL = re.compile(r"<memex-recall>\n(.*?)\n</memex-recall>", re.DOTALL)
 _LABEL = re.compile(r"^#(\d+) (user|assistant|tool|system): ", re.MULTILINE)
@@ -33,7 +34,9 @@ _DAY = re.compile(r"\n\d{1,2} \w+(?: \d{4})?$")
 _RECEIPT = re.compile(r"\[archived as page (\w+): \d+ lines, (\d+) characters\]")
 _MIDDLE = re.compile(r"\[archived as page (\w+): characters (\d+) to (\d+) are not shown\]")
 _ATTACHED = re.compile(r"\n\[archived as page \w+: its attachments\]")
-_SHORTENED = " […]"
+_EDITED = re.compile(r"\[This text has the edits that you made to it later, at ([#\d, ]+)\.\]\n")
+_WORD = re.compile(r"[^\W\d]{3,}")
+_OPENING_CHARS = 24
 
 
 class Fault(NamedTuple):
@@ -49,10 +52,27 @@ def _said(message: Message) -> str:
     return message.results[0].text if message.results else message.text
 
 
+def _part(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def _same(shown: Json, sent: Json) -> bool:
+    """Whether two messages are equal but for cache markers, which need a text to be spelt as a list of parts."""
+    marked = isinstance(shown.get("content"), list) or "cache_control" in sent
+    return shown == sent or (marked and wire.digest(shown) == wire.digest(sent))
+
+
+def _is_note(shown: Json) -> bool:
+    """Whether Memex wrote all of it. In the model's role that may only be the notice that marks a gap."""
+    text = _read(shown).text
+    blocks = shown["role"] == "user" and text and _ADDED.fullmatch(text)
+    return not shown.get("tool_calls") and (text == NOTICE or bool(blocks))
+
+
 def _tail_start(view: Sequence[Json]) -> int:
     """The index from which no message may be missing: the first after the catalog that could have carried it."""
     texts = [_said(_read(shown)) if shown["role"] in ("user", "tool") else "" for shown in view]
-    marks = ("<memex-catalog>", "<memex-trail>", " were archived.]")
+    marks = ("<memex-catalog>", "<memex-trail>", "<memex-gap>")
     listed = next((at for at in reversed(range(len(view))) if any(mark in texts[at] for mark in marks)), -1)
     return next((at for at in range(listed + 1, len(view)) if texts[at]), len(view))
 
@@ -71,43 +91,70 @@ class Checker:
         """What is wrong with `view`, as the view of the first `length` messages."""
         history = self._messages[:length]
         faults = [Fault("pairing", rule) for rule in sorted(rules.violations(view) - rules.violations(history))]
-        if list(view[: self._lead]) != list(history[: self._lead]):
+        if len(view) < self._lead or not all(map(_same, view[: self._lead], history)):
             return [*faults, Fault("text", "the system prompt differs")]
         at, tail = len(history), _tail_start(view)
         for index in range(len(view) - 1, self._lead - 1, -1):
-            shown = view[index]
+            shown: Json | None = view[index]
             self.counts["messages"] += 1
-            # The tail has no holes, and ends on the newest message.
-            reach = at - 1 if index >= tail or at == len(history) else self._lead
-            places = range(at - 1, max(reach, self._lead) - 1, -1)
-            place = next((place for place in places if self._stands_for(shown, place)), None)
-            if place is not None:
-                at = place
-                faults += self._edits(shown, place, len(history)) if shown != history[place] else ()
-            elif not self._is_note(shown, at if index < tail else 0):
-                return [*faults, self._diagnose(shown, index, len(history))]
+            while shown:
+                # The tail has no holes, and ends on the newest message.
+                reach = at - 1 if index >= tail or at == len(history) else self._lead
+                found = self._find(shown, range(at - 1, max(reach, self._lead) - 1, -1))
+                if index < tail and (self._is_moved(shown, at) or (found is None and _is_note(shown))):
+                    break
+                if found is None:
+                    return [*faults, self._diagnose(shown, index, len(history))]
+                at, part, shown = found
+                faults += self._edits(part, at, len(history)) if not _same(part, history[at]) else ()
         return faults if at < len(history) else [*faults, Fault("order", "the newest message is missing")]
+
+    def _find(self, shown: Json, places: range) -> tuple[int, Json, Json | None] | None:
+        """The newest of these places that `shown` stands for, the part of it that does, and any part before that.
+
+        A user message may be several that a gap has brought together.
+        """
+        text = _read(shown).text if shown["role"] == "user" else ""
+        for place in places:
+            if self._stands_for(shown, place):
+                return place, shown, None
+            openings = (self._message(place).text[:_OPENING_CHARS], "[archived as page ") if text else ()
+            starts = (found.start() for one in openings for found in re.finditer(f"(?<=\n){re.escape(one)}", text))
+            for start in sorted(starts, reverse=True):
+                if self._stands_for(part := {**shown, "content": text[start:]}, place):
+                    # Strings are joined by a blank line, and parts are read with a line break between them.
+                    rest = text[: start - 2] if isinstance(shown["content"], str) else [_part(text[: start - 1])]
+                    return place, part, {**shown, "content": rest}
+        return None
+
+    def _is_moved(self, shown: Json, before: int) -> bool:
+        """Whether it is a system message from further back, which may stand behind the user message that followed."""
+        return shown["role"] in _SYSTEM and any(_same(shown, sent) for sent in self._messages[self._lead : before - 1])
 
     def _message(self, place: int) -> Message:
         if place not in self._neutral:
             self._neutral[place] = _read(self._messages[place])
         return self._neutral[place]
 
-    def _is_note(self, shown: Json, before: int) -> bool:
-        """Whether it is only blocks of ours, or leads over a gap with the words of a reply from `before` that place."""
-        text = _read(shown).text
-        if not text or shown["role"] != "assistant" or shown.get("tool_calls"):
-            return bool(text and _ADDED.fullmatch(text))
-        replies = (self._message(at).text for at in range(before) if self._messages[at]["role"] == "assistant")
-        return text == BRIDGE or any(_in_order(text.replace(_SHORTENED, GAP), defuse(reply)) for reply in replies)
-
     def _stands_for(self, shown: Json, place: int) -> bool:
         sent = self._messages[place]
-        if shown == sent:
-            return True
         if any(shown.get(key) != sent.get(key) for key in ("role", "name", "tool_calls", "tool_call_id")):
             return False
-        return self._added(_said(_read(shown)), _said(self._message(place))) is not None
+        if _same(shown, sent):
+            return True
+        text = _said(_read(shown))
+        return self._added(text, _said(self._message(place))) is not None or self._is_updated(text, place)
+
+    def _is_updated(self, text: str, place: int) -> bool:
+        """Whether it is a document that names later steps as its edits, and has no word but its own and theirs."""
+        if not (found := _EDITED.match(text)):
+            return False
+        steps = [self._lead + int(number) for number in re.findall(r"\d+", found[1])]
+        if not all(place < at < len(self._messages) for at in steps):
+            return False
+        sources = [_said(self._message(place)), *(part for at in steps for part in code.texts_of(self._message(at)))]
+        body = text[found.end() :].partition("<memex-")[0]
+        return set(_WORD.findall(body)) <= set(_WORD.findall("\n".join(sources)))
 
     @staticmethod
     def _added(text: str, original: str) -> str | None:
