@@ -1,9 +1,5 @@
 """`verify` and `compact`. They work with the server up or down."""
 
-from typing import Annotated
-
-import typer
-
 from memex.cli.options import AsJson, ConfigFile, DataDir, TenantName
 from memex.cli.output import fail, print_json, say
 
@@ -30,17 +26,12 @@ def verify(
         fail(f"Problems: {report['problem_count']:,}.{more} Restore a backup, or forget the sessions concerned.")
 
 
-def compact(
-    cold: Annotated[bool, typer.Option("--cold", help="First move everything to the cold tier.")] = False,
-    config: ConfigFile = None,
-    data_dir: DataDir = None,
-    as_json: AsJson = False,
-) -> None:
-    """Rewrite the archive's files, so that what was forgotten is in none of them and its space is free."""
+def compact(config: ConfigFile = None, data_dir: DataDir = None, as_json: AsJson = False) -> None:
+    """Compress the archive and rewrite its files, so that what was forgotten is in none of them."""
     from memex.cli.connection import connect
 
     with connect(config, data_dir) as archive:
-        answer = archive.send("POST", "compact", cool=cold).json()
+        answer = archive.send("POST", "compact").json()
     if as_json:
         return print_json(answer)
     return say(

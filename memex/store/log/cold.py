@@ -1,6 +1,13 @@
-"""The cold tier: moving old bodies into compressed frames. Nothing is deleted, and readers notice no difference."""
+"""The cold tier: moving bodies into compressed frames. Nothing is deleted, and readers notice no difference.
 
+Messages go cold when they are old, since recall reads scattered ones and each costs it a whole frame. Views and traces
+go after an hour. A view mostly repeats the one before it, as a trace does, and side by side in a frame they store
+what they repeat only once. Each still reads back whole, so deleting or redacting one leaves the others as they are.
+"""
+
+import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from memex.config.storage import StorageSettings
 from memex.store.archive import Archive
@@ -13,14 +20,32 @@ from memex.store.log.reading import among, batches
 DAY_S = 86_400
 _HOT = f"frame = 0 AND checksum <> '{EMPTY}'"
 _HOT_MESSAGES = f"FROM events WHERE tenant = ? AND frame = 0 AND kind = '{Kind.MESSAGE}'"
-_ROUND_ROWS = 100_000
 _FRAMES_AT_ONCE = 4
+_REPEATING_HOT_S = 3600
+
+
+@dataclass(frozen=True, slots=True)
+class _Group:
+    """Events that are read together, and so share frames with no others."""
+
+    where: str
+    frame_bytes: int = frames.FRAME_BYTES
+    round_rows: int = 100_000
+    """So many consecutive events are sorted by their conversation at a time."""
+
+
+# A running conversation has its view in memory, so stored ones are seldom read, and their frames can be large.
+_VIEWS = _Group(f"kind = '{Kind.PLAN}'", frame_bytes=1 << 20)
+# Reports read traces in the order of time, so a frame holds those of one short period.
+_TRACES = _Group(f"kind = '{Kind.TRACE}'", round_rows=2000)
+_TEXT = _Group(f"kind NOT IN ('{Kind.PLAN}', '{Kind.TRACE}')")
 
 
 def cool_all(log: EventLog) -> int:
     """Move every body to the cold tier, and return how many that was."""
     tenants = log.survey(f"SELECT DISTINCT tenant FROM events WHERE {_HOT}")
-    return sum(moved for (tenant,) in tenants for moved in _cool(log, tenant, "true", ()))
+    groups = (_TEXT, _VIEWS, _TRACES)
+    return sum(moved for (tenant,) in tenants for group in groups for moved in _cool(log, tenant, group, "true", ()))
 
 
 def cool_due(archive: Archive, settings: StorageSettings, now: float) -> Iterator[int]:
@@ -28,7 +53,9 @@ def cool_due(archive: Archive, settings: StorageSettings, now: float) -> Iterato
     log = archive.log
     for tenant in archive.tenants():
         if settings.cold_after_days is not None:
-            yield from _cool(log, tenant, "time < ?", [now - settings.cold_after_days * DAY_S], whole_frames=True)
+            for group, hot_s in ((_TEXT, math.inf), (_VIEWS, _REPEATING_HOT_S), (_TRACES, _REPEATING_HOT_S)):
+                before = now - min(hot_s, settings.cold_after_days * DAY_S)
+                yield from _cool(log, tenant, group, "time < ?", [before], whole_frames=True)
         hot: dict[str, int] = dict(log.survey(f"SELECT tree, sum(tokens) {_HOT_MESSAGES} GROUP BY tree", [tenant]))
         for tree in hot:
             if hot[tree] > settings.session_hot_tokens:
@@ -45,24 +72,24 @@ def cool_due(archive: Archive, settings: StorageSettings, now: float) -> Iterato
 
 def _spill(log: EventLog, tenant: str, trees: Sequence[str], capacity_tokens: int) -> Iterator[int]:
     """Leave the newest `capacity_tokens` of these trees hot."""
-    groups = [(f"tree IN ({marks(len(group))})", group) for group in batches(trees)]
+    batched = [(f"tree IN ({marks(len(some))})", some) for some in batches(trees)]
     sql = f"SELECT seq, tokens {_HOT_MESSAGES} AND "
-    messages = [row for where, group in groups for row in log.survey(sql + where, [tenant, *group])]
+    messages = [row for where, some in batched for row in log.survey(sql + where, [tenant, *some])]
     for seq, tokens in sorted(messages, reverse=True):
         capacity_tokens -= tokens
         if capacity_tokens < 0:
-            for where, group in groups:
-                yield from _cool(log, tenant, f"seq <= ? AND {where}", [seq, *group])
+            for where, some in batched:
+                yield from _cool(log, tenant, _TEXT, f"seq <= ? AND {where}", [seq, *some])
             return
 
 
 def _cool(
-    log: EventLog, tenant: str, where: str, params: Sequence[object], *, whole_frames: bool = False
+    log: EventLog, tenant: str, group: _Group, where: str, params: Sequence[object], *, whole_frames: bool = False
 ) -> Iterator[int]:
     """Move these bodies into frames. With `whole_frames` a remainder waits, since a small frame compresses badly."""
     last = 0
-    sql = f"SELECT tree, seq FROM events WHERE tenant = ? AND {_HOT} AND {where} AND seq > ? ORDER BY seq"
-    while found := log.survey(f"{sql} LIMIT {_ROUND_ROWS}", [tenant, *params, last]):
+    sql = f"SELECT tree, seq FROM events WHERE tenant = ? AND {_HOT} AND {group.where} AND {where} AND seq > ? ORDER BY seq"
+    while found := log.survey(f"{sql} LIMIT {group.round_rows}", [tenant, *params, last]):
         last = found[-1][1]
         ready: list[dict[int, bytes]] = []
         bodies, checksums, size = dict[int, bytes](), dict[int, str](), 0
@@ -72,7 +99,7 @@ def _cool(
             read = {seq: (digest, body) for seq, digest, body in rows}
             for seq in filter(read.__contains__, batch):
                 checksums[seq], bodies[seq] = read[seq]
-                if (size := size + len(bodies[seq])) >= frames.FRAME_BYTES:
+                if (size := size + len(bodies[seq])) >= group.frame_bytes:
                     ready.append(bodies)
                     bodies, size = {}, 0
             if len(ready) >= _FRAMES_AT_ONCE:
@@ -90,9 +117,9 @@ def _sealed(bodies: dict[int, bytes]) -> list[tuple[dict[int, bytes], bytes]]:
     return [*_sealed(dict(items[: len(items) // 2])), *_sealed(dict(items[len(items) // 2 :]))]
 
 
-def _store(log: EventLog, tenant: str, groups: list[dict[int, bytes]], checksums: dict[int, str]) -> int:
+def _store(log: EventLog, tenant: str, ready: list[dict[int, bytes]], checksums: dict[int, str]) -> int:
     """Compress outside the transaction, and inside it pass over any frame whose rows have changed since."""
-    sealed = [pair for bodies in groups for pair in _sealed(bodies)]
+    sealed = [pair for bodies in ready for pair in _sealed(bodies)]
     query, moved = log.database.query, 0
     with log.rewriting([tenant]):
         for bodies, frame in sealed:
