@@ -87,8 +87,8 @@ def _cool(
     log: EventLog, tenant: str, group: _Group, where: str, params: Sequence[object], *, whole_frames: bool = False
 ) -> Iterator[int]:
     """Move these bodies into frames. With `whole_frames` a remainder waits, since a small frame compresses badly."""
-    last = 0
-    sql = f"SELECT tree, seq FROM events WHERE tenant = ? AND {_HOT} AND {group.where} AND {where} AND seq > ? ORDER BY seq"
+    last, chosen = 0, f"{_HOT} AND {group.where} AND {where}"
+    sql = f"SELECT tree, seq FROM events WHERE tenant = ? AND {chosen} AND seq > ? ORDER BY seq"
     while found := log.survey(f"{sql} LIMIT {group.round_rows}", [tenant, *params, last]):
         last = found[-1][1]
         ready: list[dict[int, bytes]] = []
