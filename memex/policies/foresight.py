@@ -52,7 +52,7 @@ def foresee(context: Context, pause: Pause) -> Reason | None:
     if not budget.by_price:
         return None
     moment = _next_moment(context, view, pause)
-    return Reason.PRICE if timing.pays(moment, moment.evicted()) else None
+    return Reason.PRICE if timing.pays(moment, moment.evicted(), _reserve(context, pause)) else None
 
 
 def evict_ahead(context: Context, lookups: Lookups, pause: Pause, reason: Reason) -> View | None:
@@ -65,8 +65,8 @@ def evict_ahead(context: Context, lookups: Lookups, pause: Pause, reason: Reason
     if view.shortfall or not fits or view.tokens >= old.tokens:
         return None
     if reason is Reason.PRICE:
-        load = costing.load(context, view)
-        if not timing.pays(_next_moment(context, old, pause), replace(load, tokens=load.tokens + growth)):
+        load = replace(costing.load(context, view), tokens=view.tokens + growth)
+        if not timing.pays(_next_moment(context, old, pause), load, _reserve(context, pause)):
             return None
     view = costing.settled(context, view, costing.moment(context, old))
     # The account pays for the warm-up. A client that went direct would have sent nothing meanwhile.
@@ -80,9 +80,14 @@ def _growth(context: Context, view: View, pause: Pause) -> int:
         sum(budget.size(entry) for entry in page.entries if entry.message.role != "assistant")
         for page in context.history.pages[-_RECENT_PAGES:]
     )
-    recall = 0 if pause.for_tools or view.untouched else budget.recall_tokens
+    recall = 0 if view.untouched else _reserve(context, pause)
     most = int((budget.limit - budget.preamble_tokens) * _MOST_STEP_SHARE)
     return pause.reply_tokens + min(max(steps, default=0) + recall, most)
+
+
+def _reserve(context: Context, pause: Pause) -> int:
+    """What recall may add to the next request."""
+    return 0 if pause.for_tools else context.budget.recall_tokens
 
 
 def _next_moment(context: Context, view: View, pause: Pause) -> Moment:
