@@ -66,6 +66,8 @@ class Profile(Section):
     """How many of Anthropic's `cache_control` markers a request may carry; 0 for a model that takes none."""
     explicit_cache: bool = False
     """It caches a request's end by itself, and an earlier part only at OpenAI's `prompt_cache_breakpoint`."""
+    any_role_order: bool = False
+    """By Messages and Responses it takes a user message behind another, or behind a result. Chat templates may not."""
     tools: bool = True
     chat_tools_while_reasoning: bool = True
     """If false, Chat Completions takes function tools only with `reasoning_effort: none`."""

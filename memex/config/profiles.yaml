@@ -17,6 +17,7 @@
 "gpt-4o*|chatgpt-4o*": {context_tokens: 128000, cache_read: 0.5}
 "gpt-4.1*": {context_tokens: 1047576, cache_read: 0.25}
 "o[134]|o[134]-*": {context_tokens: 200000, output_tokens: 16000, cache_read: 0.25}
+"gpt-[5-9]*": {any_role_order: true}
 "gpt-5*": {context_tokens: 272000, output_tokens: 16000}
 "gpt-5*-chat*": {context_tokens: 128000}
 "gpt-5.[6-9]*|gpt-[6-9]*|gpt-daybreak*":
@@ -41,6 +42,7 @@
   long_cache_life_s: 3600
   cache_min_tokens: 1024
   cache_breakpoints: 4
+  any_role_order: true
   max_request_mib: 30
   max_tools: 10000
   binds_thinking: true

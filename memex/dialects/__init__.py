@@ -6,8 +6,11 @@ A *relay* passes one reply on to the client, and keeps the calls to the memory t
 - `chat`, `responses`: the requests of OpenAI's two APIs, with a `_relay` module for its replies
 - `reasoning`, `chains`: the reasoning items of Responses, and its follow-ups by id
 - `anthropic`: the Messages API
+- `gaps`, `alternation`: the order of messages where a view has left some out
+- `caching`: what a client asks of the provider's cache, and OpenAI's breakpoints
+- `media`, `documents`: the sizes of images and of attached files
 - `blanks`: what is left of a deleted message
-- `wire`, `sse`, `replies`, `media`: JSON that keeps its bytes, event streams, upstreams' answers, and images
+- `wire`, `sse`, `replies`: JSON that keeps its bytes, event streams, and upstreams' answers
 """
 
 from collections.abc import Mapping

@@ -17,7 +17,7 @@ from memex.policies.views import Edit
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """A request body, split but not yet read. Every `bytes` is JSON, exactly as the client sent it."""
+    """A request body, split into unparsed parts. Every `bytes` is JSON, exactly as the client sent it."""
 
     body: bytes
     fields: Mapping[str, bytes]
@@ -42,7 +42,7 @@ class Request:
     compacted: bool = False
     """Whether the client says that it has just compacted its history."""
     chained: bytes | None = None
-    """The body as it came, where that named the history by an id and `body` spells it out."""
+    """The client's own body, if it gave `previous_response_id` and `body` has the whole history in its place."""
 
     @property
     def as_it_came(self) -> bytes:
@@ -104,7 +104,7 @@ class Tool:
 
 @dataclass(frozen=True, slots=True)
 class Changes:
-    """What is rendered besides the messages."""
+    """What Memex changes in a request besides its messages, and what a dialect must know of the view's shape."""
 
     profile: Profile
     tools: Sequence[Tool] = ()

@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from memex.config.profiles import Profile
-from memex.dialects import caching, documents, gaps, media, wire
+from memex.dialects import alternation, caching, documents, gaps, media, wire
 from memex.dialects.anthropic import breakpoints, thinking
 from memex.dialects.base import Answer, Changes, Outbound, Relay, Request, Tool
 from memex.dialects.chat_relay import ChatRelay, read_call
@@ -141,29 +140,15 @@ class Chat:
             view = gaps.with_systems_after_user(view, before_reply=False)
             view = gaps.with_user_turns(view, self.note("user", gaps.NOTICE, changes.profile))
         marked = _with_markers(request, view, changes)
-        view = [replace(message, raw=raw) for message, raw in zip(view, marked[len(request.system) :], strict=True)]
-        fields["messages"] = wire.join_array(
-            [*marked[: len(request.system)], *self._alternating(view, changes.profile)]
+        joined = alternation.alternating(
+            gaps.respelled(view, marked[len(request.system) :]), self, changes.profile, "text"
         )
+        fields["messages"] = wire.join_array([*marked[: len(request.system)], *joined])
         if changes.tools:
             fields["tools"] = wire.extended(fields.get("tools"), map(_tool, changes.tools))
         if changes.last_round:
             fields["tool_choice"] = b'"none"'
         return Outbound(wire.join_object(fields), headers)
-
-    def _alternating(self, view: Sequence[gaps.Placed], profile: Profile) -> list[bytes]:
-        """Many chat templates take a user message only behind a reply. At a gap, it joins the one before it."""
-        messages: list[bytes] = []
-        for message in view:
-            follows = message.after_gap and messages and message.role == "user"
-            before = gaps.Placed(messages[-1] if follows else b"{}", 0)
-            if before.role == "user" and before.value.get("name") == message.value.get("name"):
-                messages[-1] = _joined(before.value, message.value, profile)
-            elif before.role in ("user", "tool"):
-                messages += [self.note("assistant", gaps.NOTICE, profile), message.raw]
-            else:
-                messages.append(message.raw)
-        return messages
 
     def relay(self, request: Request, hidden: frozenset[str]) -> Relay:
         return ChatRelay(hidden)
@@ -192,14 +177,6 @@ def _with_markers(request: Request, view: Sequence[gaps.Placed], changes: Change
     if changes.cache_markers and profile.explicit_cache:
         return caching.with_breakpoints(messages, request.fields, heads, "text", request.body)
     return messages
-
-
-def _joined(first: dict[str, Any], second: dict[str, Any], profile: Profile) -> bytes:
-    """Two user messages as one. A model that takes markers always gets parts, since a marker may come to need them."""
-    texts = first.get("content"), second.get("content")
-    if all(isinstance(text, str) for text in texts) and not (profile.cache_breakpoints or profile.explicit_cache):
-        return wire.dumps({**second, **first, "content": "\n\n".join(map(str, texts))})
-    return wire.dumps({**second, **first, "content": [*breakpoints.blocks(first), *breakpoints.blocks(second)]})
 
 
 def _tool_name(tool: object, at: int) -> str:

@@ -43,6 +43,13 @@ def placed(messages: Sequence[bytes], gaps: Collection[int]) -> list[Placed]:
     return [Placed(raw, at, at in gaps) for at, raw in enumerate(messages)]
 
 
+def respelled(view: Sequence[Placed], raws: Sequence[bytes]) -> list[Placed]:
+    """The same places with other bytes in them, as after cache markers have been set."""
+    return [
+        message if raw is message.raw else replace(message, raw=raw) for message, raw in zip(view, raws, strict=True)
+    ]
+
+
 def leading(view: Sequence[Placed], count: int) -> int:
     """How many messages open the ordered view that are made only of the first `count` of the laid-out one."""
     return next((at for at, message in enumerate(view) if message.source >= count), len(view))

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from memex.config.profiles import Profile
-from memex.dialects import caching, documents, gaps, media, reasoning, wire
+from memex.dialects import alternation, caching, documents, gaps, media, reasoning, wire
 from memex.dialects.anthropic import breakpoints
 from memex.dialects.base import Answer, Changes, Outbound, Relay, Request
 from memex.dialects.chat import end_user, openai_error
@@ -150,6 +150,9 @@ class Responses:
             items = breakpoints.place(items, fields, self.name, changes, heads)
         elif changes.cache_markers and profile.explicit_cache:
             items = caching.with_breakpoints(items, fields, heads, "input_text", request.body)
+        if not profile.any_role_order:
+            view = gaps.respelled(view, items[len(head) :])
+            items[len(head) :] = alternation.alternating(view, self, profile, "input_text")
         return Outbound(wire.join_object({**fields, "input": wire.join_array(reasoning.without_void(items))}))
 
     def relay(self, request: Request, hidden: frozenset[str]) -> Relay:

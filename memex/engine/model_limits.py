@@ -56,7 +56,7 @@ class ModelLimits:
         return self.lacks_tools or self.tools_suspected
 
     def ratio(self, profile: Profile) -> float:
-        """Never under the profile's. The least sample counts, since server-side tools inflate single reports."""
+        """The model's tokens per o200k token. The lowest sample counts, since server-side tools inflate some."""
         return max(profile.token_ratio, min(min(self.ratios, default=0), _MAX_RATIO))
 
     def capacity(self, profile: Profile, output_tokens: int | None) -> int | None:
@@ -70,12 +70,12 @@ class ModelLimits:
         return context - (asked or min(profile.output_tokens, context // 4))
 
     def body_bytes(self, profile: Profile) -> int | None:
-        """What the messages of a request may weigh."""
+        """How many bytes the messages of a request may take, leaving a little for its other fields."""
         most = self.max_bytes or (profile.max_request_mib or 0) << 20
         return int(most * _MESSAGES_SHARE) or None
 
     def with_cut(self, window_tokens: int) -> "ModelLimits":
-        """After the server has cut a prompt to this window in silence."""
+        """The limits once the server's usage has shown that it cuts prompts to this window without an error."""
         return replace(self, guessed_tokens=window_tokens, doubted_at=time.monotonic())
 
     def applied_to(self, profile: Profile) -> Profile:
@@ -122,7 +122,7 @@ class ModelLimits:
 
 
 class KnownLimits:
-    """By tenant, upstream, dialect and model, so that one tenant's errors never shrink another's window."""
+    """The limits learnt so far, by tenant, upstream, dialect and model, so that no tenant's errors affect another."""
 
     def __init__(self) -> None:
         self._known = FIFOCache[ModelKey, ModelLimits](_MAX_MODELS)

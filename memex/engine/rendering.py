@@ -98,7 +98,7 @@ class Rendered:
 
 
 def render(call: Call, turn: Turn) -> Rendered:
-    """Messages that the view leaves alone keep the client's bytes."""
+    """Spell a view's messages in the call's dialect. Those that it leaves alone keep the client's bytes."""
     view, budget, dialect, branch = turn.plan.view, turn.context.budget, call.dialect, turn.match.branch
     if view.untouched:
         return Rendered(call, turn, list(call.request.messages), turn.history_tokens)

@@ -21,7 +21,7 @@ _LAST_LOOKUP = "\nThe archive takes no more lookups in this reply. Go on with wh
 
 
 class ToolLoop:
-    """Collects what the upstream said and what the tools answered. Nothing is evicted while it runs."""
+    """Answers the model's calls to the memory tools, and collects those rounds. Nothing is evicted while it runs."""
 
     def __init__(self, rendered: Rendered, memory: Memory) -> None:
         self.rendered, self._memory = rendered, memory

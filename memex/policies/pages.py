@@ -1,4 +1,8 @@
-"""Spans and pages: the units in which messages leave a view and come back."""
+"""Pages: the units in which messages leave a view and come back.
+
+A *span* is a run of messages that the provider takes only together, such as tool calls and their results. A page is a
+span with an id.
+"""
 
 import re
 from collections.abc import Callable, Sequence
@@ -23,10 +27,10 @@ def page_id(entry_id: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class MarkedEntry(Entry):
-    """An entry whose page cannot go by the id of its first message."""
+    """An entry that gives its page its id, in place of the page's first message."""
 
     deleted: bool = False
-    """Its message is a blank. If not, it is where its span parts from one that began alike."""
+    """True if the message was deleted. Otherwise this is where the span differs from another with the same start."""
 
 
 def is_deleted(entry: Entry) -> bool:
@@ -68,12 +72,12 @@ class Page:
 
     @property
     def messages(self) -> tuple[Message, ...]:
-        """As first sent, whatever the client has cleared since."""
+        """Its messages as the client first sent them, even if it has cleared their results since."""
         return tuple(entry.original or entry.message for entry in self.entries)
 
     @cached_property
     def role(self) -> Role:
-        """`tool` for a span with results."""
+        """The role of its first message, or `tool` if it holds results."""
         return "tool" if any(entry.message.results for entry in self.entries) else self.entries[0].message.role
 
     @property

@@ -75,7 +75,7 @@ def _count(text: str) -> int:
 
 
 _count_once = cached(FIFOCache(_REMEMBERED_COUNTS), lambda text: (hash(text), len(text)), threading.Lock())(_count)
-"""Planning measures the same blocks again and again. No text is kept."""
+"""Planning measures the same texts again and again, so counts are cached. The key is a hash, so no text is kept."""
 
 
 def clip(text: str, limit_tokens: int, *, from_end: bool = False) -> str:
@@ -134,5 +134,5 @@ def size(entry: Entry, profile: Profile) -> int:
 
 
 def measure(message: Message, profile: Profile) -> int:
-    """The same for a message that has not been counted yet."""
+    """Tokens that a message takes in a view for this model, where it has not been counted yet."""
     return count_message(message) + sum(count_media(item, profile) for item in message.media)

@@ -19,11 +19,13 @@ SPECIAL = {
     "summary": {"role": "assistant", "content": [SUMMARY]},
     "call": {"role": "assistant", "content": "call", "tool_calls": [{"id": "c", "function": {"name": "f"}}]},
     "result": {"role": "tool", "tool_call_id": "c", "content": "result"},
+    "output": {"type": "function_call_output", "call_id": "c", "output": "output"},
+    "block": {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c", "content": "block"}]},
     "config": {"type": "configuration_update"},
 }
 
 
-def render(dialect, view):
+def render(dialect, view, lenient=None):
     messages, gaps = [], set()
     for word in view.split():
         if word == "|":
@@ -33,7 +35,8 @@ def render(dialect, view):
             messages.append(json.dumps(SPECIAL.get(word) or {"role": role, "content": word}).encode())
     field = DIALECTS[dialect].history_field
     request = DIALECTS[dialect].parse(json.dumps({field: [{"role": "user", "content": "Hi"}]}).encode())
-    body = DIALECTS[dialect].render(request, messages, Changes(Profile(), gaps=frozenset(gaps))).body
+    profile = Profile(any_role_order=dialect != "chat" if lenient is None else lenient)
+    body = DIALECTS[dialect].render(request, messages, Changes(profile, gaps=frozenset(gaps))).body
     return json.loads(body)[field]
 
 
@@ -80,6 +83,13 @@ def test_any_choice_of_pages_is_valid_and_later_messages_only_extend_it(dialect,
         else:
             assert not violations(sent), view
         assert render(dialect, f"{view} a u")[: len(sent)] == sent, view
+
+
+@pytest.mark.parametrize(("dialect", "result"), [("responses", "output"), ("messages", "block")])
+def test_only_a_model_that_needs_it_gets_a_message_in_its_own_role(dialect, result):
+    view = f"u1 | u2 a2 {result} | u3"
+    assert spelled(dialect, render(dialect, view, lenient=False)) == f"u1+u2 a2 {result} ~ u3"
+    assert "~" not in spelled(dialect, render(dialect, view, lenient=True))
 
 
 def test_messages_of_two_people_are_not_joined():

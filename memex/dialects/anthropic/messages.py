@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from memex.config.profiles import Profile
-from memex.dialects import documents, media, wire
+from memex.dialects import alternation, documents, gaps, media, wire
 from memex.dialects.anthropic import breakpoints, order, thinking
 from memex.dialects.anthropic.relay import MessagesRelay, read_call
 from memex.dialects.anthropic.threads import ThreadNotKept
@@ -137,6 +137,8 @@ class Messages:
         view = [message.raw for message in placed]
         if changes.cache_markers and changes.profile.cache_breakpoints:
             view = breakpoints.place(view, fields, self.name, changes, changes.heads(placed))
+        if not changes.profile.any_role_order:
+            view = alternation.alternating(gaps.respelled(placed, view), self, changes.profile, "text")
         return Outbound(wire.join_object({**fields, "messages": wire.join_array(view)}), headers)
 
     def relay(self, request: Request, hidden: frozenset[str]) -> Relay:

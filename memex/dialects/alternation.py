@@ -1,0 +1,36 @@
+"""Keeping the user's turns apart for models whose chat template takes a user message only behind a reply."""
+
+from collections.abc import Sequence
+
+from memex.config.profiles import Profile
+from memex.dialects import wire
+from memex.dialects.base import Dialect
+from memex.dialects.gaps import NOTICE, Placed
+from memex.dialects.replies import Json, objects
+
+
+def alternating(view: Sequence[Placed], dialect: Dialect, profile: Profile, text_type: str) -> list[bytes]:
+    """The messages, with each user message that follows a gap joined to a user message before it.
+
+    Behind a tool's result, or another person's message, there is nothing to join it to. A notice in the model's role
+    then stands between them.
+    """
+    messages: list[bytes] = []
+    for message in view:
+        before = dialect.read(messages[-1]).role if messages and message.after_gap and message.role == "user" else None
+        if before == "user" and (first := wire.loads(messages[-1])).get("name") == message.value.get("name"):
+            messages[-1] = _joined(first, message.value, profile, text_type)
+        elif before in ("user", "tool"):
+            messages += [dialect.note("assistant", NOTICE, profile), message.raw]
+        else:
+            messages.append(message.raw)
+    return messages
+
+
+def _joined(first: Json, second: Json, profile: Profile, text_type: str) -> bytes:
+    """A model that takes cache markers always gets parts, so that its prompt is the same wherever the markers are."""
+    contents = first.get("content"), second.get("content")
+    if all(isinstance(text, str) for text in contents) and not (profile.cache_breakpoints or profile.explicit_cache):
+        return wire.dumps({**second, **first, "content": "\n\n".join(map(str, contents))})
+    lists = ([{"type": text_type, "text": one}] if one and isinstance(one, str) else objects(one) for one in contents)
+    return wire.dumps({**second, **first, "content": [part for parts in lists for part in parts]})
