@@ -93,6 +93,7 @@ class Engine:
 
     async def prepare(self, call: Call) -> Prepared:
         """Archive the history and plan its view. Raises `BadInput` or `CannotPage`."""
+        call = replace(call, profile=call.model_limits.applied_to(call.profile))
         try:
             turn = self._short_chats.serve(call)
             rendered = render(call, turn) if turn else await self.blocking(lambda: self._render(call), call)
@@ -152,10 +153,7 @@ class Engine:
         call, turn = loop.rendered.call, loop.rendered.turn
         if usage:
             self.planner.caches.observe(call, turn, usage)
-            known = self.model_limits.get(call.model_key)
-            cut = loop.rendered.cut_to(usage)
-            learnt = known.with_cut(cut) if cut else known.with_usage(usage, loop.rendered.tokens)
-            self.model_limits.set(call.model_key, learnt)
+            self.model_limits.set(call.model_key, loop.rendered.learn(self.model_limits.get(call.model_key), usage))
 
         def store() -> None:
             if said := [call.dialect.read(raw) for raw in echo]:
