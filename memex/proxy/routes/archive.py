@@ -37,11 +37,11 @@ def verify(access: Data) -> Json:
 
 
 @router.post("/compact")
-def compact(services: Admin, cool: bool = False) -> Json:
+def compact(services: Admin) -> Json:
     log = services.archive.log
     log.flush()
     before = log.database.size_bytes()
-    cooled = cold.cool_all(log) if cool else 0
+    cooled = 0 if services.config.storage.cold_after_days is None else cold.cool_all(log)
     log.compact()
     services.memory.compact()
     return Json({"bytes_before": before, "bytes_after": log.database.size_bytes(), "cooled": cooled})

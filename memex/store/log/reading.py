@@ -43,7 +43,7 @@ class Reader:
         found: dict[int, Event] = {}
         for batch in batches(sorted(set(seqs))):
             rows = self.query(f"SELECT {_HEADER}, {_BODY} FROM events WHERE {among(batch)}", ())
-            bodies = self._assemble([row[-4:] for row in rows])
+            bodies = self.assemble([row[-4:] for row in rows])
             for event in (_event(row[:-4]) for row in rows):
                 event.body = bodies[event.seq]
                 if checksum(event.body) == event.checksum:
@@ -85,11 +85,11 @@ class Reader:
         wanted = [e.seq for e, body in zip(events, held, strict=True) if not body and e.checksum != EMPTY]
         stored: dict[int, bytes] = {}
         for batch in batches(wanted):
-            stored |= self._assemble(self.query(f"SELECT {_BODY} FROM events WHERE {among(batch)}", ()))
+            stored |= self.assemble(self.query(f"SELECT {_BODY} FROM events WHERE {among(batch)}", ()))
         return [body or stored.get(event.seq, b"") for event, body in zip(events, held, strict=True)]
 
-    def _assemble(self, rows: Sequence[Row]) -> dict[int, bytes]:
-        """Bodies by `seq`, out of their frames and with their blobs back in place."""
+    def assemble(self, rows: Sequence[Row]) -> dict[int, bytes]:
+        """From rows of `seq, frame, blobs, body`: the bodies by `seq`, out of their frames, with their blobs back."""
         cold: dict[int, bytes] = {}
         if ids := sorted({frame for _, frame, _, _ in rows if frame}):
             for (frame,) in self.query(f"SELECT body FROM frames WHERE {among(ids, 'id')}", ()):
