@@ -242,13 +242,17 @@ def choose(config: Config, policy: Policy, model: str, client: httpx.AsyncClient
     """The upstream that serves this model for this policy, and in this dialect if one is named."""
     name = next((name for route, name in policy.routes.items() if _routes(route, dialect, model)), policy.upstream)
     if name not in config.upstreams:
-        raise ConfigError("No upstream is configured. Start Memex with --upstream URL.")
+        raise ConfigError(
+            "This server has no upstream. Start it with --upstream URL, or start the client with `memex run`."
+        )
     settings = config.upstreams[name]
     if dialect and dialect not in settings.serves:
         raise BadInput(
             f"The model '{model}' goes to the upstream '{name}' (kind: {settings.kind}), which does not serve "
-            f"/v1/{DIALECTS[dialect].route}. If it does, add `{dialect}` to its `dialects`. To have it translated, use "
-            f"`kind: litellm` with a `provider`, such as openai. Or send the model to an upstream of "
+            f"/v1/{DIALECTS[dialect].route}. For a coding client, `memex run` or `memex setup` uses its own provider. "
+            f"Otherwise start Memex with an --upstream that serves this API. If this one does, add `{dialect}` to its "
+            "`dialects`. To have it translated, use `kind: litellm` with a `provider`, such as openai. Or send the "
+            "model to an upstream of "
             f"`kind: {'anthropic' if dialect == 'messages' else 'openai'}` under `routes`.",
             param="model",
         )
