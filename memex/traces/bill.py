@@ -20,9 +20,9 @@ from memex.store.traces import Prices
 WORTHWHILE_SAVING = 0.03
 """A modelled saving under this share of the bill is reported as no help."""
 
-# Means of eight compactions in public Claude Code logs, in the model's tokens.
+# In the model's tokens. `python -m memex.evals.replay.measure_compactions` gives these from Claude Code's logs.
 _RESERVE_TOKENS = 33_000
-"""How far short of its window the client compacts."""
+"""How far short of its window the client compacts: at 167k of 200k, and at 67k of 100k."""
 _KEPT_TOKENS = 9000
 """What follows the system prompt and tools afterwards: the summary, and the files that the client attaches again."""
 _SUMMARY_TOKENS = 4000

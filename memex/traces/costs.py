@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Literal
 
 from memex.dialects.base import Usage
@@ -49,7 +49,7 @@ def shared_prefix(turn: Turn, cache: CacheState) -> int:
         return min(previous.tokens + cache.reply_tokens, _before_rewrite(turn, view))
     if not _same_preamble(previous.epoch, view.epoch) or previous.epoch.tool_names != view.epoch.tool_names:
         return elsewhere
-    kept = 0 if budget.profile.cache_breakpoints else _same_head(turn, previous)
+    kept = _same_head(turn, previous)
     return budget.preamble_tokens + (budget.tool_tokens if view.epoch.tool_names else 0) + kept
 
 
@@ -204,9 +204,10 @@ def _same_preamble(old: Epoch, new: Epoch) -> bool:
 
 
 def _same_head(turn: Turn, previous: View) -> int:
-    """The tokens of the opening messages that two epochs share, for a cache that works by tokens and not by markers."""
-    history, size = turn.match.history, 0
-    for old, new in zip(layout(history, previous), layout(history, turn.plan.view), strict=False):
+    """The tokens of the opening messages that two epochs share. A cache with markers serves only the marked head."""
+    history, size, profile = turn.match.history, 0, turn.context.budget.profile
+    marked = turn.plan.view.epoch.reused if profile.cache_breakpoints or profile.explicit_cache else None
+    for old, new in zip(layout(history, previous), islice(layout(history, turn.plan.view), marked), strict=False):
         entry = new[0] if isinstance(new, tuple) else new
         if old == new:
             edit = new[1] if isinstance(new, tuple) else None

@@ -86,7 +86,7 @@ def test_shadow_mode_claims_no_saving_and_projects_what_active_mode_then_costs(s
 
 @pytest.mark.parametrize(
     ("history", "windows"),
-    [(long_chat(90), (2000, 5000)), (agent_run(45).messages, (12_000, 30_000))],
+    [(long_chat(90), (2000, 5000)), (agent_run(80).messages, (24_000, None))],
     ids=["chat", "agent"],
 )
 def test_the_what_if_foretells_a_real_run_under_another_setting(start, upstream, tmp_path, history, windows):

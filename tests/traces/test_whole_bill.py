@@ -55,8 +55,11 @@ def billed(tmp_path):
             settings = {"upstreams": upstreams, "defaults": policy, "index": {"encoder": None}, "models": models or {}}
             with run_proxy(provider.url, settings) as rig:
                 work(rig, provider, dialect, **task)
-                return provider.usd, report_of(rig)["total"]
+                run.reports.append(report_of(rig))
+                run.requests = rig.http.get("/memex/v1/requests").json()["requests"]
+                return provider.usd, run.reports[-1]["total"]
 
+    run.reports = []
     return run
 
 
@@ -90,6 +93,17 @@ def test_going_direct_includes_the_compactions_that_the_client_would_have_made(b
     paged, total = billed(PAGED, compacts_at=40_000, **MARKED, **told)
     assert total["cost_ratio"] == pytest.approx(paged / direct, abs=0.05)
     assert total["direct_compactions"] in (2, 3) and "compactions by the client" in summary(total)
+
+
+def test_by_price_shadow_mode_foretells_the_real_saving_and_each_eviction_says_when_it_pays_back(billed):
+    task = {"steps": 60, **MARKED, "model": "claude-opus-5"}
+    direct, shadow = billed({"mode": "shadow"}, **task)
+    paged, total = billed({}, **task)
+    assert shadow["projected_cost_ratio"] == pytest.approx(paged / direct, abs=0.03) and total["cost_ratio"] < 0.9
+    estimate = billed.reports[0]["what_ifs"][0]["windows"][0]
+    assert (estimate["basis"], estimate["cost_ratio"]) == ("planned", shadow["projected_cost_ratio"])
+    lanes = [one["served"] for one in billed.requests if one["served"]["break_reason"] == "price"]
+    assert lanes and all(lane["eviction_cost"] > 0 and lane["payback_requests"] >= 1 for lane in lanes)
 
 
 def test_a_compacting_clients_prompt_is_a_sawtooth_that_loses_nothing():

@@ -37,7 +37,7 @@ class Meter:
 
     def __init__(self, dialect: str = "chat", profile: Profile | None = None) -> None:
         self._dialect, self._profile = DIALECTS[dialect], profile
-        self._marked = bool(profile and profile.cache_breakpoints)
+        self._marked = bool(profile and (profile.cache_breakpoints or profile.explicit_cache))
         self._keys: Sequence[bytes] = ()
         self._raws: Sequence[bytes] = ()
         self._known: dict[bytes, tuple[bytes, int]] = {}
