@@ -38,6 +38,8 @@ def verdict(rows: Sequence[Json], requests: int, *, active: bool) -> Json:
             why = f"Each setting that would cost less has a fault: {', or '.join(faults)}."
         elif not any(row["paged"] for row in rows if row["window_tokens"] is None):
             why = "These conversations are too short for an eviction to pay."
+        if any(row["current"] and row["window_tokens"] and row["cost_ratio"] > 1 + WORTHWHILE_SAVING for row in rows):
+            why += " The window in force raises it. Remove window_tokens, and Memex evicts only when that pays."
         return {
             "helps": False,
             "offer": None,

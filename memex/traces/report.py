@@ -4,6 +4,7 @@ import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 from memex.config.profiles import Profile
@@ -30,6 +31,7 @@ _KEYS: dict[str, Callable[[Record], str]] = {
 GROUPS = (*_KEYS, "user")
 _STEPS_S = (1, 5, 15, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, 86_400)
 _MAX_POINTS = 60
+_LATEST_REQUESTS = 2000
 
 
 class _Comparison:
@@ -103,7 +105,9 @@ def build(
     step_s = next((s for s in _STEPS_S if last - first < s * _MAX_POINTS), 0)
     step_s = step_s or _STEPS_S[-1] * math.ceil((last - first) / _STEPS_S[-1] / _MAX_POINTS)
     total, keys = Tally(), [_KEYS.get(name, lambda record: users.get(record.session, "")) for name in by]
-    what_ifs: dict[str, WhatIf] = {}
+    what_ifs, latest = dict[str, WhatIf](), defaultdict[str, list[Trace]](list)
+    for record in islice(traces.scan(log, wanted, newest_first=True), _LATEST_REQUESTS):
+        latest[record.tenant].append(record.trace)
     modes, trials = defaultdict[str, Tally](Tally), defaultdict[str, Trial](Trial)
     groups, points = defaultdict[tuple[str, ...], Tally](Tally), defaultdict[int, Tally](Tally)
     comparisons = defaultdict[tuple[str, str, str], _Comparison](_Comparison)
@@ -115,7 +119,7 @@ def build(
         modes[trace.mode].add(trace)
         if record.tenant not in what_ifs:
             policy = config.tenants[record.tenant].policy if record.tenant in config.tenants else config.defaults
-            what_ifs[record.tenant] = WhatIf(policy, profile, windows)
+            what_ifs[record.tenant] = WhatIf(policy, profile, windows, latest[record.tenant])
         what_ifs[record.tenant].add(record)
         if trace.trial:
             trials[record.tenant].add(record)

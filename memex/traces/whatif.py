@@ -7,10 +7,12 @@ A step is *exposed* if it used text from before the tail. The share of exposed s
 the setting in force, and taken to hold for the others. Estimates leave out the rounds of the memory tools.
 """
 
-from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import islice
+from statistics import fmean, median
 from typing import Any
 
 import msgspec
@@ -20,15 +22,14 @@ from memex.config.schema import Policy
 from memex.engine import memory_tools
 from memex.policies import timing, tuning
 from memex.policies.budget import Budget, tools_edition
+from memex.policies.keep.shares import shares
 from memex.policies.timing import Account, Load, Moment
 from memex.policies.views import Reason
-from memex.store.traces import Lane, Ledger, Prices, Record
+from memex.store.traces import Lane, Ledger, Prices, Record, Trace
 from memex.traces import advice, bill, lines
 from memex.traces.tally import Money, ratio
 
 _WINDOWS = (4_000, 8_000, 16_000, 32_000, 64_000, 128_000)
-_TAIL_SHARE = 0.4
-"""The share of what an eviction keeps that is taken to be its tail."""
 _ASSUMED_MISSES, _ASSUMED_STEPS = 0.25, 10
 """The share of exposed steps that are taken to be blind, and for how many graded steps that guess counts."""
 _ASSUMED_RECALL = 0.1
@@ -55,6 +56,8 @@ class _Request:
     """Whether its session had requests before it."""
     added_tokens: int | None
     """What recall and a touch would add to a paged view. None until a paged request has shown it."""
+    fill: float
+    """The share of its target size that an eviction of this traffic keeps."""
     direct_cost: float
     untouched_cost: float
     """Its whole bill if it goes as it came."""
@@ -71,56 +74,65 @@ class _Setting:
         """Follow one request, and return whether its step is exposed."""
         ledger, is_new = request.ledger, request.session not in self._sessions
         session = self._sessions.setdefault(request.session, _Session())
-        moment, evicted = self._choices(request, budget, session, resumed=is_new and request.resumes)
-        too_long = moment.extended.tokens > budget.high_water(
-            session.view_tokens is not None and budget.tool_tokens > 0
+        moment, evicted, tail_tokens = _choices(request, budget, session, resumed=is_new and request.resumes)
+        has_tools = session.view_tokens is not None and budget.tool_tokens > 0
+        evicts = moment.extended.tokens > budget.high_water(has_tools) or (
+            budget.by_price and timing.pays(moment, evicted)
         )
-        evicts = too_long or (budget.by_price and timing.pays(moment, evicted))
         sent = evicted if evicts else moment.extended
-        session.account = timing.charged(timing.noting(moment, evicted), sent, evicted=evicts)
+        account = timing.charged(timing.noting(moment, evicted), sent, evicted=evicts)
+        output = lines.output_cost(ledger, sent.tokens)
+        session.account = replace(account, direct=account.direct + output, spent=account.spent + output)
         self.counts["view_tokens"] += sent.tokens
         if not evicts and session.view_tokens is None:
             self.money.add(ledger, cost=request.untouched_cost, direct_cost=request.direct_cost)
             return False
-        kept = evicted.tokens - moment.preamble_tokens - ledger.newest_tokens
-        session.tail_tokens = (
-            ledger.newest_tokens + kept * _TAIL_SHARE if evicts else session.tail_tokens + ledger.new_tokens
-        )
-        session.view_tokens, exposed = sent.tokens, (ledger.reach_tokens or 0) > session.tail_tokens
-        cost = bill.input_cost(ledger.prices, sent.tokens, sent.cached_tokens) + lines.output_cost(ledger, sent.tokens)
+        session.view_tokens = sent.tokens
+        session.tail_tokens = tail_tokens if evicts else session.tail_tokens + ledger.new_tokens
+        exposed = (ledger.reach_tokens or 0) > session.tail_tokens
+        cost = bill.input_cost(ledger.prices, sent.tokens, sent.cached_tokens) + output
         reread = bill.reread_cost(ledger.prices, sent.tokens) * exposed
         self.money.add(ledger, cost=cost, direct_cost=request.direct_cost, exposed_cost=reread)
         self.counts.update(paged=1, evictions=evicts, over_budget=sent.tokens > budget.limit, exposed=exposed)
         return exposed
 
-    def _choices(self, request: _Request, budget: Budget, session: _Session, *, resumed: bool) -> tuple[Moment, Load]:
-        """The request with its view extended, and the view that an eviction would put in that one's place."""
-        ledger, fixed = request.ledger, request.ledger.fixed_tokens
-        known, preamble = ledger.history_tokens - ledger.new_tokens, fixed + budget.tool_tokens
-        room = max(0, budget.high_water(budget.tool_tokens > 0) - preamble)
-        newest = ledger.newest_tokens if ledger.user_turn or ledger.newest_tokens <= room else room // 2
-        low = int(room * budget.policy.low_water)
-        kept = max(low, newest + low // 4) if not budget.by_price else newest + min(tuning.USUAL_KEPT_TOKENS, low)
-        most = budget.recall_tokens if ledger.user_turn else budget.touch_tokens
-        added = round(most * _ASSUMED_RECALL) if request.added_tokens is None else min(request.added_tokens, most)
-        if resumed and known > budget.limit:
-            # It was paged before the report begins, so it stands somewhere between two evictions.
-            session.view_tokens = preamble + kept + (known - budget.limit) % max(1, room - kept)
-        elif known <= fixed:  # The client has rewritten or compacted its history.
-            session.view_tokens = None
-        extended = direct = Load(ledger.history_tokens, 0 if ledger.cache_expired else known)
-        if (view := session.view_tokens) is not None:
-            extended = Load(view + ledger.new_tokens + added, 0 if ledger.cache_expired else view)
-        moment = Moment(budget.profile, budget.ratio, direct, extended, preamble, ledger.new_tokens, session.account)
-        # The first eviction adds the memory tools, which stand ahead of everything else.
-        adds_tools = view is None and budget.tool_tokens > 0 and fixed <= tuning.SMALL_PREAMBLE_TOKENS
-        return moment, moment.evicted(preamble + kept + max(0, min(added, room - kept)), same_preamble=not adds_tools)
+
+def _room(ledger: Ledger, budget: Budget) -> int:
+    """What a view may hold behind its preamble."""
+    return max(0, budget.high_water(budget.tool_tokens > 0) - ledger.fixed_tokens - budget.tool_tokens)
+
+
+def _choices(request: _Request, budget: Budget, session: _Session, *, resumed: bool) -> tuple[Moment, Load, int]:
+    """The request with its view extended, the view that an eviction would put in its place, and that one's tail."""
+    ledger, fixed, room = request.ledger, request.ledger.fixed_tokens, _room(request.ledger, budget)
+    known, preamble = ledger.history_tokens - ledger.new_tokens, fixed + budget.tool_tokens
+    newest = ledger.newest_tokens if ledger.user_turn or ledger.newest_tokens <= room else room // 2
+    sizes = shares(budget, room, evict=True)
+    kept = max(round(sizes.target * request.fill), newest + sizes.trail)
+    most = budget.recall_tokens if ledger.user_turn else budget.touch_tokens
+    added = round(most * _ASSUMED_RECALL) if request.added_tokens is None else min(request.added_tokens, most)
+    if resumed and known > budget.limit:
+        # It was paged before the report begins, so it stands somewhere between two evictions.
+        session.view_tokens = preamble + kept + (known - budget.limit) % max(1, room - kept)
+    elif known <= fixed:  # The client has rewritten or compacted its history.
+        session.view_tokens = None
+    extended = direct = Load(ledger.history_tokens, 0 if ledger.cache_expired else known)
+    if (view := session.view_tokens) is not None:
+        extended = Load(view + ledger.new_tokens + added, 0 if ledger.cache_expired else view)
+    moment = Moment(budget.profile, budget.ratio, direct, extended, preamble, ledger.new_tokens, session.account)
+    # The first eviction adds the memory tools, which stand ahead of everything else.
+    adds_tools = view is None and budget.tool_tokens > 0 and fixed <= tuning.SMALL_PREAMBLE_TOKENS
+    evicted = moment.evicted(preamble + kept + max(0, min(added, room - kept)), same_preamble=not adds_tools)
+    return moment, evicted, max(newest, sizes.tail)
 
 
 class WhatIf:
     """Takes one tenant's traces, oldest first. All but the window is as its policy now has it."""
 
-    def __init__(self, policy: Policy, profile: Callable[[str], Profile], windows: Sequence[int]) -> None:
+    def __init__(
+        self, policy: Policy, profile: Callable[[str], Profile], windows: Sequence[int], latest: Iterable[Trace]
+    ) -> None:
+        """The `latest` traces show how much of their room this tenant's evictions and recalls really fill."""
         self._policy, self._profile = policy, profile
         sizes = sorted({*(windows or _WINDOWS), *filter(None, [policy.window_tokens])})
         self._settings = [_Setting(size) for size in (None, *sizes)]
@@ -128,6 +140,14 @@ class WhatIf:
         self._planned = _Setting(policy.window_tokens)
         """The real views of the requests that were planned under the setting in force."""
         self._counts = Counter[str]()
+        added, fills = defaultdict[bool, list[int]](list), list[float]()
+        for trace in latest:
+            if (lane := trace.served) and lane.paged:
+                added[trace.ledger.user_turn].append(lane.recall_tokens + lane.touch_tokens)
+                same = (budget for budget in self._budgets_for(trace) if _planned_under(lane, budget))
+                fills += [_fill(trace.ledger, lane, budget) for budget in islice(same, 1) if lane.break_reason]
+        self._usual_added = {user_turn: round(fmean(sizes)) for user_turn, sizes in added.items()}
+        self._fill = median(fills) if fills else 1.0
 
     def add(self, record: Record) -> None:
         trace, ledger, lane = record.trace, record.trace.ledger, record.trace.served
@@ -138,12 +158,11 @@ class WhatIf:
         whole = ledger.warm_direct_cost + lines.output_cost(ledger, ledger.history_tokens)
         untouched = direct if line.direct_tokens == ledger.history_tokens else whole
         resumes = lane.break_reason != Reason.FIRST_REQUEST
-        request = _Request(record.session, ledger, resumes, self._added_tokens(ledger, lane), direct, untouched)
-        prices = msgspec.structs.replace(ledger.prices, token_ratio=round(ledger.prices.token_ratio, 1))
+        request = _Request(
+            record.session, ledger, resumes, self._added_tokens(ledger, lane), self._fill, direct, untouched
+        )
         self._counts.update(requests=1, graded=ledger.reach_tokens is not None)
-        for setting, budget in zip(
-            self._settings, self._budgets(trace.model, prices, ledger.capacity_tokens), strict=True
-        ):
+        for setting, budget in zip(self._settings, self._budgets_for(trace), strict=True):
             exposed = setting.step(request, budget)
             if setting.window_tokens != self._policy.window_tokens or not _planned_under(lane, budget):
                 continue
@@ -187,12 +206,15 @@ class WhatIf:
         return row | {"unfit": advice.unfit(row, requests)}
 
     def _added_tokens(self, ledger: Ledger, lane: Lane) -> int | None:
-        """What recall and a touch added, where that is known; else the mean so far for this kind of request."""
-        kind = "user" if ledger.user_turn else "step"
+        """What recall and a touch added, where that is known; else the mean for this kind of request."""
         if lane.paged:
-            self._counts.update({f"{kind} tokens": lane.recall_tokens + lane.touch_tokens, kind: 1})
             return lane.recall_tokens + lane.touch_tokens
-        return self._counts[f"{kind} tokens"] // self._counts[kind] if self._counts[kind] else None
+        return self._usual_added.get(ledger.user_turn)
+
+    def _budgets_for(self, trace: Trace) -> list[Budget]:
+        """One for each setting."""
+        prices = msgspec.structs.replace(trace.ledger.prices, token_ratio=round(trace.ledger.prices.token_ratio, 1))
+        return self._budgets(trace.model, prices, trace.ledger.capacity_tokens)
 
     def _work_out_budgets(self, model: str, prices: Prices, capacity: int | None) -> list[Budget]:
         profile = self._profile(model).model_copy(
@@ -211,6 +233,12 @@ class WhatIf:
                 )
             )
         return budgets
+
+
+def _fill(ledger: Ledger, lane: Lane, budget: Budget) -> float:
+    """The share of its target size that a real eviction kept."""
+    kept = lane.tokens - ledger.fixed_tokens - budget.tool_tokens - lane.recall_tokens - lane.touch_tokens
+    return min(1, max(0, kept) / max(1, shares(budget, _room(ledger, budget), evict=True).target))
 
 
 def _planned_under(lane: Lane, budget: Budget) -> bool:

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import random
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -14,7 +15,7 @@ from memex.evals.harness.scripted import Say
 from memex.evals.recall.planted import agent_run
 from memex.store import traces
 from memex.traces import advice, queue
-from tests.support.chat import error, long_chat, post, user
+from tests.support.chat import error, long_chat, post, prose, system, user
 from tests.traces.traffic import ACME, BOLT, CHEAP_CACHE, FACT, QUESTION, TENANTS, caching, report_of, talk, trace_of
 
 PLAIN = {"model": "plain"}
@@ -86,7 +87,7 @@ def test_shadow_mode_claims_no_saving_and_projects_what_active_mode_then_costs(s
 
 @pytest.mark.parametrize(
     ("history", "windows"),
-    [(long_chat(90), (2000, 5000)), (agent_run(80).messages, (24_000, None))],
+    [(long_chat(90), (2000, 5000)), (agent_run(45).messages, (12_000, 30_000))],
     ids=["chat", "agent"],
 )
 def test_the_what_if_foretells_a_real_run_under_another_setting(start, upstream, tmp_path, history, windows):
@@ -94,11 +95,20 @@ def test_the_what_if_foretells_a_real_run_under_another_setting(start, upstream,
     for window, other in (windows, windows[::-1]):
         rig, upstream.script = start({"data_dir": tmp_path / str(window)}, window_tokens=window), lambda _: Say()
         talk(rig, history, **PLAIN)
-        found = report_of(rig, windows=other or 8000)
+        found = report_of(rig, windows=other)
         rows = {row["window_tokens"]: row for row in found["what_ifs"][0]["windows"]}
         real[window], foretold[other] = found["total"]["cost_ratio"], rows[other]["cost_ratio"]
         assert (rows[window]["basis"], rows[window]["cost_ratio"]) == ("planned", real[window])
     assert foretold == pytest.approx(real, rel=0.12)
+
+
+def test_a_fixed_window_that_loses_is_advised_to_give_way_to_evicting_by_price(start, upstream):
+    rig, upstream.script = start(CHEAP_CACHE, window_tokens=12_000), lambda _: Say()
+    history = [system(prose(random.Random(1), 8000)), *agent_run(24).messages]
+    talk(rig, history, **PLAIN)
+    by_price, in_force, *_ = report_of(rig, windows="12k")["what_ifs"][0]["windows"]
+    assert by_price["cost_ratio"] <= 1.05 < in_force["cost_ratio"]
+    assert "Remove window_tokens" in report_of(rig)["what_ifs"][0]["verdict"]["text"]
 
 
 def test_the_verdict_is_about_the_setting_that_it_offers_and_one_tenants_own_traffic(start, upstream):
