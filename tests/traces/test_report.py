@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import random
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -15,7 +14,7 @@ from memex.evals.harness.scripted import Say
 from memex.evals.recall.planted import agent_run
 from memex.store import traces
 from memex.traces import advice, queue
-from tests.support.chat import error, long_chat, post, prose, system, user
+from tests.support.chat import error, long_chat, post, user
 from tests.traces.traffic import ACME, BOLT, CHEAP_CACHE, FACT, QUESTION, TENANTS, caching, report_of, talk, trace_of
 
 PLAIN = {"model": "plain"}
@@ -103,10 +102,9 @@ def test_the_what_if_foretells_a_real_run_under_another_setting(start, upstream,
 
 
 def test_a_fixed_window_that_loses_is_advised_to_give_way_to_evicting_by_price(start, upstream):
-    rig, upstream.script = start(CHEAP_CACHE, window_tokens=12_000), lambda _: Say()
-    history = [system(prose(random.Random(1), 8000)), *agent_run(24).messages]
-    talk(rig, history, **PLAIN)
-    by_price, in_force, *_ = report_of(rig, windows="12k")["what_ifs"][0]["windows"]
+    rig, upstream.script = start(CHEAP_CACHE), lambda _: Say()
+    talk(rig, long_chat(22), **PLAIN)
+    by_price, in_force, *_ = report_of(rig, windows="2000")["what_ifs"][0]["windows"]
     assert by_price["cost_ratio"] <= 1.05 < in_force["cost_ratio"]
     assert "Remove window_tokens" in report_of(rig)["what_ifs"][0]["verdict"]["text"]
 
