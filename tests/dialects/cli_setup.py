@@ -52,7 +52,7 @@ def work(client, model, data):
         return Say("This reply is lost.")
 
     def recalls(_):
-        return Say("", [("memory_search", {"query": "ledger"})])
+        return Say("", [("memory_search", {"query": "ledger"})], "What was said?")
 
     model.steps = [*reads(), corrected, *reads(2 * READS), recalls, *reads(1), killed, *reads(3), "The audit is done."]
     client.turn(TASKS[0])

@@ -35,10 +35,10 @@ LINES, READS = 130, 9
 class Client:
     """A client that stays up, and is spoken to in lines of JSON."""
 
-    def __init__(self, command, project):
+    def __init__(self, command, project, errors=None):
         self.project, self.thread = project, None
         environment = {**os.environ, **self.environment, "PWD": str(project)}
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors, "text": True}
         self.process = subprocess.Popen([*command, *self.arguments], cwd=project, env=environment, **pipes)
 
     def send(self, message):
@@ -59,8 +59,8 @@ class Claude(Client):
     environment = CLAUDE_QUIET | {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1"}
     environment |= {"CLAUDE_CODE_ENABLE_TASKS": "0", "CLAUDE_CODE_ENABLE_TODO_TOOLS": "1"}
 
-    def __init__(self, command, project, resume=None):
-        super().__init__([*command, *(("--resume", resume) if resume else ())], project)
+    def __init__(self, command, project, resume=None, errors=None):
+        super().__init__([*command, *(("--resume", resume) if resume else ())], project, errors)
 
     def interject(self, text):
         self.send({"type": "user", "message": {"role": "user", "content": text}})
