@@ -1,6 +1,5 @@
 """The checks of `memex doctor`: the server, then each client from its settings to its provider, then recent traffic."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -27,7 +26,8 @@ from memex.proxy.auth import owner_key
 
 _TIMEOUT_S, _RECENT_REQUESTS = 40, 100
 _SERVER = "The server"
-_CANNOT_FORWARD = (400, 500, 502, 503, 504)
+_CANNOT_FORWARD = (500, 502, 503, 504)
+_NETWORK_FIX = "Check that address and your network. Name a company's certificates in SSL_CERT_FILE, and set up again."
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,11 +116,11 @@ class _Doctor:
         level: Literal["note", "problem"] = "problem" if is_expected else "note"
         try:
             survey = client.survey(self.where)
-            found = [self._check_endpoint(client, survey, each, level) for each in survey.endpoints if each.is_chosen]
+            for endpoint in (each for each in survey.endpoints if each.is_chosen):
+                yield from self._check_endpoint(client, survey, endpoint, level)
         except MemexError as error:
             yield Finding(client.title, "problem", str(error))
             return
-        yield from found
         yield from (Finding(client.title, level, bypass) for bypass in survey.bypasses)
         if not any(self._is_memex(each.url) for each in survey.endpoints):
             return
@@ -135,14 +135,15 @@ class _Doctor:
 
     def _check_endpoint(
         self, client: CodingClient, survey: Survey, endpoint: Endpoint, level: Literal["note", "problem"]
-    ) -> Finding:
+    ) -> Iterator[Finding]:
         name, setup = ".".join(endpoint.key), f"`memex setup {client.name}`"
         if not self._is_memex(endpoint.url):
             linking.destination(endpoint, survey.environment, self.settings.data_dir, self._port)
             text = f"{name} goes around Memex, to {linking.shown(endpoint.url)} (from {endpoint.source})."
             run = f"`memex run -- {client.name}`"
             fix = f"Take it out there, or use {run}." if endpoint.outranks_settings else f"Run {setup}, or use {run}."
-            return Finding(client.title, level, text, fix)
+            yield Finding(client.title, level, text, fix)
+            return
         linked, provider, mode = links.PATH.fullmatch(urlsplit(endpoint.url).path), None, ""
         if linked:
             try:
@@ -150,32 +151,40 @@ class _Doctor:
                 link.configure(self.settings, linked["provider"])
             except MemexError:
                 text = f"{name} (from {endpoint.source}) names a link that {self.settings.data_dir} does not hold."
-                return Finding(client.title, "problem", text, f"Run `memex setup --undo {client.name}`, then {setup}.")
+                yield Finding(client.title, "problem", text, f"Run `memex setup --undo {client.name}`, then {setup}.")
+                return
             provider, mode = link.providers.get(linked["provider"]), link.policy.get("mode", "")
+            if not link.run and link.compacts_at_tokens != survey.compacts_at_tokens:
+                text = "The size at which it compacts is not the one of the set-up, so reports misjudge the saving."
+                yield Finding(client.title, "note", text, f"Run {setup}.")
         if self.server is None or self.server.port != urlsplit(endpoint.url).port:
             text = f"{name} (from {endpoint.source}) names port {urlsplit(endpoint.url).port}, where your Memex is not."
-            return Finding(client.title, "problem", text, "Start the server there, or put the provider's URL back.")
-        if failure := self._probe(endpoint):
-            fix = "Check that address and your network. A company's own certificates go in SSL_CERT_FILE."
-            return Finding(client.title, "problem", f"{name}: {failure}", fix if "could not" in failure else "")
+            yield Finding(client.title, "problem", text, "Start the server there, or put the provider's URL back.")
+            return
         mode = mode or next(iter(self.settings.tenants.values())).policy.mode
         text = f"{name} goes through Memex to {linking.described(provider)}, which answers."
-        return Finding(client.title, "ok", text + (f" The mode is {mode}, so nothing is paged." * (mode != "active")))
+        text += f" The mode is {mode}, so no request is changed." * (mode != "active")
+        yield self._probe(client, endpoint) or Finding(client.title, "ok", text)
 
-    def _probe(self, endpoint: Endpoint) -> str | None:
+    def _probe(self, client: CodingClient, endpoint: Endpoint) -> Finding | None:
         """Why a request does not get to the provider. It carries no key, so the provider's refusal is a success."""
+        name, key = ".".join(endpoint.key), owner_key(self.settings.data_dir)
         url = endpoint.url.rstrip("/") + ("/v1" if endpoint.adds_v1 else "") + "/models"
-        key = owner_key(self.settings.data_dir)
         try:
             response = httpx.get(url, headers={"x-memex-key": key} if key else {}, timeout=_TIMEOUT_S, trust_env=False)
         except httpx.HTTPError as error:
-            return f"The request could not be completed: {type(error).__name__}."
+            return Finding(
+                client.title, "problem", f"{name}: there was no answer ({type(error).__name__}).", _NETWORK_FIX
+            )
         message = f"The provider answered with status {response.status_code}."
         with suppress(ValueError, LookupError, TypeError):
             message = str(response.json()["error"]["message"])
-        # A server with keys refuses us, and not the client, which may have one.
-        is_ours = bool(re.search(r"\b(Memex|upstream)\b", message))
-        return message if response.status_code in _CANNOT_FORWARD and (is_ours or response.is_server_error) else None
+        if response.status_code in _CANNOT_FORWARD:
+            return Finding(client.title, "problem", f"{name}: {message}", _NETWORK_FIX * (response.status_code > 500))
+        if response.status_code == httpx.codes.UNAUTHORIZED and "Memex" in message:
+            text = f"{name} reaches Memex, which asks for a key, so the way to the provider was not tried."
+            return Finding(client.title, "note", text, "Give the client one of the server's keys.")
+        return None
 
     def _same_place(self, endpoint: Endpoint, survey: Survey) -> bool:
         """Whether the address that the client ignores is where its requests end up anyway."""

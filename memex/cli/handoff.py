@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from memex.cli.options import ConfigFile, DataDir, TenantName, UserName, policy_flags
+from memex.cli.options import ConfigFile, DataDir, TenantName, UserName, window_size
 from memex.cli.output import local_time, plain, short
 from memex.errors import BadInput, NotFound
 
@@ -34,9 +34,9 @@ def handoff(
     """Write a session's view as a brief in Markdown, so that a fresh session can go on from it without Memex."""
     from memex.cli.connection import connect
 
-    flags = policy_flags(window, shadow=False)
+    size = window_size(window)
     with connect(config, data_dir, tenant, user) as archive:
-        answer = archive.send("GET", "handoff", session=session or _newest(archive), **flags).json()
+        answer = archive.send("GET", "handoff", session=session or _newest(archive), window_tokens=size).json()
     brief = plain(answer["brief"]).plain
     if output is None:
         print(brief, end="")

@@ -22,27 +22,32 @@ Window = Annotated[
 FixedWindow = Annotated[
     str | None,
     typer.Option(
-        "--window", metavar="TOKENS", help="The most that one request may hold, such as 64k. Default: evict by price."
+        "--window", metavar="TOKENS", help="The most that a request may hold, such as 64k. `auto` evicts by price."
     ),
 ]
 Shadow = Annotated[
-    bool, typer.Option("--shadow", help="Forward requests untouched, and record what Memex would have done.")
+    bool | None,
+    typer.Option("--shadow/--no-shadow", help="Forward requests untouched, and record what Memex would have done."),
 ]
 
 
-def policy_flags(window: str | None, shadow: bool) -> dict[str, Any]:
+def policy_flags(window: str | None, shadow: bool | None) -> dict[str, Any]:
     """The keys of the policy that `--window` and `--shadow` set. Raises `BadInput`."""
+    flags: dict[str, Any] = {} if shadow is None else {"mode": "shadow" if shadow else "active", "active_share": 0}
+    if window is not None:
+        flags["window_tokens"] = None if window.strip().lower() == "auto" else window_size(window)
+    return flags
+
+
+def window_size(text: str, flag: str = "--window") -> int:
+    """A window as people write it. Raises `BadInput`."""
     from memex.config.fields import parse_count
     from memex.config.profiles import LEAST_WINDOW_TOKENS
 
-    flags: dict[str, Any] = {"mode": "shadow", "active_share": 0} if shadow else {}
-    if window is not None:
-        try:
-            flags["window_tokens"] = parse_count(window)
-        except (ValueError, OverflowError):
-            raise BadInput(f"--window: expected a number of tokens such as 64000 or 64k, not {window!r}.") from None
-        if flags["window_tokens"] < LEAST_WINDOW_TOKENS:
-            raise BadInput(
-                f"--window counts tokens, and must be at least {LEAST_WINDOW_TOKENS}. Did you mean {window}k?"
-            )
-    return flags
+    try:
+        count = int(str(parse_count(text)))
+    except (ValueError, OverflowError):
+        raise BadInput(f"{flag}: expected a number of tokens such as 64000 or 64k, not {text!r}.") from None
+    if count < LEAST_WINDOW_TOKENS:
+        raise BadInput(f"{flag}: a window is at least {LEAST_WINDOW_TOKENS} tokens. For 64,000, write 64k.")
+    return count

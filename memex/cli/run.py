@@ -35,7 +35,7 @@ def run(
         bool, typer.Option("--workspace", help="Share memory between all sessions run from this directory.")
     ] = False,
     window: FixedWindow = None,
-    shadow: Shadow = False,
+    shadow: Shadow = None,
     config: ConfigFile = None,
     upstream: Annotated[
         str | None, typer.Option(metavar="URL", help="The provider's URL. Default: where the client would have gone.")

@@ -22,7 +22,7 @@ from memex.errors import ConfigError, MemexError
 Manager = Literal["systemd", "launchd", "background", "none"]
 
 _UNIT, _LABEL, _LEASE = "memex.service", "local.memex", "service"
-_MARK = "Written by memex setup, and removed by memex setup --undo."
+_MARK = "Written by memex setup, and removed when that is undone."
 # A service does not get the shell's variables. These name no secret, and decide where files and certificates are found.
 _PASSED_ON = ("SSL_CERT_FILE", "SSL_CERT_DIR", "HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "XDG_CACHE_HOME")
 _COMMAND_S = 60
@@ -85,7 +85,7 @@ class _Installed(Service):
     def _install(self) -> bool:
         """Write the file, and say whether that changed it."""
         if self.file.exists() and not self._is_untouched():
-            if _MARK not in self.file.read_text(errors="replace"):
+            if not self._is_ours():
                 raise ConfigError(f"{self.file} is not Memex's, and stays as it is. Move it, or pass --no-service.")
             return False
         text = self.text()
@@ -171,12 +171,14 @@ class _Launchd(_Installed):
         values = {"Label": _LABEL, "ProgramArguments": [*self._command, "--log-level", "warning"]}
         more = {"EnvironmentVariables": self._variables, "StandardErrorPath": self.log, "ThrottleInterval": 1}
         text = plistlib.dumps(values | more | {"RunAtLoad": True, "KeepAlive": True}).decode()
-        # An XML comment may not hold two hyphens in a row.
-        return text.replace("<plist", f"<?memex {_MARK} ?>\n<plist", 1)
+        return text.replace("<plist", f"<!-- {_MARK} -->\n<plist", 1)
 
     def start(self) -> None:
         if self._install():
             _call("launchctl", "bootout", self._target)
+            deadline = time.monotonic() + _COMMAND_S
+            while self.is_running() and time.monotonic() < deadline:  # It returns before the old server has ended.
+                time.sleep(0.2)
         if not self.is_running():
             _must("launchctl", "enable", self._target)
             _must("launchctl", "bootstrap", self._target.rpartition("/")[0], str(self.file))

@@ -28,7 +28,7 @@ def serve(
         str | None, typer.Option(metavar="URL", help="The provider's base URL, such as https://api.openai.com/v1.")
     ] = None,
     window: FixedWindow = None,
-    shadow: Shadow = False,
+    shadow: Shadow = None,
     host: Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs keys.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port; 0 takes any free one.")] = 8787,
     data_dir: DataDir = None,

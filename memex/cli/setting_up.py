@@ -20,8 +20,9 @@ from memex.cli.installation import Installation, LinkedClient, present_clients
 from memex.cli.output import say, warn
 from memex.cli.service import available_manager
 from memex.clients import linking, settings_files
-from memex.clients.base import CodingClient, Surroundings
+from memex.clients.base import CodingClient, Key, Surroundings, Survey
 from memex.clients.changes import Change
+from memex.clients.settings_files import Layer
 from memex.config import links
 from memex.config.links import OWN_UPSTREAMS, Link
 from memex.config.loader import config_path, load_config
@@ -113,7 +114,25 @@ def _plan(
         raise BadInput(
             f"{client.title} is set up in {earlier.change.path}. Run `memex setup --undo {client.name}` first."
         )
-    survey = client.survey(where)
+    survey = _changeable(client, where)
+    link_id = earlier.link if earlier else links.new_id()
+    old = _old_link(client, known, link_id) if earlier else Link()
+    providers, names = linking.providers(survey, known.data_dir, known.port, old.providers)
+    if OWN_UPSTREAMS in names.values() and not has_upstreams:
+        raise BadInput(
+            f"{client.title}'s base URL is Memex's own, so its provider is unknown. Put the provider's URL back in "
+            f"{next(each.source for each in survey.endpoints if names[each.key] == OWN_UPSTREAMS)}, or pass --config."
+        )
+    urls = linking.base_urls(survey, names, f"{known.url}/via/{link_id}")
+    change, new_text = (earlier.change if earlier else Change(path=path)).with_values(text, urls)
+    link = Link(providers=providers, policy=old.policy | dict(policy), compacts_at_tokens=survey.compacts_at_tokens)
+    lines = _describe(survey, settings_files.parse(text or "", str(path), comments=True), link, names, urls)
+    return _Plan(client, LinkedClient(link=link_id, change=change), link, text, new_text, lines)
+
+
+def _changeable(client: CodingClient, where: Surroundings) -> Survey:
+    """The endpoints that a change to the user's settings file can bring through Memex. It warns of the others."""
+    survey, path = client.survey(where), client.settings_file(where)
     for outranked in (each for each in survey.endpoints if each.outranks_settings):
         warn(f"{outranked.source} outranks {path}, so {'.'.join(outranked.key)} is left alone, and goes around Memex.")
     # Of the providers that are not chosen now, those that the user has defined are taken along.
@@ -128,26 +147,20 @@ def _plan(
             f"{client.title} would send its requests for Memex to your outbound proxy. "
             f"Set NO_PROXY={exception['NO_PROXY']} wherever that proxy is set, and run this again."
         )
-    link_id = earlier.link if earlier else links.new_id()
-    old = _old_link(client, known, link_id) if earlier else Link()
-    providers, names = linking.providers(survey, known.data_dir, known.port, old.providers)
-    if OWN_UPSTREAMS in names.values() and not has_upstreams:
-        raise BadInput(
-            f"{client.title}'s base URL is Memex's own, so its provider is unknown. Put the provider's URL back in "
-            f"{next(each.source for each in survey.endpoints if names[each.key] == OWN_UPSTREAMS)}, or pass --config."
-        )
-    urls = linking.base_urls(survey, names, f"{known.url}/via/{link_id}")
-    change, new_text = (earlier.change if earlier else Change(path=path)).with_values(text, urls)
-    lines, layer = [], settings_files.parse(text or "", str(path), comments=True)
+    return survey
+
+
+def _describe(survey: Survey, now: Layer, link: Link, names: Mapping[Key, str], urls: Mapping[Key, str]) -> list[str]:
+    """The change, key by key. A diff of the file's lines could show a key that stands on one of them."""
+    lines = []
     for each in survey.endpoints:
-        name, was, provider = ".".join(each.key), layer.get(*each.key), providers.get(names[each.key])
+        name, was, provider = ".".join(each.key), now.get(*each.key), link.providers.get(names[each.key])
         lines += [f"- {name} = {linking.shown(was)}"] if was not in (None, urls[each.key]) else []
         lines += [f"{' ' if was == urls[each.key] else '+'} {name} = {urls[each.key]}"]
         origin = "" if was == urls[each.key] else f" (from {each.source})"
         lines += [f"  Memex sends these requests on to {linking.described(provider)}{origin}."]
-    lines += [f"  Policy: {name} = {value}" for name, value in policy.items() if name != "active_share"]
-    link = Link(providers=providers, policy=dict(policy), compacts_at_tokens=survey.compacts_at_tokens)
-    return _Plan(client, LinkedClient(link=link_id, change=change), link, text, new_text, lines)
+    shown = {name: "auto" if value is None else value for name, value in link.policy.items() if name != "active_share"}
+    return lines + [f"  Policy: {name} = {value}" for name, value in shown.items()]
 
 
 def _old_link(client: CodingClient, known: Installation, link_id: str) -> Link:
@@ -183,6 +196,7 @@ def _apply(plans: Sequence[_Plan], installation: Installation, where: Surroundin
 
 
 def _await_server(installation: Installation, log: str) -> None:
+    say("Waiting for the server.")
     deadline = time.monotonic() + _START_S
     while (server := shared_proxy.find_server(installation.data_dir)) is None:
         if time.monotonic() > deadline:

@@ -16,7 +16,7 @@ def setup(
     undo: Annotated[bool, typer.Option("--undo", help="Take it back. The archive stays.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before making the change.")] = False,
     window: FixedWindow = None,
-    shadow: Shadow = False,
+    shadow: Shadow = None,
     service: Annotated[bool, typer.Option(help="Keep a server running. Without this, run one yourself.")] = True,
     config: ConfigFile = None,
     port: Annotated[

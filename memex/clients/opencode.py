@@ -41,11 +41,18 @@ class Opencode:
         layers, logins = self._layers(where), self._own_file(where, "XDG_DATA_HOME", ".local/share", "auth.json")
         catalog = self._own_file(where, "XDG_CACHE_HOME", ".cache", "models.json")
         known = [Layer("the default", _BUILT_IN), Layer("the default", catalog.values)]
+        managed = [settings_files.read(path, comments=True) for path in self._files(where.root / "etc" / self.name)]
+        # With such a login the client fetches more settings, which are weaker than its files.
+        remote = any(logins.get(name, "type") == "wellknown" for name in logins.values)
         endpoints, bypasses = [], []
         for name in self._in_use(where, layers, logins):
             # Such a login brings a plugin, which picks the address by itself.
             endpoint = None if logins.get(name, "type") == "oauth" else _endpoint(where, layers, known, name)
-            if endpoint:
+            if any(layer.get("provider", name) for layer in managed) or (remote and not _is_in(layers, endpoint)):
+                bypasses.append(
+                    f"Your organization may set the address of {name!r}, so that provider goes around Memex."
+                )
+            elif endpoint:
                 endpoints.append(endpoint)
             else:
                 bypasses.append(
@@ -122,6 +129,10 @@ def _endpoint(where: Surroundings, layers: list[Layer], known: list[Layer], name
         return None
     outranks = any(source == layer.source for layer in layers[_USERS_FILES:])
     return Endpoint(key, _expanded(url, source, where), source, package == _ANTHROPIC, outranks_settings=outranks)
+
+
+def _is_in(layers: list[Layer], endpoint: Endpoint | None) -> bool:
+    return bool(endpoint and strongest(layers, *endpoint.key)[0])
 
 
 def _expanded(value: Any, source: str, where: Surroundings) -> str:

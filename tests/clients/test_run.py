@@ -118,7 +118,7 @@ def test_a_program_that_took_a_dead_servers_port_gets_no_client(run, provider, t
     [
         ((), "no-such-client", 127, "no-such-client: command not found"),
         ((), "gemini", 1, "Chat Completions and Responses, and Anthropic's Messages"),
-        (("--window", "64"), "cat", 1, "Did you mean 64k?"),
+        (("--window", "64"), "cat", 1, "For 64,000, write 64k"),
     ],
 )
 def test_a_run_that_cannot_work_says_why_and_starts_nothing(run, port, options, command, status, said):

@@ -80,7 +80,8 @@ def test_clients_are_set_up_checked_and_restored(home, provider, other_provider,
     assert "Nothing was changed" in shown and "sk-secret" not in shown and files(home) == before
     memex("setup", "claude", "codex", "--port", port, answer="y\n")
     after = claude.read_text(), codex.read_text()
-    memex("setup", "codex", "--shadow", "--yes")
+    memex("setup", "codex", "--shadow", "--window", "30k", "--yes")
+    assert "mode = shadow\n    Policy: window_tokens = auto" in memex("setup", "--window", "auto", "--yes")
     assert (claude.read_text(), codex.read_text()) == after
     assert "--user enable memex.service" in (home.parent / "calls").read_text()
 
@@ -140,6 +141,19 @@ def test_a_set_up_that_cannot_work_changes_nothing(home, port, name, text, cause
     before = files(home)
     assert cause in memex("setup", "codex", "claude", "--port", port, "--yes", status=1)
     assert files(home) == before and not list(home.rglob("links/*.json"))
+
+
+def test_launchd_is_told_of_its_agent_and_an_edited_one_is_not_deleted(home):
+    script = home.parent / "bin/launchctl"
+    script.unlink()
+    write(script, '#!/bin/sh\necho "$1" >> "$HOME/../calls"\n[ "$1" != print ]').chmod(0o755)
+    agent = MANAGERS["launchd"](home / "data", 9, None, Surroundings(os.environ))
+    agent.start()
+    write(agent.file, edited := agent.file.read_text() + "\n")
+    agent.start()
+    assert "was edited" in agent.stop() and agent.file.read_text() == edited
+    calls = [call for call in (home.parent / "calls").read_text().split() if call != "print"]
+    assert calls == ["bootout", *["enable", "bootstrap"] * 2, "bootout", "disable"]
 
 
 def test_a_client_with_another_api_is_told_so(home):

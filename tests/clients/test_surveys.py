@@ -103,6 +103,13 @@ def test_requests_go_on_to_where_the_client_would_have_sent_them(places, command
         (["codex", "--oss"], {}, [], "a local server"),
         (["opencode"], {".local/share/opencode/auth.json": '{"openai": {"type": "oauth"}}'}, [], "'openai' goes"),
         (["opencode"], {}, [], "Sign in to one first"),
+        (
+            ["opencode", "-m", "openai/m"],
+            {".local/share/opencode/auth.json": '{"x": {"type": "wellknown"}}'},
+            [],
+            "organ",
+        ),
+        (["opencode"], OPENCODE | {"etc/opencode/opencode.json": provider("openai", B)}, [], "organization"),
         (["pi", "--provider", "google"], PI, [f"{A}/v1"], "'google' goes around"),
         (["app"], {"project/.env": f"export OPENAI_BASE_URL={A}"}, ["https://api.anthropic.com/v1"], ".env sets"),
         (["aider"], {".aider.conf.yml": f"openai-api-base: {A}"}, ["https://api.anthropic.com/v1"], "conf.yml"),
