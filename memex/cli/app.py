@@ -12,6 +12,7 @@ from memex.cli.bench import kv as bench_kv
 from memex.cli.bench import load as bench_load
 from memex.cli.bench import search as bench_search
 from memex.cli.bench import shadow as bench_shadow
+from memex.cli.bench import stalls as bench_stalls
 from memex.cli.bench.overhead import overhead
 from memex.cli.eval import answers as eval_answers
 from memex.cli.eval import fidelity as eval_fidelity
@@ -86,4 +87,5 @@ bench.command("kv")(bench_kv.kv)
 bench.command("load")(bench_load.load)
 bench.command("search")(bench_search.search)
 bench.command("shadow")(bench_shadow.shadow)
+bench.command("stalls")(bench_stalls.stalls)
 bench.command("ledger")(bench_shadow.ledger)
