@@ -49,7 +49,7 @@ def write(transcript: Transcript, packed: Packed, shares: Shares, budget: Budget
     history, pages = transcript.history, transcript.history.pages
     cut, newest = pages[packed.cut].position, len(history.entries) - 1
     gaps = list(_gaps(transcript, packed))
-    if not gaps:
+    if not gaps or (packed.room < tuning.GAP_TOKENS and min(packed.holds) == packed.cut):
         return Briefing({}, "", 0)
     room, acts = packed.room, transcript.has_actions
     replaced = files.replaced_lines(transcript.recent_steps, transcript.folder) if acts else set()

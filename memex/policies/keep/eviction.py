@@ -92,7 +92,8 @@ def _selection(history: History, packed: Packed, head: Sequence[str], written: B
     first = first if (first in positions or first >= cut) and not history.is_absent(first) else NO_TASK
     carriers = [at for at in positions if _carries(history, at, edits.get(at))]
     notes = (*sorted(written.trails.items()), (cut, written.closing))
-    placed = [(carriers[at - 1] if (at := bisect_left(carriers, start)) else NO_TASK, text) for start, text in notes]
+    opening = carriers[0] if carriers else first
+    placed = [(carriers[at - 1] if (at := bisect_left(carriers, start)) else opening, text) for start, text in notes]
     for at, text in (*((first, block) for block in head), *placed):
         edits |= {at: edits.get(at, Edit()).with_more(text)} if text else {}
     if len(pinned) == cut:

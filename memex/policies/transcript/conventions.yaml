@@ -18,6 +18,8 @@ tools:
   plan_mode: ["enter*plan*mode"]
   answer: ["ask*question*", "ask_user*", question, request_user_input, attempt_completion]
   report: [task, agent, "*subagent*", "spawn*agent", "wait*agent*", wait]
+  # Kinds of subagent that have no tools to write with.
+  looking_helper: [explore, explorer, plan]
   job_output: ["task*output", "bash*output", write_stdin]
   job_stop: ["kill*", "task*stop", "close*agent"]
   new_task: ["task*create", "create*task", add_task]
@@ -38,6 +40,7 @@ keys:
   content: [content, contents, text, file_text]
   everywhere: [replace_all, replaceAll, all, expected_replacements]
   background: [run_in_background, background, is_background]
+  helper: [subagent_type, agent_type]
   title: [subject, title, description, content]
   id: [taskId, task_id, id, shell_id, bash_id, session_id]
 
@@ -85,6 +88,9 @@ wordings:
   rewrote_none: ['\bNo fixes applied\b']
   rewrote_some: ['(?i)\b(?:fixed|reformatted|formatted) [1-9]\d* file|files? (?:were|was) modified']
   plan_mode: ['(?i)\bplan mode is (?:still )?active\b']
+  change_nothing: ['(?i)\b(?:do not|don.t) (?:edit|modify|change|write to) (?:any )?(?:files|anything|code)\b|\bmake no (?:changes|edits)\b']
+  looking_title: ['(?i)\b(?:review|audit|explore|investigate|research)\b']
+  changing_title: ['(?i)\b(?:fix|implement|apply|address|resolve|update|add|write|refactor|remove)']
   conflict: ['(?m)^CONFLICT \(']
   trouble: ['\b(?:FAIL(?:ED|URE)?|ERROR|[Ee]rror|panic|Traceback|fatal|[1-9]\d* (?:failed|failures?|issues?))\b|\w(?:Error|Exception)\b|^E  |^\s*\S+\.\w+:\d+(?::\d+)?: ']
   # Of a line of code.
@@ -92,6 +98,9 @@ wordings:
   container: ['\b(?:class|impl|defmodule|module|namespace|interface|object|describe|trait)\b']
   continues: ['\A(?:[})\]]|(?:end|else|elif|except|catch|finally)\b)']
   comment: ['\A(?://|/\*|\*|#|--|@)']
+  # Of a Python script.
+  script_writes: ['write|dump\(|unlink|remove|rename|truncate|inplace|file ?=|\)\.replace\(|[''"][wa]b?\+?[''"]']
+  script_roams: ['glob|walk|listdir|iterdir|scandir|subprocess|system|popen|exec|argv|environ|shutil|runpy|importlib|[}s"'']\.\w{1,4}[''"]|with_suffix']
   # Of a command: it fetches a ticket, a review or the like.
   source_command: ['\bgh (?:issue|pr) view\b', '\bgh api \S*/(?:comments|reviews)\b(?![^|]*(?:-X|-f) )', '\b(?:bd|glab \w+) (?:show|view)\b']
 
@@ -101,14 +110,14 @@ commands:
             pnpm exec, python -m, python3 -m]
   look: [cat, ls, grep, egrep, rg, ag, fd, find, head, tail, wc, echo, printf, pwd, cd, which, type, sort, uniq, cut, tr, jq,
          awk, sed, nl, diff, stat, file, tree, du, df, "true", "false", test, "[", "[[", sleep, date, basename, dirname,
-         realpath, read, for, done, fi, "}", export, set, ps, lsof, xxd, od, column, git status, git diff, git log, git show,
+         realpath, read, for, done, fi, "}", export, set, ps, lsof, xxd, od, column, break, json.tool, git reflog, git status, git diff, git log, git show,
          git blame, git grep, git ls-files, git ls-tree, git ls-remote, git cat-file, git rev-parse, git rev-list,
          git merge-base, git stash list, git worktree list, git describe, gh pr view, gh pr diff, gh pr checks, gh pr list,
          gh issue view, gh issue list, gh run view, gh run list, go doc, go list, go env, go version]
   test: [pytest, unittest, tox, go test, cargo test, cargo nextest, mix test, jest, vitest, mocha, rspec, phpunit, ctest,
          mvn test, gradle test, gradlew test, dotnet test, bun test, deno test]
   # These change something, but no file that an agent reads.
-  harmless: [git add, git commit, git push, git fetch, git tag, git branch, git remote, git config, gh, glab, bd, mkdir, chmod,
+  harmless: [git add, git commit, git push, git fetch, git tag, git branch, git remote, git config, gh, glab, bd, mkdir, rmdir, chmod,
              curl, kill, pkill, go build, go vet, golangci-lint run, cargo build, cargo check, cargo clippy, mix compile,
              mix credo, mix deps.compile, go mod download, mix dialyzer, tsc, tsgo, mypy, pyright, ruff check, eslint, flake8, shellcheck]
   # These change the files and folders that they name.

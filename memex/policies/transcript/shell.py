@@ -3,6 +3,7 @@
 import posixpath
 import re
 import shlex
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -22,6 +23,7 @@ _VAGUE = re.compile(r"[${][^/]*/?$|(?:^|/)\.{1,3}/?$|^[/~]?$")
 _EXPANDS = re.compile(r"[*?$\[{]")
 _IN_PLACE = re.compile(r"-[a-zA-Z]*i|--in-place")
 _IN_PLACE_EDITORS = frozenset(("sed", "perl"))
+_IMPORT = re.compile(r"(?:^|[;\"'])\s*(?:import (\w+(?:, ?\w+)*)|from (\w+))", re.MULTILINE)
 _RANGES = re.compile(r"\d+,\d+p(?:; ?\d+,\d+p)*")
 _KINDS = ("unknown", "look", "test", "harmless", "named", "runner")
 _SEPARATORS = frozenset(";&|\n()`")
@@ -69,7 +71,8 @@ def effects(command: str, folder: str = "", output: str = "") -> Effects:
         return ANYTHING
     parts, total = list(_simple_commands(_SUBSTITUTION.sub("$_", plain))), Effects()
     for words, targets in (*parts, *_simple_commands("\n".join(_SUBSTITUTION.findall(plain)))):
-        total |= _program(words, output) | _naming(targets) if targets else _program(words, output)
+        total |= _script(command) if _is_script(words) else _program(words, output)
+        total |= _naming(targets) if targets else Effects()
     total |= _hooks(output) if total.acts else Effects()
     programs = frozenset(" ".join(_unwrapped(words)[:2]) for words, _ in parts if _program(words).acts)
     while len(parts) > 1 and parts[0][0][:1] in (["cd"], ["mkdir"]):
@@ -115,6 +118,8 @@ def _opening(words: Sequence[str], kinds: Sequence[str]) -> tuple[str, Sequence[
 def _unwrapped(words: Sequence[str]) -> Sequence[str]:
     """Without the settings and the programs that only run the rest."""
     while words:
+        if list(words[:2]) in (["command", "-v"], ["bash", "-n"]):
+            return ()
         if words[0] == "git" and words[1:2] in (["-C"], ["-c"]):
             words = ["git", *words[3:]]
         elif _SETTING.match(words[0]) or words[0] == "timeout":
@@ -135,8 +140,10 @@ def _program(words: Sequence[str], output: str = "") -> Effects:
         return _naming([after for word, after in pairwise(words) if word == "-name"])
     if words[0] == "xargs":
         return ANYTHING if _program([word for word in words[1:] if word[:1] != "-"]).acts else Effects()
-    if list(words[:3]) in (["git", "checkout", "-b"], ["git", "switch", "-c"]) and len(words) == 4:
-        return Effects(acts=True)
+    if words[0] == "git" and words[1:2] in (["checkout"], ["switch"], ["restore"]):
+        return _checkout(words[2:])
+    if words[-1] in ("--help", "--version"):
+        return Effects()
     kind, rest = _opening(words, _KINDS)
     plain = [word for word in rest if word[:1] != "-"]
     if kind == "named":
@@ -148,6 +155,28 @@ def _program(words: Sequence[str], output: str = "") -> Effects:
     if kind == "runner":
         return _task(plain[0] if plain else "", output)
     return {"look": Effects(), "test": Effects(True, tests=True), "harmless": Effects(True)}.get(kind, ANYTHING)
+
+
+def _is_script(words: Sequence[str]) -> bool:
+    """Whether Python is given its program in the command itself."""
+    python = bool(words) and words[0] in ("python", "python3")
+    return python and (words[1:2] in (["-c"], ["-"]) or (len(words) == 2 and words[1].isupper()))
+
+
+def _script(command: str) -> Effects:
+    """A script of the standard library's parts writes only the files that it names, unless it looks for more."""
+    modules = {name.strip() for found in _IMPORT.findall(command) for name in "".join(found).split(",")}
+    if not modules <= sys.stdlib_module_names or conventions.said("script_roams", command):
+        return ANYTHING
+    return _naming(code.paths(command)) if conventions.said("script_writes", command) else Effects(acts=True)
+
+
+def _checkout(words: Sequence[str]) -> Effects:
+    """A new branch changes no file, and a checkout of files changes only those."""
+    if len(words) == 2 and words[0] in ("-b", "-c"):
+        return Effects(acts=True)
+    paths = words[words.index("--") + 1 :] if "--" in words else [word for word in words if word[:1] != "-"]
+    return _naming(paths) if "--" in words or all(map(code.is_path, paths)) else ANYTHING
 
 
 def _edited_in_place(words: Sequence[str]) -> list[str]:

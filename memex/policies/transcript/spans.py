@@ -58,8 +58,10 @@ def with_change(spans: Sequence[Span], change: Change, *, whole: bool) -> list[S
         return [Span(change.new if change.new.endswith("\n") else f"{change.new}\n", 1, True)]
     old, new = change.old, change.new
     matches = sum(span.text.count(old) for span in spans) if old else 0
-    if not old or (matches > 1 and not change.everywhere) or (whole and not matches):
+    if not old or (whole and not matches):
         return []
+    if matches > 1 and not change.everywhere:
+        return [part for span in spans if old not in span.text for part in _apart_from(span, change, exact=False)]
     shift = new.count("\n") - old.count("\n")
     # Where the place of a change is not known, any line may have moved.
     place = None if change.everywhere else next((s.first for s in spans if s.exact and old in s.text), None)
@@ -99,7 +101,7 @@ def _apart_from(span: Span, change: Change, *, exact: bool) -> Iterator[Span]:
     end = next((at for at in range(len(lines), start, -1) if not may_overlap(lines[at - 1])), start)
     text = "".join(f"{line}\n" for line in lines[start:end])
     # Some tools match loosely, so the same lines with other spacing may be what was replaced.
-    if distinct(old).isdisjoint(distinct(text)):
+    if 2 * len(distinct(old) & distinct(text)) <= len(distinct(old)):
         yield Span(text, span.first and span.first + start, exact and not start)
 
 

@@ -21,7 +21,6 @@ from memex.policies.transcript.shell import Effects
 
 _FRAME = re.compile(r"\s*(<[\w:-]{1,40}|\[|[^\W\d][\w ]{0,24}:(?=\s)|#{1,3} \w{1,20})")
 _BOOKKEEPING = ("instructions", "plan", "proposal", "plan_mode", "answer", "new_task", "task_update", "job_output")
-_LOOKING_HELPERS = ("explore", "plan")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -192,8 +191,7 @@ def _called(action: Action) -> Action:
     if action.uses("harmless") or any(map(action.uses, _BOOKKEEPING)):
         return replace(action, effects=Effects(acts=True))
     if action.uses("report"):
-        looks = str(action.given.get("subagent_type")).lower() in _LOOKING_HELPERS
-        return replace(action, effects=Effects(acts=True, anything=not looks))
+        return replace(action, effects=Effects(acts=True, anything=not _only_reports(action)))
     if not (path := changes.path_in(action.call, dict(action.given))):
         return replace(action, effects=shell.ANYTHING)
     known = action.uses("read") and action.given.get("command", "view") == "view"
@@ -203,6 +201,14 @@ def _called(action: Action) -> Action:
         return replace(action, path=path, reads=True, readings=tuple(shown))
     named = tuple({path, *(text for text in action.texts if code.is_path(text))})
     return replace(action, path=path, effects=Effects(acts=True, names=named, anything=path.strip("./") == ""))
+
+
+def _only_reports(action: Action) -> bool:
+    """Whether a subagent cannot write, was told not to, or was sent under a title such as "Review the diff"."""
+    kind, title = (str(conventions.argument(action.given, key) or "") for key in ("helper", "title"))
+    if conventions.is_tool(kind, "looking_helper") or conventions.said("change_nothing", "\n".join(action.texts)):
+        return True
+    return bool(conventions.said("looking_title", title)) and not conventions.said("changing_title", title)
 
 
 def _may_show(action: Action) -> bool:
