@@ -40,6 +40,8 @@ class Context:
     now: float = 0.0
     """When the request came, in seconds since 1970."""
     cache: Cache = Cache()
+    evicts_ahead: bool = False
+    """Whether evictions by price are left to the pauses (`foresight`), where nobody waits for them."""
     known_tokens: int | None = None
     """The size of the request as it came, where the caller has that at hand."""
 

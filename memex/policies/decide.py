@@ -45,7 +45,7 @@ def decide(context: Context, lookups: Lookups | None, force: Reason | None = Non
         view = pager.start_epoch(_with_head(context, lookups), view, add_tools=_takes_tools_at_once(context))
     moment = costing.moment(context, view)
     is_cut = view.epoch.cut and view.epoch.began == len(context.history.entries) and not context.history.floor
-    if context.budget.by_price and not is_cut:
+    if context.budget.by_price and not is_cut and (moment.is_cold or not context.evicts_ahead):
         view, moment = _evict_if_it_pays(context, lookups, view, moment)
     decision = _page_in(context, lookups, view, _spare_tokens(context, view, moment)) if lookups else Decision(view)
     if isinstance(decision, Reason):

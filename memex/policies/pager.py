@@ -33,7 +33,7 @@ def extend(context: Context) -> View | Reason:
         splices = {**splices, previous.length: splice}
     if history.rewrite and previous.untouched:
         size = context.sent_tokens
-    elif history.rewrite or budget.max_bytes:
+    elif history.rewrite or budget.max_bytes or budget.profile.document_tokens:
         size = view_tokens(history, replace(previous, length=len(history.entries), splices=splices), budget)
     if size > budget.high_water(bool(previous.epoch.tool_names)):
         return Reason.WINDOW_SHRANK if shrank else Reason.WINDOW_FULL

@@ -12,9 +12,9 @@ REREAD_TOKENS, REREAD_OUTPUT_TOKENS = 2500, 250
 """What a model reads and writes to get back something that its view had lost."""
 
 # When to evict.
-DEAREST = 1.04
+DEAREST = 1.045
 """The most that a conversation may have cost, as a multiple of going direct. Promised as 1.05, less room for error."""
-RENT_PER_PRICE = 2.0
+RENT_PER_PRICE = 1.5
 """Evict once the tokens that would leave have cost this many times the eviction. Fitted."""
 LEAST_DROP_TOKENS = 16_000
 """A smaller eviction saves less than the steps that it leaves blind would cost. Fitted."""
@@ -78,7 +78,7 @@ OPENING_CHARS = 48
 # How an eviction shares out its room. With a window, the sizes scale with `low_water` of the room.
 USUAL_KEPT_TOKENS = 26_000
 """What an eviction of an agent's history keeps besides the preamble. The sizes below are for this total."""
-TAIL_TOKENS = 8000
+TAIL_TOKENS = 5000
 """The recent steps, verbatim. Fitted."""
 FILES_TOKENS = 12_000
 """The most for the text of files. Fitted."""

@@ -122,6 +122,10 @@ class Scorer(Protocol):
     def __call__(self, focus: Focus, pieces: Sequence[Piece]) -> Sequence[float]:
         """For each piece, how many of the coming steps it is expected to save from being blind."""
 
+    @property
+    def quick(self) -> "Scorer":
+        """The scorer for a touch, which may come at every step and so must cost next to nothing."""
+
 
 @dataclass(frozen=True, slots=True)
 class LinearScore:
@@ -131,6 +135,10 @@ class LinearScore:
 
     def __call__(self, focus: Focus, pieces: Sequence[Piece]) -> Sequence[float]:
         return [self._chance(focus.features(piece)) * (piece.end - piece.start) for piece in pieces]
+
+    @property
+    def quick(self) -> Scorer:
+        return self
 
     def _chance(self, features: Mapping[str, float]) -> float:
         odds = sum(self.weights.get(name, 0) * value for name, value in features.items())

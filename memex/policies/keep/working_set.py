@@ -44,7 +44,7 @@ def at_eviction(folder: Folder, focus: Focus, scorer: Scorer | None, text_tokens
 def on_touch(files: Sequence[File], focus: Focus, scorer: Scorer | None, limit_tokens: int) -> str:
     """What has left of files that the newest step names, as far as it is worth its size."""
     found = [piece for piece in out_of_view(files, focus.shown) if not piece.outline]
-    chosen = _fitted(_by_worth(found, focus, scorer, tuning.TOUCH_WORTH), limit_tokens)
+    chosen = _fitted(_by_worth(found, focus, scorer and scorer.quick, tuning.TOUCH_WORTH), limit_tokens)
     worth_its_frame = sum(piece.body.tokens for piece in chosen) >= tuning.LEAST_TOUCH_TOKENS
     return _touch(chosen) if worth_its_frame else ""
 
