@@ -223,8 +223,8 @@ _DECODER = msgspec.json.Decoder(Trace)
 
 def save(archive: Archive, record: Record) -> None:
     """Hand a trace to the writer, unless its session has been forgotten."""
-    event = Event(Kind.TRACE, record.id, record.tenant, record.tree, record.session, record.node, time=record.time)
-    event.meta = msgspec.to_builtins(record.trace)
+    place, body = (record.tree, record.session, record.node), msgspec.json.encode(record.trace)
+    event = Event(Kind.TRACE, record.id, record.tenant, *place, time=record.time, body=body)
     if record.tree:
         archive.attach(event)
     else:
@@ -287,11 +287,16 @@ def _read(
     log.flush()
     beyond, order, seq = ("<", "DESC", past or 1 << 62) if newest_first else (">", "ASC", past or 0)
     sql = (
-        f"SELECT seq, meta, key, tenant, time, tree, session, parent FROM events WHERE {_TRACES} "
+        f"SELECT seq, meta, key, tenant, time, tree, session, parent, frame, blobs, body FROM events WHERE {_TRACES} "
         f"AND {where} AND seq {beyond} ? ORDER BY seq {order} LIMIT {SCAN_ROWS}"
     )
     while rows := log.database.query(sql, [*params, seq]):
-        for seq, meta, key, tenant, time, tree, session, node in rows:
-            yield Record(key, tenant, time, tree, session, node, _DECODER.decode(meta), seq)
+        bodies = log.reader.assemble([(row[0], *row[-3:]) for row in rows])
+        for seq, meta, key, tenant, time, tree, session, node, *_ in rows:
+            try:  # Format 1 kept a trace in `meta`, which the cold tier does not compress.
+                trace = _DECODER.decode(bodies[seq] or meta)
+            except msgspec.DecodeError:  # It is damaged, which `verify` reports.
+                continue
+            yield Record(key, tenant, time, tree, session, node, trace, seq)
         if len(rows) < SCAN_ROWS:
             return

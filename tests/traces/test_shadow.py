@@ -1,6 +1,5 @@
 """Shadow mode and shadow policies: recorded in full, and never felt by a reply."""
 
-import json
 import threading
 
 import pytest
@@ -114,7 +113,8 @@ def test_a_stored_trace_holds_no_text_and_does_not_grow_with_the_history(start):
     for turns in (40, 600):
         post(rig, [*long_chat(turns, {5: FACT}), user(QUESTION)], {"authorization": "Bearer sk-private"})
     rig.services.recorder.settle()
-    short, long = (json.dumps(event.meta) for event in rig.services.archive.log.select("kind = 'trace'"))
+    log = rig.services.archive.log
+    short, long = (body.decode() for body in log.bodies(log.select("kind = 'trace'")))
     assert len(long) < 1.3 * len(short)
     assert "locker" not in long and "sk-private" not in long
 
