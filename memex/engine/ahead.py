@@ -46,7 +46,7 @@ def plan(archive: Archive, memory: Memory, call: Call, turn: Turn, pause: Pause,
     return replace(turn, context=context, plan=done.plan, recall=Recall(), saved=done.saved)
 
 
-def taken_up(match: Match, lane: str, last: Plan | None, context: Context, quotes: list[str]) -> Context:
+def taken_up(call: Call, match: Match, lane: str, last: Plan | None, context: Context, quotes: list[str]) -> Context:
     """The context in which to decide on a request: with the eviction that was planned after `last`, if one was.
 
     It is taken up even if the old view would still fit, because a server with one slot has dropped that view by now.
@@ -54,6 +54,8 @@ def taken_up(match: Match, lane: str, last: Plan | None, context: Context, quote
     """
     if lane != SERVED or last is None or len(match.history.entries) <= last.view.length:
         return context
+    if call.upstream and call.upstream.warms_up and not call.profile.binds_thinking:
+        context = replace(context, evicts_ahead=True)
     if (made := _made_after(match, last)) is None:
         return context
     quotes += made.event.quotes

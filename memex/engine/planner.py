@@ -100,7 +100,7 @@ class Planner:
             context = replace(context, previous=last.plan.view, splice=last.splice, idle_s=idle_s, cache=cache)
         lookups = ArchiveLookups(self._archive, self._memory, call, context, pool, pins, list(last.quotes))
         force = force or (last.plan.withdrawn if last.plan else None)
-        planned = context if force else ahead.taken_up(match, lane, last.plan, context, lookups.quotes)
+        planned = context if force else ahead.taken_up(call, match, lane, last.plan, context, lookups.quotes)
         decision = decide(planned, None if match.side_call else lookups, force)
         done = plans.commit(match, lane, decision.view, last.plan, call.time, lookups.quotes)
         recall = decision.recall if done.plan.view is decision.view else Recall()
