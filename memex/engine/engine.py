@@ -20,7 +20,7 @@ from memex.engine.planner import Planner
 from memex.engine.rendering import Rendered, render
 from memex.engine.short_chats import INLINE_BYTES, ShortChats
 from memex.engine.tool_loop import ToolLoop
-from memex.engine.turn import Call
+from memex.engine.turn import Call, Turn
 from memex.engine.workers import Workers
 from memex.errors import ArchiveError, BadInput
 from memex.policies.views import Reason
@@ -147,6 +147,12 @@ class Engine:
             except ArchiveError:
                 return replace(prepared, degraded=(*prepared.degraded, "archive"))
         return prepared
+
+    async def keep_unshared(self, call: Call, turn: Turn) -> None:
+        """Call before passing on a refusal to authenticate, so that no workspace gets what came with the request."""
+        with suppress(ArchiveError):  # The mark is then saved with the history, once the archive takes writes again.
+            await self.blocking(turn.match.mark_refused, call)
+            await self._saved(await self.blocking(turn.match.save, call))
 
     async def finish(self, loop: ToolLoop, last: Round, echo: Sequence[bytes], usage: Usage | None) -> None:
         """Store a finished reply, with the hidden rounds that led to it. `usage` is that of the first round."""

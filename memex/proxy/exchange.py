@@ -49,9 +49,8 @@ class Exchange:
             response, prepared = await self._forward(prepared)
             prepared = self._note(await self._engine.confirm(prepared, accepted=response.is_success))
             await self._services.recorder.shadow_ready(self._call)
-            if response.status_code in UNAUTHENTICATED and prepared.rendered:
-                with suppress(ArchiveError):  # Then nothing of the request has been saved either.
-                    await self._engine.blocking(prepared.rendered.turn.match.mark_refused, self._call)
+            if response.status_code in UNAUTHENTICATED and self._outcome.turn:
+                await self._engine.keep_unshared(self._call, self._outcome.turn)
             if response.is_success:
                 await self._relay(prepared, response)
             else:

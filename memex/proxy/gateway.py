@@ -134,8 +134,8 @@ class _Visit:
             policy = policy.model_copy(update={"mode": "active"})
         if policy.mode == "active" and whole is request:
             whole = request = unthreaded(request, headers)
-        if request.stateful:
-            passthrough.check_stateful(config, policy, upstream, f"'{request.stateful}'")
+        if whole.stateful:
+            passthrough.check_stateful(config, policy, principal, upstream, f"'{whole.stateful}'")
         upstream = replace(upstream, screen=partial(services.engine.screened, self.tenant, whole.user, caller.session))
         outgoing = upstream.headers(headers, principal.spent_headers)
         known = services.engine.model_limits.get(

@@ -30,13 +30,13 @@ _STATELESS_GET = re.compile(r"models(/.*)?")
 _STORED_STATE = ("previous_response_id", "conversation")
 
 
-def check_stateful(config: Config, policy: Policy, upstream: Upstream, what: str) -> None:
-    """Tenants that share an upstream key would see each other's stored objects there."""
+def check_stateful(config: Config, policy: Policy, principal: Principal, upstream: Upstream, what: str) -> None:
+    """Tenants and chat keys that share an upstream key would see each other's stored objects there."""
     shares_account = upstream.settings.api_key is not None or upstream.settings.kind == "vllm"
-    if shares_account and len(config.tenants) > 1 and not policy.stateful_routes:
+    if shares_account and (len(config.tenants) > 1 or principal.chat_key) and not policy.stateful_routes:
         raise Forbidden(
-            f"{what} reaches state that all tenants of the upstream '{upstream.name}' share. "
-            "Set `stateful_routes: true` in this tenant's policy to allow it."
+            f"{what} reaches state that all callers of the upstream '{upstream.name}' share. Send the whole history, "
+            "or set `stateful_routes: true` in this tenant's policy to allow it."
         )
 
 
@@ -55,7 +55,7 @@ async def forward(
     if not stateless or method == "DELETE" or any(fields.get(key, b"null") != b"null" for key in _STORED_STATE):
         if principal.role == "chat" and not config.keyless:
             raise Forbidden("This key may chat and nothing else.")
-        check_stateful(config, policy, upstream, f"/v1/{route}")
+        check_stateful(config, policy, principal, upstream, f"/v1/{route}")
     user, session = _sender(config, principal, client, fields)
     upstream = replace(upstream, screen=partial(services.engine.screened, principal.tenant, user, session))
     if fields:

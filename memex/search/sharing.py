@@ -7,7 +7,7 @@ as a whole: where that credential is repeated bare, and which user messages are 
 import hashlib
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -34,14 +34,24 @@ def as_shared(pages: Sequence[Page]) -> list[Page]:
 
     A page that needs neither is the same object.
     """
-    replies = [(asked, page) for asked, page in pairwise(pages) if (asked.role, page.role) == ("assistant", "user")]
     outputs = text_results(pages)
-    outputs |= {page.position for asked, page in replies if _ENDS_IN_A_CALL.search(asked.text[-_ENDING_CHARS:])}
-    found = [value for asked, page in replies for value in secrets.answered(asked.text[-_ENDING_CHARS:], page.text)]
+    outputs |= {page.position for asked, page in _replies(pages) if _ENDS_IN_A_CALL.search(asked)}
+    values = secrets_in(pages)
+    return [_as_shared(page, values, page.position in outputs) if values or outputs else page for page in pages]
+
+
+def secrets_in(pages: Sequence[Page]) -> list[str]:
+    """The credentials that a session holds, longest first."""
+    found = [value for asked, page in _replies(pages) for value in secrets.answered(asked, page.text)]
     for page in sorted(pages, key=lambda page: (page.role != "user", -page.position)):
         found += (value for entry in page.entries for value in _values(entry))
-    values = sorted(list(dict.fromkeys(found))[:_MOST_SECRETS], key=len, reverse=True)
-    return [_as_shared(page, values, page.position in outputs) if values or outputs else page for page in pages]
+    return sorted(list(dict.fromkeys(found))[:_MOST_SECRETS], key=len, reverse=True)
+
+
+def _replies(pages: Sequence[Page]) -> Iterator[tuple[str, Page]]:
+    """Each user message that follows a reply, with the end of that reply."""
+    pairs = ((asked, page) for asked, page in pairwise(pages) if (asked.role, page.role) == ("assistant", "user"))
+    return ((asked.text[-_ENDING_CHARS:], page) for asked, page in pairs)
 
 
 @cached(LRUCache(_REMEMBERED_MESSAGES), lambda entry: (entry.message.digest, entry.tokens), threading.Lock())

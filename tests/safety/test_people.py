@@ -8,6 +8,7 @@ import pytest
 from memex.evals.harness.scripted import Say
 from memex.policies import people
 from tests.dialects.conversation import Conversation
+from tests.dialects.model import Say as ModelSays
 from tests.support.chat import assistant, error, in_turn, post, prose, strict, user
 
 TOLD, ASKED = [user("I always keep my savings of 91,000 euros in the teapot.")], [user("Where do I keep my savings?")]
@@ -182,3 +183,16 @@ def test_an_unnamed_chat_gains_nothing_by_replies_from_its_apps_cache(start, ups
         post(rig, bob := [*bob, user(words)]).raise_for_status()
         bob.append(assistant("OK."))
     assert not any("48,113" in seen.text or "Zanzibar" in seen.text for seen in upstream.seen)
+
+
+def test_a_chat_key_goes_on_from_its_own_stored_replies_only(world):
+    world.settings = KEYS | {"upstreams": {"main": {"base_url": world.provider.url, "api_key": "shared"}}}
+    world.start(routes={}).provider.script = lambda _: ModelSays("Fine.")
+
+    def respond(key, text, **fields):
+        body = {"model": "gpt-5", "input": text, **fields}
+        return world.rig.http.post("/v1/responses", json=body, headers={"x-memex-key": key})
+
+    stored = respond("one", TOLD[0]["content"]).json()["id"]
+    assert respond("two", "And?", previous_response_id=stored).status_code == 403 and len(world.provider.exchanges) == 1
+    assert respond("one", "And?", previous_response_id=stored).status_code == 200
