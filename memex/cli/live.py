@@ -76,7 +76,10 @@ def summary(total: Json) -> str:
     text = f"{total['requests']:,} requests, {total['paged']:,} paged. The whole bill is {amount(total, 'cost')}"
     if total["shadowed"]:
         projected = f"{amount(total, 'projected_cost')} against {amount(total, 'projected_direct_cost')}"
-        return f"{text}. In shadow mode; if active, {projected} ({cost_change(total['projected_cost_ratio'])})."
+        text += (
+            f". That was shadow mode. Active, it would be {projected} ({cost_change(total['projected_cost_ratio'])})"
+        )
+        return f"{text}, with a re-read for the {total['blind_step_share']:.1%} of requests that would lack text."
     text += f" against {amount(total, 'direct_cost')} without Memex ({cost_change(total['cost_ratio'])})."
     own = {"hidden_rounds": "memory round", **OWN_REQUESTS}
     if unseen := " and ".join(counted(total[key], what) for key, what in own.items() if total[key]):

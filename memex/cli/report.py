@@ -153,7 +153,7 @@ def _print_what_if(what_if: Json) -> None:
     verdict = what_if["verdict"]
 
     def cells(row: Json) -> list[object]:
-        marks = ["in force" * row["current"], "offered" * (row == verdict["offer"]), row["unfit"]]
+        marks = ["in use" * row["current"], "offered" * (row == verdict["offer"]), row["unfit"]]
         counts = (row[key] for key in ("mean_view_tokens", "paged", "evictions"))
         figures = cost_change(row["cost_ratio"]), _percent(row["blind_step_share"], 1), row["basis"]
         return [row["window_tokens"] or "by price", *counts, *figures, ", ".join(filter(None, marks))]

@@ -39,7 +39,7 @@ def verdict(rows: Sequence[Json], requests: int, *, active: bool) -> Json:
         elif not any(row["paged"] for row in rows if row["window_tokens"] is None):
             why = "These conversations are too short for an eviction to pay."
         if any(row["current"] and row["window_tokens"] and row["cost_ratio"] > 1 + WORTHWHILE_SAVING for row in rows):
-            why += " The window in force raises it. Remove window_tokens, and Memex evicts only when that pays."
+            why += " The window in use raises it. Remove window_tokens, and Memex evicts only when that pays."
         return {
             "helps": False,
             "offer": None,
@@ -49,7 +49,7 @@ def verdict(rows: Sequence[Json], requests: int, *, active: bool) -> Json:
 
 
 def _choose(rows: Sequence[Json]) -> Json | None:
-    """The setting in force, unless evicting by price is clearly cheaper. Failing both, a window that saves enough."""
+    """The setting in use, unless evicting by price is clearly cheaper. Failing both, a window that saves enough."""
     current = next((row for row in rows if row["current"]), None)
     by_price = next((row for row in rows if row["window_tokens"] is None), None)
     if current and not (by_price and by_price["cost_ratio"] <= current["cost_ratio"] - WORTHWHILE_SAVING):

@@ -9,6 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from typer.testing import CliRunner
 
 from memex.cli.app import app
+from memex.cli.live import summary
 from memex.evals.harness.rig import run_proxy
 from memex.evals.harness.scripted import Say
 from memex.evals.recall.planted import agent_run
@@ -107,6 +108,17 @@ def test_a_fixed_window_that_loses_is_advised_to_give_way_to_evicting_by_price(s
     by_price, in_force, *_ = report_of(rig, windows="2000")["what_ifs"][0]["windows"]
     assert by_price["cost_ratio"] <= 1.05 < in_force["cost_ratio"]
     assert "Remove window_tokens" in report_of(rig)["what_ifs"][0]["verdict"]["text"]
+
+
+def test_the_verdict_goes_by_the_mode_and_window_that_the_traffic_had(start, upstream):
+    """As after `memex run --shadow --window 2k`, whose settings are not those of the configuration."""
+    rig, upstream.script = start(mode="shadow"), lambda _: Say()
+    talk(rig, long_chat(45), **PLAIN)
+    found = report_of(start(window_tokens=None))
+    verdict = found["what_ifs"][0]["verdict"]
+    assert verdict["text"].startswith("With window_tokens: 2000, Memex would save")
+    assert verdict["offer"]["cost_ratio"] == found["total"]["projected_cost_ratio"]
+    assert "That was shadow mode. Active, it would be" in summary(found["total"])
 
 
 def test_the_verdict_is_about_the_setting_that_it_offers_and_one_tenants_own_traffic(start, upstream):

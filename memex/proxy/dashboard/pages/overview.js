@@ -225,7 +225,7 @@ function whatIf({ tenant, windows, verdict }, named) {
       h(
         ".marks",
         offered(row) && !row.current && tag("offered", "good"),
-        row.current && tag("in force", offered(row) ? "good" : "plain"),
+        row.current && tag("in use", offered(row) ? "good" : "plain"),
         row.blind_step_share > 0 && tag(`${percent(row.blind_step_share)} blind`),
         row.unfit && tag(row.unfit, "bad"),
       ),
@@ -236,7 +236,7 @@ function whatIf({ tenant, windows, verdict }, named) {
     named && name(tenant),
     h(".options", rows),
     h("p", verdict.text),
-    h("p.note", "The setting in force was really planned. The others are estimates."),
+    h("p.note", "The setting in use was really planned. The others are estimates."),
   );
 }
 
