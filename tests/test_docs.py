@@ -1,4 +1,8 @@
-"""The manual is run. `bash` and `python` blocks must succeed, `yaml` must load, and `sh` must name real commands."""
+"""The manual is run. `bash` and `python` blocks must succeed, `yaml` must load, and `sh` must name real commands.
+
+A page's `python` blocks are one program, so a later one may use what an earlier one has made. The SDKs in them reach a
+scripted provider.
+"""
 
 import re
 import shlex
@@ -12,6 +16,7 @@ import typer
 from memex.cli.app import app
 from memex.config.loader import load_config
 from memex.config.schema import Config
+from tests.dialects.provider import Provider
 from tests.support.process import environment
 
 ROOT = Path(__file__).parents[1]
@@ -28,13 +33,23 @@ def blocks(*languages):
     ]
 
 
-@pytest.mark.parametrize(("language", "code"), blocks("bash", "python"))
+def programs():
+    found = {path: [block[2] for block in FENCE.finditer(text) if block[1] == "python"] for path, text in PAGES.items()}
+    return [pytest.param("python", "\n".join(codes), id=path.name) for path, codes in found.items() if codes]
+
+
+@pytest.mark.parametrize(("language", "code"), [*blocks("bash"), *programs()])
 def test_an_example_runs(tmp_path, language, code):
     env = environment(MEMEX_DATA_DIR=str(tmp_path / "data"), HF_HUB_OFFLINE="1")
     env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
     command = ["bash", "-euo", "pipefail", "-c"] if language == "bash" else [sys.executable, "-c"]
-    done = subprocess.run([*command, code], cwd=tmp_path, env=env, capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0, done.stdout + done.stderr
+    with Provider() as provider:
+        if language == "python":
+            env = {name: value for name, value in env.items() if not name.startswith(("OPENAI_", "ANTHROPIC_"))}
+            env |= {"OPENAI_BASE_URL": provider.url, "ANTHROPIC_BASE_URL": provider.url.removesuffix("/v1")}
+            env |= {"OPENAI_API_KEY": "dummy", "ANTHROPIC_API_KEY": "dummy"}
+        done = subprocess.run([*command, code], cwd=tmp_path, env=env, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0 and not provider.refusals, done.stdout + done.stderr
 
 
 @pytest.mark.parametrize(("language", "code"), blocks("yaml"))

@@ -48,12 +48,16 @@ class Services:
         self.profile = lru_cache(_MAX_PROFILES)(lambda model: resolve_profile(model, config.models))
 
     async def close(self) -> None:
-        await self.pauses.close()
-        await self.http.aclose()
+        await self.close_upstreams()
         await asyncio.to_thread(self.close_archive)
 
+    async def close_upstreams(self) -> None:
+        """The half of `close` that needs the event loop."""
+        await self.pauses.close()
+        await self.http.aclose()
+
     def close_archive(self) -> None:
-        """The blocking half of `close`."""
+        """The half of `close` that blocks."""
         self.engine.drain()
         self.recorder.close()
         self.engine.close()

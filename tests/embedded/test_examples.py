@@ -12,6 +12,7 @@ import uvicorn
 from memex.proxy.server import listen, run_thread, url_of
 from tests.dialects.model import Say
 from tests.dialects.task import ANSWER, PROMPT, Task, note
+from tests.dialects.test_clis import drive
 from tests.support.process import eventually
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -74,3 +75,7 @@ def test_the_langgraph_agent_finishes_a_task_of_three_windows(load, provider, tm
     provider.script = Task(STEPS)
     assert load("langgraph_agent.py")["run"](folder, PROMPT) == ANSWER
     provider.script.check(WINDOW)
+
+
+def test_the_chat_pages_in_front_of_a_real_litellm_gateway(tmp_path):
+    drive("beside_litellm", "litellm", tmp_path)

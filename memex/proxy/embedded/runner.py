@@ -129,4 +129,4 @@ class Runner:
             for request in self._requests:
                 request.cancel()
             await asyncio.gather(*self._requests, return_exceptions=True)
-        await services.http.aclose()
+        await services.close_upstreams()
