@@ -22,7 +22,7 @@ GUESSED_KEPT_TOKENS = 14_000
 """What an eviction is taken to keep, until one has been planned. It is low, so that the first is planned in time."""
 SMALL_PREAMBLE_TOKENS = 16_000
 """Adding the memory tools has the provider cache the preamble anew. Up to this size that is always paid for."""
-TOOLS_SHARE_OF_SAVING = 0.1
+TOOLS_SHARE_OF_SAVING = 0.03
 """Behind a larger preamble they wait for a cold cache, or until they cost this share of what has been saved."""
 CARRIED_REQUESTS = 30
 """For so many requests a token that joins a view is taken to stay there. It is about half of a usual epoch."""
@@ -136,9 +136,9 @@ DETAILED_TURNS = 4
 # Which text of files stays.
 LEAST_PIECE_LINES, CONTAINER_LINES, MOST_PIECE_LINES = 6, 40, 240
 """Short definitions are joined up to the first size. A class is split from the second, and anything from the third."""
-KEPT_WORTH = 3e-6
+KEPT_WORTH = 6e-5
 """What a token of a file must add to the expected number of steps that are not blind, at an eviction. Fitted."""
-TOUCH_WORTH = 1e-5
+TOUCH_WORTH = 1.5e-4
 """The same behind a step that names the file. Fitted."""
 LEAST_TOUCH_TOKENS = 80
 """A smaller touch is not worth its frame."""
