@@ -1,8 +1,9 @@
 """A saved conversation as its client sent it: what each request held, what it cost, and what the model did next."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from itertools import accumulate, takewhile
 
 from memex.config.profiles import Profile
@@ -10,7 +11,7 @@ from memex.dialects import DIALECTS, wire
 from memex.dialects.base import Request
 from memex.evals.harness.cost import Meter
 from memex.policies import code, harm, tokens
-from memex.policies.messages import Entry
+from memex.policies.messages import Entry, Message
 from memex.policies.pages import paginate
 from memex.policies.transcript.steps import text_results
 from memex.readers.conversation import Conversation
@@ -18,7 +19,7 @@ from memex.traces import bill
 from memex.traces.bill import Compaction
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Asked:
     """One of the client's requests. Sizes are o200k."""
 
@@ -31,7 +32,12 @@ class Asked:
     """Whether the provider had dropped that request from its cache."""
     output_tokens: float
     """The size of the reply, in the model's tokens."""
-    needs: harm.Needs | None
+    reply: Sequence[Message]
+
+    @cached_property
+    def needs(self) -> harm.Needs | None:
+        """What the reply used. Most requests lose nothing, and never ask."""
+        return harm.needs(self.reply)
 
 
 class Recording:
@@ -68,7 +74,7 @@ class Recording:
             previous.tokens if previous else 0,
             bool(before and now and self.profile.expired(now - before)),
             (self._totals[end + len(reply)] - self._totals[end]) * self.prices.token_ratio,
-            harm.needs(reply),
+            reply,
         )
         return self._previous
 
