@@ -73,7 +73,8 @@ def status(
 
 def summary(total: Json) -> str:
     """What some requests cost and saved, in a few sentences. `total` is a row of the report."""
-    text = f"{total['requests']:,} requests, {total['paged']:,} paged. The whole bill is {amount(total, 'cost')}"
+    text = f"{counted(total['requests'], 'request')}, {total['paged']:,} paged"
+    text += f". The whole bill is {amount(total, 'cost')}"
     if total["shadowed"]:
         projected = f"{amount(total, 'projected_cost')} against {amount(total, 'projected_direct_cost')}"
         text += (

@@ -18,13 +18,17 @@ _BILL_NOTE = (
 )
 _COLUMNS_NOTE = (
     "Worst is the dearest history, before its re-reads. A step is blind if it used a name or a line that the view had "
-    "lost; blind steps and edits are shares of all requests."
+    "lost; blind steps and edits are shares of all requests. The next three are the shares still in view of the user's "
+    "messages, of the ends of the replies that those answer, and of the agent's own words in its current task. Stale "
+    "quotes are the blocks of file text that held a line which an edit had replaced."
 )
 _SUMMARY_NOTE = "A compaction's summary is stood in for by the user's messages and the newest steps, at the usual size."
 _LACKS = {
     "blind steps": "blind_step_share",
     "blind edits": "blind_edit_share",
-    "user's words in view": "typed_in_view_share",
+    "user's words": "typed_in_view_share",
+    "replies' ends": "answered_in_view_share",
+    "agent's prose": "prose_in_view_share",
 }
 _BAR_CELLS = 44
 _LISTED = 20
@@ -49,8 +53,12 @@ def print_findings(found: Json, replays: Sequence["Replay"]) -> None:
     columns = ["", ">cost", ">in all", *(f">{name}" for name in parts), ">worst", ">evictions"]
     title = f"The whole bill for {found['requests']:,} requests, by length of session"
     print_table(columns, [["without Memex", amount(found, "direct_cost")], *bills], title)
-    lacks = ([_policy(row), *(_percent(row[key]) for key in _LACKS.values())] for row in rows)
-    print_table(["", *(f">{name}" for name in _LACKS)], lacks, "What the model would have lacked")
+    lacks = ([_policy(row), *(_percent(row[key]) for key in _LACKS.values()), _stale(row)] for row in rows)
+    print_table(
+        ["", *(f">{name}" for name in _LACKS), ">stale quotes"],
+        lacks,
+        "What the model would have lacked, and what it still saw",
+    )
     compacts = any(row["policy"] == "compaction" for row in rows)
     say("\n".join([_BILL_NOTE, _COLUMNS_NOTE, *([_SUMMARY_NOTE] if compacts else [])]), "dim")
     if unpriced := sorted({one.model for one in replays if not one.prices.usd_per_mtok}):
@@ -142,6 +150,10 @@ def _print_conversations(replays: Sequence["Replay"]) -> None:
 def _policy(row: Json) -> str:
     name = {"memex": "Memex", "compaction": "client's compaction"}.get(row["policy"], row["policy"])
     return f"{name} at {short(row['window_tokens'])}" if row["window_tokens"] else f"{name}, by price"
+
+
+def _stale(row: Json) -> str:
+    return f"{row['stale_file_blocks']:,} of {row['file_blocks']:,}" if row["file_blocks"] else "-"
 
 
 def _ratio(ratio: float | None) -> str:

@@ -192,6 +192,7 @@ def test_the_command_compares_windows_and_baselines_and_prints_a_view(tmp_path):
     costs = {(row["window_tokens"], row["policy"]): row["cost_ratio"] for row in found["windows"]}
     assert len(costs) == 8 and costs[100_000, "memex"] == costs[200_000, "compaction"] == 1
     assert costs[8000, "memex"] == found["cost_ratio"] == found["short"]["cost_ratio"]
+    assert found["typed_in_view_share"] == 1 and found["stale_file_blocks"] == 0
     one, twin = found["conversations"]
     assert one["cost"] == twin["cost"] and one["export_equal"] and twin["export_equal"]
     assert found["blind_step_share"] == round(2 * one["blind_steps"] / found["requests"], 4)

@@ -4,7 +4,7 @@ A summary cannot be known without a model. Its stand-in is as large as real ones
 then the newest of the steps that it replaces.
 """
 
-from memex.evals.replay.grading import Step, with_harm
+from memex.evals.replay.grading import Inspector, Step
 from memex.evals.replay.recording import Asked, Recording
 from memex.policies import tokens
 
@@ -17,6 +17,7 @@ class Compactor:
 
     def __init__(self, recording: Recording, window_tokens: int) -> None:
         self._recording, self._window_tokens = recording, window_tokens
+        self._inspector = Inspector(recording)
         self._summaries: dict[int, str] = {}
 
     def step(self, asked: Asked) -> Step:
@@ -37,7 +38,7 @@ class Compactor:
         if cut not in self._summaries:
             self._summaries = {cut: self._summary(cut, client.kept_tokens)}
         raws = (*recording.raws[: recording.first], *recording.raws[cut : asked.end])
-        return with_harm(step, recording, asked, "\n".join((self._summaries[cut], *map(recording.text, raws))))
+        return self._inspector.inspected(step, asked, "\n".join((self._summaries[cut], *map(recording.text, raws))))
 
     def _summary(self, cut: int, room_tokens: float) -> str:
         recording = self._recording

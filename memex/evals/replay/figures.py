@@ -12,7 +12,8 @@ Json = dict[str, Any]
 LONG_SESSION_TOKENS = 150_000
 """A history that grows past this many of the model's tokens counts as a long session."""
 _COSTS = ("cost", "reread_cost", "direct_cost")
-_COUNTS = ("view_tokens", "cached_tokens", "cache_expired", "evicts", "blind_edit", "typed", "typed_in_view")
+_COUNTS = ("view_tokens", "cached_tokens", "cache_expired", "evicts", "blind_edit")
+_TRUTHS = ("words", "answered", "prose", "replaced")
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +57,8 @@ def sums(steps: Sequence[Step], window_tokens: int | None) -> dict[str, float]:
         "over_window": sum(step.view_tokens > (window_tokens or step.view_tokens) for step in steps),
         "paged": sum(step.action == "paged" for step in steps),
         "blind": sum(bool(step.missing) for step in steps),
+        **{name: sum(step.truth[name][0] for step in steps if step.truth) for name in _TRUTHS},
+        **{f"all {name}": sum(step.truth[name][1] for step in steps if step.truth) for name in _TRUTHS},
     }
 
 
@@ -96,7 +99,11 @@ def totals(replays: Sequence[Replay]) -> Json:
         "blind_step_share": _share(total("blind"), total("requests")),
         "blind_edits": total("blind_edit"),
         "blind_edit_share": _share(total("blind_edit"), total("requests")),
-        "typed_in_view_share": _share(total("typed_in_view"), total("typed")),
+        "typed_in_view_share": _share(total("words"), total("all words")),
+        "answered_in_view_share": _share(total("answered"), total("all answered")),
+        "prose_in_view_share": _share(total("prose"), total("all prose")),
+        "file_blocks": total("all replaced"),
+        "stale_file_blocks": total("replaced"),
     }
 
 

@@ -1,19 +1,19 @@
 """What each view of a replay costs and lacks. It reads the bytes that would go upstream, and trusts no plan."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 
 from memex.dialects import wire
 from memex.dialects.base import Request
 from memex.evals.harness import rules
 from memex.evals.harness.cost import Meter
 from memex.evals.replay.recording import Asked, Recording
+from memex.evals.replay.truth import Truth
 from memex.policies import code, harm
 from memex.traces import bill
 
 _ENDS_CHARS = 60
-_TYPED_CHARS = 120
 _NAMED_MISSING = 5
 
 
@@ -40,9 +40,28 @@ class Step:
     reread_cost: float = 0.0
     """What it would have cost to read that again."""
     blind_edit: bool = False
-    typed: int = 0
-    typed_in_view: int = 0
-    """The user's messages so far, where the view differs from the history."""
+    truth: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    """The measures of `truth.py`, each as a part and a whole. Empty where the view is the history."""
+
+
+class Inspector:
+    """Finds what the successive views of one lane lack."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+
+    @cached_property
+    def _truth(self) -> Truth:
+        return Truth(self._recording.messages)
+
+    def inspected(self, step: Step, asked: Asked, text: str) -> Step:
+        """The step with what the model would have lacked, had it seen only `text`."""
+        recording, step = self._recording, replace(step, truth=self._truth.check(asked.end, text))
+        if asked.needs is None:
+            return step
+        found = harm.harm(asked.needs, text, lambda: recording.history_text(asked.end))
+        reread = bill.reread_cost(recording.prices, step.view_tokens) if found.missing else 0.0
+        return replace(step, missing=found.missing[:_NAMED_MISSING], reread_cost=reread, blind_edit=found.blind_edit)
 
 
 class Grader:
@@ -50,7 +69,7 @@ class Grader:
 
     def __init__(self, recording: Recording) -> None:
         self._recording, self._meter = recording, Meter(recording.dialect.name, recording.profile)
-        self._loads = cache(wire.loads)
+        self._loads, self._inspector = cache(wire.loads), Inspector(recording)
 
     def step(self, asked: Asked, view: Request, *, paged: bool, budget: str = "ok") -> Step:
         """`view` is what went upstream, and `paged` says whether that differs from what the client sent."""
@@ -65,7 +84,7 @@ class Grader:
         raws = [*view.system, *view.messages]
         text = "\n".join(map(recording.text, raws))
         step = replace(step, action="paged", budget=budget, problems=self._problems(asked.end, raws, text))
-        return with_harm(step, recording, asked, text)
+        return self._inspector.inspected(step, asked, text)
 
     def _problems(self, end: int, raws: Sequence[bytes], text: str) -> tuple[str, ...]:
         """The providers' rules that the view breaks and the history does not, and what it must hold and lacks."""
@@ -84,14 +103,3 @@ class Grader:
             ):
                 found.add(f"{what} not in view")
         return tuple(sorted(found))
-
-
-def with_harm(step: Step, recording: Recording, asked: Asked, text: str) -> Step:
-    """The step with what the model would have lacked, had it seen only `text`."""
-    typed = [recording.messages[at].text.strip()[:_TYPED_CHARS] for at in recording.typed if at < asked.end]
-    step = replace(step, typed=len(typed), typed_in_view=sum(opening in text for opening in typed))
-    if asked.needs is None:
-        return step
-    verdict = harm.harm(asked.needs, text, lambda: recording.history_text(asked.end))
-    reread = bill.reread_cost(recording.prices, step.view_tokens) if verdict.missing else 0.0
-    return replace(step, missing=verdict.missing[:_NAMED_MISSING], reread_cost=reread, blind_edit=verdict.blind_edit)
