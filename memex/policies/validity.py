@@ -8,10 +8,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from memex.policies.messages import Message
 from memex.policies.pages import Page
+from memex.policies.views import History, View
 
 _OPEN_CALLS = 8
-"""A client that never answers its calls must not fill the view with them, so only the newest few are waited for."""
+"""A client that never answers its calls must not fill the view with them, so only the newest few are waited for.
+
+If an older one is answered after all, `strands` says so, and a new epoch brings it back.
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +59,21 @@ def constraints(pages: Sequence[Page], floor: int = 0) -> Constraints:
     waiting = sorted(set(open_calls.values()))[-_OPEN_CALLS:]
     direct = Constraints(frozenset(), {index: frozenset(others) for index, others in partners.items()})
     return Constraints(frozenset(direct.closure([*settings.values(), *waiting])), direct.partners)
+
+
+def strands(history: History, view: View) -> bool:
+    """Whether a message that came after `view` answers a call that it has left out, so that it cannot be extended."""
+    new = [entry.message for entry in history.entries[view.length :]]
+    needed = {result.call_id for message in new for result in message.results}.union(*(m.ties for m in new))
+    needed -= {call.id for message in new for call in message.calls}
+    if not (needed and view.epoch.cut):
+        return False
+    needed -= _ids(history.entries[at].message for at in view.positions())
+    return not needed.isdisjoint(_ids(entry.message for entry in history.entries[: view.epoch.cut]) if needed else ())
+
+
+def _ids(messages: Iterable[Message]) -> set[str]:
+    return {key for message in messages for key in (*message.ties, *(call.id for call in message.calls))}
 
 
 @dataclass(frozen=True, slots=True)
