@@ -47,10 +47,18 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title:
     from rich.table import Table
 
     table = Table(box=box.SIMPLE_HEAD, title=plain(title) if title else None, title_justify="left", pad_edge=False)
-    for name in columns:
-        table.add_column(name.lstrip(">"), justify="right" if name.startswith(">") else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*(plain(f"{cell:,}" if type(cell) is int else cell) for cell in row))
+    cells = [[plain(f"{cell:,}" if type(cell) is int else cell) for cell in row] for row in rows]
+    for at, name in enumerate(columns):
+        is_figure, heading = name.startswith(">"), name.lstrip(">")
+        # On a narrow terminal only names are folded. No figure and no word of a heading is.
+        words = [
+            *heading.split(),
+            *(word for row in cells for cell in row[at : at + is_figure] for word in cell.plain.split()),
+        ]
+        width = max(map(len, words), default=0)
+        table.add_column(heading, justify="right" if is_figure else "left", overflow="fold", min_width=width)
+    for row in cells:
+        table.add_row(*row)
     console().print(table)
 
 

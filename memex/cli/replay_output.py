@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from memex.cli.output import amount, console, cost_change, plain, print_json, print_table, say, short
+from memex.cli.output import amount, console, cost_change, counted, plain, print_json, print_table, say, short, warn
 
 if TYPE_CHECKING:
     from memex.engine.rendering import Rendered
@@ -22,7 +22,10 @@ _COLUMNS_NOTE = (
     "messages, of the ends of the replies that those answer, and of the agent's own words in its current task. Stale "
     "quotes are the blocks of file text that held a line which an edit had replaced."
 )
-_SUMMARY_NOTE = "A compaction's summary is stood in for by the user's messages and the newest steps, at the usual size."
+_SUMMARY_NOTE = (
+    "The rows 'compact' are the client's own compaction. No model writes its summary here, so the user's messages and "
+    "the newest steps stand in for that."
+)
 _LACKS = {
     "blind steps": "blind_step_share",
     "blind edits": "blind_edit_share",
@@ -133,22 +136,24 @@ def _print_growth(result: "Replay") -> None:
 
 def _print_conversations(replays: Sequence["Replay"]) -> None:
     def cells(one: Json) -> list[object]:
-        problems = [*one["problems"], *([] if one["export_equal"] else ["export differs"])]
-        checks = ", ".join([*problems, *([f"{one['over_window']} over"] if one["over_window"] else [])]) or "ok"
-        sizes = short(one["history_tokens"]), short(one["peak_view_tokens"])
         bill = amount(one, "direct_cost"), _ratio(one["cost_ratio"]), _percent(one["blind_step_share"])
-        return [one["name"], one["requests"], *sizes, one["evictions"], *bill, checks]
+        return [one["name"], one["requests"], short(one["history_tokens"]), one["evictions"], *bill]
 
-    listed, title = [one.summary() for one in replays], "Through Memex"
+    summaries = [one.summary() for one in replays]
+    listed, title = summaries, "Through Memex"
     if len(listed) > _LISTED:
         title += f": the {_LISTED} costliest of {len(listed):,} conversations"
         listed = sorted(listed, key=lambda one: (-(one["direct_cost_usd"] or 0), -one["direct_cost"]))[:_LISTED]
-    columns = ["conversation", ">requests", ">history", ">peak view", ">evictions", ">direct", ">bill", ">blind"]
-    print_table([*columns, "checks"], map(cells, listed), title)
+    columns = ["conversation", ">requests", ">history", ">evictions", ">direct", ">bill", ">blind"]
+    print_table(columns, map(cells, listed), title)
+    for one in summaries:
+        over = [f"{counted(one['over_window'], 'view')} over the window"] if one["over_window"] else []
+        if faults := [*one["problems"], *over, *([] if one["export_equal"] else ["the archive differs"])]:
+            warn(f"{one['name']}: {', '.join(faults)}.")
 
 
 def _policy(row: Json) -> str:
-    name = {"memex": "Memex", "compaction": "client's compaction"}.get(row["policy"], row["policy"])
+    name = {"memex": "Memex", "compaction": "compact"}.get(row["policy"], row["policy"])
     return f"{name} at {short(row['window_tokens'])}" if row["window_tokens"] else f"{name}, by price"
 
 

@@ -62,10 +62,13 @@ def replay(
         with replayer(first, settings) as player:
             return replay_output.print_view(player.view(view), as_json)
     results = defaultdict["Lane", list["Replay"]](list)
+    read_bytes = list[int]()  # The bar moves once what was read has been replayed.
     with progress("Replaying", sum(map(size_of, files))) as advance:
-        for one in replay_all(_chosen(files, only, limit, model, chain, advance), settings, lanes):
+        for one in replay_all(_chosen(files, only, limit, model, chain, read_bytes.append), settings, lanes):
             lane = one.policy, one.window_tokens
             results[lane].append(one if lane == (MEMEX, own) and (each or as_json) else replace(one, steps=()))
+            advance(sum(read_bytes))
+            read_bytes.clear()
     found = _findings(results, (MEMEX, own))
     if as_json:
         listed = [{**one.summary(), "steps": list(map(asdict, one.steps))} for one in results[MEMEX, own]]

@@ -104,7 +104,7 @@ LINE = "total = sum(row.price for row in rows)"
     [
         ({"command": "grep load_rows"}, ("load_rows",), False),
         ({"command": "grep never_seen plain words"}, (), False),
-        ({"old_string": LINE, "new_string": "pass"}, (LINE,), True),
+        ({"file_path": "a", "old_string": LINE, "new_string": "pass"}, (LINE,), True),
     ],
 )
 def test_a_step_is_blind_if_it_uses_what_the_history_held_and_the_view_lost(arguments, missing, blind_edit):

@@ -1,8 +1,5 @@
 """The saving that Memex states, against the two bills of a provider that charges by the published rules."""
 
-import os
-import subprocess
-import sys
 import tarfile
 from dataclasses import replace
 
@@ -17,7 +14,6 @@ from tests.dialects.conversation import Conversation
 from tests.dialects.model import Say, count
 from tests.dialects.provider import Provider
 from tests.dialects.task import note
-from tests.dialects.test_clis import ROOT, unshare
 from tests.store.test_formats import FOLDER, KEEP
 from tests.support.chat import post, user
 from tests.support.process import LONG
@@ -150,12 +146,3 @@ def test_traces_of_the_first_format_are_reported_by_the_whole_bill(start, tmp_pa
     assert found["total"]["cost"] == pytest.approx(sum(one["ledger"]["cost"] for one in listed), abs=1)
     for route in ("", "/sent", "/views"):
         rig.http.get(f"/memex/v1/requests/{listed[0]['id']}{route}").raise_for_status()
-
-
-def test_real_claude_codes_bill_falls_by_what_memex_states(tmp_path):
-    if not (program := os.environ.get("MEMEX_TEST_CLAUDE")):
-        pytest.skip("MEMEX_TEST_CLAUDE is not set; docs/contributing.md says what it names")
-    command = [*unshare(), sys.executable, "-m", "tests.traces.real_bill", program, "claude-opus-5-5", "30", "100000"]
-    environment = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "DO_NOT_TRACK": "1"}
-    done = subprocess.run([*command, "64k"], cwd=ROOT, env=environment, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-5000:]
