@@ -32,7 +32,14 @@ CODING_CLIENTS: dict[str, CodingClient] = {
     "opencode": Opencode("opencode"),
     "pi": Pi(),
 }
-_OTHER_NAMES = {"claude-code": "claude", "opencode-ai": "opencode", "pi-coding-agent": "pi", "gemini-cli": "gemini"}
+_RUN_ONLY = {"kilo": Opencode("kilo", older_folders=(".kilocode",))}
+_OTHER_NAMES = {
+    "claude-code": "claude",
+    "opencode-ai": "opencode",
+    "pi-coding-agent": "pi",
+    "kilocode": "kilo",
+    "gemini-cli": "gemini",
+}
 _OTHER_APIS = {"gemini": "Gemini CLI speaks Google's own API", "cursor-agent": "Cursor's agent calls Cursor's servers"}
 _PACKAGE_RUNNERS = ("npx", "bunx", "pnpx")
 
@@ -50,7 +57,7 @@ def of_command(command: Sequence[str]) -> tuple[Client, int]:
     if Path(command[0]).stem in _PACKAGE_RUNNERS:
         at = next((at for at, word in enumerate(command) if at and not word.startswith("-")), 0)
     name = _usual_name(Path(command[at]).name)
-    return Opencode("kilo") if name == "kilo" else CODING_CLIENTS.get(name, Sdks(name)), at + 1
+    return (CODING_CLIENTS | _RUN_ONLY).get(name, Sdks(name)), at + 1
 
 
 def _usual_name(spelled: str) -> str:

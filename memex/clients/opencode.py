@@ -29,12 +29,13 @@ _REFERENCE = re.compile(r"\{(env|file):([^}]+)\}")
 class Opencode:
     takes_comments = True
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, older_folders: tuple[str, ...] = ()) -> None:
         self.name = self.title = name
+        self._folders = (*older_folders, f".{name}")
         self._inline = f"{name.upper()}_CONFIG_CONTENT"
 
     def settings_file(self, where: Surroundings) -> Path:
-        usual, with_comments = self._files(self._home(where, "XDG_CONFIG_HOME", ".config"))
+        *_, usual, with_comments = self._files(self._home(where, "XDG_CONFIG_HOME", ".config"))
         return with_comments if with_comments.exists() else usual
 
     def survey(self, where: Surroundings) -> Survey:
@@ -90,7 +91,7 @@ class Opencode:
         prefix, environment = self.name.upper(), where.environment
         home = self._home(where, "XDG_CONFIG_HOME", ".config")
         project = [] if environment.get(f"{prefix}_DISABLE_PROJECT_CONFIG") else where.project_folders()
-        folders = [*reversed(project), *(folder / f".{self.name}" for folder in (*project, where.home))]
+        folders = [*reversed(project), *(folder / name for folder in (*project, where.home) for name in self._folders)]
         folders += [Path(extra)] if (extra := environment.get(f"{prefix}_CONFIG_DIR")) else []
         paths = [home / "config.json", *self._files(home)]
         paths += [Path(extra)] if (extra := environment.get(f"{prefix}_CONFIG")) else []
@@ -98,8 +99,11 @@ class Opencode:
         inline = settings_files.parse(environment.get(self._inline, ""), self._inline, comments=True)
         return [*(settings_files.read(path, comments=True) for path in paths), inline]
 
-    def _files(self, folder: Path) -> tuple[Path, Path]:
-        return folder / f"{self.name}.json", folder / f"{self.name}.jsonc"
+    def _files(self, folder: Path) -> list[Path]:
+        """Kilo reads opencode's file names too, after its own."""
+        return [
+            folder / f"{name}.{kind}" for name in dict.fromkeys((self.name, "opencode")) for kind in ("json", "jsonc")
+        ]
 
     def _home(self, where: Surroundings, variable: str, default: str) -> Path:
         return where.path(variable, where.home / default) / self.name

@@ -85,6 +85,7 @@ PI = {".pi/agent/models.json": json.dumps({"providers": {"anthropic": {"baseUrl"
         (["opencode"], {}, {"OPENAI_API_KEY": "k", "OPENAI_BASE_URL": C}, [C]),
         (["opencode", "-m", "kin/x"], {".cache/opencode/models.json": json.dumps({"kin": {"api": B}})}, {}, [B]),
         (["opencode"], OPENCODE, {"PART": "x", "ANTHROPIC_API_KEY": "k"}, [f"{A}/x"]),
+        (["kilo"], {"project/.kilocode/opencode.json": provider("openai", B)}, {}, [B]),
         (["pi"], PI, {"DEEPSEEK_API_KEY": "k", "ANTHROPIC_BASE_URL": C}, [f"{A}/v1", "https://api.deepseek.com"]),
         (["app"], {}, {"OPENAI_BASE_URL": A, "OPENAI_API_BASE": B, "ANTHROPIC_API_URL": C}, [A, B, f"{C}/v1"]),
         (["app"], {}, {"OPENAI_BASE_URL": f"{MEMEX}/v1", "ANTHROPIC_BASE_URL": C}, [f"{C}/v1"]),
