@@ -168,6 +168,14 @@ def test_opencodes_inline_settings_are_kept(look):
     }
 
 
+def test_pi_gets_an_extension_that_changes_only_base_urls(look):
+    launch = redirected(*look(["pi", "-p", "task"], PI))
+    with launch.cleanup:
+        flag, path, *own = launch.arguments
+        assert (flag, own) == ("--extension", ["-p", "task"])
+        assert f'pi.registerProvider("anthropic", {{"baseUrl": "{MEMEX}"}});' in Path(path).read_text()
+
+
 def test_a_link_follows_codexs_login_and_the_outbound_proxy(look, tmp_path):
     client, where = look(["codex"], FIRM, HTTPS_PROXY="proxy.example.com:3128", NO_PROXY="a.example.com")
     found, names = linking.providers(client.survey(where), tmp_path, 8787)

@@ -25,13 +25,13 @@ def unshare():
     return []
 
 
-def drive(script, client, home, *more):
+def drive(script, client, home, *more, timeout_s=300):
     variable = f"MEMEX_TEST_{client.upper()}"
     if not (program := os.environ.get(variable)):
         pytest.skip(f"{variable} is not set; docs/contributing.md says what it names")
     environment = {"PATH": os.environ["PATH"], "HOME": str(home), "DO_NOT_TRACK": "1", "OPENAI_API_KEY": "dummy"}
     command = [*unshare(), sys.executable, "-m", f"tests.dialects.{script}", client, program, *more]
-    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=300)
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=timeout_s)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-5000:]
     print(done.stdout)
 
@@ -49,6 +49,12 @@ def test_a_coding_agent_keeps_its_thread(client, tmp_path):
 @pytest.mark.parametrize("client", ["claude", "codex"])
 def test_a_session_goes_on_through_a_set_up_a_crash_and_an_undo(client, tmp_path):
     drive("cli_setup", client, tmp_path)
+
+
+@pytest.mark.skipif(not LONG, reason="it takes minutes; set MEMEX_TEST_LONG=1")
+@pytest.mark.parametrize("session", ["12 6 300", "12 6 300 200000", "8 5 300 100000", "9 8 850"])
+def test_the_stated_saving_is_that_of_claude_codes_own_bills(session, tmp_path):
+    drive("cli_bill", "claude", tmp_path, *session.split(), timeout_s=1800)
 
 
 def test_llama_cpp_answers_from_a_chat_that_is_longer_than_its_window(tmp_path):
