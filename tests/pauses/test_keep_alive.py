@@ -77,7 +77,7 @@ def test_a_refresh_carries_the_cache_over_a_pause_and_lowers_the_bill(start, pro
     for most in (0, 3):
         provider.forget()
         rig = start({}, keep_alive=most)
-        client = talk(rig, Conversation(dialect, **fields), turns=4, **{"x-memex-session": f"run {most}"})
+        client = talk(rig, Conversation(dialect, **fields), turns=10, **{"x-memex-session": f"run {most}"})
         clock.pause(rig, 1.5 * life_s)
         talk(rig, client, **{"x-memex-session": f"run {most}"})
         assert (len(refreshes(provider)), provider.exchanges[-1].cached > 6000) == (min(most, 1), most > 0)
@@ -92,7 +92,7 @@ def test_a_refresh_carries_the_cache_over_a_pause_and_lowers_the_bill(start, pro
 
 def test_refreshes_stop_at_the_limit_and_start_again_in_the_next_pause(start, provider, clock):
     rig = start({}, keep_alive=1)
-    client = talk(rig, Conversation("messages", **MARKED), turns=4)
+    client = talk(rig, Conversation("messages", **MARKED), turns=10)
     for pauses in (1, 2):
         clock.pause(rig, 3600)
         assert len(refreshes(provider)) == pauses
@@ -101,7 +101,7 @@ def test_refreshes_stop_at_the_limit_and_start_again_in_the_next_pause(start, pr
 
 def test_a_conversation_that_never_resumes_costs_at_most_a_twentieth_more(start, provider, clock):
     rig = start({}, keep_alive=24)
-    talk(rig, Conversation("messages", **MARKED), turns=30)
+    talk(rig, Conversation("messages", **MARKED), turns=36)
     direct = provider.usd
     clock.pause(rig, 86_400)
     assert 1 < len(refreshes(provider)) < 24 and provider.usd <= 1.05 * direct
@@ -117,15 +117,15 @@ def test_a_conversation_that_never_resumes_costs_at_most_a_twentieth_more(start,
 )
 def test_nothing_is_sent_where_a_refresh_could_not_pay(start, provider, clock, fields, headers):
     rig = start({}, keep_alive=3)
-    talk(rig, Conversation("messages", **fields), turns=4, **headers)
+    talk(rig, Conversation("messages", **fields), turns=10, **headers)
     clock.pause(rig, 3600)
-    assert len(provider.exchanges) == 4
+    assert len(provider.exchanges) == 10
 
 
 @pytest.mark.parametrize("event", ["forget", "delete a page", "reload", "sleep"])
 def test_no_refresh_follows_a_deletion_a_new_configuration_or_a_machines_sleep(start, provider, clock, event):
     rig = start({}, keep_alive=3)
-    talk(rig, Conversation("messages", **MARKED), turns=4, **{"x-memex-session": "chat"})
+    talk(rig, Conversation("messages", **MARKED), turns=10, **{"x-memex-session": "chat"})
     clock.pause(rig, 10)
     assert clock.alarms
     if event == "forget":
@@ -138,12 +138,12 @@ def test_no_refresh_follows_a_deletion_a_new_configuration_or_a_machines_sleep(s
     else:
         clock.ahead_s += 1000
     clock.pause(rig, 3600)
-    assert len(provider.exchanges) == 4
+    assert len(provider.exchanges) == 10
 
 
 def test_a_refresh_that_misses_the_cache_is_the_last(start, provider, clock):
     rig = start({}, keep_alive=3)
-    talk(rig, Conversation("messages", **MARKED), turns=30)
+    talk(rig, Conversation("messages", **MARKED), turns=36)
     provider.forget()
     clock.pause(rig, 3600)
     assert len(provider.exchanges) == 1
@@ -151,7 +151,7 @@ def test_a_refresh_that_misses_the_cache_is_the_last(start, provider, clock):
 
 def test_the_key_reaches_no_file_and_no_log(start, provider, clock, tmp_path, caplog):
     rig = start({}, keep_alive=3)
-    talk(rig, Conversation("messages", **MARKED, tool_choice={"type": "any"}), turns=4)
+    talk(rig, Conversation("messages", **MARKED, tool_choice={"type": "any"}), turns=10)
     provider.script = lambda exchange: (401, {"error": {"message": f"The key {KEY} has been revoked."}}, {})
     clock.pause(rig, 3600)
     start({})

@@ -9,7 +9,8 @@ from memex.engine.turn import Call
 
 # None of these is part of the prompt, and each is refused without a stream or multiplies the output.
 _DROPPED = ("stream", "stream_options", "n", "background", "min_tokens")
-_LEAST_RESPONSES_TOKENS = 16
+REFRESH_OUTPUT_TOKENS = 16
+"""The least that the Responses API takes. A model that reasons may answer a lower limit with an error on chat too."""
 
 
 def warm_up(call: Call, outbound: Outbound) -> Outbound:
@@ -26,10 +27,8 @@ def refresh(call: Call, outbound: Outbound) -> Outbound | None:
         return None
     if call.dialect.name == "messages":
         return _with(outbound, fields | {"max_tokens": b"1" if _dictates_reply(fields) else b"0"})
-    if call.dialect.name == "chat":
-        return _with(outbound, fields | {_limit_field(call, fields): b"1"})
-    fields["max_output_tokens"] = wire.dumps(_LEAST_RESPONSES_TOKENS)
-    if call.profile.explicit_cache:
+    fields[_limit_field(call, fields)] = wire.dumps(REFRESH_OUTPUT_TOKENS)
+    if call.dialect.name == "responses" and call.profile.explicit_cache:
         options = as_object(wire.field(fields, "prompt_cache_options"))
         fields["prompt_cache_options"] = wire.dumps({**options, "prewarm": True})
     return _with(outbound, fields)
@@ -45,8 +44,8 @@ def _limit_field(call: Call, fields: dict[str, bytes]) -> str:
     if call.dialect.name == "responses":
         return "max_output_tokens"
     # OpenAI's newer models refuse the older name, and some local servers know only that one.
-    local = call.upstream is not None and call.upstream.kind != "openai"
-    older = call.dialect.name == "messages" or "max_tokens" in fields or local
+    may_be_openai = call.dialect.name == "chat" and call.upstream is not None and call.upstream.kind == "openai"
+    older = "max_tokens" in fields or not may_be_openai
     return "max_tokens" if older and "max_completion_tokens" not in fields else "max_completion_tokens"
 
 

@@ -29,6 +29,7 @@ async def keep_alive(answered: Answered, sender: Sender, caches: KnownCaches) ->
     left = tuning.DEAREST * account.direct - account.spent
     left -= (len(answered.usages) - 1) * billing.input_cost(profile, tokens, tokens)
     expected = billing.input_cost(profile, tokens, _cached_tokens(answered))
+    expected += billing.output_cost(profile, bodies.REFRESH_OUTPUT_TOKENS, tokens)
     read_at = call.time  # A provider times the cache's life from the start of a request.
     for _ in range(call.policy.keep_alive):
         if expected > left:
@@ -40,7 +41,7 @@ async def keep_alive(answered: Answered, sender: Sender, caches: KnownCaches) ->
         read_at = time.time()
         if (reply := await sender.send("keep_alive", answered, answered.rendered, outbound)) is None:
             return
-        cost = _cost(answered, reply) or expected
+        cost = _cost(answered, reply) if reply.prompt_tokens else expected
         caches.refreshed(turn.plan.event.key, read_at, cost)
         left -= cost
         if reply.prompt_tokens and (reply.cached_tokens or 0) < reply.prompt_tokens / 2:

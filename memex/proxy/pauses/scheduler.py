@@ -12,12 +12,12 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from cachetools import LRUCache
 
-from memex.dialects.base import Outbound
+from memex.dialects.base import Outbound, Usage
 from memex.engine import ahead
 from memex.engine.engine import Engine, Prepared
 from memex.engine.model_limits import ModelKey
@@ -48,7 +48,7 @@ class _WarmUp:
 
     prefix: str
     overdue_at: float
-    sending: asyncio.Task[object]
+    sending: asyncio.Task[Usage | None]
 
 
 @dataclass(slots=True)
@@ -139,8 +139,10 @@ class Pauses:
         turn, config = rendered.turn, self._sender.config()
         answered = Answered(rendered, prepared.outbound, target, outcome.usages, outcome.echo, config)
         pause = _Pause(for_tools=any(call.dialect.read(raw).calls for raw in outcome.echo))
-        if settings.warms_up:
-            self._pace(call.model_key).note_prefill(_computed_tokens(answered), outcome.first_byte_s - outcome.plan_s)
+        # The time of a request that took up a warm-up says nothing: that has done an unknown part of its work.
+        if settings.warms_up and not (turn.starts_epoch and turn.plan.view.epoch.began < turn.plan.view.length):
+            seconds = outcome.first_byte_s - outcome.plan_s
+            self._pace(call.model_key).note_prefill(_computed_tokens(turn, outcome.usages[0]), seconds)
         pause.task = asyncio.create_task(self._run(pause, answered))
         _end(self._pauses.pop(_conversation(turn), None))
         self._pauses[_conversation(turn)] = pause
@@ -197,17 +199,20 @@ class Pauses:
     ) -> bool:
         """Send a warm-up once. False if another conversation's request has interrupted it."""
         turn, pace = view.turn, self._pace(answered.call.model_key)
-        overdue_at = time.monotonic() + _PATIENCE * pace.prefill_s(round(view.tokens * turn.context.budget.ratio))
-        sending: asyncio.Task[object] = asyncio.create_task(self._sender.send("warm_up", answered, view, body))
+        began = time.monotonic()
+        overdue_at = began + _PATIENCE * pace.prefill_s(_computed_tokens(turn, None))
+        sending = asyncio.create_task(self._sender.send("warm_up", answered, view, body))
         server.warm_up = pause.warm_up = _WarmUp(turn.plan.view.epoch.prefix, overdue_at, sending)
         try:
             await asyncio.wait([sending])
         finally:
             server.warm_up = pause.warm_up = None
             sending.cancel()
-        with suppress(asyncio.CancelledError):
-            sending.result()
-        return not sending.cancelled()
+        if sending.cancelled():
+            return False
+        if usage := sending.result():
+            pace.note_prefill(_computed_tokens(turn, usage), time.monotonic() - began)
+        return True
 
     async def _expected(self, pause: _Pause, answered: Answered) -> foresight.Pause:
         call, budget, pace = answered.call, answered.turn.context.budget, self._pace(answered.call.model_key)
@@ -231,9 +236,8 @@ def _end(pause: _Pause | None) -> None:
         pause.task.cancel()
 
 
-def _computed_tokens(answered: Answered) -> int:
+def _computed_tokens(turn: Turn, usage: Usage | None) -> int:
     """How much of a view its server had to compute: by its own report, or else by what the last view lacked."""
-    usage, turn = answered.usages[0], answered.turn
     if usage and usage.cached_tokens is not None:
         return usage.prompt_tokens - usage.cached_tokens
     previous = turn.context.previous
