@@ -60,6 +60,7 @@ class Checkpoints:
     def hold_windows(self, new_tokens: int, tables: Callable[[], Tables]) -> None:
         """Hold the checkpoints' blocks among those that will be full after a step of `new_tokens`."""
         request, layout = self._request, self._layout
+        fetched: Tables = ()  # The engine copies every table for this, which is slow in a long prompt.
         for number, start in self._next.items():
             group = layout.groups[number]
             stop = (request.num_computed_tokens + new_tokens) // group.block_tokens
@@ -68,7 +69,8 @@ class Checkpoints:
             # One step early, since a chat template may write the prompt's last tokens differently in the next turn.
             ending = group.needed(layout.align(request.num_prompt_tokens - 1) - layout.step_tokens)
             shared = group.needed(layout.align(request.shared_prefix_boundary))
-            for position, block_id in enumerate(tables()[number][start:stop], start):
+            fetched = fetched or tables()
+            for position, block_id in enumerate(fetched[number][start:stop], start):
                 if block_id != NULL_BLOCK and (position >= ending.start or position in shared):
                     self._hold(Place(number, position), block_id)
             self._next[number] = stop

@@ -229,8 +229,8 @@ class MemexKVConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
         """The planner pins the blocks of a save, so no step has to wait for one."""
 
     def get_transfer_results(self, finished_req_ids: set[str]) -> Any:
-        # The first of a step's questions. One poll answers them all, so that a bad block is
-        # never reported later than the end of its load.
+        # vLLM calls this first after a step, and then the two methods below. One poll serves all three, so that a
+        # bad block is never reported later than the end of its load.
         if self._store:
             self._progress = self._store.poll()
         progress = self._progress

@@ -5,8 +5,8 @@
     NAMESPACE/KEY.safetensors       a block; its modification time is its stamp
     sessions/                       see `sessions`
 
-The files are the truth. The usage only saves a scan, is rebuilt by one, and errs on the high side
-after a crash. Readers take no lock.
+The usage is only a running total that spares a scan of the folder, and a scan rebuilds it. After a
+crash it may be too high, never too low. Reading a block takes no lock.
 """
 
 from __future__ import annotations
@@ -119,7 +119,7 @@ class Folder:
         return status.st_size
 
     def write(self, namespace: str, key: bytes, parts: blockfile.Parts, stamp: int, cap_bytes: int) -> bool:
-        """Store a block, evicting lower stamps to make room. False if those are too few."""
+        """Store a block, evicting lower stamps to make room. Returns False if they do not free enough."""
         try:
             return self._write(namespace, key, parts, stamp, cap_bytes)
         except OSError as error:
@@ -147,8 +147,8 @@ class Folder:
         if saved <= 0:
             return 0
         path = self.path(block.namespace, block.key)
-        # Swapped under the lock and unless used or forgotten meanwhile, so it needs no room in
-        # the usage. A crash at this point costs the block, which is only a cache entry.
+        # The old file goes before the new one is written, so the cap holds throughout. A block that was used or
+        # forgotten meanwhile is left alone. A crash at this point costs the block, which is only a cache entry.
         with self.lock() as usage:
             if _stamp_of(path) != block.stamp:
                 return 0
@@ -338,7 +338,7 @@ class Folder:
     def _discard(self, namespace: str, key: bytes, fd: int) -> None:
         path = self.path(namespace, key)
         with suppress(OSError), self.lock() as usage:
-            if os.path.samestat(os.stat(path), os.fstat(fd)):  # Not a repair that came since.
+            if os.path.samestat(os.stat(path), os.fstat(fd)):  # Unless a good copy has replaced it meanwhile.
                 self._unlink(usage, path)
 
     def _unlink(self, usage: Usage, path: str) -> None:

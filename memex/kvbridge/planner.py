@@ -182,7 +182,7 @@ class Planner:
         return jobs
 
     def finish(self, request_id: str, tables: Tables) -> dict[str, Any] | None:
-        """Save what is left of the request. Returns the answer to an order that it carried."""
+        """Save what is left of the request. If it asked for a purge, returns whether that succeeded."""
         if (state := self._states.pop(request_id, None)) is None:
             return None
         if state.ran and state.admitted and state.may_save:

@@ -74,7 +74,7 @@ class RamTier:
                 slot.holds -= 1
                 if not slot.holds and slot.key is None:
                     heapq.heappush(self._free, slot.index)
-            # A held block at the bottom leaves when it is released. One above it must not go in its place.
+            # If the next block to evict is held, wait for its release: evicting another would break up a prefix.
             while len(self._blocks) > self._max_blocks and self._evict(pass_held=False):
                 pass
 

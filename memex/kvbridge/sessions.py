@@ -34,14 +34,14 @@ class Owner:
 
 @dataclass(frozen=True)
 class Claim:
-    """What recording a use has found."""
+    """The result of `claim`: whether the request's epoch is over, and the blocks that it has retired."""
 
     late: bool = False  # The session has already left this epoch.
     retired: Collection[bytes] = ()
 
 
 def claim(folder: Folder, owner: Owner, keys: Sequence[bytes]) -> Claim:
-    """Record that a session uses these blocks. A higher epoch retires what only the last used."""
+    """Record that a session uses these blocks. A new epoch retires the blocks that only the old one used."""
     live, past = _paths(folder, owner.session)
     with folder.lock() as usage:
         live.parent.mkdir(mode=0o700, exist_ok=True)
@@ -85,8 +85,8 @@ def forget(folder: Folder, sessions: Collection[str]) -> set[bytes]:
 def tidy(folder: Folder, idle_s: float = IDLE_S) -> None:
     """Keep the records from outgrowing the blocks.
 
-    Evicted keys leave the past. An idle session's record goes once every stored block in it is
-    also in a newer record, since forgetting that session would delete nothing.
+    Keys of evicted blocks are removed from the `.past` files. An idle session's record goes once every
+    stored block in it is also in a newer record, since forgetting that session would delete nothing.
     """
     with folder.lock():
         stored = {block.key for block in folder.blocks()}

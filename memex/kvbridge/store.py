@@ -247,7 +247,7 @@ class BlockStore:
         return job.blocks
 
     def _touch(self, blocks: Blocks) -> list[int]:
-        """Stamp the blocks. Returns those to write: the absent, and the compressed, now warm."""
+        """Stamp the blocks. Returns those to write: the absent ones, and the compressed ones that are in use again."""
         self.ram.touch((key, blocks.stamp(i)) for i, key in enumerate(blocks.keys))
         return [
             i

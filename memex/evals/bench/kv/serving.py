@@ -64,7 +64,7 @@ def run(command: str, work: Path, plan: Plan, say: Callable[[str], None]) -> dic
         try:
             bench.example(plan.rounds - 1)
         except (ServerError, httpx.HTTPError) as error:
-            failure = str(error)  # It is a teaching aid that some loads break. That ends its rows only.
+            failure = str(error)  # The ExampleConnector fails under some loads, which costs only its own rows.
     except KeyboardInterrupt:
         interrupted = True
     cases = [bench.summary(case) for case in plan.cases]
