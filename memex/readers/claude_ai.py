@@ -36,5 +36,4 @@ def _turn(message: Json, skipped: Skipped) -> tuple[Json, object]:
             said.append(block["text"])
         elif (kind := str(block.get("type"))) not in ("text", "token_budget"):
             skipped[_LEFT_OUT.get(kind, "of an unknown kind")] += 1
-    role = "user" if message.get("sender") == "human" else "assistant"
-    return turn(role, [*files, *(said or [message.get("text")])], message.get("created_at"))
+    return turn(str(message.get("sender")), [*files, *(said or [message.get("text")])], message.get("created_at"))

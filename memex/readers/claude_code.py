@@ -62,6 +62,8 @@ class _Thread:
             self._skipped[
                 "a note that Claude Code adds by itself, such as a reminder or a file that was mentioned"
             ] += 1
+        elif message.get("content") and kind != "assistant":
+            self._skipped["of an unknown kind"] += 1
         elif line.get("subtype") == "compact_boundary":
             self.parts.append(self.parts[-1].fork(0))
             self._lengths.clear()

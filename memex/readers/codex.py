@@ -26,7 +26,7 @@ def read(records: Iterable[Json], skipped: Skipped) -> Iterator[Conversation]:
 
     for record in records:
         kind, payload, time = record.get("type"), as_object(record.get("payload")), seconds(record.get("timestamp"))
-        if "payload" not in record:
+        if "payload" not in record or ("role" in payload and kind not in ("response_item", "event_msg")):
             skipped["of an unknown kind"] += 1
         elif kind == "response_item" and payload.get("type") not in _NEVER_SENT:
             items.append({key: value for key, value in payload.items() if not key.startswith("internal_")})

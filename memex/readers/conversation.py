@@ -1,5 +1,6 @@
 """A saved conversation, in the dialect that its client spoke."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,6 +16,8 @@ Skipped = Counter[str]
 """How many records were left out, by the reason."""
 
 _MILLISECONDS_FROM = 1e11
+_ROLES = {role: role for role in ("system", "developer", "user", "assistant", "tool", "function")}
+_ROLES |= {"human": "user", "ai": "assistant", "model": "assistant"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +64,13 @@ def chain(conversations: Sequence[Conversation]) -> Conversation:
     later = [m for one in rest for m in one.messages if m.get("role") not in ("system", "developer")]
     name, messages = f"{len(conversations)} chained", [*first.messages, *later]
     return Conversation(name, messages, first.fields, first.dialect, unlogged_tokens=first.unlogged_tokens)
+
+
+def role_of(given: str) -> str:
+    """A role as the APIs spell it. Raises `BadInput` for an unknown one, which they would take for the model's."""
+    if (role := _ROLES.get(re.sub(r"[\W_]", "", given).lower())) is None:
+        raise BadInput(f"the role {given[:40]!r} is none of system, user, assistant and tool.")
+    return role
 
 
 def unlogged(dialect: str, sent: Sequence[Json], prompt_tokens: int) -> int:

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Protocol, TypeVar
 
 from memex.dialects import DIALECTS, wire
+from memex.dialects.replies import as_object
 from memex.errors import BadInput
 from memex.readers import chatgpt, claude_ai, claude_code, cline, codex, open_webui, opencode, pi, requests
-from memex.readers.conversation import Conversation, Json, Skipped
+from memex.readers.conversation import Conversation, Json, Skipped, role_of
 from memex.readers.opencode_storage import Storage
 from memex.readers.records import Records
 from memex.readers.sources import Source, Warn, is_collection, sources
@@ -167,10 +168,13 @@ def _sound(conversations: Iterable[Conversation], skipped: Skipped) -> Iterator[
 
 
 def _fault(conversation: Conversation) -> str | None:
+    """Why it cannot be used, if it cannot. Its roles are put right on the way, unless Memex itself exported it."""
     if conversation.dialect not in DIALECTS:
         return f"the dialect must be one of {', '.join(DIALECTS)}."
     for index, message in enumerate(conversation.messages):
         try:
+            if not conversation.exported and isinstance(role := as_object(message).get("role"), str):
+                message["role"] = role_of(role)
             DIALECTS[conversation.dialect].read(wire.dumps(message))
         except BadInput as error:
             return f"messages[{index}]: {error}"

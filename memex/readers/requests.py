@@ -1,6 +1,5 @@
 """Message lists and request bodies of the three APIs, one to a file or one to a line."""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
@@ -11,8 +10,6 @@ from memex.errors import BadInput
 from memex.readers.conversation import Conversation, Json, Skipped, seconds
 
 _LIST_KEYS = ("messages", "traj", "input")
-_ROLES = {role: role for role in ("system", "developer", "user", "assistant", "tool", "function")}
-_ROLES |= {"human": "user", "ai": "assistant", "model": "assistant"}
 _MESSAGES_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document")
 _RESPONSES_PARTS = ("input_text", "output_text", "input_image", "input_file")
 _KEPT_FIELDS = ("model", "tools")
@@ -79,7 +76,7 @@ def _conversation(body: Json) -> Conversation:
         raise BadInput(f"expected a list of messages under '{key}'.")
     is_ours = "dialect" in as_object(body.get("session"))
     times = [seconds(as_object(message).get("ts") or as_object(message).get("timestamp")) for message in messages]
-    messages = messages if is_ours else [_as_sent(message, at) for at, message in enumerate(messages)]
+    messages = messages if is_ours else list(map(_as_sent, messages))
     dialect, prompt = _dialect(body, messages), body.get("system") or body.get("instructions")
     if prompt:
         messages, times = [{"role": "system", "content": prompt}, *messages], [None, *times]
@@ -88,15 +85,10 @@ def _conversation(body: Json) -> Conversation:
     return Conversation("", messages, fields, dialect, times if any(times) else (), exported=exported)
 
 
-def _as_sent(message: object, at: int) -> object:
-    """With its role spelled as the APIs spell it. Any other role would be taken for the model's, and lose a request."""
-    if not isinstance(message, dict) or not isinstance(given := message.get("role"), str):
-        return message
-    if (role := _ROLES.get(re.sub(r"[\W_]", "", given).lower())) is None:
-        raise BadInput(f"messages[{at}]: the role {given[:40]!r} is none of system, user, assistant and tool.")
-    return {key: value for key, value in message.items() if "ts" not in message or key not in _CLINES_OWN} | {
-        "role": role
-    }
+def _as_sent(message: object) -> object:
+    if isinstance(message, dict) and "ts" in message:
+        return {key: value for key, value in message.items() if key not in _CLINES_OWN}
+    return message
 
 
 def _dialect(body: Json, messages: list[object]) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import pytest
 
@@ -77,6 +78,16 @@ def test_every_form_of_a_message_list_reads_the_same(read, text):
 def test_a_request_body_is_read_in_its_own_dialect(read, body, dialect):
     (found,) = read(json.dumps(body))
     assert (found.dialect, texts(found)) == (dialect, ["Be brief.", "hi"])
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_stray_character_in_a_role_never_loses_a_message_in_silence(read, name):
+    for word in ('"user"', '"human"'):
+        for at in (found.end() - 1 for found in re.finditer(word, FILES[name])):
+            read.warnings.clear()
+            (found,) = read(f"{FILES[name][:at]}.{FILES[name][at:]}")
+            told = [warning for warning in read.warnings if "regenerated" not in warning]
+            assert told or (texts(found), found.request_ends()) == ([ASKED, SAID, THANKED], [1, 3])
 
 
 def test_a_title_call_does_not_split_the_chat_around_it(read):
