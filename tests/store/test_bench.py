@@ -24,6 +24,12 @@ def test_the_cold_tier_is_measured_on_the_text_that_is_given(tmp_path):
     assert 0 < figures["cold_text"] < 0.4
 
 
+def test_a_paged_chat_is_measured_with_its_views_and_traces(tmp_path):
+    (path := tmp_path / "chat.json").write_text(json.dumps(long_chat(40)))
+    (figures,) = bench("--only", "paged", "--smoke", "--text", str(path))["paged"].values()
+    assert figures["turns"] == 30 and 16 < figures["text_kb"] < 16.8 and figures["after"] > 1
+
+
 @pytest.mark.skipif(not LONG, reason="it starts a dozen processes")
 def test_every_part_that_starts_servers_runs():
     result = bench("--smoke", *(["--postgres", SERVER] if SERVER else []))

@@ -3,6 +3,7 @@
 import json
 import re
 import time
+from dataclasses import replace
 
 from memex.config.storage import StorageSettings
 from memex.dialects.blanks import blank
@@ -50,6 +51,24 @@ def test_old_pages_go_cold_once_they_fill_a_frame(tmp_path):
         assert cool(archive, 10 * DAY_S, cold_after_days=None) == 0
         assert cool(archive, 10 * DAY_S) == 4
         assert (hot_positions(archive, old), hot_positions(archive, new)) == ([4], [0, 1, 2, 3, 4])
+
+
+def test_views_go_cold_after_an_hour_share_what_they_repeat_and_read_the_same(start, upstream, monkeypatch):
+    rig, history = start(), long_chat(60)
+    for end in range(40, len(history), 2):
+        request = post(rig, history[:end], {"x-memex-session": "chat"}).headers["x-memex-request"]
+    shown, archive = rig.http.get(f"/memex/v1/requests/{request}/sent").json(), rig.services.archive
+    hot_bytes = sum(map(len, archive.log.bodies(archive.log.select("kind = 'plan'"))))
+    monkeypatch.setattr(cold, "_VIEWS", replace(cold._VIEWS, frame_bytes=hot_bytes))
+    assert cool(archive, time.time()) == 0 < cool(archive, time.time() + 3601)
+    query = archive.log.database.query
+    assert query("SELECT DISTINCT kind FROM events WHERE frame <> 0") == [("plan",)]
+    assert query("SELECT sum(octet_length(body)) FROM frames")[0][0] < hot_bytes / 8
+    rig.http.post("/memex/v1/compact").raise_for_status()
+    rig, sent = start(), upstream.seen[-1].body
+    assert rig.http.get(f"/memex/v1/requests/{request}/sent").json() == shown
+    post(rig, history[:end], {"x-memex-session": "chat"})
+    assert upstream.seen[-1].body == sent
 
 
 @needs_data

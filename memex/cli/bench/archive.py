@@ -12,6 +12,7 @@ from memex.errors import BadInput
 
 _TITLES = {
     "cold": "The cold tier (sizes as a share of the text; reads are of 20 scattered pages; times are CPU)",
+    "paged": "A paged chat's file with views and traces, before and after `memex compact`, as a multiple of its text",
     "session": "One long session",
     "sessions": "Resident MB by the number of sessions, each of 4,000 tokens, with both caches at 32 MiB",
     "replicas": "Short chats from 16 clients (CPU for each request)",
@@ -20,6 +21,7 @@ _TITLES = {
 
 class Part(StrEnum):
     cold = "cold"
+    paged = "paged"
     session = "session"
     sessions = "sessions"
     replicas = "replicas"
@@ -28,7 +30,7 @@ class Part(StrEnum):
 def archive(
     text: Annotated[
         list[Path] | None,
-        typer.Option(metavar="PATH", help="Real conversations or a data set, for the cold tier; may be repeated."),
+        typer.Option(metavar="PATH", help="Real conversations or a data set, for the sizes; may be repeated."),
     ] = None,
     postgres: Annotated[
         str | None, typer.Option(metavar="URL", help="A server on which scratch databases may be made, for replicas.")
@@ -37,17 +39,23 @@ def archive(
     smoke: Annotated[bool, typer.Option("--smoke", help="Tiny loads, to see that it runs.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """The cold tier's size, a session of 10M tokens, memory over thousands of sessions, and a replica's capacity."""
+    """The archive's size, a session of 10M tokens, memory over thousands of sessions, and a replica's capacity."""
     import asyncio
 
     from memex.evals.bench import archive as bench
 
-    if Part.cold in (only or ()) and not text:
-        raise BadInput("The cold tier is measured on real text. Pass --text PATH.")
+    if {Part.cold, Part.paged} & set(only or ()) and not text:
+        raise BadInput("Sizes are measured on real text. Pass --text PATH.")
     scale, parts = bench.SMOKE if smoke else bench.Scale(), only or list(Part)
     result: dict[str, dict[str, bench.Figures]] = {}
     if Part.cold in parts and text:
         result["cold"] = {str(path): bench.cold_tier(path) for path in text}
+    if Part.paged in parts and text:
+        result["paged"] = {
+            f"{path}, window {window:,}": bench.paged_chat(path, scale.chat_turns, window)
+            for path in text
+            for window in scale.chat_windows
+        }
     if Part.session in parts:
         result["session"] = {"embedded": asyncio.run(bench.long_session(scale))}
     if Part.sessions in parts:

@@ -1,9 +1,10 @@
-"""The archive at scale: the cold tier, one very long session, thousands of sessions, and replicas."""
+"""The archive at scale: its size, one very long session, thousands of sessions, and replicas."""
 
 import asyncio
 import random
 import secrets
 import statistics
+import textwrap
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack, ExitStack, closing, contextmanager, suppress
@@ -18,6 +19,8 @@ from memex.dialects import decode, wire
 from memex.errors import BadInput, ConfigError, MemexError
 from memex.evals.bench.servers import UPSTREAM, Contender, Server, memex, running
 from memex.evals.bench.traffic import Chat
+from memex.evals.harness.rig import stage
+from memex.evals.harness.scripted import Say
 from memex.evals.recall import datasets
 from memex.readers.conversation import Conversation
 from memex.readers.files import read_chats
@@ -30,6 +33,7 @@ Figures = dict[str, float]
 
 _CLIENTS = 16
 _READ_PAGES = 20
+_MESSAGE_CHARS = 280
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,9 +42,11 @@ class Scale:
     sessions: int = 4000
     turns: int = 60
     """For each of the clients of a replica."""
+    chat_turns: int = 200
+    chat_windows: tuple[int, ...] = (4000, 8000, 16_000)
 
 
-SMOKE = Scale(100_000, 16, 2)
+SMOKE = Scale(100_000, 16, 2, 30, (2000,))
 
 
 def cold_tier(path: Path) -> Figures:
@@ -62,6 +68,26 @@ def cold_tier(path: Path) -> Figures:
             "cold_file": log.database.size_bytes() / text_bytes,
         }
         return figures | {"cold_read_ms": _read_ms(archive, places)}
+
+
+def paged_chat(path: Path, turns: int, window_tokens: int) -> Figures:
+    """One chat through the proxy, with its views and traces. Its words are the file's, cut into short messages."""
+    said = (wire.text(m.get("content") or "") for one in _conversations(path) for m in one.messages)
+    texts = textwrap.wrap(" ".join(said)[: 2 * turns * _MESSAGE_CHARS], _MESSAGE_CHARS)[: 2 * turns]
+    with stage({"index": {"encoder": None}, "defaults": {"window_tokens": window_tokens}}) as (upstream, rig):
+        history, answers = list[dict[str, str]](), iter(texts[1::2])
+        upstream.script = lambda _: Say(next(answers))
+        for asked in texts[: len(texts) - 1 : 2]:
+            history.append({"role": "user", "content": asked})
+            reply = rig.chat({"model": "gpt-5", "messages": history}, {"x-memex-session": "chat"})
+            history.append({"role": "assistant", "content": reply.json()["choices"][0]["message"]["content"]})
+        if not history or reply.headers["x-memex-action"] != "paged":
+            raise BadInput(f"{path} holds too little text to be paged at {window_tokens:,} tokens.")
+        rig.services.recorder.settle()
+        sizes = rig.http.post("/memex/v1/compact").json()
+    text_bytes = sum(len(message["content"].encode(errors="replace")) for message in history)
+    shares = {name: sizes[f"bytes_{name}"] / text_bytes for name in ("before", "after")}
+    return {"turns": len(history) // 2, "text_kb": text_bytes / 1e3, **shares}
 
 
 def _conversations(path: Path) -> list[Conversation]:
