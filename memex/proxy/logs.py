@@ -2,6 +2,8 @@
 
 import json
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
 _STANDARD = {*logging.makeLogRecord({}).__dict__, "message", "color_message", "taskName"}
@@ -16,11 +18,38 @@ class JsonLines(logging.Formatter):
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "event": record.getMessage(),
-            **{key: value for key, value in record.__dict__.items() if key not in _STANDARD and value is not None},
+            **_fields(record),
         }
         if record.exc_info:
             line["traceback"] = self.formatException(record.exc_info)
         return _encode(line)
+
+
+class _FieldsInMessage(logging.Handler):
+    """Adds a record's `extra` fields to its message, before the record reaches the handlers of the host program."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        record.msg, record.args = f"Memex: {record.getMessage()} {_encode(_fields(record))}", ()
+        # Python prints warnings by itself only where there is no handler at all, and this one must not count.
+        is_alone = logging.getLogger("memex").handlers == [self] and not logging.root.handlers
+        if is_alone and logging.lastResort and record.levelno >= logging.lastResort.level:
+            logging.lastResort.handle(record)
+
+
+@contextmanager
+def in_host() -> Iterator[None]:
+    """For a proxy inside another program, whose log format knows nothing of `extra` fields."""
+    logger, handler = logging.getLogger("memex"), _FieldsInMessage()
+    if not any(isinstance(other, _FieldsInMessage) for other in logger.handlers):
+        logger.handlers.insert(0, handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+
+
+def _fields(record: logging.LogRecord) -> dict[str, object]:
+    return {key: value for key, value in record.__dict__.items() if key not in _STANDARD and value is not None}
 
 
 def configure(level: str) -> None:

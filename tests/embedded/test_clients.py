@@ -13,6 +13,7 @@ import openai
 import pytest
 
 import memex
+from tests.dialects.cli_sandbox import free_port
 from tests.dialects.model import Say
 from tests.dialects.provider import Provider
 from tests.dialects.task import ANSWER, PROMPT, Task, note
@@ -191,13 +192,15 @@ def test_closing_lets_an_open_request_finish(embed, provider):
         assert reply.result().choices[0].message.content == "Late."
 
 
-def test_a_program_that_never_closes_it_exits_cleanly_with_the_reply_archived(provider, tmp_path):
+def test_a_program_that_never_closes_it_is_told_of_faults_and_exits_with_the_reply_archived(provider, tmp_path):
     program = f"""
 import memex
 http = memex.Middleware("data", config={{"index": {{"encoder": None}}}}).http_client()
 http.post("{provider.url}/chat/completions", json={HELLO}, headers={{"x-memex-session": "chat"}}).raise_for_status()
+assert http.post("http://127.0.0.1:{free_port()}/v1/chat/completions", json={HELLO}).status_code == 502
 """
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=environment(), capture_output=True)
-    assert (done.returncode, done.stderr) == (0, b"")
+    (warning,) = done.stderr.decode().splitlines()
+    assert done.returncode == 0 and warning.startswith("Memex: request not served") and "refused" in warning
     with memex.Archive(tmp_path / "data", config={"index": {"encoder": None}}) as archive:
         assert [message["content"] for message in archive.messages("chat")] == ["Hello.", "Fine."]

@@ -15,6 +15,7 @@ from memex.config.schema import Config
 from memex.engine.engine import Engine
 from memex.errors import ArchiveError
 from memex.policies import tokens
+from memex.proxy import logs
 from memex.proxy.app import application, keeping_up
 from memex.proxy.services import Services
 from memex.store.log.open_lock import turn
@@ -112,7 +113,7 @@ class Runner:
         loop, stop = asyncio.new_event_loop(), Future[float]()
 
         def run() -> None:
-            with asyncio.Runner(loop_factory=lambda: loop) as runner:
+            with logs.in_host(), asyncio.Runner(loop_factory=lambda: loop) as runner:
                 runner.run(self._live(services, stop))
 
         thread = threading.Thread(target=run, name="memex-middleware", daemon=True)
