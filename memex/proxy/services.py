@@ -1,10 +1,18 @@
-"""The long-lived parts of one server, made once and handed to whatever needs them."""
+"""The long-lived parts of one server, and the narrow interfaces through which most code sees them.
+
+Only the code that runs a server, checks keys or reports on the whole takes `Services`. The rest takes one of the
+protocols, and so cannot reach the keys, change the configuration or close anything.
+"""
 
 import asyncio
 import secrets
+from collections.abc import Callable
 from functools import lru_cache
+from typing import Protocol, TypeVar
 
-from memex.config.profiles import resolve_profile
+import httpx
+
+from memex.config.profiles import Profile, resolve_profile
 from memex.config.schema import Config
 from memex.engine.engine import Engine
 from memex.proxy.auth import Keys
@@ -15,20 +23,56 @@ from memex.proxy.quotas import Quotas
 from memex.proxy.upstream.client import new_client
 from memex.proxy.upstream.vllm_servers import VllmServers
 from memex.proxy.upstream.windows import Windows
+from memex.search import Memory
+from memex.store.archive import Archive
 from memex.store.log.database import Database
 from memex.traces.recorder import Recorder
 
+T = TypeVar("T")
+
 _MAX_PROFILES = 1024
+
+
+class Forwarding(Protocol):
+    """What a request needs on its way to a model, once it has been let in."""
+
+    engine: Engine
+    http: httpx.AsyncClient
+    vllm: VllmServers
+    pauses: Pauses
+    quotas: Quotas
+    recorder: Recorder
+
+
+class Keeping(Protocol):
+    """What it takes to add to the archive and delete from it, outside any conversation."""
+
+    config: Config
+    archive: Archive
+    memory: Memory
+    quotas: Quotas
+    vllm: VllmServers
+    http: httpx.AsyncClient
+
+    async def blocking(self, work: Callable[[], T]) -> T: ...
+
+
+class Configured(Protocol):
+    """The configuration in force, and the engine that plans by it."""
+
+    config: Config
+    engine: Engine
+    profile: Callable[[str], Profile]
 
 
 class Services:
     """Opens the archive at once, so that a server that cannot have it never starts."""
 
-    def __init__(self, config: Config, database: Database | None = None) -> None:
-        self.local_key = secrets.token_urlsafe(32)
+    def __init__(self, config: Config, database: Database | None = None, local_key: str | None = None) -> None:
+        self.local_key = local_key or secrets.token_urlsafe(32)
         """An admin key for this run, left in the data folder for the CLI."""
         self.engine = Engine(config, database)
-        self.archive, self.memory, self.blocking = self.engine.archive, self.engine.memory, self.engine.blocking
+        self.archive, self.memory = self.engine.archive, self.engine.memory
         self.http = new_client()
         self.vllm = VllmServers(self.archive.log, self.http)
         self.windows = Windows(self.http)
@@ -45,7 +89,13 @@ class Services:
         """Use this configuration from the next request on."""
         self.recorder.configure(config)
         self.config, self.keys = config, Keys(config, self.local_key)
-        self.profile = lru_cache(_MAX_PROFILES)(lambda model: resolve_profile(model, config.models))
+        self.profile: Callable[[str], Profile] = lru_cache(_MAX_PROFILES)(
+            lambda model: resolve_profile(model, config.models)
+        )
+
+    async def blocking(self, work: Callable[[], T]) -> T:
+        """Run `work` off the event loop, in its tenant's turn."""
+        return await self.engine.blocking(work)
 
     async def close(self) -> None:
         await self.close_upstreams()
