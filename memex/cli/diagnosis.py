@@ -98,6 +98,8 @@ class _Doctor:
         if status["archive"] != "ok":
             fix = "Make room on the disk, or mend the database. Then run `memex verify`."
             yield Finding(_SERVER, "problem", f"The archive is {status['archive']}.", fix)
+        for part, problem in status["index_problems"].items():
+            yield Finding(_SERVER, "note", f"Requests go on, but recall lacks its {part}: {problem}")
         if status["config_error"]:
             yield Finding(
                 _SERVER, "problem", "It refused its edited configuration.", f"Run `memex check {server.config}`."
@@ -105,7 +107,7 @@ class _Doctor:
         for model in dict.fromkeys(request["model"] for request in recent):
             if warning := price_warning(model, self.settings.models):
                 yield Finding(_SERVER, "note", warning)
-        troubles = Counter(f"had no {part}" for request in recent for part in request["degraded"])
+        troubles = Counter(f"were degraded in the part '{part}'" for request in recent for part in request["degraded"])
         troubles.update(f"ended with status {request['status']}" for request in recent if request["status"] >= 400)
         for what, count in troubles.most_common():
             text = f"{count} of the last {len(recent)} requests {what}."
@@ -130,7 +132,7 @@ class _Doctor:
         for each in survey.endpoints:
             if each.ignored and self._is_memex(each.url) and not self._same_place(each, survey):
                 text = f"{each.source} outranks {each.ignored.source}, so a key meant for that address goes elsewhere."
-                fix = f"Unset it, or run `memex setup --undo {client.name}` and set up again with it."
+                fix = "Unset it, or use `memex run`. To switch for good, put it in that file and set up again."
                 yield Finding(client.title, "problem", text, fix)
 
     def _check_endpoint(

@@ -66,7 +66,8 @@ def run(
         _tell(f"warning: {bypass}")
     launch = Launch(list(where.arguments), dict(os.environ))
     with proxy(ProxyOptions(config, upstream, settings.data_dir), port, link_id) as shared, launch.cleanup:
-        url, policy = shared.server.url, _policy(settings, flags, has_file=config_path(config) is not None)
+        url, whole = shared.server.url, config_path(config) is not None or shared.belongs_to_a_run
+        policy = _policy(settings, flags, whole=whole)
         link, names = _link(settings, survey, shared.server.port, run=run_id, **policy)
         links.save(settings.data_dir, link_id, link)
         urls = linking.base_urls(
@@ -91,12 +92,11 @@ def workspace_name(folder: Path) -> str:
     return f"{name}-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]}"
 
 
-def _policy(settings: "Config", flags: dict[str, Any], *, has_file: bool) -> dict[str, Any]:
-    """A link's policy. The proxy may have been started with another file than this run's, so the link repeats that."""
-    if not has_file:
-        return {
-            "policy": flags | ({"upstream": settings.defaults.upstream, "routes": {}} if settings.upstreams else {})
-        }
+def _policy(settings: "Config", flags: dict[str, Any], *, whole: bool) -> dict[str, Any]:
+    """The fields of a link that lay this run's `whole` policy over the server's, or else only its flags."""
+    if not whole:
+        routing = {"upstream": settings.defaults.upstream, "routes": {}} if settings.upstreams else {}
+        return {"policy": flags | routing}
     tenants = {name: tenant.policy.model_dump(mode="json") for name, tenant in settings.tenants.items()}
     return {"policy": settings.defaults.model_dump(mode="json"), "tenants": tenants}
 
@@ -111,7 +111,7 @@ def _link(settings: "Config", survey: "Survey", port: int, **fields: Any) -> "tu
     if settings.upstreams:
         check_not_memex(settings.upstreams, "127.0.0.1", port)
         return Link(upstreams=settings.upstreams, **fields), {each.key: OWN_UPSTREAMS for each in survey.endpoints}
-    providers, names = linking.providers(survey, settings.data_dir, port)
+    providers, names = linking.providers(linking.before_setup(survey, settings.data_dir, port), settings.data_dir, port)
     return Link(providers=providers, **fields), names
 
 

@@ -21,7 +21,7 @@ from memex.errors import ConfigError, MemexError
 
 Manager = Literal["systemd", "launchd", "background", "none"]
 
-_UNIT, _LABEL, _LEASE = "memex.service", "local.memex", "service"
+_UNIT, _LABEL = "memex.service", "local.memex"
 _MARK = "Written by memex setup, and removed when that is undone."
 # A service does not get the shell's variables. These name no secret, and decide where files and certificates are found.
 _PASSED_ON = ("SSL_CERT_FILE", "SSL_CERT_DIR", "HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "XDG_CACHE_HOME")
@@ -264,12 +264,12 @@ def _must(*command: str) -> None:
 
 
 def _lease(data_dir: Path) -> Path:
-    return links.folder(data_dir) / f"{_LEASE}.lease"
+    return links.folder(data_dir) / f"{shared_proxy.SERVICE_LEASE}.lease"
 
 
 if __name__ == "__main__":
     _config, _data_dir, _port = sys.argv[1:]
     _options = shared_proxy.ProxyOptions(Path(_config) if _config else None, None, Path(_data_dir))
-    with suppress(MemexError), shared_proxy.proxy(_options, int(_port), _LEASE):
+    with suppress(MemexError), shared_proxy.proxy(_options, int(_port), shared_proxy.SERVICE_LEASE):
         while _lease(_options.data_dir).exists():
             time.sleep(0.2)

@@ -125,7 +125,12 @@ def _plan(
         )
     urls = linking.base_urls(survey, names, f"{known.url}/via/{link_id}")
     change, new_text = (earlier.change if earlier else Change(path=path)).with_values(text, urls)
-    link = Link(providers=providers, policy=old.policy | dict(policy), compacts_at_tokens=survey.compacts_at_tokens)
+    link = Link(
+        providers=providers,
+        policy=old.policy | dict(policy),
+        compacts_at_tokens=survey.compacts_at_tokens,
+        hides_shell=any(setting.key[0] == "env" and setting.old is None for setting in change.settings),
+    )
     lines = _describe(survey, settings_files.parse(text or "", str(path), comments=True), link, names, urls)
     return _Plan(client, LinkedClient(link=link_id, change=change), link, text, new_text, lines)
 
@@ -159,6 +164,8 @@ def _describe(survey: Survey, now: Layer, link: Link, names: Mapping[Key, str], 
         lines += [f"{' ' if was == urls[each.key] else '+'} {name} = {urls[each.key]}"]
         origin = "" if was == urls[each.key] else f" (from {each.source})"
         lines += [f"  Memex sends these requests on to {linking.described(provider)}{origin}."]
+    if link.hides_shell:
+        lines += ["  This outranks the shell's variable. To use another provider for one run, use `memex run`."]
     shown = {name: "auto" if value is None else value for name, value in link.policy.items() if name != "active_share"}
     return lines + [f"  Policy: {name} = {value}" for name, value in shown.items()]
 

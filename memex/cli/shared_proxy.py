@@ -30,6 +30,7 @@ from memex.config.schema import Config
 from memex.errors import ConfigError, MemexError
 
 DEFAULT_PORT = 8787
+SERVICE_LEASE = "service"
 _START_S = 120
 _POLL_S, _WATCH_S, _RETRY_S = 0.05, 0.1, 2.0
 
@@ -95,6 +96,13 @@ class SharedProxy:
                 "Leave out --port to use it, or pass another --data-dir."
             )
 
+    @property
+    def belongs_to_a_run(self) -> bool:
+        """Whether a run started the server, so that its policy is that run's and not the user's standing choice."""
+        with suppress(psutil.Error):
+            return __name__ in self.server.process.cmdline() and not (self._folder / f"{SERVICE_LEASE}.lease").exists()
+        return False
+
     def keep_alive(self, stop: threading.Event) -> None:
         """Start the server again whenever it dies, at the address that the client has, until `stop` is set."""
         while not stop.wait(_WATCH_S):
@@ -115,10 +123,9 @@ class SharedProxy:
 
     def _as_before(self) -> ProxyOptions:
         """The dead server's own file, unless it needs variables that this process lacks."""
-        if self.server.config:
-            with suppress(ConfigError):
-                (options := replace(self._options, config=self.server.config)).load()
-                return options
+        with suppress(ConfigError):
+            (options := replace(self._options, config=self.server.config)).load()
+            return options
         return self._options
 
     def _start(self, options: ProxyOptions, sock: socket.socket, log_mode: str) -> Server:

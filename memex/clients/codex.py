@@ -12,6 +12,8 @@ from memex.clients.settings_files import Layer, nested, strongest
 
 _CHATGPT_URL = "https://chatgpt.com/backend-api/codex"
 _BUILT_IN = ("openai_base_url",)
+_COMPACTS_AT = 0.9
+"""The share of its window at which Codex compacts, unless a limit of its own is set."""
 
 
 class Codex:
@@ -46,7 +48,9 @@ class Codex:
             replace(self._endpoint(where, layers, key), is_chosen=name == chosen) for name, key in keys.items()
         ]
         limit = whole_number(strongest(layers, "model_auto_compact_token_limit")[0])
-        return Survey(endpoints, where.environment, [] if chosen in keys else [bypass], limit)
+        windows = [whole_number(strongest(layers, "model_context_window")[0]), limit and round(limit / _COMPACTS_AT)]
+        window = min(filter(None, windows), default=None)
+        return Survey(endpoints, where.environment, [] if chosen in keys else [bypass], window)
 
     def redirect(self, launch: Launch, where: Surroundings, urls: Mapping[Key, str]) -> None:
         flags = [word for key, url in urls.items() for word in ("-c", f"{'.'.join(key)}={json.dumps(url)}")]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit, urlunsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
@@ -58,6 +59,20 @@ def destination(endpoint: Endpoint, environment: Mapping[str, str], data_dir: Pa
             f"{place}: {'.'.join(endpoint.key)}: {str(problem['msg']).removeprefix('Value error, ')}."
         ) from None
     return provider
+
+
+def before_setup(survey: Survey, data_dir: Path, port: int) -> Survey:
+    """The survey with the shell's addresses back in force, where only `memex setup` has come to outrank them."""
+
+    def restored(endpoint: Endpoint) -> Endpoint:
+        if endpoint.ignored and (linked := links.PATH.search(endpoint.url)):
+            with suppress(NotFound):
+                hides_shell = links.load(data_dir, linked["link"]).hides_shell
+                if hides_shell and destination(endpoint.ignored, survey.environment, data_dir, port):
+                    return endpoint.ignored
+        return endpoint
+
+    return replace(survey, endpoints=[*map(restored, survey.endpoints)])
 
 
 def base_urls(survey: Survey, names: Mapping[Key, str], root: str, workspace: str | None = None) -> dict[Key, str]:

@@ -1,9 +1,12 @@
 """opencode, and Kilo, which is built on it. Each provider in their settings has a base URL of its own."""
 
 import json
+import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +26,7 @@ _BUILT_IN = {
 _URL_VARIABLES = {"openai": "OPENAI_BASE_URL", "anthropic": "ANTHROPIC_BASE_URL"}
 _USERS_FILES = 3
 """The first layers are the files in the user's folder, which all others outrank."""
+_TAKE_A_VALUE = ("-m", "--model", "-s", "--session", "--agent", "--prompt", "--port", "--hostname", "--log-level")
 _REFERENCE = re.compile(r"\{(env|file):([^}]+)\}")
 
 
@@ -90,7 +94,7 @@ class Opencode:
         """The settings in force, weakest first."""
         prefix, environment = self.name.upper(), where.environment
         home = self._home(where, "XDG_CONFIG_HOME", ".config")
-        project = [] if environment.get(f"{prefix}_DISABLE_PROJECT_CONFIG") else where.project_folders()
+        project = [] if environment.get(f"{prefix}_DISABLE_PROJECT_CONFIG") else _in_project(where).project_folders()
         folders = [*reversed(project), *(folder / name for folder in (*project, where.home) for name in self._folders)]
         folders += [Path(extra)] if (extra := environment.get(f"{prefix}_CONFIG_DIR")) else []
         paths = [home / "config.json", *self._files(home)]
@@ -113,6 +117,17 @@ class Opencode:
         with suppress(BadInput):
             return settings_files.read(self._home(where, variable, default) / name)
         return Layer(name, {})
+
+
+def _in_project(where: Surroundings) -> Surroundings:
+    """It works in the folder that `--dir` names, or that is its only argument which is no option."""
+    if where.folder is None:
+        return where
+    pairs = pairwise(["", *where.arguments])
+    plain = [word for before, word in pairs if not word.startswith("-") and before not in _TAKE_A_VALUE]
+    named = [*where.options("--dir"), *(plain if len(plain) == 1 and plain != ["run"] else ())]
+    folder = next((path for name in named if os.path.isdir(path := where.folder / name)), where.folder)
+    return replace(where, folder=folder.resolve())
 
 
 def _endpoint(where: Surroundings, layers: list[Layer], known: list[Layer], name: str) -> Endpoint | None:

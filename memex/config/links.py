@@ -58,7 +58,9 @@ class Link(Section):
     run: str | None = None
     """Marks the traces of one run. Unlike the link's id, it is no secret."""
     compacts_at_tokens: int | None = None
-    """The size at which the client is set to compact its own history."""
+    """The window that the user has set for the client, near which it compacts its own history."""
+    hides_shell: bool = False
+    """Whether the client took its base URL from the shell, until `memex setup` wrote one into its settings."""
 
     def configure(self, config: Config, provider: str, *, chatgpt_login: bool = False) -> Config:
         """The server's configuration as it holds for one of this link's base URLs. Raises `NotFound`."""

@@ -62,7 +62,8 @@ def keys(provider):
 
 def test_runs_share_a_proxy_and_each_keeps_its_provider_policy_and_bill(run, provider, other_provider, port, tmp_path):
     config = tmp_path / "first.yaml"
-    config.write_text(json.dumps({"upstreams": {"main": {"base_url": provider.url}}, "index": {"encoder": None}}))
+    settings = {"upstreams": {"main": {"base_url": provider.url}}, "defaults": {"core_facts": ["It is a secret."]}}
+    config.write_text(json.dumps(settings | {"index": {"encoder": None}}))
     first = run("--config", config, "--window", "4k", KEY="one")
     assert read(first)[1:] == ["--port", "a b"]
     second = run("--workspace", "--shadow", to=other_provider, KEY="two")
@@ -78,6 +79,7 @@ def test_runs_share_a_proxy_and_each_keeps_its_provider_policy_and_bill(run, pro
     assert first.returncode == 7 and f"http://127.0.0.1:{port}/dashboard" in told and "run: 1 request" in told
     ask(fourth)
     assert keys(provider) == [("/v1/chat/completions", "one"), ("/v1/chat/completions", "four")]
+    assert ["It is a secret." in seen.text for seen in provider.exchanges] == [True, False]
     expected = [("/v1/chat/completions", "two"), ("/v1/messages", "two"), ("/v1/messages", "three")]
     assert keys(other_provider) == [*expected, ("/claude/v1/unpaged/messages", "four")]
 

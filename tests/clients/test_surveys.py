@@ -85,6 +85,12 @@ PI = {".pi/agent/models.json": json.dumps({"providers": {"anthropic": {"baseUrl"
         (["opencode"], {}, {"OPENAI_API_KEY": "k", "OPENAI_BASE_URL": C}, [C]),
         (["opencode", "-m", "kin/x"], {".cache/opencode/models.json": json.dumps({"kin": {"api": B}})}, {}, [B]),
         (["opencode"], OPENCODE, {"PART": "x", "ANTHROPIC_API_KEY": "k"}, [f"{A}/x"]),
+        (
+            ["opencode", "-m", "openai/m", "../other"],
+            OPENCODE | {"other/opencode.json": provider("openai", B)},
+            {},
+            [B],
+        ),
         (["kilo"], {"project/.kilocode/opencode.json": provider("openai", B)}, {}, [B]),
         (["pi"], PI, {"DEEPSEEK_API_KEY": "k", "ANTHROPIC_BASE_URL": C}, [f"{A}/v1", "https://api.deepseek.com"]),
         (["app"], {}, {"OPENAI_BASE_URL": A, "OPENAI_API_BASE": B, "ANTHROPIC_API_URL": C}, [A, B, f"{C}/v1"]),
@@ -135,6 +141,12 @@ def test_settings_that_cannot_be_read_are_never_guessed_at(places, command, file
     with pytest.raises(BadInput, match=cause) as caught:
         places(command, files, **variables)
     assert "sk-secret" not in str(caught.value)
+
+
+def test_the_window_at_which_a_client_compacts_is_read(look):
+    claude = look(["claude"], CLAUDE_CODE_AUTO_COMPACT_WINDOW="200000")
+    codex = look(["codex", "-c", "model_auto_compact_token_limit=90000", "-c", "model_context_window=500000"])
+    assert [client.survey(where).compacts_at_tokens for client, where in (claude, codex)] == [200_000, 100_000]
 
 
 def redirected(client, where):
@@ -190,6 +202,14 @@ def test_a_link_follows_codexs_login_and_the_outbound_proxy(look, tmp_path):
     assert with_login.base_url == "https://chatgpt.com/backend-api/codex"
     assert with_key.proxy_url.get_secret_value() == "http://proxy.example.com:3128"
     assert linking.proxy_exception(where.environment, "127.0.0.1")["NO_PROXY"] == "a.example.com,127.0.0.1"
+
+
+@pytest.mark.parametrize(("hides_shell", "expected"), [(True, B), (False, A)])
+def test_a_run_follows_the_shell_where_only_the_set_up_outranks_it(look, tmp_path, hides_shell, expected):
+    links.save(tmp_path, link_id := links.new_id(), Link(providers={"a": {"url": f"{A}/v1"}}, hides_shell=hides_shell))
+    client, where = look(["claude"], {".claude/settings.json": env(f"{MEMEX}/via/{link_id}/a")}, ANTHROPIC_BASE_URL=B)
+    found, _ = linking.providers(linking.before_setup(client.survey(where), tmp_path, 8787), tmp_path, 8787)
+    assert [each.url for each in found.values()] == [f"{expected}/v1"]
 
 
 def test_a_run_inside_a_run_goes_to_the_provider_and_not_through_memex_twice(places, tmp_path):
