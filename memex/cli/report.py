@@ -78,10 +78,9 @@ def _print_ledger(found: Json) -> None:
     total, keys = found["total"], found["by"] or [""]
     if not total["requests"]:
         off = [policy["tenant"] for policy in found["policies"] if policy["mode"] == "off"]
-        say(
-            "No traced requests match."
-            + f" Mode off, in which nothing is recorded, is set for {', '.join(off)}." * bool(off)
-        )
+        say("No traced requests match.")
+        if off:
+            say(f"Nothing is recorded in mode off, which is set for {', '.join(off)}.")
         return
     projects = bool(total["shadowed"])
 

@@ -36,7 +36,7 @@ class Origin:
     run: str | None = None
     """The id of the `memex run` whose client sent it."""
     compacts_at_tokens: int | None = None
-    """The prompt size, in the model's tokens, at which the client compacts its own history, if it has been set."""
+    """The window, in the model's tokens, near whose end the client compacts its history, if its user has set one."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -76,8 +76,9 @@ def input_cost(prices: Prices, tokens: float, shared_tokens: float) -> float:
 
 def reported_cost(prices: Prices, usage: Usage) -> float:
     """The cost of a prompt by the upstream's own counts, which are in the model's tokens."""
-    read, written = usage.cached_tokens or 0, usage.cache_write_tokens
-    cost = max(0, usage.prompt_tokens - read - written) + read * prices.cache_read + written * prices.cache_write
+    read = min(usage.cached_tokens or 0, usage.prompt_tokens)
+    written = min(usage.cache_write_tokens, usage.prompt_tokens - read)
+    cost = usage.prompt_tokens - read - written + read * prices.cache_read + written * prices.cache_write
     cost += min(usage.long_write_tokens or 0, written) * (
         (prices.long_cache_write or prices.cache_write) - prices.cache_write
     )

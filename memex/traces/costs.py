@@ -68,7 +68,7 @@ def after_idling(call: Call, outcome: Outcome, turn: Turn, cache: CacheState) ->
     own = expected - turn.context.budget.preamble_tokens
     if usage and usage.cached_tokens is not None and own >= max(call.profile.cache_min_tokens, 1):
         expired = usage.cached_tokens < (expected - own / 2) * call.model_limits.ratio(call.profile)
-    # It may also have a longer life than the messages.
+    # The preamble may have been given a longer life than the messages.
     cache = replace(cache, preamble=cache.preamble or bool(usage and usage.cached_tokens))
     return replace(
         cache, expired=expired, direct_expired=expired or (assumed.direct_expired and assumed.refresh_cost > 0)
@@ -76,7 +76,7 @@ def after_idling(call: Call, outcome: Outcome, turn: Turn, cache: CacheState) ->
 
 
 def account(call: Call, outcome: Outcome, turn: Turn | None, cache: CacheState, reach_tokens: int | None) -> Ledger:
-    """`turn` is the plan of the policy in force, whether its view was sent or not."""
+    """The ledger of a client's request. `turn` is the plan of the policy in force, whether it was sent or not."""
     history = turn.history_tokens if turn else next(iter(outcome.sent_tokens), 0)
     rounds = outcome.sent_tokens if outcome.turn and outcome.sent_tokens else [history]
     prices, credible = _prices(call, rounds[0], next(iter(outcome.usages), None), cache)
@@ -96,10 +96,7 @@ def account(call: Call, outcome: Outcome, turn: Turn | None, cache: CacheState, 
     as_it_came = outcome.turn is None or outcome.turn.plan.view.untouched
     limits, pages = call.model_limits, turn.match.history.pages if turn else ()
     capacity = limits.capacity(call.profile, call.request.output_tokens)
-    windows = (
-        call.origin.compacts_at_tokens,
-        limits.context_tokens or limits.guessed_tokens or call.profile.context_tokens,
-    )
+    context_tokens = limits.context_tokens or limits.guessed_tokens or call.profile.context_tokens
     return Ledger(
         history_tokens=history,
         view_tokens=rounds[0],
@@ -123,7 +120,7 @@ def account(call: Call, outcome: Outcome, turn: Turn | None, cache: CacheState, 
         cache_expired=cache.direct_expired,
         reach_tokens=reach_tokens,
         counted_output_tokens=_counted_output(call, outcome, prices),
-        client_window_tokens=min(filter(None, windows), default=None),
+        client_window_tokens=min(filter(None, (call.origin.compacts_at_tokens, context_tokens)), default=None),
         direct_uncached=cache.direct_absent,
         preamble_cached=cache.preamble,
     )

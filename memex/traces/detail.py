@@ -63,7 +63,7 @@ def scene(archive: Archive, record: Record) -> Scene:
     keys = {name: lane.plan for name, lane in lanes(record).items()}
     entries, found = plans.stored(archive, record.tenant, record.tree, record.node, keys)
     # While the archive was failing, a request extended an older plan.
-    views = {name: replace(view, length=len(entries)) for name, (view, _) in found.items()}
+    views = {name: replace(view, length=len(entries)) for name, view in found.items()}
     return Scene(History(entries, paginate(entries)), views)
 
 

@@ -44,9 +44,9 @@ class PromptCaches:
         known = preamble in self._seen and not call.profile.expired(call.time - self._seen[preamble], surely=True)
         self._seen[preamble] = call.time
         cache = costs.after_idling(call, outcome, turn, CacheState(self._reply_tokens(call, outcome, turn), known))
-        return (
-            cache if call.upstream and call.upstream.kind in QUIET_KINDS else self._believed(call, outcome, turn, cache)
-        )
+        if call.upstream and call.upstream.kind in QUIET_KINDS:
+            return cache
+        return self._believed(call, outcome, turn, cache)
 
     def _reply_tokens(self, call: Call, outcome: Outcome, turn: Turn) -> int:
         """vLLM keeps what it generates, which counts if the client sends it back as it was."""

@@ -142,7 +142,7 @@ class Tally:
         if ledger.basis == "measured" and (reported := ledger.reported):
             counts["measured"] += 1
             counts["modelled_cached_tokens"] += cached
-            cached, prompt = reported.cached_tokens or 0, reported.prompt_tokens
+            cached, prompt = min(reported.cached_tokens or 0, reported.prompt_tokens), reported.prompt_tokens
             counts["reported_cached_tokens"] += cached
             counts["reported_fresh_tokens"] += prompt - cached
         counts["cached"] += cached

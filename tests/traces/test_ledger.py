@@ -66,6 +66,12 @@ def test_a_cost_is_measured_only_on_a_credible_count_of_cached_tokens(start, ups
         assert (line["input_cost"], line["output_cost"]) == (line["reported"]["fresh_tokens"] + 25, 5 * 5)
 
 
+def test_no_more_tokens_are_billed_as_cached_than_the_prompt_has(start, upstream):
+    rig, upstream.script = start(), lambda seen: Say(usage=usage(size(seen.json), 10**9))
+    (line,) = ledgers(rig, [post(rig, [*long_chat(4), user("Go on.")], **PLAIN)])
+    assert line["input_cost"] == pytest.approx(0.1 * line["reported"]["prompt_tokens"])
+
+
 def test_hidden_rounds_are_paid_for(start, upstream):
     rig = start(recall={"selector": "none"})
     search = [tool_call("c1", "memory_search", {"query": "locker combination"})]

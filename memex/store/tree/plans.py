@@ -126,10 +126,8 @@ def _latest(match: Match, lane: str, setup: Setup, *, saved_only: bool = False) 
 
 def stored(
     archive: Archive, tenant: str, tree_id: str, node: str, keys: Mapping[str, str]
-) -> tuple[list[Entry], dict[str, tuple[View, int]]]:
-    """The history up to a node. With it, by lane, the view of each plan in `keys` that is neither forgotten nor
-    damaged, and the length of the history at that view's eviction.
-    """
+) -> tuple[list[Entry], dict[str, View]]:
+    """The history up to a node, and by lane the view of each plan in `keys` that is neither emptied nor damaged."""
     with archive.trees.open(tenant, tree_id) as tree:
         if node not in tree.nodes:
             return [], {}
@@ -137,7 +135,7 @@ def stored(
         for lane, key in keys.items():
             if (event := tree.plans.get(key)) and ("forgotten" not in event.meta or "redacted" in event.meta):
                 with suppress(ArchiveDamaged):
-                    views[lane] = _view(tree, event), _chain(tree, event)[0].position
+                    views[lane] = _view(tree, event)
         return tree.read(tree.nodes[node].path()), views
 
 
