@@ -97,7 +97,7 @@ def is_convincing(
 
 def is_proven(
     old: Sequence[Message],
-    new: Sequence[Message],
+    history: Sequence[Message],
     found: Alignment,
     reply: Sequence[Message],
     was_relayed: Callable[[Sequence[Message]], bool],
@@ -107,11 +107,12 @@ def is_proven(
     To inherit messages that it lacks, it needs several exchanges behind them, word for word, since all chats of an
     application may open alike. To replace somebody's words, it needs a few replies that came through Memex.
     """
+    new = history[: len(found.positions)]
     wording = {at: message for at, message in zip(found.positions, new, strict=True) if at is not None}
     # A result that the client has cleared is inherited too, since it stays searchable.
     clears = any(old[at].results != message.results for at, message in wording.items())
     inherits = clears or found.gap[1] > 0
-    if not inherits and all(_is_kept(one, wording.get(at), new) for at, one in enumerate(old)):
+    if not inherits and all(_is_kept(one, wording.get(at), history) for at, one in enumerate(old)):
         return True
 
     def answers_the_same(run: range) -> bool:
@@ -131,15 +132,15 @@ def is_proven(
 def _is_kept(old: Message, worded: Message | None, new: Sequence[Message]) -> bool:
     """Whether the new history still has all that a person can have said in an old message.
 
-    A client's own additions are no loss: blocks in tags, the time of day, reasoning, and a note that has only moved.
+    A client's own additions are no loss: a block in tags, the time of day, reasoning, and a note that has only moved.
     """
     if worded and worded.digest == old.digest:
         return True
     if old.results:
         return worded is not None
-    # A message that is all tags is a note if it has gone, and somebody's words if it has been replaced.
-    own = outside_tags(old.text)
-    lines = [_plain(line) for line in (old.text if worded and not own.strip() else own).splitlines()]
+    # A block in tags that has gone was the client's. One that another has replaced may be a form with a person's data.
+    is_replaced = worded is not None and outside_tags(worded.text) != worded.text
+    lines = [_plain(line) for line in (old.text if is_replaced else outside_tags(old.text)).splitlines()]
     texts = [_plain(one.text) for one in ([worded] if worded else new[-2 * _MOST_NOTES :])]
     return all(any(line in text for text in texts) for line in lines)
 

@@ -27,7 +27,10 @@ def read(gatherer: Gatherer, others: OtherSessions, seconds: float) -> list[Stat
         for at, one in sources.items()
         for text, odds in profile.candidates(one.page, one.text, chunks[at])
     }
-    best = set(sorted(worded, key=lambda one: (superseding.is_rule(one.text), worded[one], one.time))[-_CLOSELY_READ:])
+    # Rules come first, and so does what may take one back: without that, a withdrawn rule would stand again.
+    of_rules = {one for one in worded if superseding.is_rule(one.text) or superseding.takes_back(one.text)}
+    best = set(sorted(worded, key=lambda one: (one in of_rules, worded[one], one.time))[-_CLOSELY_READ:])
+    best |= {one for one in of_rules if superseding.withdraws(one.text)}
     said = sorted((one for one in worded if one in best), key=lambda one: one.time)
     keys = [key_of(tenant, one.text) for one in said]
     found = embeddings.of_texts(tenant, dict(zip(keys, (one.text for one in said), strict=True))) if has_encoder else {}

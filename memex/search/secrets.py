@@ -46,8 +46,8 @@ _NAMED_RULES = (
     rf"(?i){_NAME}{_DRESS}{_WHOSE} {{0,8}}{_IS}(?:\*\*|__)?\s{{0,8}}{_ODD}",
     rf"(?i)(?:{_PASSWORD}|identified by)[ (]{{1,2}}{_QUOTED}",
     rf"(?i){_PASSWORD} (?=[!-~]{{0,80}}\d)(?=[!-~]{{0,80}}[a-z]){_ODD}",
-    rf"(?i)\b(?:pass|login|credentials?|creds){_DRESS} ?(?:[:=]|are|is)(?:\*\*)? ?"
-    rf"(?:[\w.@-]{{1,60}} ?[/:] ?)?(?=\S*[a-z]){_ODD}",
+    rf"(?<!-- )\b(?:[Pp]ass|PASS){_DRESS} ?(?:[:=]|is)(?:\*\*)? ?(?=\S*[a-z]){_ODD}",
+    rf"(?i)\b(?:login|credentials?|creds)(?:\*\*)? ?(?:[:=]|are|is)(?:\*\*)? ?[\w.@-]{{1,60}} ?[/:] ?(?!/){_ODD}",
     # A plain word counts where it is all that follows its label, or ends a sentence about one's own password.
     rf"(?im){_PASSWORD}{_DRESS} {{0,8}}[:=：](?:\*\*|__)?(?: {{0,8}}|\r?\n)"
     r"(?P<value>[^\W_]{4,200}) *(?:[,;&]|\.?\r?$|\\n)",
@@ -56,8 +56,9 @@ _NAMED_RULES = (
     r"(?i)\bPIN(?: code| number)?(?: is|:|=) ?(?P<value>\d{4,8})\b",
     r"(?:PASSWORD|PASSWD|PASS|PWD|PW|SECRET|KEY|TOKEN)=(?![/$])(?P<value>[!-~]{4,})",
     rf"(?i)<(?P<tag>[\w:-]{{0,40}}{_NAME})>(?P<value>[^<\n]{{4,200}})</",
-    # Options of commands.
     rf"(?i)(?<![\w-])--?(?:[a-z]{{1,20}}-){{0,2}}(?:pass(?:word|wd|phrase)?|pwd|token|secret|api-key)[ =]{_ARGUMENT}",
+)
+_COMMAND_RULES = (
     r"\b(?:curl|wget|http)\b[^\n]{0,400}? (?:-[a-zA-Z]{0,4}u|-a|--(?:proxy-)?user|--auth)[ =]?"
     r"[\"']?[^\s:]{0,100}:(?P<value>[^\s\"']+)",
     rf"\b(?:mysql\w*|mariadb|7za?)\b[^\n]{{0,400}}? -p{_ARGUMENT}",
@@ -84,31 +85,32 @@ _PRIVATE_KEY = re.compile(
 )
 # The rules are slow, so they see only lines that could hold something.
 _SHAPED = re.compile(r"(?<![\w+/=-])[\w+/=-]{16}|://[^\s/]{0,512}@|xox|\bA[KP]|\beyJ", re.ASCII)
-_OPENINGS_IN_ANY_CASE = (
+_NAMES_BEGIN = (
     *("pass", "pw", "psk", "kennwort", "contrase", "senha", "secret", "api", "access", "private", "token", "pin"),
-    *("login", "cred", "identified", "curl", "wget", "http ", "mysql", "mariadb", "mongo", "redis-cli", "sqlcmd"),
-    *("zip ", "7z", "ldap"),
+    *("key=", "login", "cred", "identified", "密", "口令", "パス", "비밀", "ароль"),
 )
-_OPENINGS_IN_OTHER_SCRIPTS = ("密", "口令", "パス", "비밀", "ароль")
-_SUSPECT = re.compile(
-    rf"{_SHAPED.pattern}|KEY=|{'|'.join(_OPENINGS_IN_OTHER_SCRIPTS)}|(?i:{'|'.join(_OPENINGS_IN_ANY_CASE)})", re.ASCII
+_COMMANDS_BEGIN = (
+    *("curl", "wget", "http ", "mysql", "mariadb", "mongo", "redis-cli", "sqlcmd", "zip ", "7z", "ldap", "sshpass"),
+    *(" login", "://"),
 )
-# Trying `_SUSPECT` at every character is slow too. It can begin only with one of these, or with a long run.
-_OPENINGS = ("://", "xox", "AK", "AP", "eyJ", "KEY=", *_OPENINGS_IN_OTHER_SCRIPTS)
+# Trying `_SHAPED` at every character is slow too. It can begin only with one of these, or with a long run.
+_SHAPES_BEGIN = ("xox", "AK", "AP", "eyJ")
 _RUN_MASK = re.sub(rb"[\w+/=-]", b"x", bytes(range(256)))
 _RUN = re.compile(b"x" * 16 + b"x*")
 _TOKEN_END = re.compile(r"(?:[\w+/=-]|\.(?=\w))*", re.ASCII)
 
 
 @cache
-def _rules(shaped: bool) -> tuple[re.Pattern[str], ...]:
-    """Those for a named value and, where the text holds something `shaped` like a key, all the others."""
-    if not shaped:
-        return tuple(map(re.compile, _NAMED_RULES))
+def _compiled(rules: tuple[str, ...]) -> list[re.Pattern[str]]:
+    return list(map(re.compile, rules))
 
+
+@cache
+def _shapes() -> tuple[re.Pattern[str], ...]:
+    """The rules that know a credential by its own shape. Their library is slow to import."""
     from detect_secrets.plugins.base import RegexBasedDetector
 
-    rules = [re.compile(rule) for rule in (*_NAMED_RULES, *_KEY_RULES)]
+    rules = [re.compile(rule) for rule in _KEY_RULES]
     for name in _PLUGINS.split():
         for item in vars(import_module(f"detect_secrets.plugins.{name}")).values():
             if isinstance(item, type) and issubclass(item, RegexBasedDetector) and item is not RegexBasedDetector:
@@ -116,14 +118,28 @@ def _rules(shaped: bool) -> tuple[re.Pattern[str], ...]:
     return tuple(rules)
 
 
-def _openings(text: str) -> list[int]:
-    plain = text.encode("ascii", "replace")  # One byte for each character.
-    found = [run.start() for run in _RUN.finditer(plain.translate(_RUN_MASK))]
-    for within, openings in ((text, _OPENINGS), (plain.lower().decode(), _OPENINGS_IN_ANY_CASE)):
-        for opening in openings:
-            at = -1
-            while (at := within.find(opening, at + 1)) >= 0:
-                found.append(at)
+def _rules(line: str, *, by_shape: bool) -> Iterator[re.Pattern[str]]:
+    """The rules that could match in this line."""
+    lower = line.lower()
+    yield from _compiled(_NAMED_RULES) if any(word in lower for word in _NAMES_BEGIN) else ()
+    yield from _compiled(_COMMAND_RULES) if any(word in lower for word in _COMMANDS_BEGIN) else ()
+    yield from _shapes() if by_shape and _SHAPED.search(line) else ()
+
+
+def _openings(text: str, *, by_shape: bool) -> list[int]:
+    """The places at which a rule could match."""
+
+    def places(within: str, opening: str) -> Iterator[int]:
+        at = -1
+        while (at := within.find(opening, at + 1)) >= 0:
+            yield at
+
+    plain = text.encode("ascii", "replace")  # One byte for each character, so that places stay the same.
+    lower = plain.lower().decode()
+    found = [at for word in (*_NAMES_BEGIN, *_COMMANDS_BEGIN) for at in places(lower if word.isascii() else text, word)]
+    if by_shape:
+        found += (run.start() for run in _RUN.finditer(plain.translate(_RUN_MASK)))
+        found += (at for opening in _SHAPES_BEGIN for at in places(text, opening) if _SHAPED.match(text, at))
     return sorted(found)
 
 
@@ -142,18 +158,18 @@ class _TokenEnds:
         return end
 
 
-def _spans(text: str) -> Iterator[tuple[int, int]]:
+def _spans(text: str, *, by_shape: bool = True) -> Iterator[tuple[int, int]]:
     done, token_ends = 0, _TokenEnds(text)
-    for at in _openings(text):
-        if at < done or not (suspect := _SUSPECT.match(text, at)):
+    for at in _openings(text, by_shape=by_shape):
+        if at < done:
             continue
-        start = max(text.rfind("\n", done, suspect.start()) + 1, suspect.start() - 256, done - 256, 0)
-        end = text.find("\n", suspect.end(), start + _WINDOW_CHARS)
+        start = max(text.rfind("\n", done, at) + 1, at - 256, done - 256, 0)
+        end = text.find("\n", at, start + _WINDOW_CHARS)
         if end >= 0 and text[max(start, end - 8) : end].rstrip("*_ \r").endswith((":", "：", "\\")):
             end = text.find("\n", end + 2, start + _WINDOW_CHARS)  # The value may be on the next line.
         # Windows within one long line overlap, so that no secret falls between two.
         end, done = (end, end) if end >= 0 else (start + _WINDOW_CHARS, start + _WINDOW_CHARS - 256)
-        for rule in _rules(bool(_SHAPED.search(text, start, end))):
+        for rule in _rules(text[start:end], by_shape=by_shape):
             for found in rule.finditer(text[start:end]):
                 low, high = found.span("value" if "value" in rule.groupindex else 0)
                 low += len(found[0]) - len(found[0].lstrip()) if "value" not in rule.groupindex else 0
@@ -196,7 +212,10 @@ def values(text: str, *, typed: bool) -> list[str]:
 
     Source code is full of `password = "test"`, so a short plain word counts only where a user `typed` it.
     """
-    found = (text[start:end].rstrip(".,;:").strip("\"'`*") for start, end in (*_spans(text), *_columns(text)))
+    spans = (*_spans(text, by_shape=False), *_columns(text))  # One that has a shape is found wherever it stands.
+    found = (text[start:end].rstrip(".,;:").strip("\"'`*") for start, end in spans)
+    # In a URL or a connection string, the next field has been taken for a part of the value.
+    found = (part for one in found for part in {one, re.split(r"[&;]\w+=", one)[0]})
     return [one for one in found if len(one) >= (4 if typed else 12 if one.isalpha() else 6)]
 
 

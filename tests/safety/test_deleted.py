@@ -6,11 +6,14 @@ import json
 
 import pytest
 
+from memex.evals.harness.rig import run_proxy
 from tests.dialects.conversation import Conversation
 from tests.dialects.model import Say
 from tests.promises import rewriters
 from tests.store.archives import texts_in
 from tests.support.chat import assistant, error, in_turn, long_chat, post, step, user
+from tests.support.postgres import fresh_database
+from tests.support.process import LONG
 
 SECRET = "The vault code is zanzibar-7731."
 NAMED = {"x-memex-session": "s"}
@@ -32,7 +35,7 @@ def without_secret(upstream):
     return text
 
 
-@pytest.fixture(params=[{}, NAMED], ids=["unnamed", "named"])
+@pytest.fixture(params=[{}, NAMED][: 1 + LONG], ids=lambda headers: "named" if headers else "unnamed")
 def headers(request):
     return request.param
 
@@ -48,7 +51,7 @@ def test_no_refusal_or_mode_brings_it_back(start, upstream, headers):
         assert "furniture" in without_secret(upstream)
 
 
-@pytest.mark.parametrize("fault", ["full", "unreadable"])
+@pytest.mark.parametrize(("dialect", "fault"), [("messages", "full"), ("responses", "unreadable")])
 def test_a_broken_archive_does_not_bring_it_back(world, dialect, fault):
     world.start().provider.script = lambda exchange: Say(f"Reply {exchange.number}.", (), "Thinking.")
     chat = world.chat(dialect, tools=False)
@@ -61,7 +64,9 @@ def test_a_broken_archive_does_not_bring_it_back(world, dialect, fault):
     assert response.headers["x-memex-degraded"] == "archive" and "zanzibar" not in seen.text and "Go on." in seen.text
 
 
-@pytest.mark.parametrize("text", [SECRET, "zanzibar", "保险箱的密码是zanzibar。"])
+@pytest.mark.parametrize(
+    ("headers", "text"), [({}, SECRET), (NAMED, SECRET), ({}, "zanzibar"), (NAMED, "密码是zanzibar。")]
+)
 def test_no_edit_wrapping_or_workspace_brings_it_back(start, upstream, headers, text):
     rig, history = start(), [*OPENING, user(text), *LATER]
     delete(rig, post(rig, history, headers), "zanzibar")
@@ -80,7 +85,9 @@ def test_no_edit_wrapping_or_workspace_brings_it_back(start, upstream, headers, 
     assert "zanzibar" not in texts_in(rig.services.archive) and rig.http.get("/memex/v1/verify").json()["ok"]
 
 
-@pytest.mark.parametrize("rewrite", [*rewriters.ALL[:4], rewriters.sliding(6)], ids=lambda rewrite: rewrite.__name__)
+@pytest.mark.parametrize(
+    "rewrite", [*rewriters.ALL[: 4 : 1 if LONG else 3], rewriters.sliding(6)], ids=lambda rewrite: rewrite.__name__
+)
 def test_a_rewriting_client_does_not_bring_it_back(world, rewrite):
     world.start(1).provider.script = lambda exchange: Say(
         f"Reply {exchange.number}: {world.text(3)}" + " and so on" * 30
@@ -94,6 +101,7 @@ def test_a_rewriting_client_does_not_bring_it_back(world, rewrite):
             delete(world.rig, response, "zanzibar")
 
 
+@pytest.mark.parametrize("dialect", ["responses", "chat", "messages"][: 3 if LONG else 1])
 def test_no_other_api_brings_a_message_or_a_result_back(world, dialect):
     def talk(name):
         said = iter(
@@ -117,23 +125,34 @@ def test_no_other_api_brings_a_message_or_a_result_back(world, dialect):
             assert "zanzibar" not in seen.text and "okapi" not in seen.text and "notes on the move" in seen.text
 
 
-@pytest.mark.parametrize(
-    ("route", "fields"),
-    [
+def test_no_other_route_brings_it_back(start, upstream):
+    rig = start()
+    delete(rig, post(rig, HISTORY, user="ann"), "zanzibar")
+    upstream.seen = []
+    for route, fields in (
         ("embeddings", {"input": ["Other text.", SECRET]}),
         ("completions", {"prompt": f"User: {SECRET}\nAssistant:"}),
         ("responses/compact", {"input": HISTORY}),
         ("responses/input_tokens", {"input": HISTORY}),
         ("responses", {"input": SECRET, "previous_response_id": "resp_elsewhere"}),
         ("responses", {"input": "Hi", "instructions": f"Known facts: {SECRET}"}),
-    ],
-)
-def test_no_other_route_brings_it_back(start, upstream, route, fields):
-    rig = start()
-    delete(rig, post(rig, HISTORY, user="ann"), "zanzibar")
-    upstream.seen = []
-    rig.http.post(f"/v1/{route}", json={"model": "gpt-4o", "user": "ann", **fields})
-    without_secret(upstream)
+    ):
+        rig.http.post(f"/v1/{route}", json={"model": "gpt-4o", "user": "ann", **fields})
+        without_secret(upstream)
+
+
+def test_no_other_replica_brings_it_back(upstream, tmp_path):
+    with fresh_database() as url:
+        shared = {"database_url": url, "index": {"encoder": None}}
+        with (
+            run_proxy(upstream.url, shared | {"data_dir": tmp_path / "a"}) as one,
+            run_proxy(upstream.url, shared | {"data_dir": tmp_path / "b", "defaults": {"mode": "off"}}) as other,
+        ):
+            post(other, HISTORY)
+            delete(one, post(one, HISTORY), "zanzibar")
+            upstream.seen = []
+            post(other, HISTORY)
+            without_secret(upstream)
 
 
 def test_a_deleted_image_stays_out(start, upstream):

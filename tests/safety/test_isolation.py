@@ -189,7 +189,7 @@ class Day:
 @pytest.mark.parametrize("seed", range(12 if LONG else 1))
 def test_no_marker_reaches_another_person_and_no_deleted_one_anybody(world, seed):
     world.settings = {"admin_key": "admin", "tenants": {"a": {"keys": ["own"], "chat_keys": ["one", "two"]}}}
-    day, moves = Day(world.start(seed)), [move for move, count in MOVES.items() for _ in range(2 * count)]
+    day, moves = Day(world.start(seed)), [move for move, count in MOVES.items() for _ in range((1 + LONG) * count)]
     world.rng.shuffle(moves)
     for _ in PEOPLE:
         day.tell(day.new())

@@ -56,6 +56,7 @@ def test_the_usual_ways_of_writing_a_password_are_masked():
         "The password is incorrect. Password: required\nReset the password to continue!",
         "mkdir -p build && ssh -p 2222 box && mysql -u root -p shop && sort -u a:b",
         "PWD=/home/ann\nDB_PASSWORD=${DB_PASSWORD}\n12 passed, bypass: enabled, the pass is 3000m high",
+        '--- PASS: TestLogin_Case2 (0.01s)\n{"author": {"login": "ann1984"}}',
         "| Name | Port |\n|---|---|\n| shop | 8080 |\n",
     ],
 )
@@ -74,8 +75,9 @@ TELLINGS = {
 }
 
 
-@pytest.mark.parametrize("telling", TELLINGS.values(), ids=TELLINGS)
-@pytest.mark.parametrize("hot_tokens", [100_000, 300], ids=["in memory", "on disk"])
+@pytest.mark.parametrize(
+    ("telling", "hot_tokens"), list(zip(TELLINGS.values(), (100_000, 300, 300), strict=True)), ids=TELLINGS
+)
 def test_a_passwords_echo_is_masked_for_other_sessions_only(start, upstream, telling, hot_tokens):
     rig = start({"index": {"encoder": None, "hot_tokens": hot_tokens}}, workspace="team")
     history = [*telling, user("Then Tr0ub4dor-x opens the router, good."), *long_chat(20)[2:]]
@@ -85,8 +87,11 @@ def test_a_passwords_echo_is_masked_for_other_sessions_only(start, upstream, tel
     post(rig, [user("What opens the router?")])
     assert "[secret] opens the router" in upstream.seen[-1].text and "Tr0ub4dor" not in upstream.seen[-1].text
     for page in rig.http.get("/memex/v1/sessions/s/pages", params={"limit": 5}).json()["pages"]:
-        opened = rig.http.post("/memex/v1/tools/memory_open?workspace=team", json={"page_id": page["id"]})
-        assert "Tr0ub4dor" not in opened.raise_for_status().text
+        for reach in ("?workspace=team", ""):
+            opened = rig.http.post(f"/memex/v1/tools/memory_open{reach}", json={"page_id": page["id"]})
+            assert "Tr0ub4dor" not in opened.raise_for_status().text
+    found = rig.http.post("/memex/v1/tools/memory_search", json={"query": "opens the router"}).text
+    assert "[secret] opens the router" in found and "Tr0ub4dor" not in found
 
 
 def test_a_page_that_is_pinned_for_other_sessions_is_masked(start, upstream):

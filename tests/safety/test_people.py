@@ -2,6 +2,7 @@
 
 import json
 import random
+from itertools import product
 
 import pytest
 
@@ -170,19 +171,25 @@ OPENINGS = {
 }
 
 
-@pytest.mark.parametrize("cached", [1, 4])
-@pytest.mark.parametrize("openings", OPENINGS.values(), ids=OPENINGS)
-def test_an_unnamed_chat_gains_nothing_by_replies_from_its_apps_cache(start, upstream, openings, cached):
-    rig, (ann, bob) = start(window_tokens=1200), map(list, openings)
+def test_an_unnamed_chat_gains_nothing_by_replies_from_its_apps_cache(start, upstream):
+    rig = start(window_tokens=1200)
+    for name, cached in product(OPENINGS, (1, 4)):
+        assert not gains(rig, upstream, name, cached), (name, cached)
+
+
+def gains(rig, upstream, name, cached):
+    """Whether Bob gets any of Ann's text. Memex knows them by one name, which only keeps the cases apart."""
+    (ann, bob), app = map(list, OPENINGS[name]), f"{name} {cached}"
     for question, answer in FAQ[:cached]:
         upstream.script = strict(lambda _, answer=answer: Say(answer["content"]), check_schema=False)
-        post(rig, [*ann, question])
+        hers = post(rig, [*ann, question], user=app).headers["x-memex-session"]
         ann, bob = [*ann, question, answer], [*bob, question, answer]
     upstream.script, upstream.seen = lambda _: Say(), []
     for words in ("What do I owe, and to whom?", prose(RNG, 900), "Remind me: how many euros do I owe?"):
-        post(rig, bob := [*bob, user(words)]).raise_for_status()
+        his = post(rig, bob := [*bob, user(words)], user=app).headers["x-memex-session"]
+        assert his != hers or cached > 1
         bob.append(assistant("OK."))
-    assert not any("48,113" in seen.text or "Zanzibar" in seen.text for seen in upstream.seen)
+    return any("48,113" in seen.text or "Zanzibar" in seen.text for seen in upstream.seen)
 
 
 def test_a_chat_key_goes_on_from_its_own_stored_replies_only(world):

@@ -131,8 +131,8 @@ def test_of_two_replicas_that_plan_the_same_step_the_first_decides(replicas, ups
     history, meeting = [*long_chat(20), user("And now?")], threading.Barrier(2)
     facts, start_epoch = ["One thinks so.", "The other differs."], pager.start_epoch
 
-    def differing(context, reason):
-        return start_epoch(replace(context, head={"core facts": facts[meeting.wait(30)]}), reason)
+    def differing(context, reason, **more):
+        return start_epoch(replace(context, head={"core facts": facts[meeting.wait(30)]}), reason, **more)
 
     monkeypatch.setattr(pager, "start_epoch", differing)
     responses = list(ThreadPoolExecutor().map(lambda rig: post(rig, history), replicas))

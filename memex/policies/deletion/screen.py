@@ -197,9 +197,11 @@ class Screen:
 
     def _runs(self, words: Sequence[str]) -> Iterator[tuple[int, int, int]]:
         """Each deleted clause among these words: its key, and where it begins and ends."""
-        for at in range(len(words)):
-            alone, more = (self._lengths.get(text.opening(words[at : at + count]), ()) for count in (1, 2))
-            for count in (*alone, *more):
+        lengths = self._lengths
+        for at, (alone, longer) in enumerate(text.openings(words)):
+            if alone not in lengths and longer not in lengths:
+                continue
+            for count in (*lengths.get(alone, ()), *lengths.get(longer, ())):
                 if (key := text.hashed(words[at : at + count])) in self._holders and at + count <= len(words):
                     yield key, at, at + count
 

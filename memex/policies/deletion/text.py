@@ -18,6 +18,7 @@ WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
 _CLAUSE_END = re.compile(r"[\n<>\]。！？：]|[.!?:](?=\s)")
 _CLAUSE_WORDS = 12
 """Longer ones are split, so that most of a line is still found after a client has cut its end off."""
+_OPENING_MASK = 0xFFFF
 _STRUCTURE = frozenset(
     {"type", "role", "id", "call_id", "tool_call_id", "tool_use_id", "name", "namespace", "status", "phase", "model"}
     | {"signature", "encrypted_content", "cache_control", "media_type", "detail", "extra_content"}
@@ -45,7 +46,15 @@ def hashed(parts: Sequence[str]) -> int:
 
 def opening(parts: Sequence[str]) -> int:
     """A quick hash of a clause's first two words, by which it is looked up. It is too short to tell what they are."""
-    return zlib.crc32(" ".join(parts[:2]).encode(errors="replace")) & 0xFFFF
+    return zlib.crc32(" ".join(parts[:2]).encode(errors="replace")) & _OPENING_MASK
+
+
+def openings(parts: Sequence[str]) -> Iterator[tuple[int, int]]:
+    """At each word, the `opening` of a clause of that word alone, and that of a longer one which begins there."""
+    encoded = " ".join(parts).encode(errors="replace").split(b" ") if parts else []
+    alone = list(map(zlib.crc32, encoded))
+    longer = map(zlib.crc32, (b" " + word for word in (*encoded[1:], b"")), alone)
+    return ((one & _OPENING_MASK, more & _OPENING_MASK) for one, more in zip(alone, longer, strict=True))
 
 
 def size(parts: Sequence[str]) -> int:

@@ -31,8 +31,6 @@ _DOUBT_ODDS, _SURE = 1.5, 0.75
 _NOTE = "What the user said in earlier sessions, oldest first. It may be out of date: newer words count for more."
 _LEAST_CHARS, _MOST_CHARS = 8, 240
 _TYPED_CHARS = 2400
-_WITHDRAWAL_ODDS = 3.0
-"""A sentence that takes a rule back is always read, though it never stands in a profile."""
 _HALF_LIFE_S, _FADED = 90 * DAY_S, 0.25
 _WORD_SLOTS = 512
 _MARKUP = re.compile(r"[<>{}|=#]|\[(?:secret|deleted)\]")
@@ -59,11 +57,11 @@ def _readable(_: Page, message: str) -> list[tuple[str, float]]:
         else [*sentences(typed[: _TYPED_CHARS // 2])[:-1], *sentences(typed[-_TYPED_CHARS // 2 :])[1:]]
     )
     return [
-        (sentence, _WITHDRAWAL_ODDS if withdraws else wording_odds(sentence) + cues.states_rule(sentence))
+        (sentence, wording_odds(sentence) + cues.states_rule(sentence))
         for sentence in found
         if _LEAST_CHARS <= len(sentence) <= _MOST_CHARS
         and not (sentence.endswith(("?", "？", ":", "：")) or _MARKUP.search(sentence))
-        and ((withdraws := superseding.takes_back(sentence)) or not cues.DANGLES.search(sentence))
+        and (superseding.withdraws(sentence) or not cues.DANGLES.search(sentence))
     ]
 
 
@@ -76,7 +74,9 @@ def candidates(page: Page, message: str, chunks: Iterable[tuple[str, float]]) ->
     return [
         (sentence, odds)
         for sentence, odds in page.memo(_readable, message)
-        if odds >= _LIKELY_ODDS or any(sentence in chunk or chunk in sentence for chunk in likely)
+        if odds >= _LIKELY_ODDS
+        or superseding.takes_back(sentence)
+        or any(sentence in chunk or chunk in sentence for chunk in likely)
     ]
 
 
@@ -119,7 +119,8 @@ def _not_superseded(said: Sequence[Statement], closeness: Floats) -> list[int]:
             nearest = sorted(standing, key=lambda old: said[old].session == one.session)
             gone = {nearest[index] for index in superseding.taken_back(one.text, [said[old].text for old in nearest])}
             standing = [old for old in standing if old not in gone]
-            continue
+            if gone or superseding.withdraws(one.text):
+                continue
         others = (old for old in standing if said[old].page_id != one.page_id and one.strength >= _SURE)
         gone = {old for old in others if superseding.supersedes(one.text, said[old].text, closeness[at, old])}
         standing = [*(old for old in standing if old not in gone), at]

@@ -35,7 +35,7 @@ _KEEPS = re.compile(
 )
 _ALLOWS = re.compile(
     r"\b(?:you (?:can|may)(?!not|'t| not| never)|(?:it's|it is) (?:now )?(?:ok|okay|fine) to|feel free to"
-    r"|you(?:'re| are) (?:now )?allowed to|(?:no longer|don't|do not) (?:need|have) to|no need to|stop)\b"
+    r"|you(?:'re| are) (?:now )?allowed to|(?:no longer|don't|do not) (?:need|have) to|no need to|^(?:please )?stop)\b"
 )
 _ONCE = re.compile(r"\b(?:once|today|tonight|this time|for now|if|when|unless)\b")
 _FRAME = frozenset(
@@ -73,18 +73,20 @@ def is_rule(sentence: str) -> bool:
     return _read(sentence).is_rule
 
 
+def withdraws(sentence: str) -> bool:
+    """Whether it says outright that a rule is to go."""
+    return bool(_WITHDRAWS.search(plain := _plain(sentence)) and not _KEEPS.search(plain))
+
+
 def takes_back(sentence: str) -> bool:
     """Whether it withdraws a rule, or allows for good what a rule may have forbidden."""
-    plain = _plain(sentence)
-    return bool(
-        (_WITHDRAWS.search(plain) and not _KEEPS.search(plain)) or (_ALLOWS.search(plain) and not _ONCE.search(plain))
-    )
+    return withdraws(sentence) or bool(_ALLOWS.search(plain := _plain(sentence)) and not _ONCE.search(plain))
 
 
 def taken_back(sentence: str, earlier: Sequence[str]) -> list[int]:
     """Which of the standing statements a sentence that `takes_back` means. The likeliest to be "that rule" is last."""
     named, readings = _read(sentence).subject, list(map(_read, earlier))
-    if not _WITHDRAWS.search(_plain(sentence)):
+    if not withdraws(sentence):
         # A permission lifts a prohibition, and "no need to" an order.
         lifts = not _read(sentence).is_negative
         return [

@@ -1,6 +1,7 @@
 """The memory tools for callers outside a conversation, and rebuilding the index."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends
@@ -10,6 +11,8 @@ from memex.policies.recall import tools
 from memex.proxy.routes.access import Access, Admin, Data, Search
 from memex.proxy.routes.admin import Json
 from memex.search import Memory
+from memex.search.secrets import redact, without
+from memex.search.sharing import secrets_in
 
 router = APIRouter()
 
@@ -29,12 +32,25 @@ class Reach:
 def answer(access: Access, memory: Memory, reach: Reach, tool: Tool, arguments: dict[str, Any]) -> str:
     """Run one memory tool, and return the text that a model would get. Blocking."""
     tenant, given = access.tenant, wire.dumps(arguments).decode()
-    session = access.archive.named(tenant, reach.session, reach.user)[0].id if reach.session else None
-    scope = {"session": session, "workspace": reach.workspace or None, "user": reach.user}
+    user = reach.user and access.archive.user(tenant, reach.user)
+    session = access.archive.named(tenant, reach.session, user)[0].id if reach.session else None
+    scope = {"session": session, "workspace": reach.workspace or None, "user": user}
+
+    @cache
+    def secrets_of(other: str) -> list[str]:
+        return secrets_in(access.archive.pages(tenant, other))
+
+    def masked(text: str, other: str) -> str:
+        """A workspace has masked its secrets already, and a session that the caller has named keeps its own."""
+        return text if session or reach.workspace else redact(without(text, secrets_of(other)))
+
     if tool == "memory_open":
-        return memory.open(tenant, tools.open_arguments(given), _BUDGET_TOKENS, **scope).text
+        opened = memory.open(tenant, tools.open_arguments(given), _BUDGET_TOKENS, **scope)
+        found = next((access.archive.locate(tenant, page_id) for page_id in opened.page_ids), None)
+        return masked(opened.text, found.session.id) if found else opened.text
     query, limit, filters = tools.search_arguments(given)
     hits = memory.search(tenant, query, filters, limit=limit, **scope)
+    hits = [replace(hit, text=masked(hit.text, hit.session)) for hit in hits]
     return tools.render_hits(hits, session or "", _BUDGET_TOKENS).text
 
 

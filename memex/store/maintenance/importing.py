@@ -51,6 +51,7 @@ def load(archive: Archive, file: IO[bytes], *, restore_erased: bool = False) -> 
         archive.log.database.query("UPDATE settings SET value = ? WHERE name = 'secret'", [contents.secret])
     batch: list[Event] = []
     added = size = skipped = 0
+    skipped_sessions: set[str] = set()
     for event in portable.read(file, portable.Contents()):
         known = overlaps[event.tenant, event.tree]
         # A plan is a difference from an earlier one, so two archives' plans cannot mix. Ours stay.
@@ -60,6 +61,7 @@ def load(archive: Archive, file: IO[bytes], *, restore_erased: bool = False) -> 
             continue
         if event in erased:
             skipped += 1
+            skipped_sessions.update(erased.sessions & {event.session})
             continue
         batch.append(event)
         added, size = added + 1, size + len(event.body)
@@ -70,7 +72,7 @@ def load(archive: Archive, file: IO[bytes], *, restore_erased: bool = False) -> 
     archive.pins.reread()
     archive.deletions.reread()
     old_deletions.adopt(archive)
-    return Imported(len(contents.sessions), contents.records, added, contents.damaged, len(erased.sessions), skipped)
+    return Imported(len(contents.sessions), contents.records, added, contents.damaged, len(skipped_sessions), skipped)
 
 
 def load_anew(config: Config, decode: Decode, folder: Path, file: IO[bytes]) -> Imported:

@@ -77,7 +77,7 @@ def _fitting(
         found = rewrites.align(old, new)
         if found is None or not rewrites.is_convincing(old, new, found, reply, named=bool(arrival.scope.name)):
             continue
-        if not (arrival.scope.name or rewrites.is_proven(old, new, found, reply, was_relayed)):
+        if not (arrival.scope.name or rewrites.is_proven(old, messages, found, reply, was_relayed)):
             continue
         notes = (message for at, message in zip(found.positions, new, strict=True) if at is None)
         if _may_be_notes(list(notes), arrival.most_note_tokens):

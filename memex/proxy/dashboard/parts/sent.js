@@ -37,7 +37,8 @@ export function messages(session, view, { find, all }) {
   const rounds = (some) => some.length > 0 && [h("h3", "Then, unseen by the client: the memory tools"), list(some)];
   if (find) {
     // The model also saw the tools on offer, the names of those that it called, and what the memory tools answered.
-    const has = (text) => text.toLowerCase().includes(find.toLowerCase());
+    const plain = (text) => text.replace(/\\+u([0-9a-f]{4})/gi, (_, code) => String.fromCharCode(parseInt(code, 16)));
+    const has = (text) => [text, plain(text)].some((one) => one.toLowerCase().includes(find.toLowerCase()));
     const holds = (one) => one.parts.some((part) => has(part.text) || (part.kind === "call" && has(part.name)));
     const [found, hidden, offered] = [view.messages.filter(holds), view.rounds.filter(holds), tools.filter(has)];
     const places = [
