@@ -37,7 +37,12 @@ def _chat(message: Json, note: str) -> Json:
 
 def _messages(message: Json, note: str) -> Json:
     blocks = objects(message.get("content"))
-    results = [{**_only(b, "type", "tool_use_id"), "content": note} for b in blocks if b.get("type") == "tool_result"]
+    answers = (b for b in blocks if b.get("type") == "tool_result")
+    # A result that says that its call is still running makes the later results for that call valid.
+    results = [
+        {**_only(b, "type", "tool_use_id", *["status"] * (b.get("status") == "running")), "content": note}
+        for b in answers
+    ]
     calls = [{**_only(b, "type", "id", "name"), "input": {}} for b in blocks if b.get("type") == "tool_use"]
     return {"role": message["role"], "content": results or [{"type": "text", "text": note}, *calls]}
 
@@ -46,7 +51,7 @@ def _responses(item: Json, note: str) -> Json:
     """No item keeps its id: by that the provider would know of reasoning that is no longer there."""
     kind = item.get("type") or "message"
     if kind in _ARGUMENTS:
-        return _only(item, "type", "call_id", "name", "namespace") | _ARGUMENTS[kind]
+        return _only(item, "type", "call_id", "name", "namespace", "async") | _ARGUMENTS[kind]
     if kind.removesuffix("_output") in _ARGUMENTS:
         return _only(item, "type", "call_id") | {"output": note}
     return {"type": "message", "role": item.get("role", "assistant"), "content": note}

@@ -117,6 +117,7 @@ class ToolLoop:
 
     def _size(self, item: Media) -> int:
         """Its tokens, or its share of the largest body that the upstream takes, if that is more."""
-        budget = self.rendered.turn.context.budget
-        by_bytes = item.size_bytes * 4 // 3 * budget.limit // budget.max_bytes if budget.max_bytes else 0
+        call, budget = self.rendered.call, self.rendered.turn.context.budget
+        most_bytes = call.model_limits.body_bytes(call.profile)
+        by_bytes = item.size_bytes * 4 // 3 * budget.limit // most_bytes if most_bytes else 0
         return max(tokens.count_media(item, budget.profile), by_bytes) + RESULT_FRAME_TOKENS

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from memex.dialects import DIALECTS
+from memex.dialects.blanks import blank
 
 
 def block(**fields):
@@ -39,3 +40,10 @@ def shell(*outcomes):
 )
 def test_a_result_says_only_what_the_api_states(dialect, message, failed):
     assert DIALECTS[dialect].read(json.dumps(message).encode()).results[0].failed is failed
+
+
+def test_a_deleted_call_that_still_runs_stays_open_for_its_late_result():
+    running = json.loads(blank("messages", json.dumps(block(status="running")).encode(), "[deleted]"))
+    assert running["content"] == [{**block(status="running")["content"][0], "content": "[deleted]"}]
+    call = {"type": "function_call", "call_id": "a", "name": "build", "arguments": "{}", "async": True}
+    assert json.loads(blank("responses", json.dumps(call).encode(), "[deleted]")) == call
