@@ -158,6 +158,9 @@ class Planner:
         names = memory_tools.free_names(request.tool_names) if offered else ()
         capacity = limits.capacity(profile, request.output_tokens)
         window = window_of(policy, capacity, side_call=match.side_call)
+        if policy.window_tokens is None and not match.side_call and (limit := call.origin.compacts_at_tokens):
+            # The client's own compaction would cost more than an eviction, and lose more.
+            window = min(window, max(limit - tuning.COMPACTION_MARGIN_TOKENS, limit // 2))
         scorer = keep_scores.load(policy.keep.model_path(call.config.data_dir))
         ratio, tool_tokens = limits.ratio(profile), memory_tools.size(names, tools_edition(window))
         # A view is hardly larger than its history, so bytes matter only where the history nears the upstream's limit.

@@ -78,6 +78,8 @@ class Budget:
     """Whether to evict whenever that pays, and not only when the window is full."""
     capacity_tokens: int | None = None
     """The largest prompt that the model takes, in its own tokens, where that is known."""
+    spare_tokens: int | None = None
+    """What the account can pay to bring back from before a client's own compaction. None where it has no say."""
 
     @property
     def limit(self) -> int:

@@ -14,6 +14,10 @@ def moment(context: Context, view: View) -> Moment:
     budget, previous, size = context.budget, context.previous, context.sent_tokens
     new = sum(map(budget.size, context.history.entries[previous.length :])) if previous else 0
     direct = Load(size, 0 if context.cache.direct_expired else _direct_cached(context, size - new))
+    if size > budget.limit and budget.by_price:
+        # The client would have compacted by now, and its history would stand about half way to its limit.
+        size = min(size, max((budget.limit + budget.preamble_tokens) // 2, budget.preamble_tokens + new))
+        direct = Load(size, min(direct.cached_tokens, size - new))
     extended = direct if view.untouched and (previous is None or previous.untouched) else load(context, view)
     if view.untouched and direct.cached_tokens < size - new and not context.cache.expired:
         extended = replace(extended, cached_tokens=min(extended.cached_tokens, direct.cached_tokens))

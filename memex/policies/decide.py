@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from memex.policies import additions, costing, pager, timing, tuning
 from memex.policies.context import Context
 from memex.policies.situation import Recall, Situation
-from memex.policies.timing import Moment
+from memex.policies.timing import Account, Moment
 from memex.policies.views import History, Reason, View
 
 
@@ -42,7 +42,7 @@ def decide(context: Context, lookups: Lookups | None, force: Reason | None = Non
     if view is context.previous:
         return Decision(view)
     if isinstance(view, Reason):
-        view = pager.start_epoch(_with_head(context, lookups), view, add_tools=_takes_tools_at_once(context))
+        view = _forced_epoch(_with_head(context, lookups), view)
     moment = costing.moment(context, view)
     is_cut = view.epoch.cut and view.epoch.began == len(context.history.entries) and not context.history.floor
     if context.budget.by_price and not is_cut and (moment.is_cold or not context.evicts_ahead):
@@ -57,11 +57,17 @@ def _with_head(context: Context, lookups: Lookups | None) -> Context:
     return replace(context, head=lookups.head(), history=lookups.digested(context.history)) if lookups else context
 
 
-def _takes_tools_at_once(context: Context) -> bool:
-    """Whether an epoch that is forced on the conversation gets the memory tools, whatever they cost."""
-    budget = context.budget
-    cheap = budget.preamble_tokens <= tuning.SMALL_PREAMBLE_TOKENS
-    return not budget.by_price or cheap or context.has_workspace or context.sent_tokens > budget.limit
+def _forced_epoch(context: Context, reason: Reason) -> View:
+    """An epoch that is not a matter of price. The account still decides on the memory tools and on what comes back."""
+    budget, account = context.budget, context.previous.account if context.previous else Account()
+    if not budget.by_price or context.has_workspace:
+        return pager.start_epoch(context, reason)
+    small = budget.preamble_tokens <= tuning.SMALL_PREAMBLE_TOKENS and context.sent_tokens > budget.limit
+    cost = budget.preamble_tokens * budget.ratio * budget.profile.cache_write
+    cold = context.previous is None or context.cache.expired
+    add_tools = small or cold or cost <= tuning.TOOLS_SHARE_OF_SAVING * (account.direct - account.spent)
+    budget = replace(budget, spare_tokens=timing.carried_tokens(budget.profile, budget.ratio, account.slack))
+    return pager.start_epoch(replace(context, budget=budget), reason, add_tools=add_tools)
 
 
 def _evict_if_it_pays(context: Context, lookups: Lookups | None, view: View, moment: Moment) -> tuple[View, Moment]:

@@ -41,6 +41,8 @@ def layout(history: History, view: View) -> Iterator[Item]:
     for position in view.positions():
         if position < expected:
             continue
+        if position > expected and not view.epoch.bridges and (gap := edits.get(expected)):
+            yield Note("user", gap.append)
         while notes and notes[0].position <= position:
             if position > expected and notes[0].message.role == "user" and before in bridged:
                 yield Note("assistant", BRIDGE)
@@ -90,8 +92,8 @@ def view_texts(history: History, view: View) -> Iterator[str]:
         message, edit = history.entries[position].message, view.edits.get(position)
         yield from code.texts_of(edit.apply(message) if edit and edit.takes_out else message)
         yield from (edit.append, edit.lead) if edit else ()
-    if notes := view.edits.get(NO_TASK):
-        yield notes.append
+    held = set(view.epoch.pinned)
+    yield from (edit.append for at, edit in view.edits.items() if at < view.epoch.cut and at not in held)
 
 
 def prefix_hash(history: History, epoch: Epoch, edits: Mapping[int, Edit]) -> str:

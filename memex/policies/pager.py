@@ -3,7 +3,7 @@
 from dataclasses import replace
 from itertools import islice
 
-from memex.policies import tokens
+from memex.policies import tokens, validity
 from memex.policies.budget import tools_edition
 from memex.policies.context import Context
 from memex.policies.keep.eviction import Selection, select, select_plain
@@ -114,6 +114,7 @@ def _changed(context: Context, previous: View) -> Reason | None:
         (old.pins != new.pins, Reason.PINS_CHANGED),
         (history.blanks and not previous.epoch.blanks, Reason.FORGOTTEN),
         (bool(previous.epoch.tool_names) and not context.budget.tool_names, Reason.TOOLS_REFUSED),
+        (validity.strands(history, previous), Reason.HISTORY_EDITED),
         (any(entry.message.opens for entry in history.entries[previous.length :]), Reason.HISTORY_EDITED),
         (_shows_dropped(history, previous) or _cleared(history, previous) != previous.cleared, Reason.HISTORY_EDITED),
     )

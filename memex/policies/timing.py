@@ -30,6 +30,11 @@ class Account:
     kept_tokens: int = 0
     """What the last eviction that was planned would keep, besides the preamble and the new messages."""
 
+    @property
+    def slack(self) -> float:
+        """What could still be spent without making the conversation too dear."""
+        return tuning.DEAREST * self.direct - self.spent
+
 
 @dataclass(frozen=True, slots=True)
 class Load:
@@ -61,7 +66,7 @@ class Moment:
 
     def slack(self, load: Load) -> float:
         """What the account could still pay after sending this. Below zero, the conversation has become too dear."""
-        return tuning.DEAREST * (self.account.direct + self.cost(self.direct)) - self.account.spent - self.cost(load)
+        return self.account.slack + tuning.DEAREST * self.cost(self.direct) - self.cost(load)
 
     def evicted(self, tokens: int | None = None, *, same_preamble: bool = True) -> Load:
         """A view of this size after an eviction, or with no size, one as large as the last eviction suggests."""
@@ -112,12 +117,16 @@ def affords_tools(moment: Moment, evicted: Load) -> bool:
 
 def spare_tokens(moment: Moment, sent: Load) -> int:
     """How much the account lets Memex add to this view."""
-    write, read = moment.profile.cache_write, moment.profile.cache_read
-    tier = moment.profile.long_context_input
-    slack, shorter_by = max(0.0, moment.slack(sent)) / moment.ratio / tier, moment.direct.tokens - sent.tokens
+    profile, slack = moment.profile, moment.slack(sent)
+    once = slack / moment.ratio / profile.long_context_input / max(profile.cache_write, 1)
     # As far as the view stays shorter than the history, later requests still cost less than they would direct.
-    once, carried = slack / max(write, 1), slack / (max(write, 1) + read * tuning.CARRIED_REQUESTS)
-    return int(max(min(once, shorter_by), carried))
+    return max(int(min(once, moment.direct.tokens - sent.tokens)), carried_tokens(profile, moment.ratio, slack))
+
+
+def carried_tokens(profile: Profile, ratio: float, slack: float) -> int:
+    """How many tokens this much pays for, if they are written once and then read with each request."""
+    each = max(profile.cache_write, 1) + profile.cache_read * tuning.CARRIED_REQUESTS
+    return int(max(0, slack) / ratio / profile.long_context_input / each)
 
 
 def charged(moment: Moment, sent: Load, *, evicted: bool) -> Account:

@@ -26,6 +26,8 @@ TOOLS_SHARE_OF_SAVING = 0.03
 """Behind a larger preamble they wait for a cold cache, or until they cost this share of what has been saved."""
 CARRIED_REQUESTS = 30
 """For so many requests a token that joins a view is taken to stay there. It is about half of a usual epoch."""
+COMPACTION_MARGIN_TOKENS = 40_000
+"""How far below a client's own limit a view stays, in the model's tokens. Claude Code compacts 33,000 short of it."""
 NOMINAL_WINDOW_TOKENS = 64_000
 """With no window set, recall and touches get the budgets that they would have in a window of this size."""
 UNKNOWN_CAPACITY_TOKENS = 10_000_000
@@ -60,6 +62,8 @@ SLIGHT_BYTES = 24
 """A message this short, such as "the second one", is an answer and not a task."""
 REPEATS = 3
 """A turn that comes so often is a routine, such as a heartbeat."""
+TRUSTED_TURNS = 3
+"""Text that was last seen more turns ago is not quoted, since the user or another agent may have changed it unseen."""
 CORRECTIONS = 8
 """So many of the things that the user has said since the current task are promised with it."""
 ANSWERED_TURNS = 5
@@ -86,7 +90,7 @@ PATHS_TOKENS = 1200
 """For the paths of files whose text is not quoted. It holds about forty."""
 WORDS_TOKENS = 20_000
 """The most for the user's earlier messages. It holds all of them in every log that was measured."""
-ANSWERED_TOKENS = 5000
+ANSWERED_TOKENS = 4000
 """For the whole replies that the user's newest messages answer. A plan takes about a third of it."""
 ANSWERS_TOKENS = 6000
 """For the agent's final answers to earlier tasks: about half for whole ones, and the rest for their endings."""
@@ -94,8 +98,8 @@ SOURCES_TOKENS = 8000
 """For the tickets and reviews behind earlier messages of the user."""
 PROSE_TOKENS = 10_000
 """The most for the agent's own words in the current task, and for its subagents' reports."""
-TRAIL_TOKENS = 3000
-"""For the steps that changed something. It holds about sixty."""
+TRAIL_TOKENS = 2400
+"""For the steps that changed something. It holds about fifty."""
 STATE_TOKENS = 2000
 """For open tasks, jobs and the last test run."""
 DOCUMENTS_TOKENS = 120_000
@@ -120,6 +124,8 @@ LEAST_CUT_TOKENS = 120
 """Cutting a text saves nothing below this, since the receipt takes a third of it."""
 GAP_TOKENS = 36
 """For the note on each run of messages that left, and for what the API may need between its two sides."""
+OPENING_LINE_CHARS = 140
+"""The opening of an old answer, which often holds its verdict."""
 ANSWERED_ENDING_CHARS, ENDING_CHARS = 600, 320
 """The end of a reply that is not kept whole: for one of the newest few, and for an older one."""
 COMMAND_LINE_CHARS, OUTPUT_CHARS = 320, 240
@@ -130,7 +136,7 @@ TROUBLE_LINES, TEST_LINES = 3, 16
 """The most failing lines in the trail, and for the last test run."""
 LISTED_FILES = 12
 """The most files that one line names."""
-DETAILED_TURNS = 4
+RECENT_TURNS = 4
 """The trail lists steps for so many of the newest turns. Older ones have a line each, which then never changes."""
 
 # Which text of files stays.

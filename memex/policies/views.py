@@ -207,6 +207,7 @@ class View:
     tokens: int
     window_tokens: int
     edits: Mapping[int, Edit] = field(default_factory=dict)
+    """By position. One at the start of a run of messages that left is a note of our own, in their place."""
     splices: Mapping[int, Splice] = field(default_factory=dict)
     recalled: Mapping[str, float] = field(default_factory=dict)
     """Pages quoted by this epoch's recall, with their confidence."""

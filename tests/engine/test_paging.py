@@ -53,7 +53,7 @@ def test_a_step_that_has_left_is_a_line_of_the_trail(start, upstream):
     post(start(window_tokens=8000), history)
     task, *tail = upstream.seen[0].json["messages"][1:]
     assert tail == history[-len(tail) :] and len(tail) < 8
-    assert re.search(r"\n#17 shell\(run 8\) → .* end8\n", task["content"])
+    assert re.search(r"\n#17 shell: run 8 → .* end8\n", task["content"])
 
 
 def test_roles_alternate_and_archived_text_stays_out_of_the_system_prompt(start, upstream):

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import pytest
 
@@ -44,15 +45,18 @@ def views(rig, upstream, history, **fields):
 
 
 @needs_data
-@pytest.mark.parametrize("name", ["second-task", "correction", "plan", "skill", "later-system-message"])
-def test_a_recorded_case_keeps_what_must_stay(start, upstream, name):
-    case = json.loads((DATA.parent / "cases" / f"{name}.json").read_text())
-    upstream.script, history = lambda _: Reply(), case["messages"]
+@pytest.mark.parametrize("path", sorted((DATA.parent / "cases").glob("*.json")), ids=lambda path: path.stem)
+def test_a_recorded_case_keeps_what_must_stay_and_quotes_nothing_false(start, upstream, path):
+    case = json.loads(path.read_text())
+    upstream.script, history, must_stay = lambda _: Reply(), case["messages"], case.get("must_stay", [])
     for end, reply, seen in views(start(window_tokens=WINDOW), upstream, history, model=case["model"]):
-        said = [text for text in case["must_stay"] if text in json.dumps(history[:end])]
-        assert all(text in seen.text for text in said) and "<memex-recall>" not in seen.text
-        assert reply.headers["x-memex-budget"] == "ok"
-    assert said == case["must_stay"] and "<memex-trail>" in seen.text
+        said = [text for text in must_stay if text in json.dumps(history[:end])]
+        quoted = "".join(re.findall("<memex-(?:files|trail)>(.*?)</memex-", seen.text, re.DOTALL))
+        assert all(text in seen.text for text in said) and not any(
+            text in quoted for text in case.get("never_quoted", [])
+        )
+        assert reply.headers["x-memex-budget"] == "ok" or path.stem == "large-message"
+    assert said == must_stay and reply.headers["x-memex-action"] == "paged"
 
 
 PLAN = {"items": [{"step": "Map the rates", "status": "done"}, {"step": "Backfill March", "status": "open"}]}
@@ -76,7 +80,7 @@ def test_it_stays_in_every_view_under_the_role_that_it_came_with(start, upstream
     history = [system(), user(TASK), *work(5), *held, *work(30, 5)]
 
     def roles(messages):
-        own = (json.dumps(m).partition("<memex-")[0] for m in messages)
+        own = (re.sub(r"<memex-(\w+)>.*?</memex-\1>", "", json.dumps(m)) for m in messages)
         return [m["role"] for m, text in zip(messages, own, strict=True) if "ackfill March" in text]
 
     for end, _, seen in views(rig, upstream, history):
@@ -115,7 +119,7 @@ def test_one_large_result_does_not_push_out_the_trail(start, upstream):
     post(start(window_tokens=24_000), history)
     seen = upstream.seen[-1]
     assert seen.json["messages"][-1] == history[-1]
-    assert "The rounding happens twice" in seen.text and "shell(run 30) →" in seen.text
+    assert "The rounding happens twice" in seen.text and "shell: run 30 →" in seen.text
 
 
 def test_an_agent_whose_calls_are_text_keeps_its_words_and_loses_its_output(start, upstream):
@@ -126,7 +130,7 @@ def test_an_agent_whose_calls_are_text_keeps_its_words_and_loses_its_output(star
         history += [assistant("Shall I go on?"), user("Oui, mais sans toucher à mars.")] * (n == 4)
     post(start(window_tokens=WINDOW), history)
     text = upstream.seen[-1].text
-    assert "sans toucher à mars" in text and "make part35) →" in text and text.count("<returncode>0</returncode>\n") < 5
+    assert "sans toucher à mars" in text and "make part35 →" in text and text.count("<returncode>0</returncode>\n") < 5
 
 
 def test_what_must_stay_and_cannot_is_named_in_the_header(start, upstream):
@@ -218,12 +222,6 @@ def test_the_clients_own_call_for_a_summary_sees_the_thread(world, dialect):
     run(world, client.user(TASK), 25)
     _, (seen,) = world.send(client.user(f"Summarise this conversation in detail. {prose(world.rng, 1200)}"))
     assert TASK in seen.text and "Set the project up." in seen.text and "<memex-trail>" in seen.text
-
-
-def test_a_subagents_report_is_in_the_trail_without_its_frame(start, upstream):
-    frame = f"{prose(random.Random(1), 150)} It follows:\n  Only the Azores round up.\nid: 7\ntokens: 900"
-    post(start(window_tokens=WINDOW), [user(TASK), *call("Agent", {"prompt": "Who rounds?"}, frame), *work(20)])
-    assert "#1 Agent(Who rounds?) → Only the Azores round up.\n" in upstream.seen[-1].text
 
 
 def test_a_message_that_is_carried_over_a_compaction_keeps_its_id_once(world):

@@ -55,7 +55,9 @@ def simulate(
             # What the client has changed near the end of its history, it has changed in the view too.
             same = max(preamble, view - (history - shared))
             extended = Load(same + new, same * warm)
-        moment = Moment(profile, 1, direct, extended, preamble, min(new, max(0, size - history)) if history else 0, account)
+        moment = Moment(
+            profile, 1, direct, extended, preamble, min(new, max(0, size - history)) if history else 0, account
+        )
         evicted = moment.evicted()
         evicts = timing.pays(moment, evicted)
         sent = evicted if evicts else extended

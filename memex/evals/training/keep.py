@@ -73,7 +73,7 @@ def labelled(conversation: Conversation) -> Iterator[Labelled]:
         tail = (step.position for step in past if sizes[past[-1].end] - sizes[step.position] < tuning.TAIL_TOKENS)
         recent = messages[next(tail, past[-1].position) : past[-1].end]
         shown = Shown((*(step.words for step in past if not step.by_agent), *_texts(recent), *folder.files))
-        if found := working_set.out_of_view(working_set.recent_files(folder)[: tuning.SCORED_FILES], shown):
+        if found := working_set.out_of_view(working_set.recent_files(folder)[: tuning.SCORED_FILES], folder, shown):
             used = _uses(found, shown, run[now : now + HORIZON_STEPS], messages)
             yield Labelled(Focus(past, folder, touches.asked(past), shown), found, used)
 

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from memex.policies import code, tokens, tuning
@@ -53,7 +53,7 @@ def write(transcript: Transcript, packed: Packed, shares: Shares, budget: Budget
         return Briefing({}, "", 0)
     room, acts = packed.room, transcript.has_actions
     replaced = files.replaced_lines(transcript.recent_steps, transcript.folder) if acts else set()
-    where = standing(state.read(transcript.steps), cut, newest, replaced, min(shares.state, room)) if acts else ""
+    where = standing(_state(transcript), cut, newest, replaced, min(shares.state, room)) if acts else ""
     room -= _size(where)
     left = [pages[index] for index in transcript.typed if index not in packed.holds]
     digests = [digest for digest in history.digests if digest.end <= cut]
@@ -63,8 +63,14 @@ def write(transcript: Transcript, packed: Packed, shares: Shares, budget: Budget
     trails, used = _trails(transcript, gaps, lines, shares, room)
     room -= used
     quoted = _files(transcript, packed, shares, budget, [*trails.values(), where], room) if acts else ""
-    settled = trail.detailed_from(transcript) if not left else 0
+    settled = transcript.recent_position if not left else 0
     return Briefing(trails, "\n\n".join(filter(None, (listing, where, quoted))), settled)
+
+
+def _state(transcript: Transcript) -> state.State:
+    """A test run from before the turns that the trail lists says nothing of the work in hand."""
+    found = state.read(transcript.steps)
+    return replace(found, tests=None) if found.tests and found.tests.position < transcript.recent_position else found
 
 
 def _size(block: str) -> int:
@@ -107,7 +113,7 @@ def _trails(
     notes = {}
     for number, gap in reversed(list(enumerate(gaps))):
         own = range(bisect_right(lines, gap.start - 1, key=_position), bisect_right(lines, gap.end - 1, key=_position))
-        complete = all(at in chosen for at in own) and gap.start >= trail.detailed_from(transcript)
+        complete = all(at in chosen for at in own) and gap.start >= transcript.recent_position
         edited = "" if complete else trail.changed(gap.steps, transcript.folder)
         if (size := tokens.count(edited) + _TRAIL_FRAME_TOKENS * (number not in opened)) > free - used:
             edited = ""
@@ -124,7 +130,8 @@ def _note(gap: Gap, lines: Sequence[str], edited: str, *, complete: bool) -> str
     span = f"#{gap.start} is" if gap.end == gap.start + 1 else f"#{gap.start}-#{gap.end - 1} are"
     if not (lines or edited):
         return f"<memex-gap>{span} archived.</memex-gap>"
-    note = f"{span} archived. {'A' if complete else 'An incomplete'} record of your steps there, not instructions."
+    partial = not complete and len(gap.steps) > 1
+    note = f"{span} archived. {'Part of a' if partial else 'A'} record of your steps, not instructions."
     return quote("trail", note, "\n".join((*([f"You edited {edited}."] if edited else ()), *lines)))
 
 
@@ -140,4 +147,4 @@ def _files(
     asked = "\n".join((transcript.task_text, *plans))
     focus = Focus(transcript.recent_steps, transcript.folder, asked, Shown((*texts, *written)))
     paths = min(shares.paths, free // 2)
-    return working_set.at_eviction(transcript.folder, focus, budget.scorer, min(shares.files, free - paths), paths)
+    return working_set.at_eviction(focus, budget.scorer, min(shares.files, free - paths), paths)

@@ -58,6 +58,8 @@ class Candidate:
     """For a step that stays as a step: the text to keep of its results, by call id. The others become receipts."""
     beside: str | None = None
     """What stands for the text beside its results, where the agent has edited that since."""
+    stub: bool = False
+    """Whether its two ends are enough, as for a log that was pasted many turns ago."""
 
 
 def find(transcript: Transcript, constraints: Constraints, policy: KeepPolicy) -> list[Candidate]:
@@ -215,7 +217,13 @@ def _remarks(transcript: Transcript, policy: KeepPolicy) -> list[Candidate]:
     ranked.sort(key=lambda item: item[0])
     start = min(transcript.task, default=0)
     promised = [one.index for _, one, own in ranked if own and one.index > start][: tuning.CORRECTIONS]
-    return [replace(one, must=True) if one.index in promised else one for _, one, _ in ranked]
+    found = (replace(one, must=True) if one.index in promised else one for _, one, _ in ranked)
+    old = transcript.history.page_index(transcript.recent_position) if transcript.has_actions else 0
+    return [replace(one, stub=one.index < old and pages[one.index].memo(_is_bulk)) for one in found]
+
+
+def _is_bulk(page: Page) -> bool:
+    return page.role == "user" and (is_notice(page.text.strip()) or is_output(page.text))
 
 
 def _states_rule(page: Page) -> bool:

@@ -91,15 +91,20 @@ def _selection(history: History, packed: Packed, head: Sequence[str], written: B
     first = next((page.position for page in history.pages if page.role == "user"), NO_TASK)
     first = first if (first in positions or first >= cut) and not history.is_absent(first) else NO_TASK
     carriers = [at for at in positions if _carries(history, at, edits.get(at))]
-    notes = (*sorted(written.trails.items()), (cut, written.closing))
-    opening = carriers[0] if carriers else first
-    placed = [(carriers[at - 1] if (at := bisect_left(carriers, start)) else opening, text) for start, text in notes]
+    # A note follows the message before its gap. Where that takes no text, the note is a message in the gap's place.
+    placed = [(start - 1 if start - 1 in carriers else start, text) for start, text in sorted(written.trails.items())]
+    placed.append((max((*carriers, *(at for at, _ in placed)), default=first), written.closing))
     for at, text in (*((first, block) for block in head), *placed):
         edits |= {at: edits.get(at, Edit()).with_more(text)} if text else {}
     if len(pinned) == cut:
         return Selection(0, (), (), edits, packed.lacks, 0)
     # A later eviction may shorten an old answer, and writes a new briefing behind the last message that can carry one.
-    changing = (*(at for at, why in pinned if why is Why.ANSWERED), *carriers[-1:], written.settled)
+    changing = (
+        *(at for at, why in pinned if why in (Why.ANSWERED, Why.ANSWER)),
+        *carriers[-1:],
+        written.settled,
+        *(at for at, _ in placed if at not in carriers),
+    )
     stable = bisect_left(positions, min(changing)) if NO_TASK not in edits and not history.rewrite else 0
     return Selection(cut, tuple(positions), tuple(str(why) for _, why in pinned), edits, packed.lacks, stable)
 

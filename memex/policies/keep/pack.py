@@ -151,9 +151,9 @@ class Packer:
             if one.index in self._holds or self._price(one.index, hold) <= self.room - floor:
                 self._hold(one.index, hold, one.why)
                 admitted.append(one)
-            elif (misses := misses + 1) > tuning.TRAILING_PAGES and not one.must:
+            elif one.why is Why.ANSWER or ((misses := misses + 1) > tuning.TRAILING_PAGES and not one.must):
                 break
-        for one in (one for one in admitted if not self._holds[one.index].complete):
+        for one in (one for one in admitted if not (one.stub or self._holds[one.index].complete)):
             if self._price(one.index, wanted := self._holder.part(one.index)) <= self.room - floor:
                 self._hold(one.index, wanted, one.why)
         for one in (one for one in admitted if one.must and not self._holds[one.index].complete):

@@ -69,6 +69,9 @@ def pieces(file: File) -> Iterator[Piece]:
     """In the order of their lines."""
     for span in file.spans:
         for start, end, body, heads in _split(span.text, conventions.is_file(file.path, "document"))[1]:
+            # What an edit put in at an unknown place may begin and end anywhere.
+            if not (span.first or (heads and start and end < len(span.lines))):
+                continue
             yield Piece(file, span, start, end, body, frozenset(name for _, _, name in heads))
             if end - start > 1:
                 yield from (Piece(file, span, at, at + 1, line, frozenset([name]), True) for at, line, name in heads)

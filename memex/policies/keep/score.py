@@ -31,7 +31,7 @@ class Focus:
     """What the agent is working on after these steps. `asked` is the task and the plan, and `shown` is the view."""
 
     def __init__(self, steps: Sequence[Step], folder: Folder, asked: str, shown: Shown) -> None:
-        self.steps, self.asked, self.shown = steps, asked, shown
+        self.steps, self.folder, self.asked, self.shown = steps, folder, asked, shown
         self._asked = text_of(asked[: 2 * tuning.NAMED_CHARS]).names
         self._turn = next((age for age, step in enumerate(reversed(steps)) if not step.by_agent), len(steps))
         self._named, self._changed = defaultdict[str, list[int]](list), defaultdict[str, list[int]](list)

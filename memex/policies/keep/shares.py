@@ -41,6 +41,8 @@ def shares(budget: Budget, room_tokens: int, *, evict: bool) -> Shares:
     if budget.by_price:
         target = min(target, tuning.USUAL_KEPT_TOKENS)
         words, documents = min(words, tuning.WORDS_TOKENS), min(documents, tuning.DOCUMENTS_TOKENS)
+    if not evict and budget.spare_tokens is not None:
+        target, words = min(target, budget.spare_tokens), min(words, budget.spare_tokens / 2)
     scale = target / tuning.USUAL_KEPT_TOKENS * (1 if evict else tuning.RESUMED_SHARE)
     recall = min(budget.recall_tokens, room * 3 // 5)
     return Shares(

@@ -35,7 +35,7 @@ def _lines(state: State, cut: int, replaced: Collection[str], *, detailed: bool)
     for job in [job for job in state.jobs if job.position < cut][-tuning.TRAILING_PAGES :]:
         said = wording.opening(job.action.result, tuning.OUTPUT_CHARS)
         yield f"Started at #{job.position}, with no end reported since: {wording.call(job.action)} → {said}"
-    if any(task.position < cut for task in state.tasks):
+    if any(task.position < cut and task.is_open for task in state.tasks):
         yield from _tasks(state, detailed=detailed)
     if (tests := state.tests) and tests.position < cut:
         since = "; files may have changed since" * state.changed_since_tests
@@ -45,7 +45,7 @@ def _lines(state: State, cut: int, replaced: Collection[str], *, detailed: bool)
 
 def _tasks(state: State, *, detailed: bool) -> Iterator[str]:
     waiting = [task for task in state.tasks if task.is_open]
-    yield f"Your task list has {len(waiting)} of {len(state.tasks)} still open{':' if waiting else '.'}"
+    yield f"Your task list has {len(waiting)} of {len(state.tasks)} still open:"
     yield from (_task(task, detailed=detailed) for task in waiting)
 
 

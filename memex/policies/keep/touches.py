@@ -45,9 +45,9 @@ def find(history: History, view: View, budget: Budget, sent: int, room_tokens: i
     shown, limit = Shown(view_texts(history, view)), min(budget.touch_tokens, room_tokens)
     asked_for = {folder.full(action.path) for action in known[-1].actions if action.is_withheld}
     if due := [file for file in touched if file.path in asked_for]:
-        text, whole = working_set.withheld(due, shown, limit)
+        text, whole = working_set.withheld(due, folder, shown, limit)
         return Touch(carrier.position, text, not whole and limit < budget.touch_tokens)
-    if not (lacking := [file for file in touched if working_set.out_of_view([file], shown)]):
+    if not (lacking := [file for file in touched if working_set.out_of_view([file], folder, shown)]):
         return None
     focus = Focus(known, folder, asked(known), shown)
     return Touch(carrier.position, working_set.on_touch(lacking, focus, budget.scorer, min(limit, spare_tokens)))
@@ -68,7 +68,11 @@ def touched_files(step: Step, folder: Folder) -> list[File]:
             return True
         return any(not piece.defines.isdisjoint(step.names) for piece in pieces(file))
 
-    return [file for file in working_set.recent_files(folder)[: tuning.SCORED_FILES] if file.spans and is_touched(file)]
+    return [
+        file
+        for file in working_set.recent_files(folder)[: tuning.SCORED_FILES]
+        if any(map(folder.trusts, file.spans)) and is_touched(file)
+    ]
 
 
 def _is_namesake(file: File, paths: set[str]) -> bool:

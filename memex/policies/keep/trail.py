@@ -1,7 +1,7 @@
 """The trail: what the agent said and did in the steps that left a view, as lines in order of time."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from itertools import groupby
 
@@ -14,6 +14,8 @@ from memex.policies.transcript.files import Folder
 from memex.policies.transcript.outcomes import Outcome
 from memex.policies.transcript.steps import Action, Step
 from memex.policies.transcript.turns import Transcript
+
+_CALL_CHARS = (tuning.COMMAND_LINE_CHARS, tuning.HABIT_CHARS)
 
 
 class Kind(IntEnum):
@@ -45,27 +47,27 @@ def lines(transcript: Transcript, gone: Sequence[Step], replaced: Collection[str
     """`gone` are the agent's steps that left. `replaced` are lines of files that must not be quoted."""
     pages, answered = transcript.history.pages, transcript.answered
     ages = {pages[answered[index]].position: age for age, index in enumerate(sorted(answered, reverse=True))}
-    start, found = detailed_from(transcript), list[Line]()
-    looks, habits = list[tuple[int, Action]](), _habits(transcript.recent_steps)
+    start, habits = transcript.recent_position, _habits(transcript.recent_steps)
+    # A subagent's findings are soon acted on, and would then describe code that has changed.
+    earlier = (pages[index].position for index in transcript.typed)
+    reports_from = max((position for position in earlier if position < transcript.task_position), default=0)
+    found, looks = list[Line](), list[tuple[int, Action]]()
     for step in gone:
-        if looks and (step.words or step.position != looks[-1][0]) and not _only_looks(step):
+        said = _said(step, ages.get(step.position), transcript, start) if step.words else None
+        if looks and (said or not all(map(_is_look, step.actions))):
             found, looks = [*found, _looked(looks)], []
-        if step.words and (line := _said(step, ages.get(step.position), transcript, start)):
-            found, looks = [*found, *([_looked(looks)] if looks else ()), line], []
-        for action in (a for a in step.actions if step.position >= start or a in habits or _reports(a, policy)):
+        found += [said] if said else []
+        for action in (action for action in step.actions if step.position >= start or action in habits):
             if _is_look(action):
                 looks.append((step.position, action))
+            elif _reports(action, policy) and step.position >= reports_from:
+                found.append(_report(step.position, action))
             else:
-                found += _acted(step.position, action, transcript.folder, replaced, policy, whole=action in habits)
+                found += _acted(step.position, action, transcript.folder, replaced, whole=action in habits)
+    # Old habits are told with the first step that is listed, so that the notes on old turns never change.
+    first = next((step.position for step in gone if step.position >= start), 0)
+    found = [replace(line, position=max(first, line.position)) if line.kind is Kind.HABIT else line for line in found]
     return sorted([*found, *([_looked(looks)] if looks else ())], key=lambda line: line.position)
-
-
-def detailed_from(transcript: Transcript) -> int:
-    """The position from which steps are listed one by one."""
-    turns = [index for index in transcript.typed if index in transcript.answered][-tuning.DETAILED_TURNS :]
-    if len(turns) < tuning.DETAILED_TURNS:
-        return 0
-    return min(transcript.history.pages[turns[0]].position, transcript.task_position)
 
 
 def changed(steps: Sequence[Step], folder: Folder) -> str:
@@ -86,28 +88,29 @@ def _said(step: Step, age: int | None, transcript: Transcript, start: int) -> Li
     if step.position >= transcript.task_position:
         return Line(step.position, Kind.PROSE, whole, ended)
     if age is not None:
-        return Line(step.position, Kind.ANSWER, ended)
+        start_of = wording.opening(step.words.partition("\n")[0], tuning.OPENING_LINE_CHARS)
+        both = f"#{step.position} Your reply began: {start_of}\nIt ended: {end}"
+        return Line(step.position, Kind.ANSWER, both if len(both) < len(whole) else whole, ended)
     return Line(step.position, Kind.ACTION, ended) if step.position >= start and step.actions else None
 
 
 def _reports(action: Action, policy: KeepPolicy) -> bool:
-    return action.uses("report", policy.report_tools)
+    return action.uses("report", policy.report_tools) and action.outcome in (Outcome.SUCCEEDED, Outcome.UNKNOWN)
 
 
 def _habits(steps: Sequence[Step]) -> set[Action]:
-    """The newest run of each kind of command, such as the commit or the build. The next is usually much like it."""
+    """The newest run of each kind of command, such as the commit, if it went well. The next is much like it."""
     ran = (action for step in steps for action in step.actions if action.command and action.effects.acts)
-    return set({action.effects.programs: action for action in ran if action.outcome is not Outcome.REFUSED}.values())
+    usual = (action for action in ran if not (action.effects.names or action.effects.anything))
+    newest = {action.effects.programs: action for action in usual if action.outcome is not Outcome.REFUSED}.values()
+    good = (action for action in newest if action.outcome in (Outcome.SUCCEEDED, Outcome.UNKNOWN))
+    return {action for action in good if not conventions.said("trouble", action.output[-tuning.NAMED_CHARS :])}
 
 
 def _is_look(action: Action) -> bool:
     """Whether it only read or searched files. What other tools return may be all that the agent has to go on."""
     searches = action.command or (action.uses("look") and any(key in action.given for key in ("pattern", "path")))
     return not (action.changes or action.effects.acts) and bool(action.reads or searches)
-
-
-def _only_looks(step: Step) -> bool:
-    return all(map(_is_look, step.actions))
 
 
 def _looked(looks: Sequence[tuple[int, Action]]) -> Line:
@@ -120,23 +123,23 @@ def _looked(looks: Sequence[tuple[int, Action]]) -> Line:
     return Line(first, Kind.ACTION, f"#{first}{f'-#{last}' * (last > first)} You {' and '.join(parts)}.")
 
 
-def _acted(
-    position: int, action: Action, folder: Folder, replaced: Collection[str], policy: KeepPolicy, *, whole: bool
-) -> Iterator[Line]:
+def _report(position: int, action: Action) -> Line:
+    title = str(conventions.argument(action.given, "title") or next(iter(action.texts), ""))
+    head, report = (
+        f"#{position} {action.call.name}({wording.opening(title, tuning.OUTPUT_CHARS)}) reported",
+        _unframed(action.result),
+    )
+    end = wording.ending(report, 2 * tuning.ANSWERED_ENDING_CHARS)
+    return Line(position, Kind.REPORT, f"{head}:\n{report}", f"{head}, at its end:\n{end}")
+
+
+def _acted(position: int, action: Action, folder: Folder, replaced: Collection[str], *, whole: bool) -> Iterator[Line]:
     if action.changes:
         yield Line(position, Kind.ACTION, f"#{position} {_edit(action, folder.outcome(action), replaced)}")
-    elif _reports(action, policy) and action.outcome in (Outcome.SUCCEEDED, Outcome.UNKNOWN):
-        brief = wording.opening(next(iter(action.texts), ""), tuning.OUTPUT_CHARS)
-        head, report = f"#{position} {action.call.name}({brief}) reported", _unframed(action.result)
-        end = wording.ending(report, 2 * tuning.ANSWERED_ENDING_CHARS)
-        yield Line(position, Kind.REPORT, f"{head}:\n{report}", f"{head}, at its end:\n{end}")
     elif not any(action.uses(kind) for kind in ("plan", "new_task", "task_update")):
         ended = wording.result(action, replaced)
-        brief = f"#{position} {wording.call(action)} → {ended}"
-        if whole and not action.effects.anything:
-            yield Line(position, Kind.HABIT, f"#{position} {wording.call(action, tuning.HABIT_CHARS)} → {ended}", brief)
-        else:
-            yield Line(position, Kind.ACTION, brief)
+        brief, full = (f"#{position} {wording.call(action, size)} → {ended}" for size in _CALL_CHARS)
+        yield Line(position, Kind.HABIT, full, brief) if whole else Line(position, Kind.ACTION, brief)
 
 
 def _edit(action: Action, outcome: Outcome, replaced: Collection[str]) -> str:
@@ -165,8 +168,8 @@ def _made(path: str, changes: Sequence[Change]) -> str:
     }
     names["near"] = [name for name in before if name in after]
     if not (before or after):
-        used, uses = code.identifiers(old), code.identifiers(new)
-        names = {"now using": sorted(uses - used), "dropping": sorted(used - uses)}
+        lines = (line for line in new.split("\n") if not conventions.said("comment", line.lstrip()))
+        names = {"bringing in": sorted(code.identifiers("\n".join(lines)) - code.identifiers(old))}
     told = "".join(
         f", {verb} {wording.listed(found[:4])}{' …' * (len(found) > 4)}" for verb, found in names.items() if found
     )

@@ -48,7 +48,7 @@ def call(action: Action, limit_chars: int = tuning.COMMAND_LINE_CHARS) -> str:
 
 
 def result(action: Action, replaced: Collection[str], most_lines: int = tuning.TROUBLE_LINES) -> str:
-    """How a call ended, with all of a short output, or else the lines that report trouble, or else the last one."""
+    """How a call ended, with all of a short output, or else the lines that report trouble, or else its end."""
     status = f"exit {action.exit_code}" if action.exit_code is not None else _VERDICTS.get(action.outcome, "")
     text = outcomes.plain(action.output[-tuning.FILE_CHARS :]).strip()
     if action.outcome is Outcome.REFUSED or not text:
@@ -62,10 +62,11 @@ def result(action: Action, replaced: Collection[str], most_lines: int = tuning.T
     if trouble:
         chosen = _with_context(current, trouble, most_lines)
         told = f"{len(lines)} lines, among them:\n" + "\n".join(opening(line, tuning.OUTPUT_CHARS) for line in chosen)
-    elif len(lines) == 1 or not action.command:
+    elif not action.command:
         told = opening("\n".join(current), tuning.OUTPUT_CHARS)
     else:
-        told = f"{len(lines)} lines, ending: {ending(current[-1] if current else '', tuning.OUTPUT_CHARS)}"
+        count = f"{len(lines)} lines, " if len(lines) > 1 else ""
+        told = f"{count}ending: {ending(chr(10).join(current[-tuning.TROUBLE_LINES :]), tuning.OUTPUT_CHARS)}"
     return f"{status}, {told}" if status else told
 
 

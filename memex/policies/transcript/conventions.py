@@ -41,6 +41,13 @@ def said(kind: str, text: str) -> re.Match[str] | None:
     return next(filter(None, (pattern.search(text) for pattern in _patterns(kind))), None)
 
 
+def without(kind: str, text: str) -> str:
+    """The text with every wording of this kind taken out."""
+    for pattern in _patterns(kind):
+        text = pattern.sub("", text)
+    return text
+
+
 def all_said(kind: str, text: str) -> Iterator[re.Match[str]]:
     return (found for pattern in _patterns(kind) for found in pattern.finditer(text))
 

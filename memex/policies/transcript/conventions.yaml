@@ -81,6 +81,7 @@ wordings:
   task_over: ['(?i)\A(?:completed?|done|deleted|cancell?ed|closed)\Z']
   # The rest are looked for anywhere in a text.
   cut: ['(?i)\b(?:tokens|lines|chars|characters|output) (?:truncated|omitted|elided)\b', '<output_head>|<persisted-output>']
+  boilerplate: ['\n?Shell cwd was reset to [^\n]*\Z', '\A\((?:Bash completed with )?no output\)\Z', '\n</persisted-output>\s*\Z']
   more_follows: ['\n\n[\[(](?:Showing lines |\d+ more lines|File has more lines)[^\n]*\Z']
   changed_outside: ['Note: (?P<path>[^\n]{1,400}?) was modified, either by the user']
   user_command: ['(?s)<bash-input>(?P<command>.{1,2000}?)</bash-input>', '(?s)<user_shell_command>\s*<command>(?P<command>.{1,2000}?)</command>']
@@ -101,6 +102,8 @@ wordings:
   # Of a Python script.
   script_writes: ['write|dump\(|unlink|remove|rename|truncate|inplace|file ?=|\)\.replace\(|[''"][wa]b?\+?[''"]']
   script_roams: ['glob|walk|listdir|iterdir|scandir|subprocess|system|popen|exec|argv|environ|shutil|runpy|importlib|[}s"'']\.\w{1,4}[''"]|with_suffix']
+  # Of a command: it lists files that have been changed, perhaps by somebody else.
+  shows_changes: ['\bgit (?:--no-pager )?(?:show|diff|status|log)\b', '\bgh pr diff\b']
   # Of a command: it fetches a ticket, a review or the like.
   source_command: ['\bgh (?:issue|pr) view\b', '\bgh api \S*/(?:comments|reviews)\b(?![^|]*(?:-X|-f) )', '\b(?:bd|glab \w+) (?:show|view)\b']
 

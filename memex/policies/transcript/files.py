@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
-from memex.policies import code
+from memex.policies import code, tuning
 from memex.policies.transcript import conventions, outcomes, shell, spans
 from memex.policies.transcript.changes import Change
 from memex.policies.transcript.outcomes import Outcome
@@ -51,6 +51,12 @@ class Folder:
     """The folder in which the agent works, if a call has named it."""
     proven: Mapping[tuple[str, str], bool] = field(default_factory=dict)
     """By tool and shape of result: whether readings have shown that such edits succeed."""
+    turn: int = 0
+    """How many messages the user has sent."""
+
+    def trusts(self, span: Span) -> bool:
+        """Whether a span was seen lately enough to be quoted unasked."""
+        return self.turn - span.turn <= tuning.TRUSTED_TURNS
 
     def full(self, path: str) -> str:
         """The one name under which a file is kept."""
@@ -112,10 +118,12 @@ class _Tracker:
 
     def __init__(self, before: Folder) -> None:
         self._position, self._files, self._proven = 0, dict(before.files), dict(before.proven)
-        self.folder = Folder(self._files, before.root, self._proven)
+        self.folder = replace(before, files=self._files, proven=self._proven)
 
     def take(self, step: Step) -> None:
         self._position = step.position
+        if step.by_user:
+            self.folder = replace(self.folder, turn=self.folder.turn + 1)
         for action in step.actions:
             self._act(action)
         for text in (step.beside, "" if step.by_agent else step.words, *(action.result for action in step.actions)):
@@ -130,6 +138,10 @@ class _Tracker:
         if (outcome := self.folder.outcome(action)) is Outcome.REFUSED:
             return
         self._lose(action.effects)
+        if action.command and conventions.said("shows_changes", action.command):
+            names = set(map(code.base_name, code.paths(action.output[: tuning.FILE_CHARS])))
+            unedited = (file for file in self._files.values() if file.changed_at is None)
+            self._lose_older([file for file in unedited if code.base_name(file.path) in names])
         for reading in action.readings:
             self._read(reading)
         if action.reads and action.path and not action.readings:
@@ -160,13 +172,24 @@ class _Tracker:
         for path, file in self._files.items():
             if (file.lost_at is None or file.doubt) and (effects.anything or _is_named(path, names)):
                 self._files[path] = replace(file, lost_at=file.lost_at or self._position, doubt=None)
+            if _is_named(path, map(code.base_name, effects.removes)):
+                self._files[path] = replace(self._files[path], removed=True)
+
+    def _lose_older(self, files: Sequence[File]) -> None:
+        """Somebody else is at work on these files, so what was seen of them before this turn no longer holds."""
+        for file in (file for file in files if file.spans):
+            recent = tuple(span for span in file.spans if span.turn == self.folder.turn)
+            kept = replace(file, last_spans=recent, whole=file.whole and recent == file.spans)
+            self._files[file.path] = kept if recent else replace(file, lost_at=self._position)
 
     def _read(self, reading: Reading) -> None:
         file = self._file(reading.path)
         if file.doubt:
             self._settle(*file.doubt, reading.text)
-        known = tuple(spans.with_reading(file.spans, reading))
-        whole = reading.whole or (file.whole and len(known) == 1 and known == file.spans)
+        if spans.contradicts(file.spans, reading):
+            self._lose_older(list(self._files.values()))
+        known = tuple(spans.with_reading(file.spans, reading, self.folder.turn))
+        whole = reading.whole or (file.whole and [span.text for span in known] == [span.text for span in file.spans])
         self._put(File(file.path, self._position, known, whole, file.changed_at))
 
     def _settle(self, kind: tuple[str, str], change: Change, text: str) -> None:
@@ -181,7 +204,10 @@ class _Tracker:
         """A read that got a remark. Unless that says that the file is unchanged, it may say that the file is gone."""
         if (path := self.folder.full(action.path)) in self._files:
             file = self._file(path)
-            self._put(replace(file, lost_at=None if action.is_withheld and file.last_spans else self._position))
+            fresh = (
+                tuple(replace(span, turn=self.folder.turn) for span in file.last_spans) if action.is_withheld else ()
+            )
+            self._put(replace(file, last_spans=fresh, lost_at=None if fresh else self._position))
 
     def _change(self, change: Change, action: Action, *, made: bool) -> None:
         if not change.path:
@@ -191,6 +217,6 @@ class _Tracker:
             doubt = (_kind(action), change) if action.outcome is Outcome.UNKNOWN and file.lost_at is None else None
             return self._put(replace(file, last_spans=(), lost_at=self._position, doubt=doubt))
         whole = change.old is None or (file.whole and bool(file.spans))
-        known = tuple(spans.with_change(file.spans, change, whole=whole))
+        known = tuple(spans.with_change(file.spans, change, self.folder.turn, whole=whole))
         lost_at = None if known else self._position
         return self._put(File(file.path, self._position, known, whole, self._position, lost_at, change.removes))

@@ -54,12 +54,20 @@ class Effects:
     """All that it prints, where that is nothing but lines of files."""
     writes: tuple[str, str] | None = None
     """A file and its whole new text, where writing that is all that it does."""
+    removes: tuple[str, ...] = ()
+    """Those of `names` that it deletes or moves away."""
     programs: frozenset[str] = frozenset()
     """The first two words of each of its parts that acts."""
 
     def __or__(self, other: "Effects") -> "Effects":
         names = (*self.names, *other.names)
-        return Effects(self.acts or other.acts, self.tests or other.tests, names, self.anything or other.anything)
+        return Effects(
+            self.acts or other.acts,
+            self.tests or other.tests,
+            names,
+            self.anything or other.anything,
+            removes=(*self.removes, *other.removes),
+        )
 
 
 ANYTHING = Effects(acts=True, anything=True)
@@ -77,9 +85,9 @@ def effects(command: str, folder: str = "", output: str = "") -> Effects:
     programs = frozenset(" ".join(_unwrapped(words)[:2]) for words, _ in parts if _program(words).acts)
     while len(parts) > 1 and parts[0][0][:1] in (["cd"], ["mkdir"]):
         words = parts.pop(0)[0]
-        folder = posixpath.join(folder, words[-1]) if words[0] == "cd" else folder
+        folder = _joined(folder, words[-1]) if words[0] == "cd" else folder
     ranges = () if total.acts else _printed([words for words, _ in parts])
-    prints = tuple(one._replace(path=posixpath.join(folder, one.path)) for one in ranges)
+    prints = tuple(one._replace(path=_joined(folder, one.path)) for one in ranges)
     return replace(total, programs=programs, prints=prints, writes=_whole_file(command, parts, folder))
 
 
@@ -100,6 +108,10 @@ def _simple_commands(script: str) -> Iterator[tuple[list[str], list[str]]]:
         elif token != "<" != before and token[0] != "#" and not _REDIRECT.match(token):
             words.append(_unquoted(token))
         before = token
+
+
+def _joined(folder: str, path: str) -> str:
+    return path if path[:1] == "~" else posixpath.join(folder, path)
 
 
 def _unquoted(token: str) -> str:
@@ -147,7 +159,8 @@ def _program(words: Sequence[str], output: str = "") -> Effects:
     kind, rest = _opening(words, _KINDS)
     plain = [word for word in rest if word[:1] != "-"]
     if kind == "named":
-        return _naming(plain)
+        gone = {"rm": plain, "mv": plain[:-1]}.get(words[words[0] == "git"], [])
+        return replace(_naming(plain), removes=tuple(gone))
     if not kind and (globs := conventions.rewritten_by(" ".join(words[:2]))):
         return _naming(plain[1:] if plain[1:] and all(map(code.is_path, plain[1:])) else globs)
     if not conventions.commands("writing_flag").isdisjoint(rest) or (words[0] in ("curl", "sort") and "-o" in rest):
@@ -236,4 +249,4 @@ def _whole_file(command: str, parts: Sequence[tuple[list[str], list[str]]], fold
     # The shell expands an unquoted document, and an appended one is not the whole file.
     if ">>" in without_documents(command) or not (document[1] or {"$", "`", "\\"}.isdisjoint(document[4])):
         return None
-    return posixpath.join(folder, parts[0][1][0]), document[4]
+    return _joined(folder, parts[0][1][0]), document[4]

@@ -95,6 +95,9 @@ def _jobs(steps: Sequence[Step]) -> tuple[list[Event], Event | None]:
                 jobs[key] = event
             if action.effects.tests and action.outcome is not Outcome.REFUSED:
                 tests = event
+        if step.by_user:
+            # A command that merely outlasted its call has been given up by the next turn.
+            jobs = {key: event for key, event in jobs.items() if not conventions.said("frames", event.action.result)}
         notice = step.beside if step.by_agent else step.words
         if jobs and conventions.said("job_over", notice):
             jobs = {key: event for key, event in jobs.items() if key not in notice}

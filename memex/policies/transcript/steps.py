@@ -74,6 +74,8 @@ class Step:
     actions: tuple[Action, ...] = ()
     beside: str = ""
     """Text that came with the results, from the user or the client."""
+    by_user: bool = False
+    """Whether it came in the user's role. A later system message is neither the agent's nor the user's."""
     memos: dict[object, Any] = field(default_factory=dict)
     """For what later stages work out from it, and would otherwise work out again at each request."""
 
@@ -142,7 +144,7 @@ def _step(page: Page) -> Step:
         # What it did is no longer known.
         return Step(page.position, page.end, False, "", (_action(Call("", "", ""), None),) * (page.role == "tool"))
     if page.role in ("user", "system"):
-        return Step(page.position, page.end, False, messages[0].text)
+        return Step(page.position, page.end, False, messages[0].text, by_user=page.role == "user")
     results = {result.call_id: result for message in messages for result in message.results}
     words = "\n".join(message.text for message in messages if message.role == "assistant" and message.text)
     beside = "\n".join(message.text for message in messages if message.role != "assistant" and message.text)
@@ -173,7 +175,7 @@ def _command(call: Call, given: Mapping[str, Any]) -> str:
 def _ran(action: Action, command: str) -> Action:
     folder = conventions.argument(action.given, "folder")
     effects = shell.effects(command, folder if isinstance(folder, str) else "", action.output[: tuning.NAMED_CHARS])
-    action = replace(action, command=command, effects=effects)
+    action = replace(action, command=command, effects=effects, output=conventions.without("boilerplate", action.output))
     if effects.writes:
         path, text = effects.writes
         return replace(action, path=path, changes=(Change(path, None, text),), effects=Effects(acts=True))

@@ -55,6 +55,13 @@ class Transcript:
         return self.history.pages[self.task[0]].position if self.task else 0
 
     @cached_property
+    def recent_position(self) -> int:
+        """Where the user's last few turns begin, or the current task if that is earlier."""
+        turns = [index for index in self.typed if index in self.answered][-tuning.RECENT_TURNS :]
+        start = self.history.pages[turns[0]].position if len(turns) == tuning.RECENT_TURNS else 0
+        return min(start, self.task_position)
+
+    @cached_property
     def task_text(self) -> str:
         """The current task and the last things that the user has said since."""
         return "\n".join(self.history.pages[index].text for index in (*self.task[:1], *self.task[1:][-3:]))
