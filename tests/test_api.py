@@ -261,6 +261,7 @@ def test_a_page_a_session_and_an_end_user_are_deleted_and_nothing_else(archive):
     assert archive.delete_page(page.id).pages == (page.id,)
     archive.add("one", [assistant("Bye."), user("Wait.")], user="ann")
     assert KEY not in repr([archive.window("one", user="ann"), archive.window("one", history, user="ann")])
+    assert KEY not in repr(archive.window("one", history, user="ann", api="messages", workspace="team"))
     assert len(archive.forget("two").sessions) == 1 and archive.search("flowerpot", user="ann") == []
     erased = archive.erase(odd)
     assert (len(erased.sessions), len(erased.pins), archive.erase(odd).sessions) == (1, 1, ())

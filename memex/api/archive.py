@@ -122,7 +122,7 @@ class Archive:
             rendered = self._sessions.view_of_stored(session, user, workspace, others, policy)
         else:
             raise BadInput(f"With api={api!r}, give the whole history as `messages`.", param="messages")
-        outbound, view = rendered.outbound(), rendered.turn.plan.view
+        outbound, view = self._sessions.outbound(rendered), rendered.turn.plan.view
         body = wire.loads(outbound.body)
         return Window(
             messages=body[dialect.history_field],

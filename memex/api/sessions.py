@@ -14,7 +14,8 @@ from memex.api.requests import CHAT
 from memex.config.profiles import resolve_profile
 from memex.config.schema import Policy
 from memex.dialects import wire
-from memex.dialects.base import Dialect, Request, asks_long_cache
+from memex.dialects.base import Dialect, Outbound, Request, asks_long_cache
+from memex.engine import egress
 from memex.engine.planner import pool_of
 from memex.engine.rendering import Rendered
 from memex.engine.turn import Call, Caller
@@ -71,6 +72,15 @@ class Sessions:
         if not request.messages:
             raise BadInput("A session needs a message beside its system prompt.", param="messages")
         return self._backend.engine().view(self._call(dialect, request, Caller(session), workspace, policy))
+
+    def outbound(self, rendered: Rendered) -> Outbound:
+        """A view as a request. As in the proxy, no text that its end user has had deleted leaves in it."""
+        call, outbound = rendered.call, rendered.outbound()
+        if screen := self._backend.engine().archive.deletions.screen(self._tenant, call.request.user):
+            return replace(
+                outbound, body=egress.screened(screen, call.dialect.route, outbound.body, call.caller.session)
+            )
+        return outbound
 
     def drop_cache(self) -> None:
         """Call after a deletion, since the cache holds messages' text."""

@@ -1,8 +1,12 @@
+import threading
+import time
+from collections import Counter
 from contextlib import ExitStack
 
 import pytest
 
 import memex
+from tests.dialects.model import Say
 from tests.dialects.provider import Provider
 
 
@@ -25,3 +29,16 @@ def embed(tmp_path):
             return middleware
 
         yield make
+
+
+@pytest.fixture
+def held_stream(provider):
+    """The provider sends two events of a long reply, and the rest slowly once the event that this returns is set."""
+    go_on, sent = threading.Event(), Counter()
+
+    def before_event(event):
+        sent[event["id"]] += 1
+        return sent[event["id"]] < 3 or (go_on.wait(20) and not time.sleep(0.01))
+
+    provider.script, provider.before_event = lambda exchange: Say("word " * 5000), before_event
+    return go_on

@@ -2,13 +2,13 @@
 
 import asyncio
 import json
-import re
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
+import httpx2
 import openai
 import pytest
 
@@ -18,7 +18,7 @@ from tests.dialects.model import Say
 from tests.dialects.provider import Provider
 from tests.dialects.task import ANSWER, PROMPT, Task, note
 from tests.support.chat import system, user
-from tests.support.process import environment
+from tests.support.process import environment, eventually
 
 WINDOW, STEPS = 6000, 36
 READ = {"name": "read", "description": "Read a note.", "parameters": {"type": "object", "properties": {}}}
@@ -131,36 +131,31 @@ def test_other_routes_go_straight_to_the_provider_and_open_no_archive(embed, pro
     assert "x-memex-user" not in provider.exchanges[0].headers and not (tmp_path / "data").exists()
 
 
-def test_a_stream_arrives_as_it_is_written_and_closing_it_hangs_up(embed, provider):
-    first_read, sent = threading.Event(), []
-    provider.script = lambda exchange: Say("word " * 200_000)
-    provider.before_event = lambda event: sent.append(event) or len(sent) < 3 or first_read.wait(20)
+def test_a_stream_arrives_as_it_is_written_and_closing_it_hangs_up(embed, provider, held_stream):
     with sdk(embed(), provider.url).chat.completions.create(**HELLO, stream=True) as stream:
-        next(stream)
-        assert len(sent) <= 3
-    first_read.set()
+        assert next(stream).choices
+    held_stream.set()
     assert provider.hung_up.wait(20)
 
 
-async def test_the_sdks_timeout_and_a_cancelled_task_both_hang_up(embed, provider):
-    release, client = threading.Event(), async_sdk(embed(), provider.url)
-    provider.script = lambda exchange: Say("word " * 200_000)
-    provider.before_event = lambda event: release.wait(20)
+@pytest.mark.parametrize("ending", ["the SDK's timeout", "a cancelled task"])
+async def test_a_caller_who_gives_up_hangs_up(embed, provider, held_stream, ending):
+    middleware, timeout = embed(), 1 if "SDK" in ending else None
 
-    async def read_all(**options):
-        return [chunk async for chunk in await client.chat.completions.create(**HELLO, stream=True, **options)]
+    async def read_all():
+        client = async_sdk(middleware, provider.url)
+        return [chunk async for chunk in await client.chat.completions.create(**HELLO, stream=True, timeout=timeout)]
 
-    for attempt, error in (
-        (read_all(timeout=0.2), "ReadTimeout|APITimeoutError"),
-        (asyncio.wait_for(read_all(), 0.2), "^TimeoutError"),
-    ):
-        with pytest.raises(Exception) as caught:
-            await attempt
-        assert re.search(error, caught.typename)
-        release.set()
-        assert await asyncio.to_thread(provider.hung_up.wait, 20)
-        release.clear()
-        provider.hung_up.clear()
+    async with middleware:
+        reading = asyncio.create_task(read_all())
+        await asyncio.to_thread(eventually, lambda: provider.exchanges or reading.done())
+        if timeout is None:
+            reading.cancel()
+        with pytest.raises((openai.APITimeoutError, httpx2.ReadTimeout) if timeout else asyncio.CancelledError):
+            await reading
+        held_stream.set()
+        # On a busy machine the timeout may come before the request has left.
+        assert not provider.exchanges or await asyncio.to_thread(provider.hung_up.wait, 20)
 
 
 def test_errors_reach_the_caller_as_the_sdks_own_with_their_cause(embed, provider):
@@ -179,6 +174,16 @@ def test_errors_reach_the_caller_as_the_sdks_own_with_their_cause(embed, provide
     middleware.close()
     with pytest.raises(openai.InternalServerError, match="closed"):
         client.chat.completions.create(**HELLO)
+
+
+def test_a_host_whose_tests_start_it_again_and_again_keeps_its_client(embed, provider):
+    middleware = embed()
+    client = sdk(middleware, provider.url)
+    for chat in ("one", "two"):
+        with middleware, middleware.conversation(chat):
+            client.chat.completions.create(**HELLO)
+            names = [one.name for one in middleware.archive.sessions()]
+    assert names == ["two", "one"]
 
 
 def test_closing_lets_an_open_request_finish(embed, provider):

@@ -1,6 +1,5 @@
 """The ASGI app, mounted in a host's FastAPI on a real socket."""
 
-import threading
 from contextlib import ExitStack
 
 import httpx
@@ -88,14 +87,12 @@ def test_with_keys_it_is_the_whole_server_under_a_path(mount):
     assert page.url.path == "/api/llm/dashboard" and http.get("/dashboard/app.js").is_success
 
 
-def test_a_client_that_leaves_stops_the_provider(mount, provider):
-    left, sent, (_, http) = threading.Event(), [], mount(identify)
-    provider.script = lambda exchange: Say("word " * 200_000)
-    provider.before_event = lambda event: sent.append(event) or len(sent) < 3 or left.wait(20)
+def test_a_client_that_leaves_stops_the_provider(mount, provider, held_stream):
+    _, http = mount(identify)
     ann = {"authorization": "Bearer anns-login"}
     with http.stream("POST", "/v1/chat/completions", json=HELLO | {"stream": True}, headers=ann) as reply:
         assert next(reply.iter_lines()).startswith("data: ")
-    left.set()
+    held_stream.set()
     assert provider.hung_up.wait(20)
 
 

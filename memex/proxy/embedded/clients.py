@@ -2,21 +2,22 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import Future, InvalidStateError
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import Any
 
 import httpx2
 from starlette.types import Message, Scope
 
 from memex.dialects import DIALECTS
-from memex.errors import ArchiveError, MemexError
+from memex.errors import MemexError
 from memex.proxy.auth import TRUSTED, Principal
-from memex.proxy.embedded.runner import Runner
+from memex.proxy.embedded.runner import Runner, Running
 from memex.proxy.embedded.targets import Target, Targets
 
-_UNREAD_PARTS = 4096
-"""How far a reply may run ahead of its reader."""
+_Link = tuple[Message, Future[Any]] | None
+"""A message of a reply with the future of the next link, or None once the proxy has no more to send."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +51,7 @@ class Sender:
             "headers": [*headers, *((name, value.encode(errors="replace")) for name, value in own.items())],
             TRUSTED: (Principal("chat", self._tenant, user=names.user), target.config),
         }
-        return _Reply(self.runner, scope, request)
+        return _Reply(self.runner.open(), scope, request, target.config.limits.max_body_mib << 20)
 
 
 class Transport(httpx2.BaseTransport):
@@ -65,8 +66,7 @@ class Transport(httpx2.BaseTransport):
             reply = self._sender.send(request, target)
         except MemexError as error:
             return _refusal(request, error)
-        with reply.waiting():
-            return reply.response(reply.next().result())
+        return reply.response(reply.next())
 
     def close(self) -> None:
         self._direct.close()
@@ -85,90 +85,94 @@ class AsyncTransport(httpx2.AsyncBaseTransport):
             reply = self._sender.send(request, target)
         except MemexError as error:
             return _refusal(request, error)
-        with reply.waiting():
-            return reply.response(await asyncio.wrap_future(reply.next()))
+        return reply.response(await reply.next_async())
 
     async def aclose(self) -> None:
         await self._direct.aclose()
 
 
 class _Reply(httpx2.SyncByteStream, httpx2.AsyncByteStream):
-    """One ASGI request on the proxy's loop, read from another thread or loop. Closing it is hanging up."""
+    """One ASGI request on the proxy's loop, read from another thread or loop. Closing it is hanging up.
 
-    def __init__(self, runner: Runner, scope: Scope, request: httpx2.Request) -> None:
-        self._runner, self._body = runner, [request.content]
+    Its messages form a chain of futures, each of which holds one message and the next future. So the reader needs
+    nothing of the proxy's loop, and can finish a reply after the middleware has closed.
+    """
+
+    def __init__(self, proxy: Running, scope: Scope, request: httpx2.Request, most_unread_bytes: int) -> None:
+        self._body, self._more = [request.content], True
         self._timeout_s: float | None = request.extensions.get("timeout", {}).get("read")
-        self._parts, self._room = asyncio.Queue[Message | None](), asyncio.Semaphore(_UNREAD_PARTS)
-        self._left, self._more = asyncio.Event(), True
-        loop = runner.open().loop
-        self._done = runner.serve(scope, self._receive, self._send)
-        self._done.add_done_callback(lambda _: loop.call_soon_threadsafe(self._parts.put_nowait, None))
+        self._unread: Future[_Link] = _uncancellable()
+        self._unwritten, self._left = self._unread, _uncancellable()
+        self._most_unread_bytes, self._written_bytes, self._read_bytes = most_unread_bytes, 0, 0
+        served = proxy.submit(proxy.serve(scope, self._receive, self._send))
+        served.add_done_callback(lambda _: self._unwritten.set_result(None))
 
-    def next(self) -> "Future[Message]":
+    def next(self) -> Message:
         """The proxy's next ASGI message."""
-        return self._runner.submit(self._take())
+        with self._waiting():
+            return self._take(self._unread.result(self._timeout_s))
+
+    async def next_async(self) -> Message:
+        with self._waiting():
+            async with asyncio.timeout(self._timeout_s):
+                return self._take(await asyncio.wrap_future(self._unread))
 
     def response(self, start: Message) -> httpx2.Response:
         return httpx2.Response(start["status"], headers=start["headers"], stream=self)
 
-    @contextmanager
-    def waiting(self) -> Iterator[None]:
-        """Hang up if the wait fails or is interrupted, and report a closed middleware as a lost connection."""
-        try:
-            yield
-        except BaseException as error:
-            self.close()
-            if isinstance(error, ArchiveError | CancelledError):
-                raise httpx2.ReadError("Memex was closed before the reply was read.") from error
-            raise
-
     def __iter__(self) -> Iterator[bytes]:
         while self._more:
-            with self.waiting():
-                part = self.next().result()
-            yield self._data(part)
+            yield self.next()["body"]
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         while self._more:
-            with self.waiting():
-                part = await asyncio.wrap_future(self.next())
-            yield self._data(part)
+            yield (await self.next_async())["body"]
 
     def close(self) -> None:
-        if not self._done.done():
-            with suppress(ArchiveError):
-                self._runner.submit(self._hang_up())
+        with suppress(InvalidStateError):
+            self._left.set_result(None)
 
     async def aclose(self) -> None:
         self.close()
 
-    def _data(self, part: Message) -> bytes:
-        self._more = part.get("more_body", False)
-        return bytes(part.get("body", b""))
-
-    async def _hang_up(self) -> None:
-        self._left.set()
-
-    async def _take(self) -> Message:
+    @contextmanager
+    def _waiting(self) -> Iterator[None]:
+        """Hang up if the wait fails, or is interrupted."""
         try:
-            async with asyncio.timeout(self._timeout_s):
-                part = await self._parts.get()
-        except TimeoutError:
-            raise httpx2.ReadTimeout("The provider was silent for longer than the client's timeout.") from None
-        if part is None:
+            yield
+        except BaseException as error:
+            self.close()
+            if isinstance(error, TimeoutError):
+                raise httpx2.ReadTimeout("The provider was silent for longer than the client's timeout.") from None
+            raise
+
+    def _take(self, link: _Link) -> Message:
+        if link is None:
             raise httpx2.RemoteProtocolError("The reply broke off before its end.")
-        self._room.release()
-        return part
+        message, self._unread = link
+        self._more = "body" not in message or message["more_body"]
+        self._read_bytes += len(message.get("body", b""))
+        return message
 
     async def _receive(self) -> Message:
         if self._body:
             return {"type": "http.request", "body": self._body.pop()}
-        await self._left.wait()
+        await asyncio.wrap_future(self._left)
         return {"type": "http.disconnect"}
 
     async def _send(self, message: Message) -> None:
-        await self._room.acquire()
-        self._parts.put_nowait(message)
+        if self._written_bytes - self._read_bytes > self._most_unread_bytes:
+            raise BrokenPipeError("The reply is not being read.")
+        self._written_bytes += len(message.get("body", b""))
+        written, self._unwritten = self._unwritten, _uncancellable()
+        written.set_result((message, self._unwritten))
+
+
+def _uncancellable() -> Future[Any]:
+    """A task that is cancelled while it waits for this future leaves it to be completed."""
+    future = Future[Any]()
+    future.set_running_or_notify_cancel()
+    return future
 
 
 def _without_own_headers(request: httpx2.Request) -> httpx2.Request:

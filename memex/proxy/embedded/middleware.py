@@ -81,7 +81,7 @@ class Middleware:
         self._runner.close()
 
     def __enter__(self) -> Self:
-        self._runner.open()
+        self._runner.open(again=True)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -71,8 +71,8 @@ class MountedApp:
         try:
             if self._identify and not _OWN_ROUTES.fullmatch(inner["path"]):
                 inner.update(await self._vouch(self._identify, Request(scope), inner))
-            await self._runner.open_async()
-            served = self._runner.serve(inner, inner_receive, inner_send)
+            proxy = await self._runner.open_async()
+            served = proxy.submit(proxy.serve(inner, inner_receive, inner_send))
         except MemexError as error:
             body = DIALECTS["messages" if "/messages" in inner["path"] else "chat"].error(error)
             return await Response(body, error.status, media_type="application/json")(scope, receive, send)

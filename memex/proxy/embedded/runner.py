@@ -6,10 +6,9 @@ import os
 import threading
 from collections.abc import Coroutine
 from concurrent.futures import Future
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from memex.config.schema import Config
 from memex.engine.engine import Engine
@@ -22,16 +21,64 @@ from memex.store.log.open_lock import turn
 
 T = TypeVar("T")
 
+_CLOSED = "The middleware is closed."
 
-@dataclass(frozen=True, slots=True)
-class _Parts:
-    services: Services
-    app: ASGIApp
-    loop: asyncio.AbstractEventLoop
-    thread: threading.Thread
-    stop: "Future[float]"
-    """Set to the seconds that open requests get to finish."""
-    pid: int
+
+class Running:
+    """The proxy on its loop, from one opening of the archive to its closing. Thread-safe."""
+
+    def __init__(self, config: Config) -> None:
+        tokens.count("")  # Loads the vocabulary, which would otherwise hold up the first request's neighbours.
+        with turn(config.data_dir):
+            self.services = Services(config)
+        self.pid, self._app = os.getpid(), application(self.services, upkeep=False)
+        self._requests: set[asyncio.Task[Any]] = set()
+        self._patience_s = Future[float]()
+        """Set to stop it: how long open requests get to finish."""
+        self._lock, self._stopped = threading.Lock(), False
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._run, name="memex-middleware", daemon=True)
+        self._thread.start()
+
+    def submit(self, work: Coroutine[Any, Any, T]) -> "Future[T]":
+        """Run a coroutine on the loop. Raises `ArchiveError` once that has stopped, where it would wait for ever."""
+        with self._lock:
+            if self._stopped:
+                work.close()
+                raise ArchiveError(_CLOSED)
+            return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    async def serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Answer one ASGI request. Give it to `submit`."""
+        task = asyncio.current_task()
+        assert task is not None
+        self._requests.add(task)
+        try:
+            await self._app(scope, receive, send)
+        finally:
+            self._requests.discard(task)
+
+    def stop(self, patience_s: float) -> None:
+        self._patience_s.set_result(patience_s)
+        self._thread.join()
+        # Not on the loop: at exit Python starts no more threads for it.
+        self.services.close_archive()
+
+    def _run(self) -> None:
+        with logs.in_host(), asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(self._live())
+
+    async def _live(self) -> None:
+        async with keeping_up(self.services):
+            patience_s = await asyncio.wrap_future(self._patience_s)
+            if self._requests:
+                await asyncio.wait(self._requests, timeout=patience_s)
+            with self._lock:
+                self._stopped = True
+            for request in self._requests:
+                request.cancel()
+            await asyncio.gather(*self._requests, return_exceptions=True)
+        await self.services.close_upstreams()
 
 
 class Runner:
@@ -44,46 +91,24 @@ class Runner:
     def __init__(self, config: Config) -> None:
         self.config = config
         self._lock = threading.Lock()
-        self._parts: _Parts | None = None
+        self._running: Running | None = None
         self._closed = False
-        self._requests: set[asyncio.Task[Any]] = set()
 
-    def open(self) -> _Parts:
-        """Blocks while the archive opens. Raises `ArchiveError`."""
+    def open(self, *, again: bool = False) -> Running:
+        """Blocks while the archive opens. Once it has been closed, only `again` opens it. Raises `ArchiveError`."""
         with self._lock:
-            if self._closed:
-                raise ArchiveError("The middleware is closed.")
-            self._parts = self._parts or self._start()
-        if self._parts.pid != os.getpid():
+            if self._closed and not again:
+                raise ArchiveError(_CLOSED)
+            if self._running is None:
+                self._running, self._closed = Running(self.config), False
+                atexit.register(self.close, 0)  # At exit nobody is left to read a reply, so none is waited for.
+            running = self._running
+        if running.pid != os.getpid():
             raise ArchiveError("This process was forked after the middleware had opened. Open it after the fork.")
-        return self._parts
+        return running
 
-    async def open_async(self) -> None:
-        if self._parts is None:
-            await asyncio.to_thread(self.open)
-
-    def submit(self, work: Coroutine[Any, Any, T]) -> "Future[T]":
-        """Run a coroutine on the proxy's loop. Raises `ArchiveError` once it is closed."""
-        try:
-            return asyncio.run_coroutine_threadsafe(work, (self._parts or self.open()).loop)
-        except RuntimeError:
-            work.close()
-            raise ArchiveError("The middleware is closed.") from None
-
-    def serve(self, scope: Scope, receive: Receive, send: Send) -> "Future[None]":
-        """Start to answer one ASGI request. `receive` and `send` are called on the proxy's loop."""
-        app = self.open().app
-
-        async def request() -> None:
-            task = asyncio.current_task()
-            assert task is not None
-            self._requests.add(task)
-            try:
-                await app(scope, receive, send)
-            finally:
-                self._requests.discard(task)
-
-        return self.submit(request())
+    async def open_async(self) -> Running:
+        return self.open() if self._running else await asyncio.to_thread(self.open)
 
     def engine(self) -> Engine:
         return self.open().services.engine
@@ -99,35 +124,7 @@ class Runner:
     def close(self, patience_s: float | None = None) -> None:
         """Let open replies finish, by default for `limits.drain_timeout_s`, and then close the archive."""
         with self._lock:
-            parts, was_closed, self._closed = self._parts, self._closed, True
-        if parts and not was_closed and parts.pid == os.getpid():
+            running, self._running, self._closed = self._running, None, True
+        if running and running.pid == os.getpid():
             atexit.unregister(self.close)
-            parts.stop.set_result(self.config.limits.drain_timeout_s if patience_s is None else patience_s)
-            parts.thread.join()
-            parts.services.close_archive()
-
-    def _start(self) -> _Parts:
-        tokens.count("")  # Loads the vocabulary, which would otherwise hold up the first request's neighbours.
-        with turn(self.config.data_dir):
-            services = Services(self.config)
-        loop, stop = asyncio.new_event_loop(), Future[float]()
-
-        def run() -> None:
-            with logs.in_host(), asyncio.Runner(loop_factory=lambda: loop) as runner:
-                runner.run(self._live(services, stop))
-
-        thread = threading.Thread(target=run, name="memex-middleware", daemon=True)
-        thread.start()
-        # At exit nobody is left to read a reply, so none is waited for.
-        atexit.register(self.close, 0)
-        return _Parts(services, application(services, upkeep=False), loop, thread, stop, os.getpid())
-
-    async def _live(self, services: Services, stop: "Future[float]") -> None:
-        async with keeping_up(services):
-            patience_s = await asyncio.wrap_future(stop)
-            if self._requests:
-                await asyncio.wait(self._requests, timeout=patience_s)
-            for request in self._requests:
-                request.cancel()
-            await asyncio.gather(*self._requests, return_exceptions=True)
-        await services.close_upstreams()
+            running.stop(self.config.limits.drain_timeout_s if patience_s is None else patience_s)
