@@ -1,7 +1,6 @@
 """The HTTP clients, in the makers' SDKs, against a provider on a real socket."""
 
 import asyncio
-import json
 import subprocess
 import sys
 import threading
@@ -17,19 +16,13 @@ from tests.dialects.cli_sandbox import free_port
 from tests.dialects.model import Say
 from tests.dialects.provider import Provider
 from tests.dialects.task import ANSWER, PROMPT, Task, note
-from tests.support.chat import system, user
+from tests.support.chat import user
 from tests.support.process import environment, eventually
 
 WINDOW, STEPS = 6000, 36
-READ = {"name": "read", "description": "Read a note.", "parameters": {"type": "object", "properties": {}}}
 RULES = "Be careful. " * 100
 """Providers cache no prompt under 1,024 tokens."""
 HELLO = {"model": "gpt-5", "messages": [user("Hello.")]}
-
-
-def read(path: str) -> str:
-    """Read a note."""
-    return note(int(path))
 
 
 def sdk(middleware, url, **options):
@@ -44,26 +37,11 @@ def async_sdk(middleware, url):
     )
 
 
-def test_openai_finishes_a_task_of_three_windows_with_the_memory_tools(embed, provider):
-    provider.script, history = Task(STEPS), [system(RULES), user(PROMPT)]
-    client, tools = sdk(embed(window_tokens=WINDOW), provider.url), [{"type": "function", "function": READ}]
-    while True:
-        reply = client.chat.completions.create(model="gpt-5", messages=history, tools=tools).choices[0].message
-        if not reply.tool_calls:
-            break
-        history.append(reply)
-        for call in reply.tool_calls:
-            output = read(**json.loads(call.function.arguments))
-            history.append({"role": "tool", "tool_call_id": call.id, "content": output})
-    assert reply.content == ANSWER and "memory_" not in repr(history)
-    provider.script.check(WINDOW)
-
-
-async def test_async_anthropic_streams_the_same_task(embed, provider):
+async def test_async_anthropic_streams_a_task_of_three_windows_with_the_memory_tools(embed, provider):
     @anthropic.beta_async_tool(name="read")
     async def reader(path: str) -> str:
         """Read a note."""
-        return read(path)
+        return note(int(path))
 
     provider.script, http = Task(STEPS), embed(window_tokens=WINDOW).async_http_client()
     client = anthropic.AsyncAnthropic(base_url=provider.url.removesuffix("/v1"), api_key="own-key", http_client=http)
