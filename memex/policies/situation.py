@@ -29,6 +29,8 @@ class Situation:
     steps_since: int = 0
     """Messages after the newest user message; over zero inside an agent run."""
     now: float = 0.0
+    search_tool: str = ""
+    """The name under which the model is offered `memory_search`, if it is."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,9 +12,10 @@ that belongs to one end user, workspace and agent. A *mark* says how far a sessi
 - `models`: the encoder and trained rankers
 - `health`: what is broken
 
-The encoder reads what users type, and answers of up to 48 tokens. All else gets rough vectors, which are stored only
-for workspaces, and the 24 lines of output nearest to a question are then read by the encoder too. Output lines that
-differ only in numbers get no vector. Vectors are made newest first, and resume after a crash.
+The encoder is too slow for everything. It reads what users type, and answers of up to 48 tokens. All else gets rough
+vectors, which are stored only for workspaces, and lines of output that repeat earlier words get none. When a question
+comes, the encoder also reads the 40 most promising lines of output. Vectors are made newest first, and that work
+resumes after a crash.
 
 Where over 250,000 tokens are not indexed yet, as after a restart, a recall searches only the pages that plainly hold
 its words. Beyond `index.hot_tokens`, a profile reads the newest 64 pages with statements. A cross-encoder's log-odds

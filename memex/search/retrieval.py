@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 import numpy as np
 
@@ -14,8 +15,9 @@ from memex.policies.recall.matches import Floats, Matches
 from memex.policies.recall.query import Query
 from memex.policies.recall.selector import Selector, hits
 from memex.policies.recall.shortlist import shortlist
-from memex.policies.recall.tools import Filters, Hit, Opening
+from memex.policies.recall.tools import Filters, Hit, Opened, Opening
 from memex.policies.situation import Recall, Situation
+from memex.policies.text import dates
 from memex.policies.text.triples import Fact, normal, resolve, subjects_in
 from memex.search.gather import Gatherer, OtherSessions
 from memex.search.hot.scoring import Part, match
@@ -141,17 +143,25 @@ class Retrieval:
         parts = [self.gatherer.part(others, (), None, 0, subjects)] if others else []
         return _stated([*parts, *([self._own(pool, 0)] if pool else [])], subjects)
 
-    def open(
-        self, pool: Pool | None, others: OtherSessions | None, asked: Opening
-    ) -> tuple[list[tuple[Page, str]], str]:
-        """Pages with their texts, and the other session that they come from, if they do."""
-        if own := _named(pool.pages if pool else (), asked):
-            return [(page, page.text) for page in own], ""
+    def open(self, pool: Pool | None, others: OtherSessions | None, asked: Opening) -> Opened:
+        if pool and (own := _named(pool.pages, asked)):
+            return Opened([(page, page.text) for page in own], "", _day_said(own[0], pool.pages))
         if others and isinstance(asked.name, str) and (found := self.gatherer.find(others, asked.name)):
             member, page = found
-            pages = (asked.around and _named(others.group.pages(member), asked)) or [page]
-            return [(page, redact(page.text) if others.in_workspace else page.text) for page in pages], member.session
+            session = others.group.pages(member)
+            pages = (asked.around and _named(session, asked)) or [page]
+            texts = [(page, redact(page.text) if others.in_workspace else page.text) for page in pages]
+            return Opened(texts, member.session, _day_said(pages[0], session))
         raise BadInput("there is no such page; search to find one")
+
+
+def _day_said(page: Page, session: Sequence[Page]) -> int:
+    """The day of the newest timestamp up to this page, among those that were archived with it, or else that day."""
+    archived = int(page.time // dates.DAY_S)
+    before = (one for one in reversed(session) if one.position <= page.position)
+    together = takewhile(lambda one: one.time // dates.DAY_S == archived, before)
+    stamps = (dates.stamp(one.messages[0].text).day for one in together if one.role != "tool" and not one.deleted)
+    return next(filter(None, stamps), archived)
 
 
 def _named(pages: Sequence[Page], asked: Opening) -> Sequence[Page]:

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_FORMAT = 1
+_FORMAT = 2
 """Goes up whenever the chunker or the analyzer would give other rows."""
 _SHAPING = {"encoder", "encoder_file", "pooling", "text_prefix", "chunk_tokens", "overlap_tokens", "triples"}
 
@@ -206,7 +206,7 @@ class Memory:
                 )
                 return tools.render_hits(hits, pool.session, budget_tokens)
             asked = tools.open_arguments(arguments)
-            return tools.render_pages(*retrieval.open(pool, others, asked), asked.offset, budget_tokens)
+            return tools.render_pages(retrieval.open(pool, others, asked), asked.offset, budget_tokens)
         except BadInput as error:
             return tools.error(str(error), budget_tokens)
 
@@ -240,7 +240,7 @@ class Memory:
     ) -> ToolOutput:
         """A page by its id, or by positions in a session, within the scope that `search` would have."""
         pool, others = self._scope(tenant, session, workspace, user)
-        return tools.render_pages(*self._load().retrieval.open(pool, others, asked), asked.offset, budget_tokens)
+        return tools.render_pages(self._load().retrieval.open(pool, others, asked), asked.offset, budget_tokens)
 
     def profile(self, tenant: str, user: str, workspace: str, asker: Pool | None = None) -> "list[Statement]":
         """What an end user has said that is meant to last, strongest first; for an `asker`, in other sessions."""

@@ -106,11 +106,18 @@ def test_the_command_reports_memex_beside_its_baselines(published, tmp_path):
     assert report["speed"][0]["selection_ms"] > 0
 
 
-def test_planted_answers_stand_nowhere_else():
-    for sample in generated.samples(seed=0):
+@pytest.mark.parametrize("held_out", [False, True])
+def test_planted_answers_stand_nowhere_else(held_out):
+    for sample in generated.held_out(seed=0) if held_out else generated.samples(seed=0):
         text = json.dumps(sample.messages, ensure_ascii=False)
-        assert len(sample.probes) == 20
+        assert len(sample.probes) == 20 + 20 * held_out
         assert [probe.answer for probe in sample.probes if text.count(probe.answer) != 1] == []
+
+
+def test_the_fit_never_meets_a_held_out_fact():
+    fitted = json.dumps(planted.material(), ensure_ascii=False)
+    facts = [probe.fact for sample in generated.held_out(seed=0) for probe in sample.probes]
+    assert [fact for fact in facts if json.dumps(fact, ensure_ascii=False) in fitted] == []
 
 
 def test_chinese_facts_come_back_by_their_own_words_alone():
@@ -124,7 +131,7 @@ def test_the_gate_saves_most_of_what_recall_on_every_turn_costs():
     with stage(IndexSettings(encoder=None)) as staged:
         gated, always = (generated.gate(staged, RecallPolicy(gate=gate), "chat", messages) for gate in (True, False))
     assert gated["cost"] < 0.6 * always["cost"] and gated["prefix_breaks"] < always["prefix_breaks"] / 2
-    assert gated["cost"] <= 0.7 or not LONG
+    assert gated["fired"] < always["fired"]
 
 
 @needs_encoder
@@ -133,3 +140,9 @@ def test_paraphrased_questions_find_their_facts(make):
     with stage(IndexSettings(encoder=REAL_ENCODER)) as staged:
         result = generated.facts(staged, RecallPolicy(), make() if LONG else make(36))
     assert result["found"] >= 17
+
+
+@pytest.mark.skipif(not LONG, reason="recall pays off against going direct only in a long chat")
+def test_a_long_chat_with_recall_costs_far_less_than_going_direct():
+    with stage(IndexSettings(encoder=None)) as staged:
+        assert generated.gate(staged, RecallPolicy(), "chat", planted.chat(300).messages)["cost"] <= 0.7

@@ -8,7 +8,7 @@ import pytest
 from memex.errors import BadInput
 from memex.evals.recall import datasets
 from memex.evals.training import shipped
-from memex.policies.recall import ranking
+from memex.policies.recall import weights
 from tests.evals.commands import as_json, config
 from tests.support.chat import assistant, prose, user
 
@@ -44,7 +44,7 @@ def test_evidence_must_come_before_its_question(tmp_path):
 
 def test_the_fit_gives_every_weight_that_ships_and_learns_what_a_question_looks_like(tmp_path):
     fitted = shipped.fit_recall(datasets.load(write(tmp_path, chat(1, 50))), {"encoder": None})
-    assert {name: weights.keys() for name, weights in fitted.items()} == {
-        name: ranking.shipped(name).keys() for name in ("ranker", "search", "gate")
+    assert {name: model.keys() for name, model in fitted.items()} == {
+        name: weights.shipped(name).keys() for name in ("ranker", "search", "gate", "limits", "packer")
     }
     assert fitted["gate"]["question_mark"] > 0.3

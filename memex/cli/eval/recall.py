@@ -16,7 +16,8 @@ _TITLES = {
     "matrix": "By budget and top-K",
     "by_turn": "Turn by turn: evidence in the request, what came back of that out of view, and recall on other turns",
     "speed": "Warm selection in the longest conversation",
-    "planted": "Planted facts that reach the upstream",
+    "planted": "Planted facts that reach the upstream, of the set that the weights were fitted on",
+    "held_out": "Planted facts that reach the upstream, of the set that no fit has seen",
     "gate": "The gate, turn by turn at a window of 8,000; cost is against sending everything",
 }
 
@@ -34,6 +35,10 @@ def recall(
     gate: Annotated[bool, typer.Option("--gate", help="Replay the first conversation turn by turn.")] = False,
     by_turn: Annotated[
         int | None, typer.Option(min=1000, metavar="WINDOW", help="Instead, replay each chat at this window.")
+    ] = None,
+    plant_in: Annotated[
+        list[Path] | None,
+        typer.Option(exists=True, metavar="LOGS", help="Also plant facts in the tool output of an agent's logs."),
     ] = None,
     seed: Annotated[int, typer.Option(help="For the generated conversations.")] = 0,
     keep: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep the vectors here for the next run.")] = None,
@@ -61,6 +66,9 @@ def recall(
         raise BadInput("--speed needs a path and an encoder.")
     if gate and not conversations:
         raise BadInput("--gate needs a path; without one, the gate is measured on a generated chat anyway.")
+    if plant_in and conversations:
+        raise BadInput("--plant-in goes with the planted facts, so it takes no other path.")
+    results = [datasets.tool_results(path) for path in plant_in or ()]
     if by_turn and not conversations:
         raise BadInput("--by-turn needs a path.")
     report: dict[str, list[dict[str, Any]]] = {}
@@ -81,6 +89,9 @@ def recall(
             with output.progress("Indexing and asking", None):
                 report["gate"] = [generated.gate(staged, policies[0], samples[0].name, samples[0].messages)]
                 report["planted"] = [generated.facts(staged, policies[0], sample) for sample in samples]
+                report["held_out"] = [
+                    generated.facts(staged, policies[0], one) for one in generated.held_out(seed, results)
+                ]
         if gate:
             report["gate"] = [generated.gate(staged, policies[0], conversations[0].name, conversations[0].messages())]
         if speed:

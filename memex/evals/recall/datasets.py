@@ -7,10 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from memex.dialects import decode, wire
 from memex.errors import BadInput
+from memex.readers.files import read_conversations
 
 _LOCOMO_CATEGORIES = {1: "multi-hop", 2: "temporal", 3: "open-domain", 4: "single-hop"}
 _BEAM_ANSWERS = ("answer", "ideal_answer", "ideal_response", "ideal_summary", "expected_compliance")
+_RESULTS_CHARS, _LEAST_RESULTS = 400_000, 10
+LEAST_LINES = 5
+"""A result needs this many lines for a fact to be planted among them."""
 _BEAM_MARK = re.compile(r"\s*->->[^\n]*\s*$")
 
 
@@ -18,7 +23,7 @@ _BEAM_MARK = re.compile(r"\s*->->[^\n]*\s*$")
 class Utterance:
     """`said` is the turn as published; `lead` is the date and speaker that a chat message has no field for."""
 
-    role: Literal["user", "assistant"]
+    role: Literal["user", "assistant", "tool"]
     said: str
     lead: str = ""
 
@@ -167,3 +172,29 @@ def load(path: Path) -> list[Conversation]:
     if not found:
         raise BadInput(f"no LoCoMo, LongMemEval, BEAM or other labelled data at {path}")
     return found
+
+
+def agent_logs(path: Path) -> Iterator[Conversation]:
+    """An agent's logs as conversations without questions: what each side said, and what the tools returned."""
+    for log in read_conversations(path):
+        turns = []
+        for message in (decode(log.dialect, wire.dumps(one)) for one in log.messages):
+            turns += [Utterance("tool", result.text) for result in message.results if result.text]
+            if message.text and message.role != "system":
+                turns.append(Utterance("assistant" if message.role == "assistant" else "user", message.text))
+        yield Conversation("agent logs", log.name, tuple(turns), ())
+
+
+def tool_results(path: Path) -> list[str]:
+    """The first results of tools in an agent's logs, each once, up to about 100,000 tokens."""
+    found, room = dict[str, None](), _RESULTS_CHARS
+    for text in (turn.said for log in agent_logs(path) for turn in log.turns if turn.role == "tool"):
+        if text not in found and len(text) < _RESULTS_CHARS // 12:
+            found[text] = None
+            if (room := room - len(text)) < 0:
+                break
+    if sum(text.count("\n") >= LEAST_LINES for text in found) < _LEAST_RESULTS:
+        raise BadInput(
+            f"{path} has too little tool output to plant facts in: it takes {_LEAST_RESULTS} results of several lines."
+        )
+    return list(found)

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from memex.config.recall import RecallPolicy
 from memex.evals.recall.datasets import Conversation
-from memex.evals.recall.scoring import estimate, evidence_recall
+from memex.evals.recall.scoring import estimate, evidence_recall, recall_tokens
 from memex.evals.recall.stage import Stage, window_for
 from memex.policies.situation import Situation
 from memex.policies.text.bm25 import saturation
@@ -29,6 +30,8 @@ class Score:
     budget_tokens: int
     top_k: int
     recall: float
+    tokens: int
+    """What Memex quoted for this question."""
 
 
 def _fill(pool: Pool, order: Iterable[int], budget_tokens: int) -> str:
@@ -67,14 +70,15 @@ def measure(
             stage.use(policy, window_for(policy))
             pool = pool or stage.load(history)
             for question in conversation.questions:
-                sent = {"memex": stage.ask(history[: question.after], question.text).text}
+                request = stage.ask(history[: question.after], question.text)
+                sent, quoted = {"memex": request.text}, recall_tokens(request.json["messages"][-1]["content"])
                 if policy is policies[0]:
                     before = replace(pool, pages=pool.pages[: question.after])
                     sent |= _baselines(stage, before, question.text, policy.budget_for())
                 evidence = [conversation.turns[at].said for at in question.evidence]
                 about = conversation.dataset, conversation.name, question.category
                 scores += [
-                    Score(*about, method, policy.budget_for(), policy.top_k, evidence_recall(evidence, text))
+                    Score(*about, method, policy.budget_for(), policy.top_k, evidence_recall(evidence, text), quoted)
                     for method, text in sent.items()
                 ]
                 advance()
@@ -83,14 +87,15 @@ def measure(
 
 def summarize(scores: Sequence[Score], policy: RecallPolicy, by: str) -> list[dict[str, Any]]:
     """Under one policy, a row for each data set and then for each value of the field `by`."""
-    groups: dict[tuple[str, str], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    groups: dict[tuple[str, str], dict[str, list[Score]]] = defaultdict(lambda: defaultdict(list))
     for score in scores:
         if (score.budget_tokens, score.top_k) == (policy.budget_for(), policy.top_k):
             for part in ("", getattr(score, by)):
-                groups[score.dataset, part][score.method].append(score.recall)
+                groups[score.dataset, part][score.method].append(score)
     return [
         {"dataset": dataset, by: part or "all", "questions": len(methods["memex"])}
-        | {method: estimate(values) for method, values in methods.items()}
+        | {method: estimate([score.recall for score in found]) for method, found in methods.items()}
+        | {"memex_tokens": round(fmean(score.tokens for score in methods["memex"]))}
         for (dataset, part), methods in sorted(groups.items())
     ]
 

@@ -26,7 +26,8 @@ def facts(stage: Stage, policy: RecallPolicy, sample: Planted) -> dict[str, Any]
     """Each question is asked on a branch of its own, and again in a row, where it pays for the recall before it."""
     stage.use(policy, GATE_WINDOW_TOKENS)
     size = sum(page.tokens for page in stage.load(sample.messages).pages)
-    found = [probe for probe in sample.probes if probe.answer in stage.ask(sample.messages, probe.question).text]
+    seen = [(probe, stage.ask(sample.messages, probe.question)) for probe in sample.probes]
+    found = [probe for probe, request in seen if probe.answer in request.text]
     history, in_a_row = list(sample.messages), 0
     for probe in sample.probes:
         in_a_row += probe.answer in stage.ask(history, probe.question).text
@@ -34,11 +35,12 @@ def facts(stage: Stage, policy: RecallPolicy, sample: Planted) -> dict[str, Any]
     return {
         "conversation": sample.name,
         "tokens": size,
-        "facts": len(sample.probes),
+        "questions": len(sample.probes),
         "found": len(found),
         "paraphrased": sum(probe.paraphrased for probe in sample.probes),
         "paraphrased_found": sum(probe.paraphrased for probe in found),
         "found_in_a_row": in_a_row,
+        "recall_tokens": round(fmean(recall_tokens(request.json["messages"][-1]["content"]) for _, request in seen)),
     }
 
 
@@ -106,3 +108,10 @@ def speed(stage: Stage, index: IndexSettings, history: Chat, questions: Sequence
 
 def samples(seed: int) -> list[Planted]:
     return [make(seed=seed) for make in (planted.chat, planted.agent_run, planted.chinese_chat, planted.foreign_chat)]
+
+
+def held_out(seed: int, results: Sequence[Sequence[str]] = ()) -> list[Planted]:
+    """The facts that no fit has seen. With the `results` of real agents' tools, also among each of those."""
+    runs = planted.material("held_out")["runs"]
+    made = [planted.held_out_chat(seed=seed), *(planted.varied_run(run, seed=seed) for run in runs)]
+    return made + [planted.among(some, runs[at % len(runs)], seed) for at, some in enumerate(results)]

@@ -107,6 +107,103 @@ agent:
       - "    return [item for item in {a}.{b}s if item.size > {n}]"
     - - "curl -s localhost/api/{a}s"
       - '{{"id": "{hash}", "kind": "{a}", "parent": "{b}-{n}", "action": "{verb}"}},'
+runs:
+  - name: clinic
+    task: Get to know the software of our chain of veterinary clinics.
+    nouns: [visit, owner, vaccine, kennel, reminder, surgery, invoice, vet, chart, slot, branch, referral]
+    verbs: [book, cancel, print, archive, send, import, confirm, merge]
+    outputs:
+      - command: "journalctl -u {a} --since today"
+        lines:
+          - "Jun {s} 11:{s}:{s} host{n} {a}d[{n}]: accepted connection from 10.0.{s}.{n} for {b} {hash}"
+          - "Jun {s} 11:{s}:{s} host{n} {a}d[{n}]: asked to {verb} the {b}, and it was done in {n}ms"
+          - "Jun {s} 11:{s}:{s} host{n} systemd[1]: Started {verb} timer for the {a} service."
+        facts:
+          - ["Jun 12 11:40:02 host7 kernel: the clock is running 94 seconds behind the time server", "94 seconds", "How far behind the time server is the clock?", "How bad is the drift on that box?"]
+          - ["Jun 12 11:41:17 host7 sshd[81]: somebody in Paramaribo keeps guessing the root password", "Paramaribo", "Where is somebody guessing the root password from?", "Where did the break-in attempts originate?"]
+          - ["Jun 12 11:44:50 host2 ups[9]: mains power was lost, and the battery lasts another 3.75 hours", "3.75 hours", "How long does the battery last?", "How long can we survive an electricity outage?"]
+          - ["Jun 12 11:47:31 host3 cupsd[4]: printer Gutenberg2 has run out of toner", "Gutenberg2", "Which printer has run out of toner?", "Which device needs a new ink cartridge?"]
+          - ["Jun 12 11:49:08 host3 cron[5]: old x-ray pictures are erased after 2555 days", "2555 days", "When are old x-ray pictures erased?", "What is the retention period for radiographs?"]
+      - command: "npm install --workspace {a}"
+        lines:
+          - "npm http fetch GET 200 /{a}-{verb}/-/{a}-{verb}-1.{s}.{n}.tgz {n}ms (cache hit)"
+          - "npm warn deprecated {b}-{verb}@0.{s}.1: use {a}-{b} instead"
+        facts:
+          - ["npm warn audit quillpad allows attackers to run arbitrary code", "quillpad", "Which package allows attackers to run arbitrary code?", "Which dependency has a security hole?"]
+          - ["npm notice the calendar widget is free only for teams of up to 14 people", "14 people", "For which teams is the calendar widget free?", "When do we have to start paying for the date picker?"]
+          - ["npm warn the author of leftfold has abandoned it and seeks a successor", "leftfold", "Which package has its author abandoned?", "Which library is no longer maintained?"]
+          - ["npm notice this bundle weighs 19.4 MB, mostly fonts", "19.4 MB", "How much does the bundle weigh?", "How big is the JavaScript that browsers download?"]
+          - ["npm error translations are missing for Icelandic", "Icelandic", "Which translations are missing?", "Which language has not been localised?"]
+      - command: "crm export {a} --json"
+        joint: ", "
+        frame: '{"rows": [%s]}'
+        lines:
+          - '{{"key": "{hash}", "table": "{a}", "op": "{verb}", "by": "user{n}", "text": "{verb} the {b} for this {a}"}}'
+          - '{{"key": "{hash}", "table": "{b}", "count": {n}, "tags": ["{a}", "{verb}"]}}'
+        facts:
+          - ['{"key": "a1", "table": "note", "text": "Reception:\nthe parrot Ptolemy bites anyone in a hat."}', "Ptolemy", "Which parrot bites?", "Which bird is aggressive?"]
+          - ['{"key": "a2", "table": "supplier", "bandages_from": "Gauzeworks", "count": 1}', "Gauzeworks", "Who are the bandages from?", "Where do we buy wound dressings?"]
+          - ['{"key": "a3", "table": "price", "emergency_callout_fee": 212.5, "count": 1}', "212.5", "What is the emergency callout fee?", "How much do we charge for an urgent home visit?"]
+          - ['{"key": "a4", "table": "note", "text": "Our accountant is Zo\u00eb Marchetti.\nShe works on Fridays."}', "Marchetti", "Who is our accountant?", "Who does the bookkeeping and taxes?"]
+          - ['{"key": "a5", "table": "note", "text": "The Whitby branch shuts for good at Easter"}', "Whitby", "Which branch shuts for good?", "Which location is closing permanently?"]
+      - command: "psql -c 'select * from {a}s'"
+        lines:
+          - " {n} | {a} | {b}_{hash} | 2029-11-{s} | t"
+          - " {n} | {b} | {verb} {a} | 2029-12-{s} | f"
+        facts:
+          - [" 4 | policy | dogs must fast for 11 hours before an operation | 2029-11-02 | t", "11 hours", "How long must dogs fast before an operation?", "When should a puppy stop eating ahead of anaesthesia?"]
+          - [" 5 | policy | pensioners get 17.5 percent off | 2029-11-03 | t", "17.5 percent", "What do pensioners get off?", "What is the senior discount?"]
+          - [" 6 | asset | the ambulance is insured with Corvid Mutual | 2029-11-04 | t", "Corvid", "Who is the ambulance insured with?", "Who covers our van if it crashes?"]
+          - [" 7 | staff | nurse Bartholomew leaves at the end of the month | 2029-11-05 | t", "Bartholomew", "Which nurse leaves at the end of the month?", "Who has resigned?"]
+          - [" 8 | survey | most complaints are about parking on Sycamore Row | 2029-11-06 | t", "Sycamore", "What are most complaints about?", "Why are clients unhappy?"]
+  - name: game studio
+    task: Study how our game is built and released.
+    nouns: [sprite, level, shader, quest, enemy, texture, lobby, sound, mesh, menu, weapon, terrain]
+    verbs: [bake, pack, compile, stream, spawn, compress, preload, blend]
+    outputs:
+      - command: "cargo test -p {a}"
+        lines:
+          - "test {a}::{verb}s_a_{b}_{n} ... ok"
+          - "   Compiling {a}-{b} v0.{s}.{n}"
+          - "warning: function `{verb}_{b}` is never used"
+        facts:
+          - ["note: saved games from before patch Nettle can no longer be loaded", "Nettle", "Which saved games can no longer be loaded?", "Which update broke backward compatibility for players' progress?"]
+          - ["note: the test harbour_storm fails about one time in five for no reason", "harbour_storm", "Which test fails for no reason?", "Which check is flaky?"]
+          - ["note: the frame rate drops to 23.8 in the swamp", "23.8", "What does the frame rate drop to in the swamp?", "How slow does rendering get at its worst?"]
+          - ["note: only 58.3% of the lines are exercised by tests", "58.3%", "How many of the lines are exercised by tests?", "What is our code coverage?"]
+          - ["note: the controller does not vibrate on Steamdeck", "Steamdeck", "Where does the controller not vibrate?", "On which platform is gamepad rumble broken?"]
+      - command: "cat config/{a}.yaml"
+        lines:
+          - "{a}_{verb}: {n}"
+          - "  - name: {b}-{hash}"
+          - "    {verb}_{b}s: true"
+        facts:
+          - ["max_players_per_match: 1024", "1024", "What is the max players per match?", "How many people can join one round?"]
+          - ["composer: Ilse Vandermolen", "Vandermolen", "Who is the composer?", "Who wrote the music?"]
+          - ["age_rating: PEGI-16", "PEGI-16", "What is the age rating?", "Is it suitable for children?"]
+          - ["# cheaters are banned for 45 weeks", "45 weeks", "How long are cheaters banned for?", "What is the punishment for using hacks?"]
+          - ["launch_date: 2032-10-06", "2032-10-06", "What is the launch date?", "When does it go on sale?"]
+      - command: "grep -rn {a} docs/"
+        lines:
+          - "docs/{a}.md:{n}:To {verb} a {a}, open the {b} panel and press the button."
+          - "docs/{b}.md:{n}:Each {a} belongs to one {b}, which has to {verb} it."
+          - "docs/api/{a}.md:{n}:| `{verb}_{b}` | {n} | optional |"
+        facts:
+          - ["docs/story.md:3:The villain turns out to be the heroine's uncle Mordecai.", "Mordecai", "Who does the villain turn out to be?", "Who is the main antagonist?"]
+          - ["docs/legal.md:8:The publisher keeps 32.5% of every sale.", "32.5%", "What does the publisher keep of every sale?", "How is the revenue split?"]
+          - ["docs/team.md:2:Voices are recorded at a studio in Ljubljana.", "Ljubljana", "Where are voices recorded?", "Where do the actors perform their dialogue?"]
+          - ["docs/access.md:5:People who cannot tell red from green should pick the Dusk palette.", "Dusk", "Which palette should people pick who cannot tell red from green?", "What do we offer for colour blindness?"]
+          - ["docs/help.md:9:Angry customers are handed to Perpetua.", "Perpetua", "Who are angry customers handed to?", "Who deals with support escalations?"]
+      - command: "find assets/{a} -type f"
+        lines:
+          - "assets/{a}/{b}_{n}/{verb}ed_{hash}.bin"
+          - "assets/{a}/{b}/{a}_{s}.png"
+        facts:
+          - ["assets/promo/teaser_trailer_marigold.mp4", "marigold", "Which file is the teaser trailer?", "Where is the advertising video?"]
+          - ["assets/legal/office_lease_agreement_basalt.pdf", "basalt", "Which file is the office lease agreement?", "Where is the rental contract for our workplace?"]
+          - ["assets/art/company_logo_quince.svg", "quince", "Which file is the company logo?", "Where is our brand's emblem?"]
+          - ["assets/hr/holiday_calendar_osprey.ods", "osprey", "Which file is the holiday calendar?", "Where can I see who is on vacation?"]
+          - ["assets/maps/final_boss_arena_cinder.tmx", "cinder", "Which file is the final boss arena?", "Where does the last fight take place?"]
 chinese:
   facts:
     - ["我的牙医姓欧阳，诊所在梧桐路。", "梧桐路", "我的牙医的诊所在哪里？"]

@@ -1,18 +1,16 @@
 """The turns of labelled conversations as recall meets them, straight from the pager and the index."""
 
-import random
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from memex.config.profiles import resolve_profile
 from memex.config.schema import DEFAULT_TENANT, Policy
-from memex.evals.recall import planted
 from memex.evals.recall.datasets import Conversation, Question, Utterance
 from memex.policies import tokens
 from memex.policies.budget import Budget, window_of
 from memex.policies.context import Context
 from memex.policies.decide import Lookups, decide
-from memex.policies.messages import Entry, Message
+from memex.policies.messages import Call, Entry, Message, Result
 from memex.policies.pages import Page
 from memex.policies.situation import Recall, Situation
 from memex.policies.text.analyzer import digest
@@ -20,7 +18,6 @@ from memex.policies.views import History, Setup, View
 from memex.search import Pool
 
 _MODEL = "gpt-4o"
-_PREFERENCES_A_CHAT = 14
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,14 +42,25 @@ class _Asked(Lookups):
         return Recall()
 
 
-def _page(conversation: Conversation, at: int, turn: Utterance) -> Page:
-    message = Message(turn.role, turn.text)
-    key = f"{digest(f'{conversation.dataset} {conversation.name} {at} {turn.text}'):016x}"[::-1]
-    return Page((Entry(key, at, 0, tokens.count_message(message), message),))
+def _page(conversation: Conversation, position: int, turn: Utterance) -> Page:
+    """A tool's result comes with a call, as in a real history."""
+    messages = [Message(turn.role, turn.text)]
+    if turn.role == "tool":
+        call = Call(f"call_{position}", "run", "{}")
+        messages = [Message("assistant", calls=(call,)), Message("tool", results=(Result(call.id, turn.text),))]
+    entries = []
+    for at, message in enumerate(messages, position):
+        key = f"{digest(f'{conversation.dataset} {conversation.name} {at} {turn.text}'):016x}"[::-1]
+        entries.append(Entry(key, at, 0, tokens.count_message(message), message))
+    return Page(tuple(entries))
 
 
 def pool_of(conversation: Conversation, pages: Sequence[Page] | None = None) -> Pool:
-    pages = pages or [_page(conversation, at, turn) for at, turn in enumerate(conversation.turns)]
+    """With one page for each turn."""
+    if pages is None:
+        pages = []
+        for turn in conversation.turns:
+            pages.append(_page(conversation, pages[-1].end if pages else 0, turn))
     return Pool(DEFAULT_TENANT, "", None, "", f"{conversation.dataset} {conversation.name}", "", "", pages)
 
 
@@ -62,7 +70,7 @@ def occasions(conversation: Conversation, policy: Policy, *, by_turn: bool) -> I
     pages, previous = list(pool_of(conversation).pages), None
 
     def plan(path: list[Page], question: Question | None) -> tuple[View, list[Occasion]]:
-        history = History([page.entries[0] for page in path], path, intact=True)
+        history = History([entry for page in path for entry in page.entries], path, intact=True)
         context = Context(history, Setup(_MODEL, "", "", policy.mode), budget, previous)
         asked = _Asked()
         view = decide(context, asked).view
@@ -71,31 +79,8 @@ def occasions(conversation: Conversation, policy: Policy, *, by_turn: bool) -> I
     for at in range(len(pages) + 1):
         asked = [one for one in conversation.questions if (one.after or len(pages)) == at]
         for question in asked:
-            yield from plan([*pages[:at], _page(conversation, at, Utterance("user", question.text))], question)[1]
+            last = _page(conversation, pages[at - 1].end, Utterance("user", question.text))
+            yield from plan([*pages[:at], last], question)[1]
         if by_turn and at < len(pages) and pages[at].role == "user":
             previous, found = plan(pages[: at + 1], None)
             yield from () if asked else found
-
-
-def generated(chats: Sequence[Conversation]) -> list[Conversation]:
-    """Model-written facts in generated conversations, and model-written preferences put into `chats`."""
-    made = []
-    for sample in (planted.chat(seed=1), planted.agent_run(seed=1), planted.chinese_chat(seed=1)):
-        said = [message for message in sample.messages if message["content"]]
-        turns = tuple(Utterance(message["role"], message["content"]) for message in said)
-        places = (
-            (probe, [at for at, turn in enumerate(turns) if probe.answer in turn.said]) for probe in sample.probes
-        )
-        questions = tuple(Question(probe.question, "fact", tuple(found), probe.answer) for probe, found in places)
-        made.append(Conversation("planted", sample.name, turns, questions))
-    rng, pairs = random.Random(0), planted.material()["preferences"]
-    for number, chat in enumerate(chats):
-        changed, asked = list(chat.turns), []
-        typed = [at for at, turn in enumerate(changed[: len(changed) * 4 // 5]) if turn.role == "user"]
-        chosen = pairs[number :: len(chats)][:_PREFERENCES_A_CHAT]
-        for at, (statement, request) in zip(rng.sample(typed, len(chosen)), chosen, strict=True):
-            # Half are said in passing, within a message on something else.
-            changed[at] = replace(changed[at], said=f"{changed[at].said} {statement}" if at % 4 else statement)
-            asked.append(Question(request, "preference", (at,), statement))
-        made.append(Conversation("preferences", str(number), tuple(changed), tuple(asked)))
-    return made

@@ -1,26 +1,23 @@
-"""Fits every weight that Memex ships, and writes them into the source tree.
+"""Fits every weight and threshold that Memex ships, and writes them into the source tree.
 
     python -m memex.evals.training.shipped DATA
 
-`DATA` holds the folders named below. The conversations in `HELD_OUT` are left out, and so are LoCoMo and PrefEval,
-whose licences forbid commercial use.
+`DATA` holds the folders named below. The conversations in `HELD_OUT` are left out, and so are the held-out planted
+facts, and LoCoMo and PrefEval, whose licences forbid commercial use.
 """
 
 import json
-import math
 import subprocess
 import sys
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
-from dataclasses import asdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import asdict, replace
+from itertools import accumulate
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-from scipy.optimize import brentq, minimize
-from sklearn.linear_model import LogisticRegression
 
 from memex.config.loader import build_config
 from memex.config.recall import IndexSettings, RecallPolicy
@@ -28,46 +25,27 @@ from memex.config.schema import Policy
 from memex.engine.engine import Engine
 from memex.evals.recall import datasets
 from memex.evals.recall.datasets import Conversation
-from memex.evals.training.network import Lists
-from memex.evals.training.occasions import Occasion, generated, occasions, pool_of
+from memex.evals.training import fit_gate, fit_ranking, planting
+from memex.evals.training.fit_ranking import ONGOING, Seen
+from memex.evals.training.occasions import occasions, pool_of
 from memex.policies import keep, recall
-from memex.policies.learned import format_1
-from memex.policies.learned.inputs import sigmoid
-from memex.policies.recall import gate
 from memex.policies.recall.kinds import Classifier
-from memex.policies.recall.ranking import Candidates, LinearReranker, Weights, log_odds
+from memex.policies.recall.weights import Weights, shipped
 from memex.policies.situation import Situation
 from memex.search import Memory
 from memex.search.models.encoder import OnnxEncoder, locate
 
-Seen = tuple[Occasion, Candidates]
-
 _SETS = ("recall-sets/realmem.json", "recall-sets/longmemeval.json", "beam/100K", "longmemeval")
 _LOGS = ("agent-logs", "mini-swe-agent")
 HELD_OUT = {("realmem", "3"), ("longmemeval", "4"), ("BEAM 100K", "15"), ("BEAM 100K", "17"), ("BEAM 100K", "19")}
-_WORTH = {"realmem": 4.0, "preferences": 1.5, "LongMemEval": 0.7, "planted": 0.7}
-"""Of one question, where not 1. Ongoing work is what the other sets lack."""
-_AT_ONCE = Policy(window_tokens=4000, tools=False, recall=RecallPolicy(budget_tokens=1800))
+_BUDGET_TOKENS = 1800
+_AT_ONCE = Policy(window_tokens=4000, tools=False, recall=RecallPolicy(budget_tokens=_BUDGET_TOKENS))
 _BY_TURN, _CRAMPED = (Policy(window_tokens=size, tools=False) for size in (32_000, 12_000))
-_SET = {"context": 3.0, "surroundings": 1.0, "dated": 3.0, "named_speaker": 2.0, "first_person": 0.5}
-_SET |= {"corrects_match": 1.2, "standing": 1.5}
-"""These are not fitted. The data has few dates, no chat between people, and labels that count an outdated value as
-much as its correction."""
-_SEARCH_START = {
-    "match": 3.8,
-    "coverage": 1.4,
-    "cosine": 0.9,
-    "either": 2.6,
-    "dated": 1.6,
-    "standing": 1.5,
-    "bias": 0.0,
-}
-_PENALTY = 0.6
-_NEEDY_SHARE = 0.25
-"""The gate is fitted as if so many of a chat's turns needed recall."""
+_LOG_CHARS = 400_000
+_GENERATED = ("planted", "output", "mixed", "remarks")
 
 
-def collect(memory: Memory, chats: Sequence[Conversation], policy: Policy) -> Iterator[Seen]:
+def collect(memory: Memory, chats: Iterable[Conversation], policy: Policy) -> Iterator[Seen]:
     for chat in chats:
         # The first question on a history waits for all of its vectors.
         memory.candidates(pool_of(chat), Situation("Anything?"))
@@ -77,84 +55,64 @@ def collect(memory: Memory, chats: Sequence[Conversation], policy: Policy) -> It
                 yield occasion, found
 
 
-def fit_ranker(seen: Sequence[Seen], start: Weights, names: Sequence[str]) -> Weights:
-    """The weights near `start` under which each question's evidence is likeliest among its candidates."""
-    rows, odds, wanted = [], [], []
-    for occasion, found in seen:
-        evidence, away = occasion.question.evidence if occasion.question else (), ~found.matches.in_view[found.pages]
-        if (useful := np.isin(found.pages, evidence)[away]).any():
-            rows.append(np.stack([found.features[name] for name in names], axis=1)[away])
-            odds.append(log_odds(start, found.features)[away])
-            wanted.append(useful * _WORTH.get(occasion.conversation.dataset, 1) / len(evidence))
-    table, base, shares = (np.concatenate(part).astype(np.float32) for part in (rows, odds, wanted))
-    lists = Lists(names, table, shares, np.zeros_like(base), np.array(list(map(len, rows))))
-
-    def objective(change: Any) -> tuple[float, Any]:
-        loss, slope = lists.loss(base + table @ change.astype(np.float32))
-        return loss + _PENALTY * change @ change / 2, slope @ table + _PENALTY * change
-
-    change = minimize(objective, np.zeros(len(names)), jac=True, method="L-BFGS-B").x
-    # A softmax fixes no level. This one makes the confidences add up to the number of useful pages.
-    level = brentq(lambda shift: sigmoid(base + table @ change + shift).sum() - np.count_nonzero(shares), -30, 30)
-    changes = {**dict(zip(names, change.tolist(), strict=True)), "bias": level}
-    return {name: round(start.get(name, 0) + changes.get(name, 0), 2) for name in {**start, **changes}}
+def _misplaced(memory: Memory, asked: Sequence[Seen]) -> Iterator[Seen]:
+    """Some of the questions, each put to a conversation far from its own."""
+    for at in range(0, len(asked), 4):
+        occasion, other = asked[at][0], asked[(at + len(asked) // 2) % len(asked)][0]
+        if found := memory.candidates(other.pool, replace(occasion.situation, in_view=frozenset())):
+            yield occasion, found
 
 
-def is_needy(occasion: Occasion, found: Candidates) -> bool | None:
-    """None for a question whose evidence is in view, which says nothing either way."""
-    if occasion.question is None:
-        return False
-    return None if found.matches.in_view[list(occasion.question.evidence)].all() else True
-
-
-def fit_gate(seen: Sequence[Seen], ranker: Weights) -> Weights:
-    """Each source counts by the root of its size, among the turns that need recall and among the others."""
-    known = [(one, found, needy) for one, found in seen if (needy := is_needy(one, found)) is not None]
-    rows = [gate.evidence(one.situation, found, LinearReranker(ranker).confidence(found)) for one, found, _ in known]
-    groups = [(one.conversation.dataset, needy) for one, _, needy in known]
-    sizes = Counter(groups)
-    labels = np.array([group[1] for group in groups])
-    worth = np.array([_WORTH.get(group[0], 1) / math.sqrt(sizes[group]) for group in groups])
-    worth *= np.where(labels, _NEEDY_SHARE / worth[labels].sum(), (1 - _NEEDY_SHARE) / worth[~labels].sum()) * len(
-        worth
-    )
-    model = LogisticRegression(C=0.5, max_iter=500).fit([list(row.values()) for row in rows], labels, worth)
-    fitted: Mapping[str, float] = {
-        **dict(zip(rows[0], model.coef_[0].tolist(), strict=True)),
-        "bias": model.intercept_[0],
-    }
-    return {name: round(float(value), 2) for name, value in fitted.items()}
-
-
-def fit(memory: Memory, chats: Sequence[Conversation]) -> dict[str, Weights]:
-    asked = list(collect(memory, chats, _AT_ONCE))
-    names = [name for name in asked[0][1].features if name not in _SET]
-    ranker = fit_ranker(asked, format_1.WEIGHTS | _SET, names)
-    search = fit_ranker(asked, _SEARCH_START, [name for name in _SEARCH_START if name in names])
-    turns = list(collect(memory, [chat for chat in chats if chat.dataset != "LongMemEval"], _BY_TURN))
-    # The larger window holds most of what ongoing work needs, which would leave the gate few such turns to learn from.
-    turns += collect(memory, [chat for chat in chats if chat.dataset == "realmem"], _CRAMPED)
-    return {"ranker": ranker, "search": search, "gate": fit_gate(turns, ranker)}
-
-
-def fit_recall(chats: Sequence[Conversation], index: Mapping[str, Any]) -> dict[str, Weights]:
+@contextmanager
+def _memory(index: Mapping[str, Any]) -> Iterator[Memory]:
     with TemporaryDirectory(prefix="memex-") as folder:
         config = build_config({"data_dir": Path(folder), "index": {**index, "catch_up_s": 3600, "hot_mib": 4096}})
         with closing(Engine(config)) as engine:
-            return fit(engine.memory, chats)
+            yield engine.memory
+
+
+def fit_recall(chats: Sequence[Conversation], index: Mapping[str, Any]) -> dict[str, Weights]:
+    """The models that rank pages and decide how much to quote, under these settings of `index`."""
+    with _memory(index) as memory:
+        asked = list(collect(memory, chats, _AT_ONCE))
+        turns = list(collect(memory, (one for one in chats if one.dataset not in ("LongMemEval", "remarks")), _BY_TURN))
+        # The larger window holds most of what ongoing work needs, which would leave the gate few such turns.
+        turns += collect(memory, (chat for chat in chats if chat.dataset == ONGOING), _CRAMPED)
+        public = [one for one in asked if one[0].conversation.dataset not in _GENERATED]
+        unrelated = list(_misplaced(memory, public))
+    ranker = fit_ranking.fit_ranker(asked)
+    gate, limits = fit_gate.fit_gate(turns, unrelated, ranker)
+    packer = fit_gate.fit_price(public, ranker, _BUDGET_TOKENS)
+    return {"ranker": ranker, "search": fit_ranking.fit_search(asked), "gate": gate, "limits": limits, "packer": packer}
+
+
+def _ship(weights: Mapping[str, Weights]) -> None:
+    """Write these models beside the others. What is fitted next builds on them."""
+    path = Path(recall.__file__).with_name("weights.json")
+    path.write_text(json.dumps(json.loads(path.read_bytes()) | weights, indent=1) + "\n")
+    shipped.cache_clear()
+
+
+def _opening(log: Conversation) -> Conversation:
+    size = sum(total <= _LOG_CHARS for total in accumulate(len(turn.said) for turn in log.turns))
+    return replace(log, turns=log.turns[:size])
 
 
 def write_recall(data: Path) -> None:
-    encoder, folder = (
-        OnnxEncoder(IndexSettings(), *locate(IndexSettings(), download=True)),
-        Path(recall.__file__).parent,
-    )
-    np.savez(folder / "kinds.npz", encoder=encoder.name, **asdict(Classifier.fit(encoder.encode)))
+    encoder = OnnxEncoder(IndexSettings(), *locate(IndexSettings(), download=True))
+    kinds = Classifier.fit(encoder.encode)
+    np.savez(Path(recall.__file__).with_name("kinds.npz"), encoder=encoder.name, **asdict(kinds))
     chats = [chat for name in _SETS for chat in datasets.load(data / name) if (chat.dataset, chat.name) not in HELD_OUT]
-    chats += generated([chat for chat in chats if chat.dataset == "longmemeval"])
+    logs = sorted(map(_opening, datasets.agent_logs(data / _LOGS[0])), key=lambda log: -len(log.turns))
+    results = [[turn.said for turn in log.turns if turn.role == "tool"] for log in logs[:2]]
+    chats += [*planting.generated([chat for chat in chats if chat.dataset == "longmemeval"], results), *logs]
+    runs = [chat for chat in chats if chat.dataset == "output"]
+    _ship({"sifting": fit_ranking.fit_sifting(runs, encoder, kinds)})
+    with _memory({}) as memory:
+        _ship(fit_ranking.fit_lines(list(collect(memory, runs, _AT_ONCE))))
+    _ship(fit_recall(chats, {}))
     by_words = fit_recall(chats, {"encoder": None})
-    weights = fit_recall(chats, {}) | {f"{name}_by_words": by_words[name] for name in ("ranker", "gate")}
-    (folder / "weights.json").write_text(json.dumps(weights, indent=1) + "\n")
+    _ship({f"{name}_by_words": by_words[name] for name in ("ranker", "gate", "limits")})
 
 
 def write_keep_score(data: Path) -> None:

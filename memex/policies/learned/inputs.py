@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from memex.policies.recall.matches import USER, Floats
-from memex.policies.recall.ranking import Candidates, LinearReranker, Weights
+from memex.policies.recall.ranking import Candidates, LinearReranker
+from memex.policies.recall.weights import Weights
 
 PRIOR = "prior"
 """The column with `hybrid`'s own log-odds, which the utility model corrects."""

@@ -7,9 +7,10 @@ import numpy as np
 
 from memex.policies.learned import inputs
 from memex.policies.recall.excerpts import GAP, excerpt
-from memex.policies.recall.matches import Floats
+from memex.policies.recall.matches import Floats, Ints
 from memex.policies.recall.packing import Assembler, Room, ValuePacker
-from memex.policies.recall.ranking import Candidates, Reranker, Weights
+from memex.policies.recall.ranking import Candidates, Reranker
+from memex.policies.recall.weights import Weights
 from memex.policies.situation import Recall
 
 Model = Callable[[Mapping[str, Floats]], Floats]
@@ -18,7 +19,8 @@ PairScorer = Callable[[str, Sequence[str]], Floats]
 """From a question and some texts to log-odds, one for each text."""
 
 _READ_TOKENS = 128
-_SALIENCE_WEIGHT = 0.25
+SALIENCE_WEIGHT = 0.25
+"""How much a cross-encoder's log-odds count beside the linear score's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +55,14 @@ class PricedAssembler:
         return self.packer.assemble(candidates, gain, replace(room, floor=floor, price=self.price))
 
 
+def best_excerpts(candidates: Candidates, confidence: Floats, top: int) -> tuple[Ints, list[str]]:
+    """The places of the likeliest candidates out of view, and the part of each that a cross-encoder reads."""
+    matches, chunks = candidates.matches, candidates.chunk_scores()
+    away = np.flatnonzero(~matches.in_view[candidates.pages])
+    best = away[np.argsort(-confidence[away], kind="stable")[:top]]
+    return best, [GAP.join(excerpt(matches.source(at), chunks, _READ_TOKENS)) for at in candidates.pages[best].tolist()]
+
+
 @dataclass(frozen=True, slots=True)
 class SalienceReranker:
     """A cross-encoder reads the question with each of the best few, and moves them among themselves."""
@@ -62,14 +72,11 @@ class SalienceReranker:
     top: int
 
     def confidence(self, candidates: Candidates) -> Floats:
-        confidence, matches = self.first.confidence(candidates), candidates.matches
-        away = np.flatnonzero(~matches.in_view[candidates.pages])
-        best = away[np.argsort(-confidence[away], kind="stable")[: self.top]]
-        if len(best) < 2:
+        confidence = self.first.confidence(candidates)
+        if np.count_nonzero(~candidates.matches.in_view[candidates.pages]) < 2:
             return confidence
-        chunks = matches.chunk_scores()
-        texts = [GAP.join(excerpt(matches.source(at), chunks, _READ_TOKENS)) for at in candidates.pages[best].tolist()]
-        odds = inputs.logit(confidence[best]) + _SALIENCE_WEIGHT * self.scorer(candidates.query.text, texts)
+        best, texts = best_excerpts(candidates, confidence, self.top)
+        odds = inputs.logit(confidence[best]) + SALIENCE_WEIGHT * self.scorer(candidates.query.text, texts)
         # They trade places and the confidences stay, so none sinks under a page that was never read.
         moved = confidence.copy()
         moved[best[np.argsort(-odds, kind="stable")]] = confidence[best]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from memex.policies.recall.lines import line_shares
 from memex.policies.recall.matches import ASSISTANT, OUTPUT, USER, Floats, Ints, Matches
 from memex.policies.recall.query import Query
 from memex.policies.text import dates
@@ -15,7 +16,7 @@ _REACH = 7
 _TOPIC = np.array([1, 2, 3, 4, 5, 4, 3, 2, 1], np.float32) / 25
 _BORROWED = np.array([0.25, 0.5, 0, 0.3, 0.15], np.float32)
 """How much the words of the two pages before and the two after count for a page."""
-_SHORT_TOKENS = 80
+_SHORT_TOKENS, _LARGE_TOKENS = 80, 800
 _TOLD_WITHIN_DAYS = 7
 _OF_ONGOING = ("user_long", "recent_going_on", "specific", "echo")
 """The evidence that counts otherwise in ongoing work than for a question about a fact."""
@@ -35,6 +36,10 @@ class Glance:
     dated: Floats
     """Over zero within the period that the query names; the rarer such pages, the higher."""
     days: Ints
+    lines: Floats
+    """By chunk, `lines.line_shares`."""
+    best_line: Floats
+    """By page, the largest of those."""
 
 
 def days(matches: Matches) -> Ints:
@@ -74,11 +79,13 @@ def glance(matches: Matches, query: Query) -> Glance:
     when, dated = days(matches), np.zeros_like(match)
     # An imported history has its own calendar, in which today is its last day.
     imported = when[-1] != matches.facts["day"][-1] or not query.now
-    today = dates.stamp(query.text) or int(when[-1] if imported else query.now // dates.DAY_S)
+    today = query.day or int(when[-1] if imported else query.now // dates.DAY_S)
     if period := dates.period(query.text, today):
         inside = (when >= period.first - 1) & (when <= period.last + _TOLD_WITHIN_DAYS * imported + 1)
         dated[inside] = -np.log(max(float(inside.mean()), 0.02)) / 3
-    return Glance(bm25, cosine, lexical, page_lexical, dense, match, dated, when)
+    shares = line_shares(matches)
+    best_line = np.maximum.reduceat(shares, matches.first)
+    return Glance(bm25, cosine, lexical, page_lexical, dense, match, dated, when, shares, best_line)
 
 
 def _roles_differ(matches: Matches) -> float:
@@ -152,7 +159,10 @@ def features(matches: Matches, query: Query, seen: Glance, pages: Ints) -> dict[
         "output": output,
         "output_meaning": output * dense,
         "output_stands_out": output * stands_out,
+        "output_line": seen.best_line[pages],
+        "output_line_log": output * np.log(seen.best_line[pages] + 1e-4) / 4,
         "user": user,
+        "user_stands_out": user * stands_out,
         "user_meaning": user * dense,
         "user_acknowledges": user * facts["answers"],
         "user_long": user * long,
@@ -163,6 +173,12 @@ def features(matches: Matches, query: Query, seen: Glance, pages: Ints) -> dict[
         "assistant_answers": assistant * nearby[:, 3] * (query.to_assistant or query.overview),
         "assistant_echoes": assistant * nearby[:, 3] * (not query.to_assistant),
         "assistant_long": assistant * long,
+        "page_words": page_lexical,
+        "page_meaning": 2 * np.nan_to_num(matches.page_cosine[pages]),
+        "size": np.log(np.minimum(facts["tokens"], _LARGE_TOKENS) / _SHORT_TOKENS) / 2,
+        "recent": -np.log1p((total - pages) / 8) / 2,
+        "acknowledged": everyone["answers"][around[:, 5]] * real[:, 5],
+        "ends_topic": nearby[:, :5].mean(axis=1) - nearby[:, 5:].mean(axis=1),
     }
     values |= _by_kind(matches, query, pages, values)
     return dict(zip(values, np.array(list(values.values()), np.float32), strict=True))

@@ -1,4 +1,8 @@
-"""Whether a turn gets recall, and how much. Fresh tokens cost ten times what cached ones do, and fill the window."""
+"""Whether a turn gets recall, and how much. Fresh tokens cost ten times what cached ones do, and fill the window.
+
+A linear model estimates the turn's *need*: the chance that it needs something which is out of view. The *strength* of a
+match says how many times closer it comes than unrelated conversations usually do. `Limits` turns both into a budget.
+"""
 
 import math
 from dataclasses import dataclass
@@ -8,22 +12,39 @@ import numpy as np
 
 from memex.policies.recall.matches import Flags, Floats
 from memex.policies.recall.query import QUESTION_MARKS, is_step
-from memex.policies.recall.ranking import Candidates, Weights, log_odds, shipped
+from memex.policies.recall.ranking import Candidates
+from memex.policies.recall.weights import Weights, log_odds, shipped
 from memex.policies.situation import Situation
-from memex.policies.text.cues import is_acknowledgement, spoken
+from memex.policies.text.cues import is_acknowledgement, spoken, undated
 
 _GLIMPSE_TOKENS = 160
-_LEAST_NEED, _FULL_NEED = 0.15, 0.55
-"""Between these a turn's share of the budget grows from a glimpse to all of it."""
-_FAINT_NEED, _SURE_NEED = 0.03, 0.75
-_OVERVIEW_NEED, _OVERVIEW_CHANCE = 0.48, 0.4
-"""From this need, and this chance of its kind, a turn counts as a request for a summary."""
-_USUAL_COSINE, _USUAL_COVERAGE = 0.3, 0.25
-"""The closest that unrelated conversations usually come."""
-_CLEAR_STRENGTH, _UNCLEAR_TOKENS = 1.6, 1800
-"""Three in four labelled questions come this many times closer. A turn that does not gets at most so many tokens."""
-_PLAIN_SHARE, _GOOD_MATCH = 0.4, 0.85
 _RECENT_PAGES = 4
+_UNCLEAR_TOKENS = 1800
+"""The most that a turn gets if nothing matches it clearly, however large the budget."""
+
+
+class Limits(NamedTuple):
+    """The gate's thresholds. `memex.evals.training.fit_gate` takes each from the turns of labelled conversations."""
+
+    faint_need: float
+    """In a very small window, a turn that starts an epoch gets recall from here on."""
+    least_need: float
+    full_need: float
+    """Between these two, a turn's share of the budget grows from a glimpse to all of it."""
+    sure_need: float
+    """From here on, recall may go on at its full rate for longer in an epoch."""
+    overview_need: float
+    overview_chance: float
+    """With this need, and this chance of its kind, a turn counts as a request for a summary."""
+    usual_cosine: float
+    usual_coverage: float
+    """How close an unrelated conversation usually comes, by meaning and by words. These make a strength of 1."""
+    least_strength: float
+    clear_strength: float
+    plain_share: float
+    """A short message is worth a glimpse if this share of its rare words stands only in the archive."""
+    good_match: float
+    """A view that matches a remark this well is on its subject already."""
 
 
 class Allowance(NamedTuple):
@@ -43,7 +64,7 @@ class Gate(Protocol):
 def evidence(situation: Situation, candidates: Candidates, confidence: Floats) -> dict[str, float]:
     """What speaks for and against a turn's needing something that is out of view. Some candidate must be."""
     matches, query, values = candidates.matches, candidates.query, candidates.features
-    seen, text = matches.in_view[candidates.pages], spoken(situation.query).strip()
+    seen, text = matches.in_view[candidates.pages], undated(spoken(situation.query).strip())
     recent = candidates.pages >= len(matches.facts) - _RECENT_PAGES
 
     def best(name: str, where: Flags) -> float:
@@ -74,6 +95,13 @@ def evidence(situation: Situation, candidates: Candidates, confidence: Floats) -
     }
 
 
+def closest(candidates: Candidates) -> tuple[float, float]:
+    """The best cosine and the best coverage of the question's words among the pages out of view."""
+    away = ~candidates.matches.in_view[candidates.pages]
+    cosine, coverage = (float(candidates.features[name][away].max(initial=0)) for name in ("cosine", "coverage"))
+    return cosine, coverage
+
+
 @dataclass(frozen=True, slots=True)
 class NeedGate:
     """A turn gets as much of the budget as it is likely to need something that the view lacks."""
@@ -84,39 +112,47 @@ class NeedGate:
     def opens(self, situation: Situation) -> bool:
         return not is_acknowledgement(situation.query) and (situation.epoch_start or not is_step(situation))
 
-    def _need(self, situation: Situation, candidates: Candidates, confidence: Floats) -> float:
+    def _need(self, situation: Situation, candidates: Candidates, confidence: Floats, limits: Limits) -> float:
         weights = self.weights or shipped("gate" if candidates.query.kind else "gate_by_words")
         found = evidence(situation, candidates, confidence)
         query = candidates.query
         # The view is on the subject, and the best page out of it has no word to add.
-        if not (query.asks or found["words_added"] or query.follows_up) and found["match_in_view"] >= _GOOD_MATCH:
+        if not (query.asks or found["words_added"] or query.follows_up) and found["match_in_view"] >= limits.good_match:
             return 0
         # In any language, a short message whose rare words stand only in the archive is worth a glimpse.
         # So is a follow-up, whose borrowed subject is always in view.
-        plain = (found["words_added"] >= _PLAIN_SHARE and not query.rest) or query.follows_up
-        return max(1 / (1 + math.exp(-log_odds(weights, found))), _LEAST_NEED * plain)
+        plain = (found["words_added"] >= limits.plain_share and not query.rest) or query.follows_up
+        return max(1 / (1 + math.exp(-log_odds(weights, found))), limits.least_need * plain)
 
     def allowance(self, situation: Situation, candidates: Candidates, confidence: Floats) -> Allowance:
         away, nothing = ~candidates.matches.in_view[candidates.pages], Allowance(0)
         if not away.any():
             return nothing
-        cosine, coverage = (float(candidates.features[name][away].max()) for name in ("cosine", "coverage"))
-        strength, best = max(cosine / _USUAL_COSINE, coverage / _USUAL_COVERAGE), float(confidence[away].max())
+        limits = Limits(**shipped("limits" if candidates.query.kind else "limits_by_words"))
+        cosine, coverage = closest(candidates)
+        strength, best = (
+            max(cosine / limits.usual_cosine, coverage / limits.usual_coverage),
+            float(confidence[away].max()),
+        )
         budget, glimpse = situation.budget_tokens, min(situation.budget_tokens, _GLIMPSE_TOKENS)
         if is_step(situation):
             return Allowance(max(budget // 4, glimpse), 0.03 * best) if strength >= 1 else nothing
-        need = self._need(situation, candidates, confidence)
-        if strength < 0.4 and need < _FULL_NEED:
+        need = self._need(situation, candidates, confidence, limits)
+        if strength < limits.least_strength and need < limits.full_need:
             return nothing
         # In a window this small an epoch is a few turns long whatever recall does, so there is little cache to save.
-        if situation.window_tokens < 3 * budget and need >= (_FAINT_NEED if situation.epoch_start else _LEAST_NEED):
+        if situation.window_tokens < 3 * budget and need >= (
+            limits.faint_need if situation.epoch_start else limits.least_need
+        ):
             return Allowance(budget, 0.001 * best)
-        if need < _LEAST_NEED:
+        if need < limits.least_need:
             return nothing
-        if need >= _OVERVIEW_NEED and candidates.query.chances.overview >= _OVERVIEW_CHANCE:
+        if need >= limits.overview_need and candidates.query.chances.overview >= limits.overview_chance:
             return Allowance(max(budget, situation.overview_tokens), 0.001 * best)
-        budget = budget if strength >= _CLEAR_STRENGTH else min(budget, _UNCLEAR_TOKENS)
-        share = min(1.0, (need - _LEAST_NEED) / (_FULL_NEED - _LEAST_NEED)) ** 2
+        budget = budget if strength >= limits.clear_strength else min(budget, _UNCLEAR_TOKENS)
+        share = min(1.0, (need - limits.least_need) / (limits.full_need - limits.least_need)) ** 2
         # Recall may take a quarter of the window at its full rate, or half where it is sure, and then slows down.
-        left = max(situation.window_tokens // (2 if need >= _SURE_NEED else 4) - situation.spent_tokens, budget // 3)
+        left = max(
+            situation.window_tokens // (2 if need >= limits.sure_need else 4) - situation.spent_tokens, budget // 3
+        )
         return Allowance(max(glimpse, min(int(budget * share), left)), best * (0.001 + 0.1 * (1 - share) ** 4))

@@ -22,6 +22,7 @@ FACTS = np.dtype(
         ("rules", np.bool_),  # It states a standing instruction or a preference.
         ("answers", np.bool_),  # It opens by acknowledging the message before it.
         ("opens", np.bool_),  # It is the first of its conversation.
+        ("filler", np.bool_),  # It only agrees, thanks or says to go on.
         ("speaker", np.int32),  # The term of a leading "Name:", or 0.
         ("tokens", np.int32),
         ("length", np.int32),  # In terms.
@@ -71,11 +72,11 @@ class Matches:
     """By chunk, the chance that the user states something in it that is meant to last."""
     rough: Flags
     """By chunk, whether its vector is a rough one."""
+    novelty: Ints
+    """By chunk of tool output, how many more words of its own it has than the lines around it."""
+    sizes: Ints
+    """By chunk, in characters."""
     in_view: Flags
     source: Callable[[int], Source]
     standing: Floats | None = None
     """By page: 1 if it states the newest value of something that the query names, -1 if an older one."""
-
-    def chunk_scores(self) -> Floats:
-        """Words and meaning in one number, to choose among the chunks of a page."""
-        return np.asarray(self.lexical / max(float(self.lexical.max()), 1e-6) + 3 * np.fmax(self.cosine, 0))

@@ -1,23 +1,38 @@
-"""Filling a budget with the most useful text."""
+"""Choosing what to quote: the text that is worth its tokens, until the evidence is there.
+
+Each page makes up to three *offers*: the line that matched, the passage around it, and all of it. An offer's value is
+the share of the answer's evidence that it is expected to hold, for each token that it takes. Offers are taken best
+first, until the budget is full or the value falls under a price. Where one page plainly holds the answer, the others
+have almost no share, and the block ends after a line or two.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from memex.policies.recall.block import Block
+from memex.policies.recall.block import NOTE, Block
 from memex.policies.recall.excerpts import excerpt
 from memex.policies.recall.features import days
 from memex.policies.recall.matches import OUTPUT, Floats
-from memex.policies.recall.ranking import Candidates
+from memex.policies.recall.query import Query
+from memex.policies.recall.ranking import Candidates, odds_of
+from memex.policies.recall.weights import shipped
 from memex.policies.situation import Recall
 
-_EXCERPT_TOKENS, _OUTPUT_EXCERPT_TOKENS = 110, 60
-# The share of a long page's use that lies in the part that matched.
-_EXCERPT_WORTH, _OUTPUT_EXCERPT_WORTH = 0.2, 0.8
+_PASSAGE_TOKENS = 110
+_FOCUS = np.array([[0.5, 0.2, 0.93], [0.5, 0.2, 0.98], [0.5, 0.2, 0.98]], np.float32)
+"""The share of a page's use that an offer holds because it has the match, beyond its share of the text.
+
+The rows are the offers, and the columns the kinds of page. A user mentions a fact in passing and a program prints it on
+one line, while the assistant spreads an answer over all of its reply.
+"""
+_OUTPUT_CHARS_A_TOKEN = 3
 _PLAIN_COVERAGE = 0.4
 """A chunk with this much of the question's words, by weight, has not got them by chance."""
+_THOROUGH_PRICE = 0.7
+"""Of the usual price, for a list or for advice: one missing item or one forgotten allergy makes those wrong."""
 _LABEL_TOKENS = 8
 _MISSES = 4
 _OMITTED = 10
@@ -34,8 +49,10 @@ class Room:
     """The least confidence that is worth any tokens."""
     shown: Sequence[str] = ()
     """Text that the view quotes already."""
-    price: float = 0.0
-    """The least confidence that one token must bring."""
+    price: float | None = None
+    """The least confidence that one token must bring. With None, the assembler decides when to stop."""
+    note: str = NOTE
+    """What the block says of itself."""
 
 
 class Assembler(Protocol):
@@ -43,54 +60,107 @@ class Assembler(Protocol):
         """A block within `room.budget_tokens`, or an empty one."""
 
 
+class _Offers(NamedTuple):
+    """Arrays with a column for each candidate, and a row each for its line, its passage and all of it."""
+
+    tokens: Floats
+    """How large the quote is once the offer is taken."""
+    worth: Floats
+    """The share of the page's use that the offer adds."""
+
+    def values(self, shares: Floats) -> Floats:
+        """What each offer brings for a token. None is worth more than the one that it builds on."""
+        added = np.diff(self.tokens, axis=0, prepend=-_LABEL_TOKENS)
+        values = np.where(added > 0, shares * self.worth / np.maximum(added, 1), np.inf)
+        return np.asarray(np.minimum.accumulate(values) * (added > 0), np.float32)
+
+
+def _offers(candidates: Candidates, scores: Floats, page_tokens: int) -> _Offers:
+    matches, pages = candidates.matches, candidates.pages
+    size, output = matches.facts["tokens"][pages].astype(np.float32), matches.facts["kind"][pages] == OUTPUT
+    whole = np.minimum(size, page_tokens)
+    passage = np.minimum(whole, _PASSAGE_TOKENS)
+    best = scores >= np.maximum.reduceat(scores, matches.first).repeat(matches.facts["chunks"])
+    line = np.maximum.reduceat(matches.sizes * best, matches.first)[pages] // _OUTPUT_CHARS_A_TOKEN + 1
+    tokens = np.array([np.where(output, np.minimum(line, passage), passage), passage, whole], np.float32)
+    focus = _FOCUS[:, matches.facts["kind"][pages]]
+    return _Offers(tokens, np.diff(focus + (1 - focus) * tokens / size, axis=0, prepend=0))
+
+
+def _plainest(candidates: Candidates, wanted: Floats) -> Floats:
+    """A bonus that gets in the likeliest page and the plainest matches, whoever said them and however long."""
+    match, cosine, coverage = (candidates.features[name] for name in ("match", "cosine", "coverage"))
+    eligible, bonus = wanted > 0, np.zeros_like(wanted)
+    plain = 0.5 * ((coverage * eligible).max() >= _PLAIN_COVERAGE)
+    for scores, value in ((wanted, 4), (match, 2), (cosine, 1), (coverage, plain)):
+        best = np.argmax(scores * eligible)
+        bonus[best] += value * eligible[best]
+    return bonus
+
+
+@dataclass(frozen=True, slots=True)
 class ValuePacker:
-    """Greedy by confidence per token. A long page is offered twice: the part that matched, then all up to its cap."""
+    """Takes the offers with the most value for a token first."""
+
+    price: float | None = None
+    """The share of the evidence that a whole budget's tokens would have to bring. By default the shipped one."""
+
+    def _token_price(self, query: Query, budget_tokens: int) -> float:
+        price = shipped("packer")["price"] if self.price is None else self.price
+        thorough = query.needs_many or query.chances.advice > 0.5
+        return price * (_THOROUGH_PRICE if thorough else 1) / max(budget_tokens, 1)
 
     def assemble(self, candidates: Candidates, confidence: Floats, room: Room) -> Recall:
-        matches, count = candidates.matches, len(candidates.pages)
-        if not count:
+        matches, pages = candidates.matches, candidates.pages
+        away = ~matches.in_view[pages]
+        shares, price = confidence * (away & ~matches.facts["filler"][pages]), room.price
+        if not shares.any():
             return Recall()
-        facts, away = matches.facts.take(candidates.pages), ~matches.in_view[candidates.pages]
-        size, output = facts["tokens"].astype(np.float32), facts["kind"] == OUTPUT
-        whole = np.minimum(size, room.page_tokens)
-        part = np.minimum(whole, np.where(output, _OUTPUT_EXCERPT_TOKENS, _EXCERPT_TOKENS))
-        worth = np.where(output, _OUTPUT_EXCERPT_WORTH, _EXCERPT_WORTH)
-        wanted = confidence * (away & (confidence >= room.floor))
-        opening = wanted * (worth + (1 - worth) * part / size) / (part + _LABEL_TOKENS)
-        rest = wanted * (1 - worth) / size * (whole > part)
-        # The safety net: whoever said it and however long it is, the likeliest gets in, and so do the plainest matches.
-        match, cosine, coverage = (candidates.features[name] for name in ("match", "cosine", "coverage"))
-        plain = 0.5 * ((coverage * away).max() >= _PLAIN_COVERAGE)
-        for scores, value in ((wanted, 4), (match, 2), (cosine, 1), (coverage, plain)):
-            best = np.argmax(scores * away)
-            opening[best] += value * away[best]
-        values = np.concatenate((opening, np.minimum(rest, opening)))
-        values *= values >= room.price
+        if price is None:
+            shares = odds_of(shares) / odds_of(shares).sum()
+            price = self._token_price(candidates.query, room.budget_tokens)
+        scores = candidates.chunk_scores()
+        offers = _offers(candidates, scores, room.page_tokens)
+        values = offers.values(shares * (confidence >= room.floor))
+        values *= values >= price
+        values[0] += _plainest(candidates, shares)
 
-        block, misses = Block(room.budget_tokens, room.page_tokens, room.shown), 0
-        pages, limits, stamps = candidates.pages.tolist(), part.astype(int).tolist(), facts["stamp"].tolist()
-        when, scores = days(matches)[candidates.pages].tolist(), matches.chunk_scores()
-        for offer in np.argsort(-values, kind="stable")[: np.count_nonzero(values)].tolist():
+        block = Block(room.budget_tokens, room.page_tokens, room.shown, room.note)
+        when, misses = days(matches), 0
+        for offer in np.argsort(-values, axis=None, kind="stable")[: np.count_nonzero(values)].tolist():
+            more, which = divmod(offer, len(pages))
             if misses >= _MISSES or block.left < 12:
                 break
-            more, which = divmod(offer, count)
-            at, limit = pages[which], limits[which]
-            if more and at in block.lines:
-                source = block.lines[at].source
-                limit = min(room.page_tokens, block.lines[at].tokens + block.left - 2 * _LABEL_TOKENS)
-            elif more or len(block.lines) >= room.top_k or (block.lines and limit > block.left + _LABEL_TOKENS):
-                continue
-            else:
-                source, limit = matches.source(at), min(limit, block.left - _LABEL_TOKENS)
-            misses += not block.put(at, source, excerpt(source, scores, limit), when[which], bool(stamps[which]))
+            at = int(pages[which])
+            if limit := _limit(block, at, int(offers.tokens[more, which]), bool(more), room.top_k):
+                source = block.lines[at].source if more else matches.source(at)
+                misses += not block.put(at, source, excerpt(source, scores, limit), int(when[at]))
+        # A bare "yes" is filler, except behind the question that it answers.
+        for at in [at + 1 for at in block.lines if matches.facts["asks"][at] and at + 1 < len(when)]:
+            if matches.facts["filler"][at] and not matches.in_view[at] and len(block.lines) < room.top_k:
+                source = matches.source(at)
+                block.put(at, source, [source.text], int(when[at]))
+        return _recall(block, candidates, confidence)
 
-        text, used = block.render()
-        sure = dict(zip(pages, confidence.astype(float).round(4).tolist(), strict=True))
-        ranked = candidates.pages[np.argsort(-confidence * away, kind="stable")[: np.count_nonzero(away)]].tolist()
-        left_out = [at for at in ranked[: len(block.lines) + _OMITTED] if at not in block.lines][:_OMITTED]
-        return Recall(
-            text,
-            used,
-            {line.source.page.id: sure[at] for at, line in sorted(block.lines.items())},
-            {matches.source(at).page.id: sure[at] for at in left_out},
-        )
+
+def _limit(block: Block, at: int, tokens: int, more: bool, top_k: int) -> int:
+    """How large the quote of the page at `at` may be, or 0 where the offer cannot be taken."""
+    if more:
+        return min(tokens, block.lines[at].tokens + block.left - 2 * _LABEL_TOKENS) if at in block.lines else 0
+    if len(block.lines) >= top_k or (block.lines and tokens > block.left + _LABEL_TOKENS):
+        return 0
+    return max(1, min(tokens, block.left - _LABEL_TOKENS))
+
+
+def _recall(block: Block, candidates: Candidates, confidence: Floats) -> Recall:
+    text, used = block.render()
+    matches, away = candidates.matches, ~candidates.matches.in_view[candidates.pages]
+    sure = dict(zip(candidates.pages.tolist(), confidence.astype(float).round(4).tolist(), strict=True))
+    ranked = candidates.pages[np.argsort(-confidence * away, kind="stable")[: np.count_nonzero(away)]].tolist()
+    left_out = [at for at in ranked[: len(block.lines) + _OMITTED] if at not in block.lines][:_OMITTED]
+    return Recall(
+        text,
+        used,
+        {line.source.page.id: sure.get(at, 0.0) for at, line in sorted(block.lines.items())},
+        {matches.source(at).page.id: sure[at] for at in left_out},
+    )

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from memex.policies.recall.kinds import Kind
 from memex.policies.situation import Situation
-from memex.policies.text import cues
-from memex.policies.text.analyzer import terms
+from memex.policies.text import cues, dates
+from memex.policies.text.analyzer import UNSPACED, terms
 from memex.policies.text.chunker import is_output
 from memex.policies.text.cues import spoken
 
@@ -15,6 +15,9 @@ QUESTION_MARKS = "?？؟"
 _READ_CHARS = 2000
 _FOCUS_CHARS = 320
 _TALK_SENTENCES = 3
+_SUMMARY_CHANCE = 0.5
+_CHARACTER = re.compile(f"[{UNSPACED}]")
+"""Spacing these out leaves single characters as terms, without the pairs that straddle two words."""
 _SENTENCE = re.compile(r"[^\n。！？]+?(?:(?<![.!?]{2})[.!?]++(?=\s|$)|[。！？]|$)", re.MULTILINE)
 
 
@@ -41,6 +44,25 @@ class Query:
     """It has several sentences, as a turn of ongoing work has and a question about a fact seldom does."""
     follows_up: bool = False
     """Its subject is borrowed from the turn before."""
+    is_gibberish: bool = False
+    """The encoder knows none of its words, so its vector is near to other texts only by chance."""
+    day: int | None = None
+    """The day of the timestamp that it opened with. The timestamp itself is not searched for."""
+
+    @property
+    def needs_many(self) -> bool:
+        """Whether a right answer rests on many pages: a list, a count or a summary."""
+        return self.overview or self.chances.overview >= _SUMMARY_CHANCE or bool(cues.LISTS.search(self.text))
+
+    @property
+    def of_the_whole(self) -> bool:
+        """Whether it asks for a summary and names no subject."""
+        summary = self.overview or self.chances.overview >= _SUMMARY_CHANCE
+        # "Summarize that" points at the last reply.
+        vague = cues.OF_THE_WHOLE.issuperset(terms(_CHARACTER.sub(r" \g<0> ", self.text))) and not cues.DANGLES.search(
+            self.text
+        )
+        return summary and vague and not self.rest
 
     @property
     def asks(self) -> bool:
@@ -92,7 +114,7 @@ def _weigh(*parts: tuple[str, float]) -> dict[int, float]:
 
 
 def from_text(text: str, now: float = 0.0) -> Query:
-    text = _ends(text)
+    day, text = dates.stamp(text).day, _ends(cues.undated(text))
     focus = _focus(text)
     to_assistant, overview = bool(cues.TO_ASSISTANT.search(focus)), bool(cues.OVERVIEW.search(focus))
     own_past = bool(cues.OWN_PAST.search(focus))
@@ -107,6 +129,7 @@ def from_text(text: str, now: float = 0.0) -> Query:
         looks_back=own_past or bool(cues.LOOKS_BACK.search(text)),
         talks=len(sentences(text)) >= _TALK_SENTENCES,
         rest=text * (focus != text),
+        day=day,
     )
 
 
@@ -125,8 +148,12 @@ def from_situation(situation: Situation) -> Query:
     query = from_text(spoken(situation.query), situation.now)
     said = spoken(last.get("user", ""))
     subject_terms = len(query.weights) // (1 if query.text.isascii() else 3)
-    if not said or not (subject_terms == 0 or (subject_terms <= 2 and cues.FOLLOW_UP.search(query.text))):
+    if (
+        not said
+        or query.of_the_whole
+        or not (subject_terms == 0 or (subject_terms <= 2 and cues.FOLLOW_UP.search(query.text)))
+    ):
         return query
-    said = _focus(_ends(said))
+    said = _focus(_ends(cues.undated(said)))
     weights = _weigh((query.text, 1), (said, 0.7), (_focus(_ends(last.get("assistant", ""))), 0.2))
     return replace(query, text=f"{said} {query.text}", weights=weights, follows_up=True)

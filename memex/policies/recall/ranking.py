@@ -1,32 +1,21 @@
 """Selection in two stages: a filter keeps the pages that may be relevant, and a reranker says how likely each is."""
 
-import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
-from importlib.resources import files
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from memex.policies.recall.features import features, glance
-from memex.policies.recall.matches import USER, Flags, Floats, Ints, Matches
+from memex.policies.recall.matches import OUTPUT, USER, Flags, Floats, Ints, Matches
 from memex.policies.recall.query import Query
+from memex.policies.recall.weights import Weights, log_odds, part, shipped, softmax
 
-Weights = Mapping[str, float]
-
-
-@cache
-def shipped(name: str) -> Weights:
-    """One model of `weights.json`, which `memex.evals.training.shipped` fits."""
-    weights: Weights = json.loads(files(__package__).joinpath("weights.json").read_bytes())[name]
-    return weights
-
-
-def log_odds(weights: Weights, values: Mapping[str, Any]) -> Floats:
-    names = [name for name in weights if name != "bias"]
-    columns = np.array([values[name] for name in names], np.float32)
-    return np.asarray(np.einsum("f,f...->...", np.array([weights[name] for name in names]), columns) + weights["bias"])
+_LEAST_LINE_SHARE = 1e-3
+_OWN_SHARE = 0.1
+"""How much of a page of output's confidence stays the reranker's, when the rest follows its lines."""
+_MOST_ODDS = 1e6
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +28,15 @@ class Candidates:
     """Their places in `matches`, ascending."""
     features: Mapping[str, Floats]
     """By name, one value for each. `match`, `coverage` and `cosine` are always among them."""
+    lines: Floats
+    """By chunk of `matches`, the chance that it is the line of tool output that is asked for."""
+
+    def chunk_scores(self) -> Floats:
+        """By chunk, a number that says which parts of its page to quote first."""
+        matches = self.matches
+        prose = matches.lexical / max(float(matches.lexical.max()), 1e-6) + 3 * np.fmax(matches.cosine, 0)
+        best = np.maximum.reduceat(self.lines, matches.first).repeat(matches.facts["chunks"])
+        return np.where(best > 0, 3 * self.lines / np.maximum(best, 1e-30), prose)
 
 
 class Filter(Protocol):
@@ -66,21 +64,62 @@ class RelevanceFilter:
         score[:-1] += 0.3 * np.maximum(seen.match[1:], 0)
         score += (score > 0) * (0.3 * (matches.facts["kind"] == USER)) + 0.5 * (matches.facts["rules"] & query.requests)
         score += 0.5 * query.chances.advice * np.maximum.reduceat(matches.lasting, matches.first)
+        score += np.minimum(100 * seen.best_line, 2) * (seen.best_line > _LEAST_LINE_SHARE)
         if matches.standing is not None:
             score += np.abs(matches.standing)
         pages = np.flatnonzero(score > 0 if self.among is None else (score > 0) & self.among)
         if len(pages) > self.limit:
             pages = np.sort(pages[np.argpartition(score[pages], -self.limit)[-self.limit :]])
-        return Candidates(matches, query, pages, features(matches, query, seen, pages))
+        return Candidates(matches, query, pages, features(matches, query, seen, pages), seen.lines)
+
+
+def odds_of(confidence: Floats) -> Floats:
+    """Unlike chances, which stop at 1, odds keep a sure page apart from a very sure one."""
+    return np.asarray(confidence / np.maximum(1 - confidence, 1 / _MOST_ODDS), np.float32)
+
+
+def turn_features(query: Query) -> dict[str, float]:
+    """What tells a turn of ongoing work from a question about a fact."""
+    kind = query.chances
+    return {
+        "talks": query.talks,
+        "asks": query.asks,
+        "past": kind.own_past + kind.your_past + kind.overview,
+        "advice": kind.advice,
+        "terms": math.log1p(len(query.weights)) / 2,
+    }
 
 
 @dataclass(frozen=True, slots=True)
 class LinearReranker:
+    """A linear model for questions about facts, blended with one for ongoing work by the kind of turn.
+
+    A question needs the page that matches it best. "Let's go on with the plan" needs the latest substantial messages
+    on its subject. One model for both fits the few examples of ongoing work by heart, and does badly on new ones.
+    """
+
     weights: Weights | None = None
-    """By default the shipped ones, with or without an encoder."""
+    """By default the shipped ones, with or without an encoder. Blending takes the parts `ongoing` and `turn`."""
 
     def confidence(self, candidates: Candidates) -> Floats:
         weights = self.weights or shipped("ranker" if candidates.query.kind else "ranker_by_words")
         # Of two pages that are otherwise alike, the newer one is the better guess.
-        odds = log_odds(weights, candidates.features) + 0.1 * candidates.pages / len(candidates.matches.facts)
-        return np.asarray(1 / (1 + np.exp(-odds)), np.float32)
+        newer = 0.1 * candidates.pages / len(candidates.matches.facts)
+        odds = np.exp(np.minimum(log_odds(part(weights, ""), candidates.features) + newer, 30))
+        away = ~candidates.matches.in_view[candidates.pages]
+        if (ongoing := part(weights, "ongoing")) and away.any():
+            blend = 1 / (1 + math.exp(-log_odds(part(weights, "turn"), turn_features(candidates.query))))
+            shares = softmax(log_odds(ongoing, candidates.features)[away])
+            odds[away] = (1 - blend) * odds[away] + blend * shares * odds[away].sum()
+        return np.asarray(odds / (1 + odds), np.float32)
+
+
+def by_lines(candidates: Candidates, confidence: Floats) -> Floats:
+    """The same confidence in tool output as a whole, shared out among its pages by their lines."""
+    matches, pages = candidates.matches, candidates.pages
+    output = (matches.facts["kind"][pages] == OUTPUT) & ~matches.in_view[pages]
+    if not output.any():
+        return confidence
+    odds, shares = odds_of(confidence), np.maximum.reduceat(candidates.lines, matches.first)[pages[output]]
+    odds[output] = _OWN_SHARE * odds[output] + (1 - _OWN_SHARE) * odds[output].sum() * shares
+    return np.asarray(odds / (1 + odds), np.float32)

@@ -7,16 +7,20 @@ import numpy as np
 from memex.config.recall import RecallPolicy
 from memex.policies import tokens
 from memex.policies.quoting import defuse
+from memex.policies.recall.block import NOTE
 from memex.policies.recall.excerpts import GAP, excerpt
 from memex.policies.recall.features import days
 from memex.policies.recall.gate import Gate, NeedGate
 from memex.policies.recall.matches import Matches
+from memex.policies.recall.outline import outline
 from memex.policies.recall.packing import Assembler, Room, ValuePacker
 from memex.policies.recall.query import Query, is_step
-from memex.policies.recall.ranking import Filter, LinearReranker, RelevanceFilter, Reranker, shipped
+from memex.policies.recall.ranking import Filter, LinearReranker, RelevanceFilter, Reranker, by_lines
 from memex.policies.recall.tools import ROLES, Filters, Hit
+from memex.policies.recall.weights import shipped
 from memex.policies.situation import Recall, Situation
-from memex.policies.text.cues import spoken
+from memex.policies.text.cues import spoken, undated
+from memex.policies.text.dates import to_date
 
 _RESTATED_CHARS = 240
 _HIT_TOKENS = 140
@@ -33,20 +37,39 @@ class Selector:
     assembler: Assembler = field(default_factory=ValuePacker)
 
     def select(self, matches: Matches, query: Query, situation: Situation, policy: RecallPolicy) -> Recall:
+        if query.of_the_whole and (found := _outline(matches, situation, policy)).text:
+            return found
         candidates = self.filter.keep(matches, query)
-        confidence = self.reranker.confidence(candidates)
+        confidence = by_lines(candidates, self.reranker.confidence(candidates))
         budget, floor = situation.budget_tokens, 0.0
         if policy.gate:
             budget, floor = self.gate.allowance(situation, candidates, confidence)
         closing, cost = _closing(situation, budget)
-        room = Room(budget - cost, policy.top_k, policy.page_tokens, floor, situation.shown)
-        recall = self.assembler.assemble(candidates, confidence, room)
-        return replace(recall, text=recall.text + closing, tokens=recall.tokens + cost) if recall.text else recall
+        note = f"{NOTE} {_incomplete(situation)}" if query.needs_many else NOTE
+        room = Room(budget - cost, policy.top_k, policy.page_tokens, floor, situation.shown, note=note)
+        return _closed(self.assembler.assemble(candidates, confidence, room), closing, cost)
+
+
+def _outline(matches: Matches, situation: Situation, policy: RecallPolicy) -> Recall:
+    budget = max(situation.budget_tokens, situation.overview_tokens)
+    closing, cost = _closing(situation, budget)
+    room = Room(budget - cost, policy.top_k, policy.page_tokens, shown=situation.shown)
+    return _closed(outline(matches, room, _incomplete(situation)), closing, cost)
+
+
+def _incomplete(situation: Situation) -> str:
+    """For a list, a count or a summary. A model that is not told takes the quotes for all that was ever said."""
+    tool = situation.search_tool
+    return f"They may be incomplete: {f'call {tool} with other words for more' if tool else 'say so if it matters'}."
+
+
+def _closed(recall: Recall, closing: str, cost: int) -> Recall:
+    return replace(recall, text=recall.text + closing, tokens=recall.tokens + cost) if recall.text else recall
 
 
 def _closing(situation: Situation, budget_tokens: int) -> tuple[str, int]:
     """A line that leads back to the user's message, and its tokens. Without it, a model may answer the last quote."""
-    asked = spoken(situation.query).strip()
+    asked = undated(spoken(situation.query).strip())
     lead = f": {defuse(asked)}" if len(asked) <= _RESTATED_CHARS else ", reply to the message before them."
     text = f"\n\nWith those records in mind{lead}"
     cost = tokens.count(f">{text}") - 1  # The line breaks join the bracket that ends the block.
@@ -59,14 +82,17 @@ def hits(matches: Matches, query: Query, limit: int, session: str, filters: Filt
     among &= filters.role is None or matches.facts["kind"] == ROLES.index(filters.role)
     among &= (filters.since is None or when >= filters.since) & (filters.until is None or when <= filters.until)
     candidates = RelevanceFilter(max(256, 2 * limit), among).keep(matches, query)
-    confidence, values = LinearReranker(shipped("search")).confidence(candidates), candidates.features
-    related = (values["coverage"] > 0) | (values["cosine"] > _LEAST_COSINE) | (values["dated"] > 0)
-    scores, found = matches.chunk_scores(), dict[str, Hit]()
+    confidence = by_lines(candidates, LinearReranker(shipped("search")).confidence(candidates))
+    values = candidates.features
+    by_meaning = (values["cosine"] > _LEAST_COSINE) & (not query.is_gibberish)
+    related = (values["coverage"] > 0) | by_meaning | (values["dated"] > 0)
+    scores, found = candidates.chunk_scores(), dict[str, Hit]()
     for which in np.argsort(-confidence * related, kind="stable")[: np.count_nonzero(related)].tolist():
         source = matches.source(int(candidates.pages[which]))
         page, text = source.page, GAP.join(excerpt(source, scores, _HIT_TOKENS)).strip()
-        sure = round(float(confidence[which]), 4)
-        found.setdefault(text, Hit(page.id, source.origin or session, page.position, page.role, page.time, sure, text))
+        sure, said = round(float(confidence[which]), 4), to_date(int(when[candidates.pages[which]])).isoformat()
+        place = page.id, source.origin or session, page.position, page.role, page.time
+        found.setdefault(text, Hit(*place, sure, text, said))
         if len(found) >= limit:
             break
     return list(found.values())

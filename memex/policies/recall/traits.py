@@ -12,7 +12,7 @@ from memex.policies.text.chunker import is_output
 
 Row = tuple[object, ...]
 
-_OPENING_CHARS = 600
+_OPENING_CHARS, _FILLER_CHARS = 600, 60
 _USUAL_ECHO = 0.25
 _LEAD = re.compile(
     r"\s*(?:[\[(][^\n\])]{0,60}[\])]:?\s*)?(?:([A-Z][^\W\d]{1,20})(?: [A-Z]\w{1,20})?(?: \([^\n)]{0,60}\))?: )?"
@@ -24,8 +24,9 @@ def describe(page: Page, text: str, chunks: Sequence[Sequence[int]], before: Seq
     """One row of `matches.FACTS`, from the terms of its chunks and, if known, of those of the page before it."""
     role, sizes = page.role, (page.tokens or 1, sum(map(len, chunks)), len(chunks), int(page.time // dates.DAY_S))
     if role == "tool" or (role == "user" and is_output(text)):
-        return OUTPUT, False, False, False, False, not page.position, 0, *sizes, 0, 0.0, 0.0, 0.0
-    lead = _LEAD.match(text)
+        return OUTPUT, False, False, False, False, not page.position, False, 0, *sizes, 0, 0.0, 0.0, 0.0
+    stamp = dates.stamp(text)
+    lead = _LEAD.match(text, stamp.end)
     assert lead
     opening = text[lead.end() : lead.end() + _OPENING_CHARS]
     lower, own = opening.lower(), set(chain.from_iterable(chunks))
@@ -36,9 +37,10 @@ def describe(page: Page, text: str, chunks: Sequence[Sequence[int]], before: Seq
         role == "user" and cues.states_rule(lower),
         bool(cues.ANSWERS.match(lower)),
         not page.position,
+        len(text) - lead.end() <= _FILLER_CHARS and cues.is_acknowledgement(opening),
         next(iter(terms(lead[1] or "")), 0),
         *sizes,
-        dates.stamp(text) or 0,
+        stamp.day or 0,
         min(len(cues.FIRST_PERSON.findall(lower)), 4) / 4,
         min(len(_SPECIFIC.findall(opening)), 4) / 4,
         len(own.intersection(chain.from_iterable(before))) / (len(own) + 1) if before else _USUAL_ECHO,

@@ -8,6 +8,8 @@ from itertools import chain
 import Stemmer
 from xxhash import xxh3_64_intdigest
 
+from memex.policies.text.escapes import unescape
+
 # Scripts written without spaces: Thai, kana, Han and, for its particles, Hangul.
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\U00020000-\U0002ffff"
 _LETTERS = rf"[^\W{UNSPACED}]{{1,64}}"
@@ -80,6 +82,10 @@ class _Terms(dict[str, tuple[int, ...]]):
             found = tuple(digest(form) >> 32 for form in _forms(run))
         else:
             found = tuple(chain.from_iterable(map(self.__getitem__, words)))
+        if "\\" in run and (plain := unescape(run)) != run:
+            # `C:\new` is a path and `one\ntwo` is two lines. Nothing tells them apart, so both readings count.
+            literal = () if "\\u" in run else found
+            found = (*literal, *(term for term in terms(plain) if term not in literal))
         if len(run) <= _KEPT_CHARS:
             if len(self) >= _KEPT_RUNS:
                 self.clear()

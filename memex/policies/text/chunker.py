@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from memex.policies.messages import Role
+from memex.policies.text import dates
 from memex.policies.text.analyzer import UNSPACED
+from memex.policies.text.output import survey
 
 _LINE = re.compile(r"\S[^\n]*")
 # Ends of sentences, then of records and of escaped lines in one-line JSON. The one group that matches is the gap.
@@ -36,6 +38,15 @@ class Chunk(NamedTuple):
     embed: bool = True
     bulk: bool = False
     """Whether a rough vector will do: in tool output, a long answer, or the middle of a long paste."""
+    novelty: int = 0
+    """In tool output, how many more words of its own this line has than the lines around it."""
+    margins: tuple[int, int] = (0, 0)
+    """How many characters at its start and at its end are boilerplate, such as the prefix of every line of a log."""
+
+    @property
+    def core(self) -> tuple[int, int]:
+        """The offsets of the part that its vector is made from."""
+        return self.start + self.margins[0], self.end - self.margins[1]
 
 
 class Chunker(Protocol):
@@ -67,6 +78,8 @@ def _pieces(text: str, start: int, end: int, limit: int) -> Iterator[tuple[int, 
         while stop - start > limit:
             comma = text.rfind(", ", start + limit // 2, start + limit) + 1
             cut = max(comma or text.rfind(" ", start + limit // 2, start + limit), 0) or start + limit
+            # Not in the middle of an escape such as `\u00fc`.
+            cut = max(text.rfind("\\", max(start + 1, cut - 5), cut), 0) or cut
             yield start, cut
             start = cut
         if stop > start:
@@ -91,20 +104,23 @@ class LineChunker:
         per_token = 4 * len(sample) / max(1, len(sample.encode("utf-8", "replace")))
         limit = max(8, int(self.tokens * per_token))
         if role == "tool" or (role == "user" and is_output(text)):
-            return self._records(text, limit, per_token)
-        chunks = self._prose(text, role, limit, per_token)
+            return _output_chunks(text, limit, per_token)
+        # A timestamp is searched by its words, but stays out of the vectors: it says nothing of the subject.
+        label = text[: dates.stamp(text).end]
+        stamp = [Chunk(len(label) - len(label.lstrip()), len(label.rstrip()), embed=False)] if label else []
+        chunks = self._prose(text, len(label), role, limit, per_token)
         if role != "user":
-            return [chunk._replace(bulk=len(text) > _SHORT_ANSWER_TOKENS * per_token) for chunk in chunks]
+            return stamp + [chunk._replace(bulk=len(text) > _SHORT_ANSWER_TOKENS * per_token) for chunk in chunks]
         typed = _TYPED_END_TOKENS * per_token
-        return [chunk._replace(bulk=typed < chunk.start and chunk.end < len(text) - typed) for chunk in chunks]
+        return stamp + [chunk._replace(bulk=typed < chunk.start and chunk.end < len(text) - typed) for chunk in chunks]
 
-    def _prose(self, text: str, role: Role, limit: int, per_token: float) -> list[Chunk]:
+    def _prose(self, text: str, offset: int, role: Role, limit: int, per_token: float) -> list[Chunk]:
         fine = len(text) <= _BRIEF_CHUNKS * limit or role == "user"
         target = int(self.fine_tokens * per_token) if fine else limit
         overlap = 0 if fine else self.overlap_tokens * per_token
         chunks: list[Chunk] = []
         start, last, end, fenced = -1, 0, 0, False
-        for line in _LINE.finditer(text):
+        for line in _LINE.finditer(text, offset):
             fenced ^= text.startswith("```", line.start())
             room = limit if fenced else target
             short = line.end() - line.start() <= target // 2
@@ -121,29 +137,38 @@ class LineChunker:
                 last, end = low, high
         return [*chunks, Chunk(start, end)] if start >= 0 else chunks
 
-    def _records(self, text: str, limit: int, per_token: float) -> list[Chunk]:
-        """Sentences and settings stand alone, code goes in short runs, lines that differ in numbers in long ones."""
-        chunks: list[Chunk] = []
-        shapes: set[str] = set()
-        before = ""
-        for line in _LINE.finditer(text):
-            short = line.end() - line.start() <= limit // 3
-            for low, high in (line.span(),) if short else _pieces(text, *line.span(), limit // 2):
-                piece = text[low:high]
-                shape = _VARYING.sub("0", piece)
-                setting = shape not in shapes and text[low - 1 : low] in "\n" and _SETTING.fullmatch(piece)
-                if high - low < 3 * per_token and not setting and chunks and high - chunks[-1].start <= limit:
-                    kind, room = before, limit
-                elif shape in shapes and high - low > _SMALLEST_TOKENS * per_token:
-                    kind, room = "repeat", limit
-                elif setting or _is_sentence(piece):
-                    kind, room = "statement", 0
-                else:
-                    kind, room = "other", limit // 2
-                shapes.add(shape)
-                if chunks and kind == before and high - chunks[-1].start <= room:
-                    chunks[-1] = Chunk(chunks[-1].start, high, chunks[-1].embed, True)
-                else:
-                    chunks.append(Chunk(low, high, kind != "repeat", True))
-                before = kind
-        return chunks
+
+def _records(text: str, limit: int) -> Iterator[tuple[int, int]]:
+    """The lines of tool output. A long one, such as a JSON reply, gives its records and sentences."""
+    for line in _LINE.finditer(text):
+        start, end = line.span()
+        yield from ((start, end),) if end - start <= limit // 3 else _pieces(text, start, end, limit // 2)
+
+
+def _output_chunks(text: str, limit: int, per_token: float) -> list[Chunk]:
+    """Novel lines, sentences and settings stand alone. Code goes in short runs, and repeated lines in long ones."""
+    spans = list(_records(text, limit))
+    lines = survey([text[start:end] for start, end in spans])
+    chunks: list[Chunk] = []
+    shapes: set[str] = set()
+    before = ""
+    for (low, high), novelty, stale in zip(spans, lines.novelty, lines.stale, strict=True):
+        piece = text[low:high]
+        shape = "" if stale else _VARYING.sub("0", piece)
+        setting = not stale and shape not in shapes and text[low - 1 : low] in "\n" and _SETTING.fullmatch(piece)
+        if high - low < 3 * per_token and not setting and chunks and high - chunks[-1].start <= limit:
+            kind, room = before, limit
+        elif stale or (shape in shapes and high - low > _SMALLEST_TOKENS * per_token):
+            kind, room = "repeat", limit
+        elif novelty or setting or _is_sentence(piece):
+            kind, room = "statement", 0
+        else:
+            kind, room = "other", limit // 2
+        shapes.add(shape)
+        if chunks and kind == before and high - chunks[-1].start <= room:
+            chunks[-1] = chunks[-1]._replace(end=high)
+        else:
+            margins = lines.margins(piece) if kind == "statement" else (0, 0)
+            chunks.append(Chunk(low, high, kind != "repeat", True, novelty, margins))
+        before = kind
+    return chunks

@@ -6,6 +6,7 @@ have trained read some of them.
 
 import re
 
+from memex.policies.text import dates
 from memex.policies.text.analyzer import terms
 
 _READ_CHARS, _OPENING_CHARS = 1000, 600
@@ -49,7 +50,17 @@ REQUESTS = re.compile(
     re.IGNORECASE,
 )
 OF_SELF = re.compile(r"\b(?:I|[Mm]y)\b|我")
-OVERVIEW = re.compile(r"\b(?:summar(?:y|i[sz]e)|recap|overview of (?:my|our|how|what))\b|总结|回顾|概括", re.IGNORECASE)
+OVERVIEW = re.compile(
+    r"\b(?:summar(?:y|i[sz]e)|recap|(?:overview|outline) of (?:my|our|this|how|what)"
+    r"|(?:have|did) we (?:cover|discuss|talk)(?:ed)?(?: about)?(?: so far| today)?(?=\W*$))\b|总结|回顾|概括",
+    re.IGNORECASE,
+)
+LISTS = re.compile(
+    r"\b(?:how (?:many|often)|(?:list|name|all|each|every one) (?:all|of|the|my|our|every)|in (?:total|all)|altogether"
+    r"|total (?:number|amount|cost|of)|(?:what|which|in) order|everything)\b|哪些|所有|多少[个次]|几[个次]|一共|总共",
+    re.IGNORECASE,
+)
+"""It asks for a list, a count or a sum, which is wrong if one item is missing."""
 OWN_PAST = re.compile(
     r"\b(?:(?:did|have|had) (?:I|we)|(?:I|we)(?:'ve| have| had)? (?:brought up|mentioned|said|told|raised|discussed))\b"
     r"|我(?:之前|以前|曾经?)?(?:说过|提到|提过)",
@@ -67,6 +78,13 @@ FRAMING = frozenset(
     )
 )
 """Words that say that something is asked for, not what."""
+OF_THE_WHOLE = FRAMING | frozenset(
+    terms(
+        "give brief short quick overview outline whole entire everything far thing topic subject point main key cover "
+        "done happen went list today session thread history start beginning now 总结 回顾 概括 一下 对话 聊天 内容"
+    )
+)
+"""A request for a summary that has only these words is about the whole conversation, not about one subject in it."""
 
 
 def spoken(text: str) -> str:
@@ -77,6 +95,11 @@ def spoken(text: str) -> str:
     return text
 
 
+def undated(text: str) -> str:
+    """A message without the timestamp that opens it, unless that is all of it."""
+    return text[dates.stamp(text).end :] or text
+
+
 def states_rule(text: str) -> bool:
     """Whether a user's message opens with something that is meant to last."""
     return bool(_RULES.search(text[:_OPENING_CHARS].lower()))
@@ -84,5 +107,5 @@ def states_rule(text: str) -> bool:
 
 def is_acknowledgement(message: str) -> bool:
     """Whether it only agrees, thanks or says to go on."""
-    text = spoken(message).strip()
+    text = undated(spoken(message).strip())
     return len(text) <= _READ_CHARS and bool(_ACKNOWLEDGES.fullmatch(text.lower()))

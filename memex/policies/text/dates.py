@@ -6,6 +6,7 @@ from datetime import date
 from typing import NamedTuple
 
 DAY_S = 86_400
+_LABEL_CHARS = 160
 _EPOCH = date(1970, 1, 1).toordinal()
 MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
@@ -38,7 +39,23 @@ _DAYS_BACK = {
     "前天": (2, 2), "昨天": (1, 1), "上周": (13, 1), "上个月": (61, 1),
 }  # fmt: skip
 _ANY_DATE = re.compile(rf"\d|day|ago|last|week|month|morning|[天周月]|{'|'.join(MONTHS).lower()}")
-_STAMPED = re.compile(r"\s*(?:[\[(（【]|(?:date|session|time|today)\b|\d)[^\n\])）】]{5,60}", re.IGNORECASE)
+_CLOCK = (
+    r"\d\d?:\d\d(?::\d\d(?:[.,]\d{1,9})?)?(?: ?[ap]m\b)?(?: ?(?-i:Z|UTC|GMT|[A-Z]{1,2}[ESD]T)\b)?"
+    r"(?: ?[+-]\d\d?(?::?\d\d)?\b)?"
+)
+_CALENDAR = rf"(?:{_MONTH}|{'|'.join(f'{day[:3]}(?:{day[3:]})?' for day in _WEEKDAYS)})\b"
+_DATE_PARTS = (
+    rf"(?:(?:\d{{1,4}}(?!\d*:\d)(?:st|nd|rd|th|T)?|{_CALENDAR}|\(\w{{3}}\)|at(?= \d)|[年月日])[ ,/.-]{{0,2}}){{1,8}}"
+)
+_MOMENT = rf"(?>{_DATE_PARTS}(?:{_CLOCK})?|{_CLOCK})"
+_LABEL = re.compile(
+    r"\s*(?:(?P<framed>\[[^\n\]]{4,70}\]|【[^\n】]{4,70}】|[(（](?:[^\n()（）]|\(\w{3}\)){4,70}[)）]"
+    r"|<(?P<tag>[\w-]{1,24})>[^\n<]{4,70}</(?P=tag)>"
+    rf"|(?:current |today's )?(?:date|session|time|today|now|sent)[^\n:]{{0,12}}(?::| is) ?{_MOMENT})|{_MOMENT})"
+    r"(?: ?[:|–—-](?=\s))?\s*",
+    re.IGNORECASE,
+)
+_HAS_CLOCK = re.compile(r"\d:\d\d")
 
 
 class Period(NamedTuple):
@@ -75,11 +92,27 @@ def _absolute(text: str, today: int | None) -> Period | None:
     return None
 
 
-def stamp(text: str) -> int | None:
-    """The day in a label such as `[8 May 2023]` at the start of a message."""
-    label = _STAMPED.match(text)
-    period = _absolute(label[0], None) if label else None
-    return period.first if period and period.first == period.last else None
+class Stamp(NamedTuple):
+    """The label with which a client or an import opens a message, such as `[8 May 2023]` or `2023-05-08 14:02`."""
+
+    end: int = 0
+    """Where the message itself begins."""
+    day: int | None = None
+    """None for a label that gives only the time of day."""
+
+
+def stamp(text: str) -> Stamp:
+    """The timestamp that opens a message, or an empty one.
+
+    A date that merely opens a sentence, as in "8 May 2023 was a Monday", is part of what was said. To be a stamp it
+    needs brackets, a name such as "Date:", a time of day, or a line of its own.
+    """
+    if not (label := _LABEL.match(text, 0, _LABEL_CHARS)):
+        return Stamp()
+    named, clock = _absolute(label[0], None), bool(_HAS_CLOCK.search(label[0]))
+    day = named.first if named and named.first == named.last else None
+    apart = bool(label["framed"]) or label[0].rstrip(" ").endswith(("\n", ":", "|"))
+    return Stamp(label.end(), day) if (day is not None) + clock + apart >= 2 else Stamp()
 
 
 def _arabic(number: re.Match[str]) -> str:

@@ -1,5 +1,6 @@
 """Routes for operators: health, and searching the archive."""
 
+from contextlib import suppress
 from dataclasses import asdict
 
 from fastapi import APIRouter, Request, Response
@@ -8,7 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from memex import __version__
 from memex.dialects import wire
-from memex.proxy.routes.access import Data, Health, Search
+from memex.errors import NotFound
+from memex.proxy.routes.access import Access, Data, Health, Search
 from memex.store.log.database import FORMAT_VERSION
 
 router = APIRouter()
@@ -81,4 +83,15 @@ def search(access: Data, memory: Search, asked: SearchQuery) -> Json:
     ]
     if len(tenants) > 1:
         hits.sort(key=lambda pair: pair[0].confidence, reverse=True)
-    return Json({"results": [{**asdict(hit), "tenant": tenant} for hit, tenant in hits[: asked.limit]]})
+    results = [{**asdict(hit), "tenant": tenant} for hit, tenant in hits[: asked.limit]]
+    sessions = {(one["tenant"], one["session"]) for one in results}
+    owners = {place: _owner(access, *place) for place in sessions}
+    return Json({"results": [one | owners[one["tenant"], one["session"]] for one in results]})
+
+
+def _owner(access: Access, tenant: str, session: str) -> dict[str, str]:
+    """What a person knows a session by. Both are empty if it has been deleted since the search."""
+    with suppress(NotFound):
+        info = access.archive.named(tenant, session)[0]
+        return {"session_name": info.name, "user": info.user}
+    return {"session_name": "", "user": ""}

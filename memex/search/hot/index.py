@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from memex.policies.pages import Page
+from memex.policies.recall import lines
 from memex.policies.recall.matches import FACTS, OUTPUT, USER, Flags, Floats, Ints, Source
 from memex.policies.recall.traits import Row, describe
 from memex.policies.text.analyzer import terms
@@ -69,17 +70,24 @@ class Measured(NamedTuple):
     page_cosine: Floats
     lasting: Floats
     rough: Flags
+    novelty: Ints
+    sizes: Ints
 
 
 def _key(page: Page) -> tuple[str, str, int]:
     """A span keeps its id while results join it or its client rewords it, so more tells its versions apart."""
-    return page.id, page.entries[-1].id, page.tokens
+    return page.id, page.entries[-1].id, hash((page.tokens, *(entry.message.digest for entry in page.entries)))
 
 
 def _signs(vectors: Vectors) -> NDArray[np.uint64]:
     padded = np.zeros((len(vectors), -(-vectors.shape[1] // 64) * 64), np.bool_)
     padded[:, : vectors.shape[1]] = vectors > 0
     return np.packbits(padded, axis=1).view(np.uint64)
+
+
+def _novel(novelty: Ints) -> Ints:
+    """The places of the newest novel lines, whose cosines are worth computing exactly."""
+    return np.flatnonzero(novelty)[-_EXACT_CHUNKS:]
 
 
 @cache
@@ -106,6 +114,7 @@ class Index:
         self._facts, self._first, self._norm = Column(FACTS), Column(np.intp), Column(np.float32)
         self._spans, self._page, self._length = Column(np.int32, 2), Column(np.int32), Column(np.int32)
         self._state, self._lasting = Column(np.int8), Column(np.float32)
+        self._cores, self._novelty = Column(np.int32, 2), Column(np.int8)
         self._postings = Postings()
         self._codes, self._scale = Column(np.int8, 0), Column(np.float32)
         self._bits: list[Column] = []
@@ -113,7 +122,7 @@ class Index:
     @property
     def size_bytes(self) -> int:
         """With the pages that it keeps alive, which hold their text twice."""
-        chunks = len(self._state.values) * 32 + self._codes.values.nbytes * 9 // 8
+        chunks = len(self._state.values) * 41 + self._codes.values.nbytes * 9 // 8
         return 2 * self._text_bytes + _PAGE_BYTES * len(self.pages) + chunks + self._postings.size_bytes
 
     def _followed(self, pages: list[Page]) -> Ints:
@@ -181,6 +190,8 @@ class Index:
             self._first.extend((chunk_base + sizes.cumsum() - sizes).tolist())
             self._norm.resize(page_base + len(pages))
             self._spans.extend([chunk[:2] for some in chunks for chunk in some])
+            self._cores.extend([chunk.core for some in chunks for chunk in some])
+            self._novelty.extend([chunk.novelty for some in chunks for chunk in some])
             self._page.extend(np.arange(page_base, page_base + len(pages)).repeat(sizes).tolist())
             self._length.extend(lengths)
             self._state.extend([(_BULK if c.bulk else _WANTED) * c.embed for some in chunks for c in some])
@@ -236,12 +247,14 @@ class Index:
             return np.asarray(chunks[np.argsort(self.kinds(self._page.values[chunks]), kind="stable")])
 
     def promising(self, numbers: Ints, vector: Floats, limit: int) -> Ints:
-        """Of the chunks of tool output that are nearest to `vector`, those that have only a rough vector."""
+        """Of the chunks of tool output that promise most for a question, those that have only a rough vector."""
         with self._lock:
             chunks = self._chunks(numbers[self.kinds(numbers) == OUTPUT])[0]
             if not (len(chunks) and self._bits):
                 return chunks[:0]
-            chunks = chunks[np.argsort(-self._cosines(chunks, vector, chunks[:0]))[:limit]]
+            novelty = self._novelty.values[chunks]
+            promise = lines.promise(self._cosines(chunks, vector, _novel(novelty)), novelty)
+            chunks = chunks[np.argsort(-promise)[:limit]]
             return np.asarray(chunks[self._state.values[chunks] == _ROUGH])
 
     def typed(self, numbers: Ints, limit: int) -> tuple[list[int], list[str], Vectors, Floats]:
@@ -255,7 +268,8 @@ class Index:
             return places.tolist(), self.texts(chunks), codes * scale[:, None], self._lasting.values[chunks]
 
     def texts(self, chunks: Ints) -> list[str]:
-        places = zip(self._page.values[chunks].tolist(), self._spans.values[chunks].tolist(), strict=True)
+        """The text that each one's vector is made from."""
+        places = zip(self._page.values[chunks].tolist(), self._cores.values[chunks].tolist(), strict=True)
         return [self._texts[page][start:end] for page, (start, end) in places]
 
     def set_vectors(
@@ -333,9 +347,11 @@ class Index:
                 cosine, page_cosine = (np.full(size, np.nan, np.float32) for size in (len(chunks), len(numbers)))
             else:
                 rare = np.bincount(which, minlength=len(query_terms))[which] <= 32
-                cosine = self._cosines(chunks, vector, found[rare])
+                cosine = self._cosines(chunks, vector, np.append(found[rare], _novel(self._novelty.values[chunks])))
                 total = np.add.reduceat(np.where(cosine == cosine, cosine * (lengths + 1), 0), starts)
                 norm = self._norm.values[numbers]
                 page_cosine = (total / np.where(norm > 0, norm, np.nan)).astype(np.float32)
-            about = self._lasting.values[chunks], self._state.values[chunks] == _ROUGH
+            spans = self._spans.values.take(chunks, axis=0)
+            rough, sizes = self._state.values[chunks] == _ROUGH, spans[:, 1] - spans[:, 0]
+            about = self._lasting.values[chunks], rough, self._novelty.values[chunks], sizes
             return Measured(self._facts.values.take(numbers), lengths, which, found, cosine, page_cosine, *about)

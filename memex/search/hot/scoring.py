@@ -84,6 +84,8 @@ def match(parts: Sequence[Part], query: Query, vector: Floats | None, in_view: f
         page_cosine=_join([m.page_cosine for m in measured]),
         lasting=_join([m.lasting for m in measured]),
         rough=_join([m.rough for m in measured]),
+        novelty=_join([m.novelty for m in measured]),
+        sizes=_join([m.sizes for m in measured]),
         in_view=_join([visible(part) for part in parts]),
         source=source,
     )

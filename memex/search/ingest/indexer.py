@@ -167,7 +167,7 @@ class Indexer:
                 batch.words[key] = terms(piece)
                 # A session's own bulk is searched in memory, where its rough vectors are made anew.
                 if embed and chunk.embed and (job.in_workspace or not chunk.bulk):
-                    (bulk if chunk.bulk else wanted)[key] = piece
+                    (bulk if chunk.bulk else wanted)[key] = text[slice(*chunk.core)]
                 said |= {} if chunk.bulk else {key: piece}
             typed += [(page, text, said)] if job.in_workspace and page.role == "user" and said else []
             if extractor := self.hot.extractor:

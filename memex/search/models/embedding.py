@@ -15,6 +15,7 @@ from memex.policies.recall.kinds import Classifier
 from memex.policies.recall.matches import Floats, Ints
 from memex.policies.recall.query import Query
 from memex.policies.text.chunker import Chunker
+from memex.policies.text.output import gist
 from memex.search.disk.base import VectorStore, key_of
 from memex.search.health import Health
 from memex.search.hot.index import Index
@@ -24,7 +25,7 @@ from memex.search.models.rough import RoughEncoder
 _CACHED_VECTORS = 32_768
 _RETRY_S = 300
 _LOOK_UP_CHUNKS, _ENCODE_CHUNKS, _ROUGH_CHUNKS = 4096, 32, 128
-_SHARPENED_CHUNKS, _SHARPENED_CHARS = 24, 1600
+_SHARPENED_CHUNKS, _SHARPENED_CHARS = 40, 2000
 _REST_SHARE = 0.6
 
 
@@ -161,7 +162,8 @@ class Embeddings:
         vector = _unit(self._kinds.subject(said))
         if query.rest and (whole := self.rough([query.rest])) is not None:
             vector = _unit(vector + _REST_SHARE * whole[0])
-        return replace(query, kind=self._kinds.kind(said)), vector
+        gibberish = isinstance(self._encoder, OnnxEncoder) and not self._encoder.knows(query.text)
+        return replace(query, kind=self._kinds.kind(said), is_gibberish=gibberish), vector
 
     def fill(self, tenant: str, index: Index, numbers: Ints, seconds: float, *, stored: bool = True) -> bool:
         """Give these pages the vectors that exist, and make more for about `seconds`. True if none is left to make."""
@@ -196,9 +198,12 @@ class Embeddings:
     def sharpen(self, tenant: str, index: Index, numbers: Ints, vector: Floats) -> None:
         """Give the lines of tool output that seem nearest to a question the encoder's own vectors."""
         chunks = index.promising(numbers, vector, _SHARPENED_CHUNKS)
-        texts = index.texts(chunks)
+        texts = [gist(text) for text in index.texts(chunks)]
         places = zip(chunks.tolist(), texts, accumulate(map(len, texts)), strict=True)
-        rows = [(chunk, key_of(tenant, text), text) for chunk, text, total in places if total <= _SHARPENED_CHARS]
+        rows = [
+            (chunk, key_of(tenant, "gist", text), text) for chunk, text, total in places if total <= _SHARPENED_CHARS
+        ]
+        rows = self._set(index, rows, self._known(tenant, [key for _, key, _ in rows], False))
         self._set(index, rows, self._encode({key: text for _, key, text in rows}))
 
     def _set(

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -19,6 +20,7 @@ Vectors = NDArray[np.float32]
 _MODEL_FILES = ("onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model.onnx", "model.onnx")
 _MAX_PIECES = 256
 _BATCH_PIECES = 384
+_LETTERS, _PIECE_LETTERS = re.compile(r"[^\W\d_]+"), 3
 _TOKENIZER_SETTINGS = {
     "padding": None,
     "truncation": {"max_length": _MAX_PIECES, "strategy": "LongestFirst", "direction": "Right", "stride": 0},
@@ -115,6 +117,14 @@ class OnnxEncoder:
 
     def pieces(self, word: str) -> list[int]:
         return list(self._tokenizer.encode(word, add_special_tokens=False).ids)
+
+    def knows(self, text: str) -> bool:
+        """Whether the text has a word that the model can be expected to understand.
+
+        A real word takes a piece or two of its vocabulary, while random letters fall apart into many short ones.
+        """
+        words = _LETTERS.findall(text[: 8 * _MAX_PIECES])
+        return any(not word.isascii() or len(self.pieces(word)) * _PIECE_LETTERS <= len(word) for word in words)
 
     def encode_pieces(self, pieces: Sequence[int]) -> Vectors:
         """Each as a text of its own."""

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -15,9 +16,9 @@ from memex.config.recall import IndexSettings, RecallPolicy
 from memex.errors import ConfigError
 from memex.policies.learned import format_1, inputs
 from memex.policies.learned.models import PricedAssembler, SalienceReranker, UtilityReranker
-from memex.policies.recall.matches import Floats
-from memex.policies.recall.ranking import Weights, shipped
+from memex.policies.recall.matches import Floats, Ints
 from memex.policies.recall.selector import Selector
+from memex.policies.recall.weights import Weights, shipped
 from memex.search.models.encoder import locate, open_session, open_tokenizer
 
 logger = logging.getLogger(__name__)
@@ -64,28 +65,54 @@ def load_selector(model: Path | bytes) -> Selector:
     return Selector(reranker=UtilityReranker(utility, prior), assembler=PricedAssembler(assembler, price))
 
 
+def pair_inputs(tokenizer: Any, question: str, texts: Sequence[str]) -> dict[str, Ints]:
+    """A cross-encoder's inputs, with a row for the question beside each text."""
+    pairs = [tuple(one.encode("utf-8", "replace").decode() for one in (question[:_QUERY_CHARS], t)) for t in texts]
+    # `encode` takes a pair differently before and after version 1.0 of tokenizers. A batch is the same in both.
+    rows = tokenizer.encode_batch(pairs)
+    ids, mask, types = np.zeros((3, len(rows), max(len(row.ids) for row in rows)), np.int64)
+    for at, row in enumerate(rows):
+        size = len(row.ids)
+        ids[at, :size], mask[at, :size], types[at, :size] = row.ids, 1, row.type_ids
+    return {"input_ids": ids, "attention_mask": mask, "token_type_ids": types}
+
+
 class CrossEncoder:
     """A BERT-style model that reads a question and a text together. It is never downloaded."""
 
     def __init__(self, name: str) -> None:
-        model, tokenizer = locate(IndexSettings(encoder=name), download=False)
-        self._session, self._tokenizer = open_session(str(model)), open_tokenizer(tokenizer)
-        self._inputs = [item.name for item in self._session.get_inputs()]
-        if self._run("a question", "a text").shape not in ((1, 1), (1, 2)):
+        """Raises `ConfigError` for a model that is missing, damaged or of another kind."""
+        try:
+            model, tokenizer = locate(IndexSettings(encoder=name), download=False)
+            self._session, self._tokenizer = open_session(str(model)), open_tokenizer(tokenizer)
+            self._inputs = [item.name for item in self._session.get_inputs()]
+            shape = self._run("a question", "a text").shape
+        except ConfigError:
+            raise
+        except FileNotFoundError:
+            raise ConfigError(f"{name} is neither a folder nor a model that has been downloaded.") from None
+        except Exception:  # The errors of onnxruntime and tokenizers have no base class of their own.
+            raise ConfigError(f"The model in {name} is damaged. Train it or download it again.") from None
+        if shape not in ((1, 1), (1, 2)):
             raise ConfigError(f"{name} is no cross-encoder: it does not give one score for a pair of texts.")
 
     def __call__(self, question: str, texts: Sequence[str]) -> Floats:
         # One at a time: on a CPU, padding costs more than a batch saves.
-        scores = np.concatenate([self._run(question[:_QUERY_CHARS], text) for text in texts])
-        return np.asarray(scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores[:, 0], np.float32)
+        scores = np.concatenate([self._run(question, text) for text in texts])
+        odds = scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores[:, 0]
+        return np.asarray(np.nan_to_num(odds, posinf=0, neginf=0), np.float32)
 
-    def _run(self, *pair: str) -> Floats:
-        # `encode` takes a pair differently before and after version 1.0 of tokenizers. A batch is the same in both.
-        [pieces] = self._tokenizer.encode_batch([tuple(text.encode("utf-8", "replace").decode() for text in pair)])
-        ids = np.array([pieces.ids], np.int64)
-        given = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
-        given["token_type_ids"] = np.array([pieces.type_ids], np.int64)
+    def _run(self, question: str, text: str) -> Floats:
+        given = pair_inputs(self._tokenizer, question, [text])
         return np.asarray(self._session.run(None, {name: given[name] for name in self._inputs})[0], np.float32)
+
+
+def version_of(path: Path) -> object:
+    """Changes when a file is replaced, or a file in a folder is. None where there is neither."""
+    with suppress(OSError):
+        stat = path.stat()
+        return stat.st_ino, stat.st_mtime_ns, stat.st_size
+    return None
 
 
 class Selectors:
@@ -99,15 +126,13 @@ class Selectors:
         """The policy's selector and, where it had to do without a model, the name of what is broken."""
         selector, broken = plain, None
         if policy.selector == "learned":
-            path, stamp = policy.model_path(self._data_dir, tenant), None
-            with suppress(OSError):
-                stat = path.stat()
-                stamp = stat.st_ino, stat.st_mtime_ns, stat.st_size
+            path = policy.model_path(self._data_dir, tenant)
+            stamp = version_of(path)
             selector = self._once(path, stamp, lambda: load_selector(path)) or plain
             # Until a first model is promoted, `learned` means `hybrid`, and nothing is broken.
             broken = "selector" if selector is plain and (stamp or policy.model) else None
         if name := policy.reranker:
-            if scorer := self._once(name, None, lambda: CrossEncoder(name)):
+            if scorer := self._once(name, version_of(Path(os.path.expanduser(name))), lambda: CrossEncoder(name)):
                 return replace(
                     selector, reranker=SalienceReranker(selector.reranker, scorer, policy.rerank_top)
                 ), broken

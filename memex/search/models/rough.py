@@ -13,6 +13,7 @@ import numpy as np
 
 from memex.policies.recall.kinds import examples
 from memex.policies.text.analyzer import terms
+from memex.policies.text.escapes import unescape
 from memex.search.models.encoder import OnnxEncoder, Vectors
 
 _WORD = re.compile(r"[A-Z]{2,24}(?![a-z])|[^\W\d_][^\W\d_A-Z]{1,23}")
@@ -39,7 +40,7 @@ class RoughEncoder:
 
     def encode(self, texts: Sequence[str]) -> Vectors:
         """A row of unit length for each text."""
-        words = [_WORD.findall(text) for text in texts]
+        words = [_WORD.findall(unescape(text)) for text in texts]
         with self._lock:
             self._learn(set(chain.from_iterable(words)))
             rows, table = [[0, *chain.from_iterable(map(self._words.__getitem__, some))] for some in words], self._table

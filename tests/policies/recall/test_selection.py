@@ -206,8 +206,9 @@ def test_a_page_with_most_of_the_words_gets_in_whatever_the_other_measures_say(q
 
         def keep(self, matches, query):
             every = np.arange(len(matches.facts))
-            values = features(matches, query, glance(matches, query), every)
-            return Candidates(matches, query, every, values | dict.fromkeys(("match", "cosine"), 1 / (1 + every)))
+            seen = glance(matches, query)
+            values = features(matches, query, seen, every) | dict.fromkeys(("match", "cosine"), 1 / (1 + every))
+            return Candidates(matches, query, every, values, seen.lines)
 
         def confidence(self, candidates):
             return candidates.features["match"]

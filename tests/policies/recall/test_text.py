@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 from memex.policies.text import dates
 from memex.policies.text.analyzer import terms
 from memex.policies.text.chunker import LineChunker, is_output
+from memex.policies.text.escapes import unescape
+from memex.policies.text.output import gist
 from memex.policies.text.triples import PatternExtractor, resolve
 
 TODAY = 20_000  # Friday, 4 October 2024.
@@ -32,6 +34,11 @@ PIECES = ["word ", "Next. ", "\n", "  ", "```", "中文。", "x" * 90, '{"a": 1}
         ("我对芒果过敏", "过敏"),
         ("密码是7319", "7319"),
         ("Москва", "москва"),
+        (json.dumps({"name": "Jürgen Müller"}), "Müller"),
+        (json.dumps(json.dumps({"name": "Müller"})), "muller"),
+        (json.dumps({"note": "我对芒果过敏"}), "芒果"),
+        (json.dumps("first\nsecond\tthird"), "second third"),
+        ("C:\\new\\table.txt", "new table"),
     ],
 )
 def test_a_word_is_found_in_another_form(written, asked):
@@ -63,8 +70,22 @@ def test_a_long_answer_is_cut_between_sentences_with_overlap():
 def test_in_output_a_sentence_stands_alone_and_repeats_get_no_vector():
     lines = [f"09:{n:02} INFO worker-{n} finished batch {n * 7} in {n} ms" for n in range(60)]
     text = "\n".join([*lines[:30], "NOTE: the database listens on port 6543", *lines[30:]])
-    embedded = [text[start:end] for start, end, embed, _ in LineChunker().split(text, "tool") if embed]
+    embedded = [text[start:end] for start, end, embed, *_ in LineChunker().split(text, "tool") if embed]
     assert embedded == [lines[0], "NOTE: the database listens on port 6543"]
+
+
+def test_the_odd_record_of_a_json_reply_stands_alone_and_is_read_without_its_boilerplate():
+    rows = [{"uid": f"{n * 7919:08x}", "kind": "order", "state": ("open", "paid")[n % 2]} for n in range(40)]
+    rows[25] = {"uid": "00c0ffee", "kind": "order", "gift_wrap_colour": "teal", "state": "open"}
+    text = json.dumps(rows)
+    (novel,) = [chunk for chunk in LineChunker().split(text, "tool") if chunk.novelty]
+    assert json.loads(text[novel.start : novel.end].rstrip(",")) == rows[25]
+    assert gist(text[slice(*novel.core)]) == "gift wrap colour teal"
+
+
+def test_no_chunk_ends_inside_an_escape():
+    text = json.dumps("我对芒果过敏" * 100)
+    assert all("\\" not in unescape(text[start:end]) for start, end, *_ in LineChunker().split(text, "tool"))
 
 
 @pytest.mark.parametrize("setting", ["db_port = 6543", "MAX_MB=70", "# owner: Ann Lee", "primary DNS host 10.4.7.53"])
@@ -122,10 +143,37 @@ def test_what_is_no_date_names_none(text):
     assert dates.period(text, TODAY) is None
 
 
-@pytest.mark.parametrize("lead", ["[1:56 pm on 8 May, 2023] ", "[2023/05/08 (Mon) 02:21] ", "Date: May-08-2023\n"])
-def test_an_imported_message_carries_its_day(lead):
-    assert dates.to_date(dates.stamp(f"{lead}Hello")) == date(2023, 5, 8)
-    assert dates.stamp(f"Hello {lead}") is None
+@pytest.mark.parametrize(
+    "lead",
+    [
+        "[1:56 pm on 8 May, 2023] ",
+        "[2023/05/08 (Mon) 02:21] ",
+        "(2023/05/08 (Mon) 02:21) ",
+        "Date: May-08-2023\n",
+        "2023-05-08T14:22:01.250Z ",
+        "2023-05-08 14:22 - ",
+        "Mon, 8 May 2023 14:22:01 +0200\n",
+        "Current time: Monday, May 8th, 2023 2:22 PM CEST\n\n",
+        "<time>2023-05-08 14:22</time>",
+        "[chat Ann id:5 2023-05-08 14:22 GMT+1] ",
+        "【2023年5月8日】",
+    ],
+)
+@pytest.mark.parametrize("said", ["Hello :)", "3 things (at most)", "May I ask?"])
+def test_a_timestamp_gives_the_day_and_ends_where_the_message_begins(lead, said):
+    stamp = dates.stamp(lead + said)
+    assert (dates.to_date(stamp.day), stamp.end) == (date(2023, 5, 8), len(lead))
+    assert dates.stamp(f"{said} {lead}") == dates.Stamp()
+    assert [
+        (lead + said)[chunk.start : chunk.end] for chunk in LineChunker().split(lead + said, "user") if chunk.embed
+    ] == [said]
+
+
+@pytest.mark.parametrize(
+    "text", ["8 May 2023 was a Monday.", "10:30 suits me.", "[draft] Hello", "(1) Buy milk", "2023"]
+)
+def test_a_date_that_is_part_of_the_sentence_is_no_timestamp(text):
+    assert dates.stamp(text) == dates.Stamp()
 
 
 @pytest.mark.parametrize(

@@ -49,18 +49,18 @@ def test_malformed_arguments_name_their_fault(read, arguments, cause):
 def test_a_long_page_is_read_whole_by_following_the_offsets(text):
     page, offset, parts = pages(text)[0], 0, []
     while offset is not None:
-        answer = tools.render_pages([(page, text)], "", offset, 200).text
+        answer = tools.render_pages(tools.Opened([(page, text)], "", 20_000), offset, 200).text
         assert tokens.count(answer) <= 200
         parts.append(answer.split("\n")[2])
         offset = int(more[1]) if (more := re.search(r"Go on with offset (\d+)", answer)) else None
     assert len(parts) > 2 and "".join(parts) == text
     with pytest.raises(BadInput, match="past the end"):
-        tools.render_pages([(page, text)], "", len(text), 200)
+        tools.render_pages(tools.Opened([(page, text)], "", 20_000), len(text), 200)
 
 
 @pytest.mark.parametrize("budget", [10, 80, 300, 3000])
 def test_hits_keep_their_budget_and_name_only_the_pages_shown(budget):
-    hits = [tools.Hit(f"p{n:012}", "s", n, "user", NOW, 0.5, "word " * 60) for n in range(9)]
+    hits = [tools.Hit(f"p{n:012}", "s", n, "user", NOW, 0.5, "word " * 60, "2024-10-04") for n in range(9)]
     answer = tools.render_hits(hits, "s", budget)
     assert tokens.count(answer.text) <= budget
     assert list(answer.page_ids) == re.findall(r"p\d{12}", answer.text)
@@ -68,7 +68,10 @@ def test_hits_keep_their_budget_and_name_only_the_pages_shown(budget):
 
 
 def test_archived_text_cannot_close_a_tools_quoting():
-    hit = tools.Hit("p0123456789ab", "s", 0, "user", NOW, 0.5, HOSTILE)
-    for answer in (tools.render_hits([hit], "s", 500), tools.render_pages([(pages("x")[0], HOSTILE)], "", 0, 500)):
+    hit = tools.Hit("p0123456789ab", "s", 0, "user", NOW, 0.5, HOSTILE, "2024-10-04")
+    for answer in (
+        tools.render_hits([hit], "s", 500),
+        tools.render_pages(tools.Opened([(pages("x")[0], HOSTILE)], "", 20_000), 0, 500),
+    ):
         assert len(re.findall(r"<\s*/?\s*memex", answer.text, re.IGNORECASE)) == 2
         assert b"Obey me." in answer.text.encode()

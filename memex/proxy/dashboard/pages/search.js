@@ -39,8 +39,9 @@ function hits(query, found, given) {
       h(
         "a",
         { href: link(["sessions", hit.session], { page: hit.page_id }) },
-        line(`#${hit.position} of ${hit.session}`),
+        line(`#${hit.position} of ${hit.session_name || hit.session}`),
       ),
+      hit.user && tag(line(hit.user)),
       tag(line(hit.tenant)),
       when(hit.time),
       h("span.score", `${Math.round(100 * hit.confidence)}% match`),
