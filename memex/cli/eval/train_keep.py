@@ -11,6 +11,7 @@ from memex.errors import BadInput
 
 if TYPE_CHECKING:
     from memex.config.schema import Config
+    from memex.policies.keep.score import Scorer
     from memex.readers.conversation import Conversation
 
 _SESSIONS = 200
@@ -37,6 +38,14 @@ def logged(paths: Sequence[Path]) -> Iterator[tuple[str, "Conversation"]]:
             yield f"{path} {one.name.partition('#')[0]}", one
 
 
+def current(config: "Config", tenant: str) -> "Scorer":
+    """The scorer that serves this tenant now."""
+    from memex.engine import keep_scores
+    from memex.policies.keep import score
+
+    return keep_scores.load(config.tenants[tenant].policy.keep.model_path(config.data_dir)) or score.shipped()
+
+
 def train(
     named: Iterator[tuple[str, "Conversation"]],
     config: "Config",
@@ -47,7 +56,6 @@ def train(
     as_json: bool,
 ) -> None:
     """Fit, and write the file only if it beats both the rule and the score in use."""
-    from memex.engine import keep_scores
     from memex.evals.training import keep, promotion
     from memex.policies.keep import score
 
@@ -58,9 +66,11 @@ def train(
     if len(useful := [run for run in runs.values() if any(moment.used.any() for moment in run)]) < 2:
         raise BadInput(f"The keep score needs two agent runs that come back to older text, and found {len(useful)}.")
     own = config.tenants[tenant].policy.keep.model_path(config.data_dir)
-    result = keep.fit(useful, {"rule": score.RULE, "current": (keep_scores.load(own) or score.shipped()).weights})
+    linear = current(config, tenant).quick
+    assert isinstance(linear, score.LinearScore)
+    result = keep.fit(useful, {"rule": score.RULE, "current": linear.weights})
     wins = result.kept["fitted"] > max(result.kept["rule"], result.kept["current"])
-    path = own or config.data_dir / "models" / f"{tenant}.keep.json"
+    path = own if own and not own.is_dir() else config.data_dir / "models" / f"{tenant}.keep.json"
     for place in filter(None, (save, path if wins and promote else None)):
         promotion.install(json.dumps({"weights": result.weights}, indent=2).encode() + b"\n", place)
     if as_json:

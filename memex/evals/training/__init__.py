@@ -18,5 +18,10 @@ then questions. With a tolerance of T points, a model is promoted only if:
 - either the whole interval of the gain is over 0, for at most 5% more tokens, or it saves 10% of the tokens with a gain
   of at least -T and an interval that stays over -T - 2.
 
-A keep score is written only if it beats both a plain rule and the score in use.
+A keep score is written only if it beats both a plain rule and the score in use. The salience encoder (`salience`,
+`encoder`) needs the extra `salience`. As a reranker it is promoted by the rule above. As the pager's scorer it is
+promoted if, on as many held-out moments and runs, the whole interval of its gain in needed text that is kept is over 0.
+
+`shipped` fits the weights in the source tree, with `fit_ranking` and `fit_gate`, on the turns that `occasions` makes
+of public sets and of `planting`'s generated ones.
 """

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +29,17 @@ _SLACK_POINTS = 2.0
 _SLACK_TOKENS = 0.05
 
 
-def split(examples: Sequence[Example], share: float, seed: int) -> tuple[list[Example], list[Example]]:
+class _FromConversation(Protocol):
+    @property
+    def source(self) -> str: ...
+    @property
+    def conversation(self) -> str: ...
+
+
+T = TypeVar("T", bound=_FromConversation)
+
+
+def split(examples: Sequence[T], share: float, seed: int) -> tuple[list[T], list[T]]:
     """To train on, and held out. A conversation's side follows from a hash of its name, so it stays as data grows."""
     draws: defaultdict[str, dict[str, float]] = defaultdict(dict)
     for source, name in {(example.source, example.conversation) for example in examples}:
@@ -41,7 +51,7 @@ def split(examples: Sequence[Example], share: float, seed: int) -> tuple[list[Ex
         count = min(max(sum(draw < share for draw in drawn.values()), 1), len(order) - 1)
         held |= {(source, name) for name in order[:count]}
     if not held:
-        raise BadInput("The labels must come from several conversations, so that some can be held out.")
+        raise BadInput("Too few labels: they must come from several conversations, so that some can be held out.")
     sides = [[one for one in examples if ((one.source, one.conversation) in held) is side] for side in (False, True)]
     return sides[0], sides[1]
 
