@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 from itertools import groupby
 
-from tests.dialects.model import Block, canonical, check_pairs, demand, marker, parts, pieces, result
+from tests.dialects.model import Block, canonical, check_pairs, demand, marker, parts, pieces, result, shown
 
 BETA = "thinking-binding-controls-2026-08-01"
 _UNBOUND = re.compile(r"claude-(?:3|[a-z]+-4|[a-z]+-5$)")
@@ -34,7 +34,7 @@ def _block(role, part):
     if kind == "thinking":
         demand(not marked, "cache_control cannot be set on a thinking block")
         return Block("thinking", part["thinking"], part["signature"])
-    return Block(role, canonical(_bare(part)), marked=marked)
+    return Block(role, shown(part) if kind == "document" else canonical(_bare(part)), marked=marked)
 
 
 def _tool(tool):

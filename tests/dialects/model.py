@@ -1,5 +1,6 @@
 """What the test providers have in common: a prompt as a flat list of blocks, and a scripted answer to it."""
 
+import base64
 import json
 import re
 from dataclasses import dataclass, field
@@ -53,15 +54,23 @@ def parts(content):
     return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
 
 
+def shown(part):
+    """The text that a part counts as. A PDF is billed by its pages."""
+    holder = part.get("source") or part.get("file") or part
+    if part["type"] in ("document", "file", "input_file") and (data := holder.get("data") or holder.get("file_data")):
+        return "document" + " page" * 1700 * base64.b64decode(data.rpartition(",")[2]).count(b"/Type /Page ")
+    return part.get("text", part["type"])
+
+
 def spoken(role, content):
     """A block for each part of a message of OpenAI's APIs."""
     listed = parts(content)
-    return [Block(role, p.get("text", p["type"]), marked=marker(p), last=p is listed[-1]) for p in listed]
+    return [Block(role, shown(p), marked=marker(p), last=p is listed[-1]) for p in listed]
 
 
 def result(call_id, content, *holders):
     listed = parts(content)
-    text = "\n".join(part.get("text", part["type"]) for part in listed)
+    text = "\n".join(map(shown, listed))
     return Block("result", text, call_id, marked=marker(*listed, *holders))
 
 

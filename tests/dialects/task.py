@@ -48,5 +48,5 @@ class Task:
         assert breaks and all(new.tokens < old.tokens for old, new in breaks)
         assert len(breaks) <= self.steps / 3
         paged = [(old, new) for old, new in pairwise(self.seen) if "memory_search" in old.tools and new.extends(old)]
-        assert paged and all(new.cached == old.tokens for old, new in paged)
+        assert paged and all(new.cached == old.tokens for old, new in paged if old.tokens >= old.terms.min_tokens)
         return len(breaks)

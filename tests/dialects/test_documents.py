@@ -65,14 +65,15 @@ def test_a_stream_that_inflates_without_end_is_cut_off():
 
 
 @every_dialect
-@pytest.mark.parametrize(("pages", "fits"), [(1, True), (30, False)])
+@pytest.mark.parametrize(("pages", "fits"), [(1, True), (8, False)])
 def test_an_opened_page_comes_with_its_whole_document_where_that_fits(start, provider, name, pages, fits):
     attached = part(name, pdf(pages, 3000))
     data = base64.b64encode(pdf(pages, 3000))
     http, client = start(window_tokens=12_000), Conversation(name)
     client.user("Hello.").send(http)
     client.user([attached]).send(http)
-    for number in range(60):
+    client.user([part(name, pdf(1, 10))]).send(http)
+    for number in range(30):
         client.user(f"{number} {'filler ' * 900}").send(http)
         if data not in provider.exchanges[-1].raw and provider.exchanges[-1].tokens < 6500:
             break
@@ -81,3 +82,12 @@ def test_an_opened_page_comes_with_its_whole_document_where_that_fits(start, pro
     client.user("Look again.").send(http)
     before, after = (seen.raw for seen in provider.exchanges[-2:])
     assert (data in before, data in after, b"did not fit" in after) == (False, fits, not fits)
+
+
+@every_dialect
+def test_two_large_scans_stay_in_view_while_they_are_asked_about(start, provider, name):
+    http, client = start(window_tokens=32_000), Conversation(name)
+    scans = [pdf(3, 1_500_000), pdf(3, 1_500_001)]
+    client.user([part(name, scan) for scan in scans]).send(http)
+    response = client.user("And the second one?").send(http)
+    assert (response.headers["x-memex-action"], response.headers["x-memex-budget"]) == ("passthrough", "ok")

@@ -151,7 +151,7 @@ def test_a_stateful_request_passes_through_and_says_so(start, provider):
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_follow_up_by_id_continues_from_the_last_hidden_round(start, provider, stream):
     http, client = start(window_tokens=WINDOW), Conversation("responses", stream=stream, store=True)
-    chat_on(client, http, 14)
+    page(client, http)
     says = iter([Say("", (SEARCH,)), Say("", (("read", {"path": "1"}), SEARCH)), Say("Done.")])
     provider.script = lambda exchange: next(says)
     client.user("Port?").send(http)
@@ -211,7 +211,7 @@ def test_many_parallel_calls_do_not_lose_the_cache(start, provider):
 
 
 @pytest.mark.parametrize("dialect", ["chat", "responses", "messages"])
-@pytest.mark.parametrize(("pixels", "fits"), [(200, True), (4000, False)])
+@pytest.mark.parametrize(("pixels", "fits"), [(700, True), (4000, False)])
 def test_an_opened_page_comes_with_its_image_where_that_fits(start, provider, dialect, pixels, fits):
     url = png(pixels, pixels, 600)["image_url"]["url"]
     data = url.partition(",")[2]
@@ -220,9 +220,13 @@ def test_an_opened_page_comes_with_its_image_where_that_fits(start, provider, di
         "responses": {"type": "input_image", "image_url": url, "detail": "auto"},
         "messages": {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}},
     }[dialect]
-    http, client = start(window_tokens=4000 if fits else 1500), Conversation(dialect)
-    for content in ("Hello.", [image], *(f"{n} {'filler ' * 500}" for n in range(9))):
+    http, client = start(window_tokens=6000 if fits else 1500), Conversation(dialect)
+    # A newer picture takes over as the subject.
+    newer = json.loads(json.dumps(image).replace(data, png(20, 20, 10)["image_url"]["url"].partition(",")[2]))
+    for content in ("Hello.", [image], [newer], *(f"{n} {'filler ' * 500}" for n in range(30))):
         client.user(content).send(http)
+        if len(client.history) > 6 and data.encode() not in provider.exchanges[-1].raw:
+            break
     assert data.encode() not in provider.exchanges[-1].raw
     answers = [Say("A chart."), Say("", (("memory_open", {"page_id": "2"}),))]
     provider.script = lambda _: answers.pop()

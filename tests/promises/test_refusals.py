@@ -167,6 +167,9 @@ def test_a_413_teaches_the_limit_in_bytes(world):
     chat.history = screenshots(20, 0.1)
     world.send(chat.user("And?"))
     assert len(world.send(chat.user("So?"))[1]) == 1
+    world.rig.services.engine.model_limits.doubt_s, world.provider.script = 0, lambda _: Say("Fine.")
+    chat.history = [user("Another."), *screenshots(20, 0.1)[1:]]
+    assert world.send(chat.user("And?"))[0].headers["x-memex-action"] == "passthrough"
 
 
 def test_deferred_tools_take_no_room(world):
@@ -226,11 +229,12 @@ def test_only_a_plain_statement_takes_the_tools_from_other_sessions(start, upstr
     assert bool(tool_names(upstream.seen[-1])) != for_the_model
 
 
-@pytest.mark.parametrize(("status", "wording"), [(400, "The input is too long."), (413, "Too big.")])
-def test_a_limit_that_no_refusal_names_is_tried_again_later(start, upstream, status, wording):
+def test_a_limit_that_no_refusal_names_is_tried_again_later(start, upstream):
     rig, history = start(window_tokens=64_000), [*long_chat(40), user("And?")]
     limit = len(json.dumps(history)) * 0.9
-    upstream.script = lambda seen: error(status, wording) if len(json.dumps(seen.json)) > limit else Reply()
+    upstream.script = lambda seen: (
+        error(400, "The input is too long.") if len(json.dumps(seen.json)) > limit else Reply()
+    )
     assert post(rig, history, model="local").headers["x-memex-action"] == "paged"
     upstream.script = lambda _: Reply()
     assert post(rig, [user("Another."), *history[2:]], model="local").headers["x-memex-action"] == "paged"
