@@ -70,6 +70,17 @@ def test_a_call_that_is_still_open_waits_in_view_for_its_late_output(start, upst
     ]
 
 
+def test_a_late_result_brings_back_a_call_that_has_left_among_many_open_ones(world):
+    chat = Conversation("responses").user("Build all.")
+    for number in range(24):
+        call = {"type": "function_call", "call_id": f"job{number}", "name": "read", "arguments": "{}", "async": True}
+        chat.history += [call, user(prose(world.rng, 200))]
+    world.start().provider.script = lambda _: Say("Waiting.")
+    assert b'"job0"' not in world.send(chat)[1][0].raw
+    chat.history.append({"type": "function_call_output", "call_id": "job0", "output": "Built."})
+    assert world.send(chat)[1][0].raw.count(b'"job0"') == 2
+
+
 @pytest.mark.parametrize("dialect", ["chat", "responses", "messages"])
 def test_an_unknown_kind_of_block_breaks_no_request(world, dialect):
     chat, unknown = Conversation(dialect).user("Read on."), {"type": "hologram", "depth": 3}
