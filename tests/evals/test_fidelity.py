@@ -40,7 +40,8 @@ def rewrite(old, new):
 
 
 def swap_steps(view):
-    view[-6:-2] = [*view[-4:-2], *view[-6:-4]]
+    *_, first, second = (at for at, message in enumerate(view) if message.get("tool_calls"))
+    view[first : first + 2], view[second : second + 2] = view[second : second + 2], view[first : first + 2]
 
 
 def test_a_real_view_passes_with_its_receipts_and_quotes_compared(real_view):
