@@ -17,7 +17,7 @@ from memex.engine.tool_loop import ToolLoop
 from memex.engine.turn import Call, Outcome
 from memex.errors import ArchiveError, BadInput, OverQuota, UpstreamError
 from memex.proxy.downstream import Downstream
-from memex.proxy.services import Services
+from memex.proxy.services import Forwarding
 from memex.proxy.upstream import opening
 from memex.proxy.upstream.client import Target, returned_headers
 
@@ -32,7 +32,7 @@ _LEAST_PEEKED_TOKENS = 1000
 class Exchange:
     """One call, from its parsed body to the last byte of its reply."""
 
-    def __init__(self, services: Services, call: Call, target: Target, client: Downstream, outcome: Outcome) -> None:
+    def __init__(self, services: Forwarding, call: Call, target: Target, client: Downstream, outcome: Outcome) -> None:
         self._services, self._engine, self._call = services, services.engine, call
         self._target, self._client, self._outcome = target, client, outcome
         self._prepared = Prepared(call, Outbound(call.request.as_it_came))

@@ -22,6 +22,7 @@ from memex.engine.turn import Call, Caller, Outcome
 from memex.errors import BadInput, Forbidden, MemexError, OverQuota
 from memex.proxy import clients, passthrough
 from memex.proxy.auth import LINKED, TRUSTED, Principal
+from memex.proxy.client_windows import usual_window
 from memex.proxy.downstream import ClientGone, Downstream
 from memex.proxy.exchange import UNAUTHENTICATED, Exchange
 from memex.proxy.guards import check_request, check_values
@@ -142,6 +143,7 @@ class _Visit:
             (self.tenant, upstream.settings.base_url, self.dialect.name, request.model)
         )
         profile = upstream.profile(services.profile(request.model))
+        compacts_at = self.origin.compacts_at_tokens or usual_window(headers, request.model)
         call = Call(
             id=self.id,
             time=time.time(),
@@ -155,7 +157,7 @@ class _Visit:
             upstream=upstream.settings,
             profile=profile.with_long_cache() if asks_long_cache(request.body) else profile,
             model_limits=await services.windows.inform(upstream, outgoing, known),
-            origin=self.origin,
+            origin=replace(self.origin, compacts_at_tokens=compacts_at),
             trial=on_trial,
         )
         capacity = call.model_limits.capacity(profile, request.output_tokens)

@@ -15,7 +15,7 @@ from memex.errors import ArchiveError, BadInput, Forbidden
 from memex.proxy import clients
 from memex.proxy.auth import Principal
 from memex.proxy.downstream import Downstream, Headers
-from memex.proxy.services import Services
+from memex.proxy.services import Forwarding
 from memex.proxy.upstream.client import Target, Upstream, choose, returned_headers
 
 logger = logging.getLogger(__name__)
@@ -41,7 +41,13 @@ def check_stateful(config: Config, policy: Policy, principal: Principal, upstrea
 
 
 async def forward(
-    services: Services, config: Config, principal: Principal, client: Downstream, route: str, body: bytes, own: Headers
+    services: Forwarding,
+    config: Config,
+    principal: Principal,
+    client: Downstream,
+    route: str,
+    body: bytes,
+    own: Headers,
 ) -> None:
     """Relay a request and its reply as they are."""
     policy, method = config.tenants[principal.tenant].policy, client.scope["method"]
@@ -73,13 +79,13 @@ def _sender(config: Config, principal: Principal, client: Downstream, fields: Ma
 
 
 async def count_view(
-    services: Services, call: Call, target: Target, client: Downstream, route: str, own: Headers
+    services: Forwarding, call: Call, target: Target, client: Downstream, route: str, own: Headers
 ) -> None:
     """Have the upstream count the view that this history would get. Nothing is stored."""
     outbound = Outbound(call.request.body)
     if call.policy.mode == "active" and call.request.messages and not call.request.stateful:
         try:
-            outbound = await services.blocking(lambda: services.engine.preview(call))
+            outbound = await services.engine.blocking(lambda: services.engine.preview(call))
         except ArchiveError as error:
             logger.warning("counted the history instead of its view", extra={"cause": str(error)})
     await _relay(target.upstream, client, route, target.headers_for(outbound), outbound.body, own)

@@ -12,7 +12,7 @@ from memex.dialects import DIALECTS, wire
 from memex.dialects.blanks import blank
 from memex.errors import MemexError, UpstreamError
 from memex.policies.quoting import quote
-from memex.proxy.services import Services
+from memex.proxy.services import Keeping
 from memex.proxy.upstream.client import choose
 from memex.store import digests
 from memex.store.archive import Located, SessionInfo
@@ -29,7 +29,7 @@ _REPLY_BYTES = 1 << 20
 _ASK = "Say in one line of at most 20 words what this part of a conversation covers. Keep names, and add nothing else."
 
 
-async def keep_archive(services: Services) -> None:
+async def keep_archive(services: Keeping) -> None:
     """Runs until it is cancelled."""
     every_s = services.config.storage.upkeep_every_s
     wait_s = min(every_s, _FIRST_ROUND_S)
@@ -46,32 +46,32 @@ async def keep_archive(services: Services) -> None:
                 logger.exception("archive upkeep failed", extra={"task": task.__name__})
 
 
-async def forget(services: Services, tenant: str, sessions: Collection[SessionInfo]) -> tuple[Forgotten, bool]:
+async def forget(services: Keeping, tenant: str, sessions: Collection[SessionInfo]) -> tuple[Forgotten, bool]:
     """Delete sessions everywhere. Also says whether every vLLM server has purged them yet."""
     work = partial(forgetting.forget, services.archive, tenant, sessions, services.memory.forget)
     return await _remove(services, tenant, work)
 
 
-async def erase(services: Services, tenant: str, user: str) -> tuple[Forgotten, bool]:
+async def erase(services: Keeping, tenant: str, user: str) -> tuple[Forgotten, bool]:
     """Delete all that is kept of an end user. Also says whether every vLLM server has purged it yet."""
     return await _remove(
         services, tenant, partial(forgetting.erase, services.archive, tenant, user, services.memory.forget)
     )
 
 
-async def delete_page(services: Services, found: Located, line: str | None = None) -> tuple[Forgotten, bool]:
+async def delete_page(services: Keeping, found: Located, line: str | None = None) -> tuple[Forgotten, bool]:
     """Delete one page, or a line of it, everywhere. Also says whether every vLLM server has purged it yet."""
     work = partial(deleting.delete_page, services.archive, found, blank, services.memory.index_again, line)
     return await _remove(services, found.session.tenant, work)
 
 
-async def _remove(services: Services, tenant: str, work: Callable[[], Forgotten]) -> tuple[Forgotten, bool]:
+async def _remove(services: Keeping, tenant: str, work: Callable[[], Forgotten]) -> tuple[Forgotten, bool]:
     gone = await services.blocking(work)
     services.quotas.remeasure(tenant)
     return gone, await services.vllm.forget(services.config, tenant, [*gone.sessions, *gone.quoting_sessions])
 
 
-async def expire(services: Services, now: float) -> None:
+async def expire(services: Keeping, now: float) -> None:
     """Forget the sessions that have been idle for longer than their tenant keeps them."""
     config = services.config
     if not any(map(config.sessions_days, ("", *config.tenants))):
@@ -88,7 +88,7 @@ async def expire(services: Services, now: float) -> None:
             logger.info("sessions deleted by age", extra={"tenant": tenant, "sessions": len(gone.sessions)})
 
 
-async def cool(services: Services, now: float) -> None:
+async def cool(services: Keeping, now: float) -> None:
     """Move what is due to the cold tier, on a third of a core at most."""
     steps = cold.cool_due(services.archive, services.config.storage, now)
     began = time.monotonic()
@@ -97,7 +97,7 @@ async def cool(services: Services, now: float) -> None:
         began = time.monotonic()
 
 
-async def write_digests(services: Services, now: float) -> None:
+async def write_digests(services: Keeping, now: float) -> None:
     """Ask the configured model about the cold ranges that have no digest. A failure ends that tenant's round."""
     archive, settings = services.archive, services.config.storage.digests
     if settings is None:
@@ -115,7 +115,7 @@ async def write_digests(services: Services, now: float) -> None:
             logger.warning("a digest was not written", extra={"tenant": tenant, "cause": str(error)})
 
 
-async def _summarise(services: Services, tenant: str, settings: DigestSettings, text: str) -> str:
+async def _summarise(services: Keeping, tenant: str, settings: DigestSettings, text: str) -> str:
     config, policy = services.config, services.config.tenants[tenant].policy
     if settings.upstream:
         policy = policy.model_copy(update={"upstream": settings.upstream, "routes": {}})

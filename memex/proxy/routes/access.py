@@ -8,7 +8,7 @@ from fastapi import Depends, Request, params
 
 from memex.errors import BadInput, Forbidden, NotFound, Unauthorized
 from memex.proxy.auth import is_local
-from memex.proxy.services import Services
+from memex.proxy.services import Configured, Keeping, Services
 from memex.search import Memory
 from memex.store import traces
 from memex.store.archive import Archive, Located, SessionInfo
@@ -154,8 +154,10 @@ async def _memory(request: Request) -> Memory:
 
 
 Data = Annotated[Access, Depends(data_access)]
-# These two check no key, so a route takes them beside `Data`.
+# These check no key, so a route takes them beside `Data`.
 Search = Annotated[Memory, Depends(_memory)]
+Keeper = Annotated[Keeping, Depends(_services)]
+Settings = Annotated[Configured, Depends(_services)]
 Everything = Annotated[Services, Depends(_services)]
 Admin = Annotated[Services, Depends(admin_access)]
 Health = Annotated[Services, Depends(health_access)]

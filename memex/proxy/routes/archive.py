@@ -17,7 +17,7 @@ from memex.dialects.base import Request as Parsed
 from memex.errors import ArchiveError, BadInput
 from memex.proxy.downstream import ClientGone, Downstream
 from memex.proxy.guards import check_request, check_values
-from memex.proxy.routes.access import Admin, Data, Everything
+from memex.proxy.routes.access import Admin, Data, Keeper
 from memex.proxy.routes.admin import Json
 from memex.store.archive import Archive
 from memex.store.log import cold
@@ -79,9 +79,7 @@ async def import_archive(services: Admin, request: Request, restore_erased: bool
 
 
 @router.post("/sessions")
-async def import_conversation(
-    access: Data, services: Everything, request: Request, restore_erased: bool = False
-) -> Json:
+async def import_conversation(access: Data, services: Keeper, request: Request, restore_erased: bool = False) -> Json:
     """Takes what `GET sessions/{id}/export` gives. Only `messages` is required."""
     tenant = access.tenant
     if tenant in services.config.tenants:

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from memex.dialects import wire
 from memex.errors import BadInput, NotFound
-from memex.proxy.routes.access import Access, Data, Everything, known_filters
+from memex.proxy.routes.access import Access, Data, Keeper, known_filters
 from memex.proxy.routes.admin import Json
 from memex.store import pinning
 from memex.store.pins import Pin
@@ -25,7 +25,7 @@ class _Asked(BaseModel):
 
 
 @router.post("")
-async def pin(access: Data, services: Everything, request: Request) -> Json:
+async def pin(access: Data, services: Keeper, request: Request) -> Json:
     """Pinning the same thing again gives the same pin."""
     try:  # Not left to FastAPI, which wants a content type that `curl -d` does not send.
         asked = _Asked.model_validate(wire.loads(await request.body()))

@@ -11,7 +11,7 @@ from memex.errors import BadInput, NotFound
 from memex.policies import people
 from memex.policies.pages import Page
 from memex.proxy import upkeep
-from memex.proxy.routes.access import Access, Data, Everything, Search, known_filters
+from memex.proxy.routes.access import Access, Data, Keeper, Search, known_filters
 from memex.proxy.routes.admin import Json
 from memex.search import Memory
 from memex.store import previews
@@ -145,7 +145,7 @@ def profile(access: Data, memory: Search, workspace: str | None = None) -> Json:
 
 
 @router.delete("/sessions/{session:path}", dependencies=[known_filters("tenant", "user", "branches")])
-async def forget(access: Data, services: Everything, session: str, branches: bool = False) -> Json:
+async def forget(access: Data, services: Keeper, session: str, branches: bool = False) -> Json:
     found = await services.blocking(lambda: access.named(session))
     others = await services.blocking(lambda: forgetting.other_branches(access.archive, found))
     gone, purged = await upkeep.forget(services, found[0].tenant, [*found, *others] if branches else found)
@@ -153,13 +153,13 @@ async def forget(access: Data, services: Everything, session: str, branches: boo
 
 
 @router.delete("/users", dependencies=[known_filters("tenant", "user")])
-async def erase_by_filter(access: Data, services: Everything) -> Json:
+async def erase_by_filter(access: Data, services: Keeper) -> Json:
     """The name is in the query, since clients and proxies rewrite a path that holds a name such as `..`."""
     return await erase(access, services, access.user or "")
 
 
 @router.delete("/users/{name:path}", dependencies=[known_filters("tenant")])
-async def erase(access: Data, services: Everything, name: str) -> Json:
+async def erase(access: Data, services: Keeper, name: str) -> Json:
     """`namesakes` are the people who go by the same name and remain."""
     if not name:
         raise BadInput("Name the end user.", param="user")
@@ -176,14 +176,14 @@ async def erase(access: Data, services: Everything, name: str) -> Json:
 
 
 @router.delete("/pages/{page_id}", dependencies=[known_filters("tenant", "user")])
-async def delete_page(access: Data, services: Everything, page_id: str) -> Json:
+async def delete_page(access: Data, services: Keeper, page_id: str) -> Json:
     found = await services.blocking(lambda: access.page(page_id))
     gone, purged = await upkeep.delete_page(services, found)
     return Json({"deleted": page_id, "pins": len(gone.pins), "kv_purge_pending": not purged})
 
 
 @router.post("/pages/{page_id}/delete-line", dependencies=[known_filters("tenant", "user")])
-async def delete_line(access: Data, services: Everything, page_id: str, request: Request) -> Json:
+async def delete_line(access: Data, services: Keeper, page_id: str, request: Request) -> Json:
     """The line is the `text` of the body, so that it gets into no log of URLs."""
     found = await services.blocking(lambda: access.page(page_id))
     line = wire.field(wire.split_object(await request.body()), "text", str)
