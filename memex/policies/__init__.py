@@ -4,8 +4,13 @@ A *history* is what the client sent, and a *view* is what the upstream gets. A *
 one message, or a call with its results. A *receipt* stands in for a result that has left. An *eviction* cuts the view,
 and starts an *epoch*, within which each view extends the last. A message's *digest* is the hash of its normal form.
 
-- `pager`: extends the last view, or starts an epoch. Start here
-- `keep`: what an eviction keeps, and what a step pages in
+- `decide`: the one loop from a history to its view. Start here. `context` is all that it is told
+- `pager`: extends the last view, or starts an epoch. `additions` adds recall and touches to it
+- `timing`: when an eviction pays. `billing` prices a request, and `costing` puts a view in their terms
+- `foresight`: evicts one request early, for a local server
+- `transcript`: what a history shows to have happened
+- `keep`: what an eviction keeps, and what a step pages in. `validity` is what a provider demands of that
+- `tuning`: every number of those, with its unit and origin
 - `recall`, `learned`: what a user's message pages in. `situation` holds what they are told and what they answer
 - `text`: terms, chunks, dates and cues
 - `messages`, `pages`, `views`: the values

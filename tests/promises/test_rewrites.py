@@ -78,7 +78,8 @@ def test_a_rewritten_chat_saves_about_as_much_as_a_plain_one(world):
     world.start(5, window_tokens=WINDOW)
     ratios = {one.__name__: cost_ratio(world, one, one.__name__) for one in (rewriters.unchanged, *rewriters.ALL)}
     print(ratios)
-    assert max(ratios.values()) <= ratios["unchanged"] + 0.1 < 0.75
+    # A note that moves has the turns behind it cached anew each time, with Memex or without.
+    assert ratios["unchanged"] <= 0.45 and max(ratios.values()) <= 0.55
 
 
 DIALECTS = ["messages", "responses", "chat"]
