@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
@@ -15,7 +15,7 @@ from memex.readers import chatgpt, claude_ai, claude_code, cline, codex, open_we
 from memex.readers.conversation import Conversation, Json, Skipped, role_of
 from memex.readers.opencode_storage import Storage
 from memex.readers.records import Records
-from memex.readers.sources import Source, Warn, is_collection, sources
+from memex.readers.sources import Source, Warn, is_collection, readable, rereadable, sources
 
 
 class Format(Protocol):
@@ -57,16 +57,14 @@ def read_conversations(
     """
     reading, found = _Reading(advance), False
     try:
-        is_one_file = not is_collection(path)
-        for source in [Source(path, path.name)] if is_one_file else sources(path, warn):
-            try:
-                for conversation in reading.of(source):
-                    found = True
-                    yield conversation
-            except BadInput as error:
-                if is_one_file:
-                    raise
-                warn(f"Skipped {source.entry}: {error}")
+        with ExitStack() as stack:
+            with readable():
+                file = rereadable(stack, path)
+            for conversation in (
+                reading.of_all(file, warn) if is_collection(file) else reading.of(Source(file, path.name))
+            ):
+                found = True
+                yield conversation
         if not found:
             raise _Unknown("it holds no conversation.")
     except BadInput as error:
@@ -77,7 +75,9 @@ def read_conversations(
 
 
 def size_of(path: Path) -> int:
-    """The bytes that `read_conversations` will go through, for a progress bar."""
+    """The bytes that `read_conversations` will go through, for a progress bar. Of a pipe that is not known."""
+    if not (path.is_file() or path.is_dir()):
+        return 0
     with suppress(BadInput, OSError):  # Reading will name the cause.
         found = sources(path, lambda _: None) if is_collection(path) else [Source(path, "")]
         return sum(source.size_bytes for source in found)
@@ -99,6 +99,14 @@ class _Reading:
         self._advance, self._opencode = advance, Storage()
         self.skipped = defaultdict[str, Counter[str]](Counter)
         """By the reason, and then by the file."""
+
+    def of_all(self, collection: Path, warn: Warn) -> Iterator[Conversation]:
+        """A source that cannot be read keeps no other out."""
+        for source in sources(collection, warn):
+            try:
+                yield from self.of(source)
+            except BadInput as error:
+                warn(f"Skipped {source.entry}: {error}")
 
     def of(self, source: Source) -> Iterator[Conversation]:
         """Each is named after the source, with a number where that has several."""

@@ -1,6 +1,8 @@
 """The files that a path stands for: itself, or those in a folder or a zip that may hold conversations."""
 
 import gzip
+import shutil
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -73,6 +75,16 @@ def readable() -> Iterator[None]:
         yield
     except _DAMAGE as error:
         raise BadInput(f"{getattr(error, 'strerror', None) or f'it cannot be unpacked: {error}'}.") from None
+
+
+def rereadable(stack: ExitStack, path: Path) -> Path:
+    """A pipe can be read only once, so it is copied to a private file, which lasts as long as `stack`."""
+    if path.is_file() or path.is_dir():
+        return path
+    copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="memex-"))) / path.name
+    with path.open("rb") as source, copy.open("wb") as target:
+        shutil.copyfileobj(source, target)
+    return copy
 
 
 def is_collection(path: Path) -> bool:

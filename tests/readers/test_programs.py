@@ -3,15 +3,20 @@
 import gzip
 import io
 import json
+import os
 import random
 import sqlite3
+import threading
+import time
 import tracemalloc
 import zipfile
 from contextlib import closing
 
 import pytest
 import zstandard
+from typer.testing import CliRunner
 
+from memex.cli.app import app
 from memex.dialects import decode, wire
 from memex.evals.harness.rules import unpaired
 from memex.readers import records
@@ -22,6 +27,7 @@ from tests.readers.samples import ASKED, CLINE, CODEX, FILES, SAID, START, THANK
 from tests.support.chat import user
 
 WORDS = [ASKED, SAID, THANKED]
+ANNS = {"name": "chat", "user": "ann", "dialect": "chat"}
 
 
 def read(path):
@@ -264,9 +270,8 @@ def test_one_bad_file_or_conversation_is_named_and_keeps_no_other_out(tmp_path):
 
 
 def test_a_session_that_memex_exported_keeps_its_user_and_reply_inside_a_folder(tmp_path):
-    about = {"name": "chat", "user": "ann", "dialect": "chat"}
     reply = [{"role": "assistant", "content": SAID}]
-    save(tmp_path, {"exports/chat.json": {"session": about, "messages": [user(ASKED)], "reply": reply}})
+    save(tmp_path, {"exports/chat.json": {"session": ANNS, "messages": [user(ASKED)], "reply": reply}})
     settings = ("--config", config(tmp_path))
     as_json("import", tmp_path / "exports", *settings)
     back = as_json("export", "chat", *settings)
@@ -297,3 +302,25 @@ def test_a_large_export_is_read_in_a_fraction_of_its_size(tmp_path):
     finally:
         tracemalloc.stop()
     assert count == 300 and peak_bytes < size_of(path) / 3
+
+
+def test_a_pipe_is_read_whole(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=pipe.write_text, args=(FILES["codex.jsonl"], "utf-8"), daemon=True).start()
+    assert size_of(pipe) == 0 and [texts(one) for one in read_conversations(pipe)] == [WORDS]
+
+
+def test_an_import_says_what_it_refused_and_what_it_skipped_as_erased(tmp_path):
+    future = {**user("From the future."), "timestamp": time.time() + 10 * 86_400}
+    chats = {"chats/a.json": [future], "chats/b.json": {"session": ANNS, "messages": [user(ASKED)]}}
+    folder, settings = save(tmp_path, chats).parent, ["--config", str(config(tmp_path))]
+
+    def run(*arguments):
+        result = CliRunner().invoke(app, [*map(str, arguments), *settings], catch_exceptions=False)
+        return result.exit_code, result.output
+
+    status, said = run("import", folder)
+    assert status == 1 and "a.json was not imported: 'times'" in said and "b.json: 1 messages" in said
+    assert run("forget", "chat")[0] == 0
+    assert "skipped, since it was deleted" in run("import", folder / "b.json")[1]
+    assert "1 messages" in run("import", folder / "b.json", "--restore-erased")[1]

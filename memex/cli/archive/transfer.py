@@ -108,9 +108,10 @@ def import_(
     as_json: AsJson = False,
 ) -> None:
     """Add to the archive. What is there already is left as it is, so an import can be repeated."""
-    from memex.cli.archive.uploads import rereadable, uploads
+    from memex.cli.archive.uploads import uploads
     from memex.cli.connection import connect
     from memex.readers.files import size_of
+    from memex.readers.sources import rereadable
 
     names, results = {key: name for key, name in (("name", session), ("workspace", workspace)) if name}, list[_Result]()
     with ExitStack() as stack:

@@ -1,9 +1,8 @@
 """What `memex import` sends for each path: a whole archive, or a request body for each conversation, one at a time."""
 
-import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -25,16 +24,6 @@ class Upload:
     content: bytes | IO[bytes]
     conversation: str = ""
     """Its name among those of its path. Empty for a whole archive."""
-
-
-def rereadable(stack: ExitStack, path: Path) -> Path:
-    """A pipe can be read only once, so it is copied to a private file, which lasts as long as `stack`."""
-    if path.is_file() or path.is_dir():
-        return path
-    copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="memex-"))) / path.name
-    with path.open("rb") as source, copy.open("wb") as target:
-        shutil.copyfileobj(source, target)
-    return copy
 
 
 def is_archive(path: Path) -> bool:
