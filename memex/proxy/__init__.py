@@ -8,6 +8,8 @@ its own archive and policy.
 - `downstream`, `upstream`: the client's end, and the model's
 - `routes`, `dashboard`: Memex's own API, and its web page
 - `server`, `app`, `services`, `runtime`, `upkeep`: the process, and its long-lived parts
+- `embedded`: the same application inside another program, as `memex.Middleware`
+- `pauses`: the requests that Memex sends by itself between a client's
 - `hosting`: connections, open files, memory for bodies, and several processes
 - `logs`, `metrics`: what operators watch
 """

@@ -1,4 +1,7 @@
-"""Settings of the interpreter and the allocator, for a process that does nothing but serve."""
+"""Tuning of the interpreter and of glibc's allocator, for a process that does nothing but serve.
+
+These settings hold for a whole process, so the middleware, which lives in another program's, uses none of them.
+"""
 
 import asyncio
 import ctypes
@@ -9,7 +12,7 @@ from collections.abc import Callable
 
 from memex.proxy.hosting import machine
 
-# The event loop needs the interpreter several times for one chunk, and waits this long for a busy worker each time.
+# To relay one chunk, the event loop takes the GIL several times. Each time it may wait this long for a busy worker.
 _SWITCH_S = 0.001
 _YOUNG_OBJECTS, _YOUNG_PASSES, _NEVER = 2000, 3, 2**31 - 1
 _TICK_S = 5.0
@@ -20,18 +23,18 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def prepare() -> None:
-    """Call before any thread starts."""
+    """Set the limit on open files, the thread switch interval and the allocator. Call before any thread starts."""
     machine.raise_file_limit()
     sys.setswitchinterval(_SWITCH_S)
-    # A heap for each worker would keep the holes of the largest body that each has seen.
+    # With a heap for each worker thread, each heap would stay as large as the largest body that its worker has handled.
     _glibc("mallopt", _M_ARENA_MAX, 2)
-    # A long history's buffers are reused, instead of being mapped and faulted in for every request.
+    # Keep large buffers in the heap for reuse. By default each request would map its own, and fault every page in.
     _glibc("mallopt", _M_MMAP_THRESHOLD, 32 << 20)
     _glibc("mallopt", _M_TRIM_THRESHOLD, 64 << 20)
 
 
 def settle() -> None:
-    """Call once start-up is over, and then run `collect_when_quiet`."""
+    """Turn off automatic full garbage collections. Call once start-up is over, and then run `collect_when_quiet`."""
     gc.set_threshold(_YOUNG_OBJECTS, _YOUNG_PASSES, _NEVER)
     # Start-up's objects live for ever; scanning them again would only lengthen every pause.
     gc.freeze()
@@ -39,10 +42,10 @@ def settle() -> None:
 
 
 async def collect_when_quiet(open_requests: Callable[[], int]) -> None:
-    """A full collection stops every thread, for longer the more is cached.
+    """Run full garbage collections while no request is open, or else after a few minutes. Runs until it is cancelled.
 
-    Python would start one whenever the heap has grown, which is in the middle of an import. Here it waits for a
-    quiet moment, but for no longer than a few minutes.
+    A full collection stops every thread, for longer the more is cached. Python would start one whenever the heap has
+    grown, which is just when a request has brought a long history.
     """
     cpu = collected_cpu = time.process_time()
     collected = time.monotonic()
@@ -59,11 +62,11 @@ async def collect_when_quiet(open_requests: Callable[[], int]) -> None:
 
 
 def _trim() -> None:
-    """glibc keeps the holes in its heap unless it is asked to give them back."""
+    """Return the heap's free memory to the system, which glibc does only when it is asked to."""
     _glibc("malloc_trim", 0)
 
 
 def _glibc(name: str, *arguments: int) -> None:
-    """Does nothing with any other C library."""
+    """Call one of glibc's functions. With any other C library this does nothing."""
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "gnu_get_libc_version"):
         getattr(libc, name)(*arguments)

@@ -60,11 +60,11 @@ def names():
         fields = [one.name for one in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
         yield from (f"memex.{name}.{field}" for field in (*fields, *getattr(kind, "_fields", ())))
         yield f"memex.{name}"
-    for name, method in inspect.getmembers(memex.Archive, inspect.isfunction):
-        for at, one in enumerate(
-            inspect.signature(method).parameters.values() if name[0] != "_" or "init" in name else ()
-        ):
-            yield f"memex.Archive.{name}({'' if one.kind is one.KEYWORD_ONLY else f'{at}: '}{one.name})"
+    for kind in (memex.Archive, memex.Middleware):
+        for name, method in inspect.getmembers(kind, inspect.isfunction):
+            parameters = inspect.signature(method).parameters.values() if name[0] != "_" or "init" in name else ()
+            for at, one in enumerate(parameters):
+                yield f"memex.{kind.__name__}.{name}({'' if one.kind is one.KEYWORD_ONLY else f'{at}: '}{one.name})"
 
 
 def surface():
@@ -95,7 +95,8 @@ def is_shown(name, page):
         path = re.escape(route[1]).replace("ID", "[A-Z]+")
         return bool(re.search(rf"{path}(?![\w/])", page)) and (not route[2] or has(route[2], "[`?&]"))
     if name.startswith("memex."):
-        return "memex.Archive" in page and all(map(has, set(re.findall(r"[A-Za-z_]+", name)) - {"self", "__init__"}))
+        is_about_python = "import memex" in page
+        return is_about_python and all(map(has, set(re.findall(r"[A-Za-z_]+", name)) - {"self", "__init__"}))
     key = re.escape(name.rpartition(".")[2])
     return has(name) if re.match("x-|MEMEX_", name) else bool(re.search(rf"[`.]{key}[`:.]|\b{key}:", page))
 
