@@ -15,7 +15,7 @@ _MISSES = 3
 """So many requests in a row must miss a cache that should have held them, before it is taken not to exist."""
 _LEAST_TOKENS = 4096
 """Some providers cache no shorter prompt, so a miss on one says nothing."""
-_QUIET_KINDS = ("vllm", "ollama", "lmstudio", "llamacpp")
+QUIET_KINDS = ("vllm", "ollama", "lmstudio", "llamacpp")
 """These servers cache whether or not they report it."""
 _MOST_ENTRIES = 10_000
 
@@ -68,7 +68,7 @@ class KnownCaches:
         context, known = turn.context, self._known(call)
         if context.previous is None or turn.starts_epoch or context.history.rewrite or usage.prompt_tokens <= 0:
             return
-        if context.previous.tokens < _LEAST_TOKENS or (call.upstream and call.upstream.kind in _QUIET_KINDS):
+        if context.previous.tokens < _LEAST_TOKENS or (call.upstream and call.upstream.kind in QUIET_KINDS):
             return
         # Another conversation may have kept the preamble cached, so only a hit on more than that shows a long life.
         own = (context.previous.tokens + context.budget.preamble_tokens) / 2 * context.budget.ratio

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from cachetools import LRUCache
 
-from memex.engine.caches import _QUIET_KINDS as QUIET_KINDS
+from memex.engine.caches import QUIET_KINDS
 from memex.engine.turn import Call, Outcome, Turn
 from memex.traces import costs
 from memex.traces.costs import CacheState

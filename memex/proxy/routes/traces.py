@@ -16,7 +16,7 @@ from memex.config.profiles import LEAST_WINDOW_TOKENS
 from memex.dialects import wire
 from memex.errors import BadInput, NotFound
 from memex.proxy.routes import feedback
-from memex.proxy.routes.access import Data, Everything, known_filters
+from memex.proxy.routes.access import Data, Keeper, Settings, known_filters
 from memex.proxy.routes.admin import Json
 from memex.store import labels, traces
 from memex.store.traces import Selection
@@ -85,14 +85,14 @@ def trace(access: Data, request_id: str, picture: bool = False) -> Json:
 
 
 @router.get("/requests/{request_id}/views")
-def views(access: Data, services: Everything, request_id: str, memory_tools: bool = False) -> Json:
+def views(access: Data, services: Settings, request_id: str, memory_tools: bool = False) -> Json:
     record = access.request(request_id)
     profile = services.profile(record.trace.model)
     return Json(rebuild.views(access.archive, record, profile, with_memory_tools=memory_tools))
 
 
 @router.get("/requests/{request_id}/sent")
-def as_read(access: Data, services: Everything, request_id: str, view: labels.ViewName | None = None) -> Json:
+def as_read(access: Data, services: Settings, request_id: str, view: labels.ViewName | None = None) -> Json:
     record = access.request(request_id)
     return Json(sent.describe(access.archive, record, view, services.profile(record.trace.model)))
 
@@ -110,7 +110,7 @@ def glance(access: Data, wanted: Wanted) -> Json:
 
 
 @router.get("/report")
-def summed(access: Data, services: Everything, wanted: Wanted, by: str = "tenant,model", windows: str = "") -> Json:
+def summed(access: Data, services: Settings, wanted: Wanted, by: str = "tenant,model", windows: str = "") -> Json:
     groups = _listed(by.lower())
     if unknown := [name for name in groups if name not in report.GROUPS]:
         raise BadInput(f"Cannot group by {unknown[0]!r}. Choose from {', '.join(report.GROUPS)}.", param="by")
@@ -120,7 +120,7 @@ def summed(access: Data, services: Everything, wanted: Wanted, by: str = "tenant
 
 
 @router.post("/feedback")
-async def label(access: Data, services: Everything, request: Request) -> Json:
+async def label(access: Data, services: Keeper, request: Request) -> Json:
     body = await request.body()  # Not left to FastAPI, which wants a content type that `curl -d` does not send.
     saved = await services.blocking(lambda: feedback.accept(access, wire.loads(body)))
     return Json({"labels": list(map(feedback.as_json, saved))})
