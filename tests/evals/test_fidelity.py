@@ -17,8 +17,8 @@ FACT = "My locker combination is 4417. It is at the climbing gym."
 
 def history():
     rng = random.Random(1)
-    steps = [message for number in range(5) for message in step(number, prose(rng, 100))]
-    chat = long_chat(30, {5: FACT, 9: "The locker combination reminds me of a date."})
+    steps = [message for number in range(30) for message in step(number, prose(rng, 100))]
+    chat = long_chat(120, {5: FACT, 9: "The locker combination reminds me of a date."})
     plan = step("plan", prose(rng, 150))
     plan[0]["tool_calls"][0]["function"]["name"] = "update_plan"
     return [*chat, user("Run it."), *plan, *steps, assistant("Done."), user("What is my locker combination?")]
@@ -26,7 +26,7 @@ def history():
 
 @pytest.fixture(scope="module")
 def real_view():
-    with stage({"defaults": {"window_tokens": 4500, "low_water": 0.6}, "index": {"encoder": None}}) as (upstream, rig):
+    with stage({"defaults": {"window_tokens": 10_000, "low_water": 0.6}, "index": {"encoder": None}}) as (upstream, rig):
         post(rig, history())
         return upstream.seen[-1].json["messages"]
 
