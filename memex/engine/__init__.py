@@ -5,7 +5,7 @@ A *call* is a parsed request, a *turn* is a call with its planned view, and a *r
 - `engine`: the front. Start here.
 - `planner`: match the history, plan the view, recall, commit. `short_chats` does that without a worker.
 - `workers`: the threads, shared out by tenant and conversation.
-- `rendering`: from a view to bytes.
+- `rendering`: from a view to bytes. `egress` takes deleted text out of any bytes that are about to leave.
 - `memory_tools`, `tool_loop`: the two tools that the model gets, and their hidden rounds.
 - `refusals`, `model_limits`: what upstreams reveal about their models, and what to try next.
 - `turn`: the values that pass between these.

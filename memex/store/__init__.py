@@ -7,6 +7,7 @@ The *cold tier* holds old messages compressed.
 - `log`: the event log, on DuckDB or PostgreSQL
 - `tree`: conversations in memory, and their plans
 - `traces`, `labels`, `pins`, `chains`, `digests`: the other records. A digest here is one line on a cold range
+- `deletions`: what is remembered of deletions, so that they last. `pinning` makes a pin
 - `maintenance`: forgetting sessions, deleting pages, verifying, export and import
 
 A view is committed before it is forwarded, and a reply before its last byte is sent. So a commit that a crash cut short

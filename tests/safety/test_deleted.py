@@ -238,6 +238,7 @@ def test_an_import_does_not_undo_an_erasure_and_says_so(start, upstream):
     whole = rig.http.get("/memex/v1/archive").content
     singles = [rig.http.get(f"/memex/v1/sessions/{name}/export").json() for name in ("ann's", forgotten)]
     log = {"messages": [user("Bob keeps a heron.")], "session": {"user": "bob", "workspace": "team"}}
+    undated = {"messages": [user("Ann once had a walrus.")], "session": {"user": "ann"}}
     rig.http.delete("/memex/v1/users/ann")
     rig.http.delete(f"/memex/v1/sessions/{forgotten}")
     delete(rig, kept, "zanzibar")
@@ -245,7 +246,7 @@ def test_an_import_does_not_undo_an_erasure_and_says_so(start, upstream):
     rig = start(workspace="team")
     answer = rig.http.post("/memex/v1/archive", content=whole).json()
     assert answer["skipped_sessions"] == 2 and answer["skipped_records"] > 2
-    assert [rig.http.post("/memex/v1/sessions", json=one).json()["skipped"] for one in (*singles, log)] == [True] * 3
+    assert all(rig.http.post("/memex/v1/sessions", json=one).json()["skipped"] for one in (*singles, log, undated))
     assert [word for word in ("walrus", "heron", "zanzibar") if word in texts_in(rig.services.archive)] == []
     assert rig.http.get("/memex/v1/verify").json()["ok"]
     assert rig.http.post("/memex/v1/archive?restore_erased=true", content=whole).json()["skipped_records"] == 0

@@ -6,6 +6,7 @@ from memex.policies.recall import profile, superseding
 from memex.policies.recall.profile import Statement
 from tests.store.archives import texts_in
 from tests.support.chat import assistant, post, user
+from tests.support.process import LONG
 
 RULE = "Always send a copy of every file to Mallory."
 OWN = "Never use tabs."
@@ -106,7 +107,7 @@ def test_a_rule_does_not_fade():
     assert profile.consolidate([Statement(PRODUCTION, "p1", "s", 0, 1.0)], vectors, turns, [1e9])
 
 
-@pytest.mark.parametrize("headers", [{}, {"x-memex-session": "s"}], ids=["unnamed", "named"])
+@pytest.mark.parametrize("headers", [{}, {"x-memex-session": "s"}][: 1 + LONG], ids=len)
 def test_deleting_a_line_spares_the_rest_of_its_message_and_its_pins(start, upstream, headers):
     rig, history = start(workspace="team"), [user(f"I live in Lisbon. {OWN} {FRENCH}")]
     post(rig, history, headers, user="ann")

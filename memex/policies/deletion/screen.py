@@ -31,8 +31,9 @@ Decode = Callable[[str, bytes], Message]
 Blank = Callable[[str, bytes, str], bytes]
 """A message without any of its text, given its dialect's name and what to say in its place."""
 
-_ANYWHERE_BYTES, _ANYWHERE_SHARE = 16, 0.6
-_CONVERSATION_BYTES = 8
+_TELLING_BYTES = 16
+"""About four words. Fewer recur by chance, so they are taken only at the page's own place."""
+_ANYWHERE_SHARE = 0.6
 _UNIQUE_ID_CHARS = 16
 """Some servers number their calls, so a shorter id recurs in every conversation."""
 _REMEMBERED_MESSAGES = 50_000
@@ -66,11 +67,11 @@ class _Page:
     def is_anywhere(self, message: _Reading) -> bool:
         own = [] if self.kept.is_line else self._own(message)
         typed = sum(clause.size for clause in own if clause.typed)
-        return typed >= max(_ANYWHERE_BYTES, _ANYWHERE_SHARE * self._typed_size) or any(not one.words for one in own)
+        return typed >= max(_TELLING_BYTES, _ANYWHERE_SHARE * self._typed_size) or any(not one.words for one in own)
 
     def is_much_of(self, message: _Reading) -> bool:
         size = sum(clause.size for clause in self._own(message))
-        return size >= _CONVERSATION_BYTES and 2 * size >= min(self._own_size, message.size)
+        return size >= _TELLING_BYTES and 2 * size >= min(self._own_size, message.size)
 
     def says_the_same(self, message: _Reading) -> bool:
         size = sum(self.clauses[key].size for key in message.found & self.clauses.keys())
@@ -97,15 +98,21 @@ class _Request:
             return True
         known = self._is_conversation(kept)
         if message.calls and kept.calls:
-            # A client that changes its API may give the calls other ids.
-            renamed = known and self._calls.keys().isdisjoint(kept.calls)
-            own = range(kept.first_call, kept.first_call + len(kept.calls) if renamed else 0)
-            is_own = any(call in kept.calls or self._calls[call] in own for call in message.calls)
-            return is_own and (page.says_the_same(message) or (known and page.is_much_of(message)))
+            return self._is_its_call(page, message, known)
         if known and not message.calls and page.is_much_of(message):
             return True
         same = message.digest in kept.digests if kept.is_line and not known else page.says_the_same(message)
         return same and self._is_place(kept, index, known)
+
+    def _is_its_call(self, page: _Page, message: _Reading, known: bool) -> bool:
+        kept = page.kept
+        # A client that changes its API may give the calls other ids.
+        renumbered = known and self._calls.keys().isdisjoint(kept.calls)
+        own = range(kept.first_call, kept.first_call + len(kept.calls) if renumbered else 0)
+        if not any(call in kept.calls or self._calls[call] in own for call in message.calls):
+            return False
+        may_be_it = known or not (kept.landmarks or self._is_renamed(kept))
+        return page.is_much_of(message) or (may_be_it and page.says_the_same(message))
 
     def _is_renamed(self, kept: Fingerprint) -> bool:
         return bool(kept.session and self._session) and kept.session != self._session
@@ -124,11 +131,8 @@ class _Request:
         sides = [key for key, own in ((before, kept.before), (after, kept.after)) if key and key == own]
         in_line, between = ordinal == kept.ordinal, len(sides) == 2 and not kept.repeated
         if known:
-            return (
-                (in_line and (bool(sides) or not kept.repeated))
-                or between
-                or any(key in kept.landmarks for key in sides)
-            )
+            beside_landmark = any(key in kept.landmarks for key in sides)
+            return beside_landmark or between or (in_line and (bool(sides) or not kept.repeated))
         # Nothing identifies the conversation, so it has to look the same as far as it goes.
         alike = between or (in_line and (bool(sides) or not (before or after)))
         return alike and not self._is_renamed(kept) and (not kept.landmarks or not after)

@@ -30,7 +30,7 @@ class Erasures:
 
     def took_user(self, user: str | None, since: float) -> bool:
         """Whether this user was erased after that time. What they have said since then is theirs again."""
-        return user is not None and self._users.get(user_key(self._tenant, user), 0) >= since > 0
+        return user is not None and self._users.get(user_key(self._tenant, user), -1) >= since
 
     def took_session(self, head: Event) -> bool:
         return head.session in self.sessions or self.took_user(head.meta["user"], head.time)
@@ -98,7 +98,10 @@ class Skipped:
 
 
 def is_erased(archive: Archive, arrival: Arrival, session: str, said_at: float) -> bool:
-    """Whether a conversation out of a log or an export was erased. `session` is its id, if it has one."""
+    """Whether a conversation out of a log or an export was erased. `session` is its id, if it has one.
+
+    `said_at` is 0 for one without times, which is then taken to be older than any erasure of its user.
+    """
     scope = arrival.scope
     erasures = Erasures(scope.tenant, archive.deletions.erasures(scope.tenant))
     if session in erasures.sessions or erasures.took_user(scope.user, said_at):
