@@ -132,9 +132,7 @@ def _work(
     set_up()
     _prepare()
     # A worker that replaces a dead one reads the file again, or it would accept keys that have since been removed.
-    services = Services(_reloaded(config, source, host, sock.getsockname()[1]) if source else config)
-    services.local_key = key
-    services.configure(services.config)
+    services = Services(_reloaded(config, source, host, sock.getsockname()[1]) if source else config, local_key=key)
     logger.info("worker started", extra={"pid": os.getpid()})
     _run(services, sock, host, source, count)
 

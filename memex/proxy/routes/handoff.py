@@ -15,9 +15,9 @@ from memex.engine.rendering import render
 from memex.engine.turn import Call, Caller
 from memex.policies import tokens
 from memex.policies.messages import Message
-from memex.proxy.routes.access import Data, Everything
+from memex.proxy.routes.access import Data, Settings
 from memex.proxy.routes.admin import Json
-from memex.proxy.services import Services
+from memex.proxy.services import Configured
 from memex.store.archive import Transcript
 
 router = APIRouter(prefix="/memex/v1")
@@ -36,7 +36,7 @@ _HEADINGS = {"user": "User", "assistant": "Assistant", "system": "Note from the 
 @router.get("/handoff")
 def handoff(
     access: Data,
-    services: Everything,
+    services: Settings,
     session: str,
     window_tokens: Annotated[int, Query(ge=LEAST_WINDOW_TOKENS)] = 64_000,
 ) -> Json:
@@ -52,7 +52,7 @@ def handoff(
     return Json({"session": transcript.session.id, "brief": brief, **sizes})
 
 
-def _call(services: Services, transcript: Transcript, window_tokens: int) -> Call:
+def _call(services: Configured, transcript: Transcript, window_tokens: int) -> Call:
     """The session's last request, without the system prompt and the tools, since a fresh session brings its own."""
     info, config = transcript.session, services.config
     dialect, tenant = DIALECTS[info.dialect], config.tenants.get(info.tenant)
