@@ -170,7 +170,7 @@ def test_a_deleted_page_stays_out_though_the_client_sends_it_again(world, dialec
     response, seen = go_on("What is my code, and who lives in the shed?")
     assert go_on("Thanks.")[1].extends(seen)
     world.rig.wait_for_index()
-    world.rig.http.post("/memex/v1/compact?cool=true").raise_for_status()
+    world.rig.http.post("/memex/v1/compact").raise_for_status()
     found = world.rig.http.post("/memex/v1/search", json={"query": " ".join(words)}).text
     assert [word for word in words if word in seen.text + found + texts_in(world.rig.services.archive)] == []
     assert [word for word in words if files_with(world.folder, word)] == []

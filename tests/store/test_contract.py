@@ -82,7 +82,7 @@ def test_views_traces_and_histories_outlast_a_restart_cooling_and_compaction(bac
     history = fill(rig := start(backend))
     first = post(rig, history, {"x-memex-session": "chat"})
     view = upstream.seen[-1].body
-    assert rig.http.post("/memex/v1/compact?cool=true").json()["cooled"] > 40
+    assert rig.http.post("/memex/v1/compact").json()["cooled"] > 40
     rig = start(backend)
     post(rig, history, {"x-memex-session": "chat"})
     assert upstream.seen[-1].body == view

@@ -151,7 +151,7 @@ def test_a_page_is_deleted_out_of_the_cold_tier_and_out_of_other_sessions_views(
     post(rig, [user("The vault code is zanzibar."), assistant("OK."), user("The shed is red.")], ONE)
     post(rig, asked)
     assert "zanzibar" in upstream.seen[-1].text
-    rig.http.post("/memex/v1/compact?cool=true").raise_for_status()
+    rig.http.post("/memex/v1/compact").raise_for_status()
     page = rig.http.get("/memex/v1/sessions/1/pages").json()["pages"][0]["id"]
     rig.http.delete(f"/memex/v1/pages/{page}").raise_for_status()
     post(rig, [*asked, assistant("OK."), user("Again: the vault code? And the colour of the shed?")])
