@@ -3,11 +3,17 @@
 import base64
 import json
 import random
+import tempfile
 from contextlib import closing
+from pathlib import Path
+
+import duckdb
 
 from memex.config.loader import build_config
 from memex.dialects import decode
 from memex.store.archive import Archive
+from memex.store.log import frames
+from memex.store.log.duck import FILE_NAME
 from memex.store.tree.arrival import Arrival, Scope
 from tests.support.chat import assistant, long_chat, post, step, user
 
@@ -56,7 +62,20 @@ def everything(archive):
 
 
 def files_with(folder, marker):
-    return [path.name for path in folder.rglob("*") if path.is_file() and marker.encode() in path.read_bytes()]
+    """The names of the files that hold this text, plainly or in one of the archive's compressed frames and blobs."""
+    return [path.name for path in folder.rglob("*") if path.is_file() and marker.encode() in _contents(path)]
+
+
+def _contents(path):
+    data = path.read_bytes()
+    if path.name != FILE_NAME:
+        return data
+    with tempfile.TemporaryDirectory() as folder:
+        (copy := Path(folder) / FILE_NAME).write_bytes(data)
+        with duckdb.connect(copy, read_only=True) as database:
+            tables = {name for (name,) in database.execute("SHOW TABLES").fetchall()} & {"frames", "blobs"}
+            packed = [body for name in tables for (body,) in database.execute(f"SELECT body FROM {name}").fetchall()]
+    return b"".join([data, *map(frames.expand, packed)])
 
 
 def texts_in(archive):

@@ -107,7 +107,8 @@ def test_forgetting_takes_a_session_out_of_shared_frames_and_blobs_and_spares_th
     assert held(archive, kept) == [*trunk, user("Kept.")] and held(archive, other)[-1] == picture
     assert verify(archive).ok
     forget(archive, "default", archive.sessions("default"))
-    assert archive.log.stored_bytes("default") == 0 and everything(archive) == []
+    assert {kind for kind, *_ in everything(archive)} == {"erasure"} and "xylophone" not in repr(everything(archive))
+    assert query("SELECT body FROM frames UNION ALL SELECT body FROM blobs") == []
 
 
 def test_pages_are_found_by_their_places_for_their_tenant_only(backend, start):
