@@ -104,6 +104,12 @@ def _is_free_to_cut(context: Context, previous: View, size: int) -> bool:
     return late and previous.epoch.cut > 0 and context.cache.expired
 
 
+def _quotes_retracted(history: History, epoch: Epoch) -> bool:
+    """Whether the client has taken words out of a message that has left, and that the prefix may therefore quote."""
+    retracted = history.rewrite.retracted if history.rewrite else ()
+    return any(at < epoch.cut and at not in epoch.pinned for at in retracted)
+
+
 def _changed(context: Context, previous: View) -> Reason | None:
     old, new, history = previous.epoch.setup, context.setup, context.history
     checks = (
@@ -112,6 +118,7 @@ def _changed(context: Context, previous: View) -> Reason | None:
         (old.system != new.system, Reason.SYSTEM_CHANGED),
         (old.mode != new.mode, Reason.MODE_CHANGED),
         (old.pins != new.pins, Reason.PINS_CHANGED),
+        (_quotes_retracted(history, previous.epoch), Reason.HISTORY_EDITED),
         (history.blanks and not previous.epoch.blanks, Reason.FORGOTTEN),
         (bool(previous.epoch.tool_names) and not context.budget.tool_names, Reason.TOOLS_REFUSED),
         (validity.strands(history, previous), Reason.HISTORY_EDITED),

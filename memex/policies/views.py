@@ -55,6 +55,8 @@ class Rewrite:
     """How many opening messages it still sends ahead of the floor."""
     first_change: int = 0
     """The first position at which it differs from the session's last request."""
+    retracted: frozenset[int] = frozenset()
+    """The positions at which words of that request are gone, as when a user edits a message and keeps what follows."""
 
 
 @dataclass(frozen=True, slots=True)
