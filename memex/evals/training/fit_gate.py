@@ -20,7 +20,7 @@ from memex.policies.recall.weights import Weights, log_odds
 _NEEDY_SHARE = 0.25
 """The gate is fitted as if so many of a chat's turns needed recall."""
 _PRICES = (0.04, 0.06, 0.08, 0.1, 0.11, 0.12, 0.13, 0.14, 0.16, 0.18, 0.2)
-_LOSS_POINTS = 1.0
+_LOSS_POINTS = 0.5
 
 
 def _is_needy(seen: Seen) -> bool | None:
