@@ -62,7 +62,7 @@ SLIGHT_BYTES = 24
 """A message this short, such as "the second one", is an answer and not a task."""
 REPEATS = 3
 """A turn that comes so often is a routine, such as a heartbeat."""
-TRUSTED_TURNS = 3
+TRUSTED_TURNS = 2
 """Text that was last seen more turns ago is not quoted, since the user or another agent may have changed it unseen."""
 CORRECTIONS = 8
 """So many of the things that the user has said since the current task are promised with it."""
@@ -130,6 +130,8 @@ ANSWERED_ENDING_CHARS, ENDING_CHARS = 600, 320
 """The end of a reply that is not kept whole: for one of the newest few, and for an older one."""
 COMMAND_LINE_CHARS, OUTPUT_CHARS = 320, 240
 """In the trail: the most of a command, and of its output."""
+NAMED_LOOKS, LOOK_CHARS = 2, 80
+"""A run of up to so many searches names each, in so many characters. A longer run is only counted."""
 HABIT_CHARS = 1600
 """The most of the newest command of each kind. It holds a commit with its message."""
 TROUBLE_LINES, TEST_LINES = 3, 16

@@ -68,9 +68,12 @@ def write(transcript: Transcript, packed: Packed, shares: Shares, budget: Budget
 
 
 def _state(transcript: Transcript) -> state.State:
-    """A test run from before the turns that the trail lists says nothing of the work in hand."""
-    found = state.read(transcript.steps)
-    return replace(found, tests=None) if found.tests and found.tests.position < transcript.recent_position else found
+    """Without a test run from before the last two turns, or a commit that the trail or the tail will show."""
+    found, pages = state.read(transcript.steps), transcript.history.pages
+    since = min((transcript.task_position, *(pages[index].position for index in transcript.typed[-2:])))
+    tests = found.tests if found.tests and found.tests.position >= since else None
+    commit = found.commit if found.commit and found.commit.position < transcript.recent_position else None
+    return replace(found, tests=tests, commit=commit)
 
 
 def _size(block: str) -> int:

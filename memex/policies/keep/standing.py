@@ -37,6 +37,9 @@ def _lines(state: State, cut: int, replaced: Collection[str], *, detailed: bool)
         yield f"Started at #{job.position}, with no end reported since: {wording.call(job.action)} → {said}"
     if any(task.position < cut and task.is_open for task in state.tasks):
         yield from _tasks(state, detailed=detailed)
+    if commit := state.commit:
+        told = wording.call(commit.action, tuning.HABIT_CHARS if detailed else tuning.COMMAND_LINE_CHARS)
+        yield f"Your last commit (#{commit.position}): {told} → {wording.result(commit.action, replaced)}"
     if (tests := state.tests) and tests.position < cut:
         since = "; files may have changed since" * state.changed_since_tests
         told = wording.result(tests.action, replaced, tuning.TEST_LINES if detailed else tuning.TROUBLE_LINES)

@@ -1,7 +1,7 @@
 """The trail: what the agent said and did in the steps that left a view, as lines in order of time."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum
 from itertools import groupby
 
@@ -57,16 +57,13 @@ def lines(transcript: Transcript, gone: Sequence[Step], replaced: Collection[str
         if looks and (said or not all(map(_is_look, step.actions))):
             found, looks = [*found, _looked(looks)], []
         found += [said] if said else []
-        for action in (action for action in step.actions if step.position >= start or action in habits):
+        for action in step.actions if step.position >= start else ():
             if _is_look(action):
                 looks.append((step.position, action))
             elif _reports(action, policy) and step.position >= reports_from:
                 found.append(_report(step.position, action))
             else:
                 found += _acted(step.position, action, transcript.folder, replaced, whole=action in habits)
-    # Old habits are told with the first step that is listed, so that the notes on old turns never change.
-    first = next((step.position for step in gone if step.position >= start), 0)
-    found = [replace(line, position=max(first, line.position)) if line.kind is Kind.HABIT else line for line in found]
     return sorted([*found, *([_looked(looks)] if looks else ())], key=lambda line: line.position)
 
 
@@ -116,10 +113,9 @@ def _is_look(action: Action) -> bool:
 def _looked(looks: Sequence[tuple[int, Action]]) -> Line:
     first, last = looks[0][0], looks[-1][0]
     read = wording.listed([reading.path for _, action in looks for reading in action.readings])
-    others = sum(not action.readings for _, action in looks)
-    parts = [f"read {read}"] * bool(read) + [
-        f"made {others} {'other ' * bool(read)}look-up{'s' * (others > 1)}"
-    ] * bool(others)
+    others = [wording.call(action, tuning.LOOK_CHARS) for _, action in looks if not action.readings]
+    looked = "; ".join(others) if len(others) <= tuning.NAMED_LOOKS else f"{len(others)} searches or listings"
+    parts = [f"read {read}"] * bool(read) + [f"ran {looked}"] * bool(others)
     return Line(first, Kind.ACTION, f"#{first}{f'-#{last}' * (last > first)} You {' and '.join(parts)}.")
 
 
@@ -136,7 +132,7 @@ def _report(position: int, action: Action) -> Line:
 def _acted(position: int, action: Action, folder: Folder, replaced: Collection[str], *, whole: bool) -> Iterator[Line]:
     if action.changes:
         yield Line(position, Kind.ACTION, f"#{position} {_edit(action, folder.outcome(action), replaced)}")
-    elif not any(action.uses(kind) for kind in ("plan", "new_task", "task_update")):
+    elif not any(action.uses(kind) for kind in ("plan", "new_task", "task_update", "job_stop")):
         ended = wording.result(action, replaced)
         brief, full = (f"#{position} {wording.call(action, size)} → {ended}" for size in _CALL_CHARS)
         yield Line(position, Kind.HABIT, full, brief) if whole else Line(position, Kind.ACTION, brief)

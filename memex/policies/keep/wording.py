@@ -59,6 +59,8 @@ def result(action: Action, replaced: Collection[str], most_lines: int = tuning.T
         return f"{status}: {text}" if status else text
     checks = action.outcome is Outcome.FAILED or (action.command and action.effects.acts)
     trouble = [line for line in current if conventions.said("trouble", line[: tuning.STATUS_CHARS])] if checks else []
+    if action.effects.tests and not trouble:
+        trouble = [line for line in current if conventions.said("verdict", line)][-tuning.TROUBLE_LINES :]
     if trouble:
         chosen = _with_context(current, trouble, most_lines)
         told = f"{len(lines)} lines, among them:\n" + "\n".join(opening(line, tuning.OUTPUT_CHARS) for line in chosen)

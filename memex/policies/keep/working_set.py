@@ -33,11 +33,7 @@ def at_eviction(focus: Focus, scorer: Scorer | None, text_tokens: int, paths_tok
     chosen = _fitted(_by_worth(found, focus, scorer, tuning.KEPT_WORTH), text_tokens)
     quoted = {piece.file.path for piece in chosen}
     others = _paths(
-        [
-            file
-            for file in files[: 2 * tuning.SCORED_FILES]
-            if file.path not in quoted and file.path not in focus.shown.lines
-        ],
+        [file for file in files[: 2 * tuning.SCORED_FILES] if file.path not in quoted],
         paths_tokens,
     )
     note = (
@@ -130,7 +126,7 @@ def _last_seen(file: File) -> str:
 
 
 def _paths(files: Sequence[File], limit_tokens: int) -> list[str]:
-    lines = ["== Other files that you have worked with, newest first:"]
+    lines = ["== Paths of files that you have worked with, newest first:"]
     room = limit_tokens - tokens.count(lines[0])
     for file in (one for one in files if not any(other.path.endswith(f"/{one.path}") for other in files)):
         line = file.path + (f" (you edited it, last at #{file.changed_at})" if file.changed_at is not None else "")

@@ -61,8 +61,8 @@ wordings:
     - '(?i)wait for the user to tell you how to proceed\.\s*\Z'
     - '(?i)\A\W*(?:request interrupted by user|(?:exec command|patch) rejected by user|aborted by user)[^\n]{0,24}\Z'
   failed:
-    - '\A\s*<tool_use_error>'
-    - '(?i)\A(?:error\b|failed\b|could not |cannot |unable to |no changes |apply_patch verification failed)[^\n]*(?:\n[^\n]*){0,2}\Z'
+    - '\A\s*(?:<tool_use_error>|apply_patch verification failed)'
+    - '(?i)\A(?:error\b|failed\b|could not |cannot |unable to |no changes )[^\n]*(?:\n[^\n]*){0,2}\Z'
   edited:
     - '(?i)\A(?:ok|done|written|saved|edited|updated|applied|success)\W*(?:\n|\Z)'
     - '(?i)\A(?:success\. |successfully (?:replaced|wrote|modified|created|edited|applied|overwrote)|replaced [1-9]|wrote )'
@@ -93,6 +93,7 @@ wordings:
   looking_title: ['(?i)\b(?:review|audit|explore|investigate|research)\b']
   changing_title: ['(?i)\b(?:fix|implement|apply|address|resolve|update|add|write|refactor|remove)']
   conflict: ['(?m)^CONFLICT \(']
+  verdict: ['(?i)\b\d+ (?:passed|passing|tests?,)|\A(?:ok|PASS)\b|\btest result:']
   trouble: ['\b(?:FAIL(?:ED|URE)?|ERROR|[Ee]rror|panic|Traceback|fatal|[1-9]\d* (?:failed|failures?|issues?))\b|\w(?:Error|Exception)\b|^E  |^\s*\S+\.\w+:\d+(?::\d+)?: ']
   # Of a line of code.
   defines: ['^\s*(?:(?:export|pub|async|public|private|protected|static|default|abstract)\s+)*(?:func(?:tion)?|defp?|class|type|fn|interface|struct|enum|trait|defmodule)\s+(?:\([^)\n]*\)\s*)?(?P<name>[\w.]+)']
@@ -113,7 +114,7 @@ commands:
             pnpm exec, python -m, python3 -m]
   look: [cat, ls, grep, egrep, rg, ag, fd, find, head, tail, wc, echo, printf, pwd, cd, which, type, sort, uniq, cut, tr, jq,
          awk, sed, nl, diff, stat, file, tree, du, df, "true", "false", test, "[", "[[", sleep, date, basename, dirname,
-         realpath, read, for, done, fi, "}", export, set, ps, lsof, xxd, od, column, break, json.tool, git reflog, git status, git diff, git log, git show,
+         realpath, read, for, done, fi, "}", export, set, ps, lsof, xxd, od, column, break, json.tool, git reflog, git branch --show-current, git remote -v, git status, git diff, git log, git show,
          git blame, git grep, git ls-files, git ls-tree, git ls-remote, git cat-file, git rev-parse, git rev-list,
          git merge-base, git stash list, git worktree list, git describe, gh pr view, gh pr diff, gh pr checks, gh pr list,
          gh issue view, gh issue list, gh run view, gh run list, go doc, go list, go env, go version]

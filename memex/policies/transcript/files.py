@@ -53,10 +53,12 @@ class Folder:
     """By tool and shape of result: whether readings have shown that such edits succeed."""
     turn: int = 0
     """How many messages the user has sent."""
+    shared: bool = False
+    """Whether a reading has shown that somebody else changes these files too."""
 
     def trusts(self, span: Span) -> bool:
         """Whether a span was seen lately enough to be quoted unasked."""
-        return self.turn - span.turn <= tuning.TRUSTED_TURNS
+        return self.turn - span.turn <= (0 if self.shared else tuning.TRUSTED_TURNS)
 
     def full(self, path: str) -> str:
         """The one name under which a file is kept."""
@@ -187,6 +189,7 @@ class _Tracker:
         if file.doubt:
             self._settle(*file.doubt, reading.text)
         if spans.contradicts(file.spans, reading):
+            self.folder = replace(self.folder, shared=self.folder.shared or file.spans[0].turn < self.folder.turn)
             self._lose_older(list(self._files.values()))
         known = tuple(spans.with_reading(file.spans, reading, self.folder.turn))
         whole = reading.whole or (file.whole and [span.text for span in known] == [span.text for span in file.spans])

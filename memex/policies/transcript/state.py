@@ -48,14 +48,17 @@ class State:
     """A merge or the like that stopped at a conflict, and has been neither finished nor given up."""
     tests: Event | None
     changed_since_tests: bool
+    commit: Event | None
+    """The agent's last commit."""
 
 
 def read(steps: Sequence[Step]) -> State:
     events = [Event(step.position, action) for step in steps for action in step.actions]
     jobs, tests = _jobs(steps)
-    later = events[next(at for at, event in enumerate(events) if event.position == tests.position) :] if tests else []
-    changed = any(_may_change(event.action) for event in later if tests and event.position > tests.position)
-    return State(list(_tasks(events)), jobs, _plan_mode(steps), _conflict(events), tests, changed)
+    changed = any(_may_change(event.action) for event in events if tests and event.position > tests.position)
+    made = (event for event in reversed(events) if event.action.outcome not in _NOT_DONE)
+    commit = next((event for event in made if "git commit" in event.action.effects.programs), None)
+    return State(list(_tasks(events)), jobs, _plan_mode(steps), _conflict(events), tests, changed, commit)
 
 
 def _may_change(action: Action) -> bool:
@@ -90,7 +93,15 @@ def _jobs(steps: Sequence[Step]) -> tuple[list[Event], Event | None]:
             if polled and _ends(action):
                 del jobs[key]
                 if polled.action.effects.tests and not action.uses("job_stop"):
-                    tests = Event(step.position, replace(action, command=polled.action.command))
+                    tests = Event(
+                        step.position,
+                        replace(
+                            action,
+                            call=polled.action.call,
+                            command=polled.action.command,
+                            effects=polled.action.effects,
+                        ),
+                    )
             elif not polled and (key := _started(action)):
                 jobs[key] = event
             if action.effects.tests and action.outcome is not Outcome.REFUSED:

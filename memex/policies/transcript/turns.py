@@ -140,7 +140,9 @@ def _idle_turns(history: History, typed: Sequence[int], found: Sequence[Step]) -
     ends = dict(zip(typed, [*typed[1:], len(pages)], strict=False))
     quiet = [i for i in typed if pages[i].tokens <= tuning.STUB_TOKENS and changing.isdisjoint(range(i, ends[i]))]
     texts = {index: pages[index].text for index in quiet}
-    pairs = {index: (_DIGITS.sub("0", text), pages[ends[index] - 1].text) for index, text in texts.items()}
+    # Numbers may tell one order from the next, so they are ignored only in turns with no call at all.
+    masks = {index: _DIGITS if ends[index] <= index + 2 else _TIMES for index in quiet}
+    pairs = {index: (masks[index].sub("0", text), pages[ends[index] - 1].text) for index, text in texts.items()}
     counts = Counter(pairs.values())
     idle = {index for index, pair in pairs.items() if counts[pair] >= tuning.REPEATS}
     for text, group in groupby(typed, lambda index: _TIMES.sub("0", texts.get(index, ""))):

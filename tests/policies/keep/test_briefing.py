@@ -237,3 +237,11 @@ def test_text_that_was_seen_many_turns_ago_is_not_quoted():
 def test_a_note_stands_in_order_behind_a_kept_result_that_takes_no_text():
     seen = after([*call("update_plan", {"plan": "Plan A"}, ""), *bash("make release", "Released.")])
     assert seen.text.index("Plan A") < seen.text.index("make release → Released.")
+
+
+def test_an_old_commit_is_state_and_a_passing_test_run_is_told_by_its_verdict():
+    turns = [m for n in range(5) for m in (*searches(1), *reply("Done."), *user(f"Now see to the ledger of year {n}."))]
+    run = bash("pytest; git status", "12 passed in 1s\n" + "modified: tax.py\n" * 30, failed=False)
+    seen = after([*bash("git commit -m 'Round once'", "[main 1a2b3c] Round once"), *turns, *run])
+    assert "Your last commit (#1): Bash: git commit -m 'Round once' → [main 1a2b3c]" in seen.blocks("state")
+    assert "12 passed" in seen.blocks("state") and "git commit" not in seen.blocks("trail")

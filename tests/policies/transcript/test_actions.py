@@ -25,6 +25,7 @@ FRAME = "Chunk ID: 1\nWall time: 0.1 seconds\nProcess {}\nOriginal token count: 
             edit("a.py", "x", "y", "Edit applied successfully.\n\nLSP errors detected:\nERROR [3:1] unused"),
             Outcome.SUCCEEDED,
         ),
+        (edit("a.py", "x", "y", "apply_patch verification failed: no such lines:\na\nb\nc\nd"), Outcome.FAILED),
         (call("Read", {"file_path": "e.go"}, "error types of the shop\n" * 9), Outcome.UNKNOWN),
         (call("Grep", {"pattern": "e"}, "errors.go\nerror_test.go", failed=False), Outcome.SUCCEEDED),
         (bash("cat notes.txt", "error: this is only a note", failed=False), Outcome.SUCCEEDED),
