@@ -16,7 +16,7 @@ from memex.dialects import wire
 from memex.errors import MemexError
 from memex.evals.harness.rig import Rig, run_proxy
 
-_REPLY_TOKENS = 16
+_REPLY_TOKENS = 4
 _MOST_STEPS_AN_EPOCH = 2000
 
 
