@@ -112,12 +112,12 @@ def is_proven(
     # A result that the client has cleared is inherited too, since it stays searchable.
     clears = any(old[at].results != message.results for at, message in wording.items())
     inherits = clears or found.gap[1] > 0
-    if not inherits and all(_is_kept(one, wording.get(at), history) for at, one in enumerate(old)):
+    if not inherits and all(is_kept(one, wording.get(at), history) for at, one in enumerate(old)):
         return True
 
     def answers_the_same(run: range) -> bool:
         at = found.positions[run.start - 1] if run.start else None
-        return at is not None and at >= found.gap[1] and _is_kept(old[at], wording[at], ())
+        return at is not None and at >= found.gap[1] and is_kept(old[at], wording[at], ())
 
     runs = filter(answers_the_same, replies(new)) if inherits else islice(replies(new), _MOST_NOTES)
     needed, proofs = _EXCHANGES_TO_INHERIT if inherits else _EXCHANGES_TO_REWORD, {anchor(reply, named=False)}
@@ -129,7 +129,7 @@ def is_proven(
     return False
 
 
-def _is_kept(old: Message, worded: Message | None, new: Sequence[Message]) -> bool:
+def is_kept(old: Message, worded: Message | None, new: Sequence[Message]) -> bool:
     """Whether the new history still has all that a person can have said in an old message.
 
     A client's own additions are no loss: a block in tags, the time of day, reasoning, and a note that has only moved.

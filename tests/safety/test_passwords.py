@@ -83,10 +83,12 @@ def test_a_passwords_echo_is_masked_for_other_sessions_only(start, upstream, tel
     history = [*telling, user("Then Tr0ub4dor-x opens the router, good."), *long_chat(20)[2:]]
     post(rig, [*history, user("What do I type into the router?")], {"x-memex-session": "s"})
     assert "Tr0ub4dor" in upstream.seen[-1].text
+    # The server hands a request to the index only after its reply, so another request has to come between.
+    pages = rig.http.get("/memex/v1/sessions/s/pages", params={"limit": 5}).json()["pages"]
     rig.wait_for_index()
     post(rig, [user("What opens the router?")])
     assert "[secret] opens the router" in upstream.seen[-1].text and "Tr0ub4dor" not in upstream.seen[-1].text
-    for page in rig.http.get("/memex/v1/sessions/s/pages", params={"limit": 5}).json()["pages"]:
+    for page in pages:
         for reach in ("?workspace=team", ""):
             opened = rig.http.post(f"/memex/v1/tools/memory_open{reach}", json={"page_id": page["id"]})
             assert "Tr0ub4dor" not in opened.raise_for_status().text

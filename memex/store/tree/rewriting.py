@@ -109,11 +109,15 @@ def overlay(tree: Tree, found: Found, messages: Sequence[Message]) -> tuple[list
             notes += (Entry("", at, stored[-1].time, count_message(note), note) for note in waiting)
             wording[at], waiting = message, []
     absent = frozenset(at for at in range(len(stored)) if at not in wording and not start <= at < end)
-    entries = []
+    entries, retracted = [], set()
     for at, entry in enumerate(stored):
         worded = Message(entry.message.role, joins=entry.message.joins) if at in absent else wording.get(at)
         before = last.entries[at] if last and at < len(last.entries) and last.entries[at].id == entry.id else entry
         entries.append(_reworded(entry, before, worded or before.message))
+        old = before.message
+        is_prose = not (old.calls or old.results or is_deleted(entry))
+        if worded and is_prose and not rewrites.is_kept(old, wording.get(at), messages):
+            retracted.add(at)
     sent = [entries[at] for at in wording if at < len(entries)]
     changes = [len(entries)]
     if last:
@@ -121,7 +125,7 @@ def overlay(tree: Tree, found: Found, messages: Sequence[Message]) -> tuple[list
         moved = {(note.position, note.message.raw) for note in notes}
         moved ^= {(note.position, note.message.raw) for note in (last.rewrite.notes if last.rewrite else ())}
         changes += (position for position, _ in moved)
-    return entries, sent, Rewrite(absent, notes, start, min(changes))
+    return entries, sent, Rewrite(absent, notes, start, min(changes), frozenset(retracted))
 
 
 def _reworded(stored: Entry, before: Entry, message: Message) -> Entry:
