@@ -70,5 +70,6 @@ def test_mixed_faults_leak_no_memory_and_no_file_handles(tmp_path, upstream):
     most_files = max(files for _, files in samples)
     print(f"{next(requests)} requests; MiB by fifth: {memory}; open files: at most {most_files}, then {files_after}")
     assert max(most_files, files_after) < 64
-    assert not LONG or memory[-1] < 1.1 * memory[2]
+    # A short run ends while the caches, 32 MiB in all, are still filling. A long one has filled them by half-way.
+    assert memory[-1] < 1.1 * memory[2] + (0 if LONG else 32)
     assert "Traceback" not in server.log.read_text()

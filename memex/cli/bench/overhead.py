@@ -21,8 +21,11 @@ _INSTALL_TENSORZERO = "python -m venv tensorzero-env && tensorzero-env/bin/pip i
 class Part(StrEnum):
     start = "start"
     short = "short"
+    new = "new"
     busy = "busy"
     long = "long"
+    step = "step"
+    session = "session"
     huge = "huge"
     first = "first"
     log = "log"

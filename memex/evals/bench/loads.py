@@ -11,7 +11,7 @@ import aiohttp
 
 from memex.errors import MemexError
 from memex.evals.bench.servers import Server
-from memex.evals.bench.traffic import REPLY_TOKENS, TURN_TOKENS, Chat, logged
+from memex.evals.bench.traffic import REPLY_TOKENS, TURN_TOKENS, AgentRun, Chat, logged, new_chat
 from memex.readers.conversation import Conversation
 
 Figures = dict[str, float]
@@ -20,6 +20,7 @@ MB = 1e6
 CONCURRENCY = 16
 _SHORT_TURNS = 2000 // TURN_TOKENS
 """A short chat grows from nothing to 2k tokens, so its mean request has 1k."""
+_OLD_STEP_TOKENS, _TINY_STEP_TOKENS, _SESSION_STEP_TOKENS = 700, 20, 200
 _CHUNK_GAP_S = 0.02
 _STEP_S = 0.1
 _PULSE_S = 0.004
@@ -38,6 +39,52 @@ async def short_chats(server: Server, most_requests: int, most_s: float) -> list
     while len(waits) < most_requests and time.monotonic() < deadline:
         waits += await short_chat(server, ("short", len(waits)))
     return waits
+
+
+async def new_chats(server: Server, most_requests: int, most_s: float) -> list[float]:
+    """Requests that each open a new chat, one at a time."""
+    waits, deadline = list[float](), time.monotonic() + most_s
+    while len(waits) < most_requests and time.monotonic() < deadline:
+        waits.append(await _wait(server, new_chat(("new", len(waits)))))
+    return waits
+
+
+async def tiny_steps(server: Server, size_tokens: int, steps: int) -> Figures:
+    """An agent's long history arrives and is indexed; then come steps that each add almost nothing."""
+    run = AgentRun("tiny steps")
+    for _ in range(size_tokens // _OLD_STEP_TOKENS):
+        run.add(_OLD_STEP_TOKENS)
+    await _steps_cpu_ms(server, run, 2, _TINY_STEP_TOKENS)
+    return {"cpu_step_ms": await _steps_cpu_ms(server, run, steps, _TINY_STEP_TOKENS)}
+
+
+async def long_session(server: Server, steps: int) -> Figures:
+    """The CPU for a step in the second twenty-fifth of a long session, and in the last."""
+    run, part = AgentRun("long session"), max(1, steps // 25)
+    await _steps_cpu_ms(server, run, part, _SESSION_STEP_TOKENS)
+    early = await _steps_cpu_ms(server, run, part, _SESSION_STEP_TOKENS)
+    for _ in range(steps - 3 * part):
+        run.add(_SESSION_STEP_TOKENS)
+        if server.contender.archives:  # The others keep nothing from one request to the next.
+            await _wait(server, run.body)
+    return {"cpu_early_ms": early, "cpu_late_ms": await _steps_cpu_ms(server, run, part, _SESSION_STEP_TOKENS)}
+
+
+async def _steps_cpu_ms(server: Server, run: AgentRun, steps: int, result_tokens: int) -> float:
+    await server.settle()
+    before = server.cpu_s()
+    for _ in range(steps):
+        run.add(result_tokens)
+        await _wait(server, run.body)
+    await server.settle()
+    return 1000 * (server.cpu_s() - before) / steps
+
+
+async def _wait(server: Server, body: bytes) -> float:
+    """Send a request, and return the seconds until all of its reply had come."""
+    began = time.perf_counter()
+    await (await server.post(body)).read()
+    return time.perf_counter() - began
 
 
 async def throughput(server: Server, seconds: float) -> Figures:
@@ -97,9 +144,7 @@ async def agent_log(server: Server, conversations: Sequence[Conversation]) -> Fi
     await server.settle()
     before, waits = server.cpu_s(), []
     for body in chain.from_iterable(map(logged, conversations)):
-        began = time.perf_counter()
-        await (await server.post(body)).read()
-        waits.append(time.perf_counter() - began)
+        waits.append(await _wait(server, body))
         # An agent takes seconds for a step, so background work does not get to take several at once.
         await asyncio.sleep(_STEP_S * server.contender.archives)
     await server.settle()

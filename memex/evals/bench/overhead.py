@@ -5,7 +5,7 @@ import math
 import os
 import platform
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass, field
 from statistics import median
@@ -31,6 +31,7 @@ class Scale:
     long_tokens: int = 100_000
     long_turns: int = 200
     huge_turns: int = 60
+    session_steps: int = 2500
     deferred_s: float = 62
     """Memex indexes short chats a minute after their requests. Their account stays open for that."""
     settings: dict[str, object] = field(default_factory=dict)
@@ -45,6 +46,7 @@ SMOKE = Scale(
     long_tokens=3000,
     long_turns=4,
     huge_turns=2,
+    session_steps=4,
     deferred_s=0,
     settings={"defaults": {"window_tokens": 2000}, "index": {"encoder": None}},
 )
@@ -67,7 +69,7 @@ async def _run(
     scale: Scale, parts: Collection[str], peers: Sequence[Contender], say: Callable[[str], None]
 ) -> dict[str, Figures]:
     entries = [(contender, parts) for contender in (*peers, servers.RELAY, servers.memex(MEMEX, scale.settings))]
-    if "index" not in scale.settings and (paged := {"long", "log"}.intersection(parts)):
+    if "index" not in scale.settings and (paged := {"long", "step", "log"}.intersection(parts)):
         entries.append((servers.memex(WORDS_ONLY, {**scale.settings, "index": {"encoder": None}}), paged))
     if "defaults" not in scale.settings and "first" in parts:
         entries.append((servers.memex(NO_RECALL, {"defaults": {"recall": {"selector": "none"}}}), ["first"]))
@@ -92,7 +94,15 @@ class _Trial:
             if "busy" in parts:
                 await self._busy()
             if "short" in parts:
-                await self._short(deferred)
+                await self._short(deferred, "short", loads.short_chats)
+            if "new" in parts:
+                await self._short(deferred, "new", loads.new_chats)
+            if "step" in parts:
+                async with self._running("tiny steps on a long history") as server:
+                    self.figures |= await loads.tiny_steps(server, self.scale.long_tokens, self.scale.long_turns)
+            if "session" in parts:
+                async with self._running(f"a session of {self.scale.session_steps:,} steps") as server:
+                    self.figures |= await loads.long_session(server, self.scale.session_steps)
             if "long" in parts or "huge" in parts:
                 await self._long("huge" in parts)
             if "log" in parts and self.scale.logs:
@@ -124,20 +134,22 @@ class _Trial:
             self.figures |= await loads.throughput(server, self.scale.busy_s)
             self.figures |= await loads.streams(server, self.scale.streams)
 
-    async def _short(self, deferred: AsyncExitStack) -> None:
-        server = await deferred.enter_async_context(self._running("short chats"))
+    async def _short(
+        self, deferred: AsyncExitStack, name: str, load: Callable[[Server, int, float], Awaitable[list[float]]]
+    ) -> None:
+        server = await deferred.enter_async_context(self._running(f"{name} chats"))
         await loads.short_chat(server, "warm")
         await server.settle()
         before = server.cpu_s()
         # Memex gets them all: it indexes short chats only once there are many.
         most_s = math.inf if self.contender.archives else 2 * self.scale.busy_s
-        waits = await loads.short_chats(server, self.scale.short_requests, most_s)
+        waits = await load(server, self.scale.short_requests, most_s)
         due = time.monotonic() + self.scale.deferred_s
 
         async def close_account() -> None:
             await server.settle()
             cpu_ms = 1000 * (server.cpu_s() - before) / len(waits)
-            self.figures |= {"cpu_short_ms": cpu_ms, "wait_short_ms": 1000 * median(waits)}
+            self.figures |= {f"cpu_{name}_ms": cpu_ms, f"wait_{name}_ms": 1000 * median(waits)}
 
         async def close_later(failure: object, *_: object) -> None:
             if failure is None:
@@ -146,7 +158,7 @@ class _Trial:
 
         await close_account()
         if self.contender.archives:
-            self.figures["cpu_short_prompt_ms"] = self.figures["cpu_short_ms"]
+            self.figures[f"cpu_{name}_prompt_ms"] = self.figures[f"cpu_{name}_ms"]
             deferred.push_async_exit(close_later)
 
     async def _long(self, huge: bool) -> None:

@@ -20,6 +20,7 @@ TURN_TOKENS = QUESTION_TOKENS + REPLY_TOKENS + 2 * tokens.MESSAGE_TOKENS
 _OLD_QUESTION_TOKENS, _OLD_REPLY_TOKENS = 72, 320
 _SENTENCE_TOKENS = 16
 _WORDS = 12_000
+_BASH = b'{"type":"function","function":{"name":"bash","parameters":{"type":"object"}}}'
 
 
 @cache
@@ -64,6 +65,41 @@ class Chat:
 
     def _add(self, role: str, text: str) -> None:
         self._history += b"," + msgspec.json.encode({"role": role, "content": text})
+
+
+def new_chat(seed: object) -> bytes:
+    """The first request of a chat of 1k tokens, half of which is a system prompt that all such chats share."""
+    messages = [
+        {"role": "system", "content": _shared_prompt()},
+        {"role": "user", "content": Writer(seed).text(500, "?")},
+    ]
+    return msgspec.json.encode({"model": MODEL, "messages": messages})
+
+
+@cache
+def _shared_prompt() -> str:
+    return Writer("system").text(500)
+
+
+class AgentRun:
+    """A client that sends its whole history each time, with one more call and its result."""
+
+    def __init__(self, seed: object) -> None:
+        self._writer, self._steps = Writer(seed), 0
+        task = {"role": "user", "content": self._writer.text(_OLD_QUESTION_TOKENS)}
+        self._history = bytearray(b'{"role":"system","content":"You are an agent."},' + msgspec.json.encode(task))
+
+    def add(self, result_tokens: int) -> None:
+        """One more step, whose result has this size."""
+        self._steps += 1
+        call = tool_call(f"call_{self._steps}", "bash", {"command": f"./inspect {self._steps}"})
+        result = self._writer.text(result_tokens).replace(". ", ".\n")
+        self._history += b"," + msgspec.json.encode({"role": "assistant", "content": None, "tool_calls": [call]})
+        self._history += b"," + msgspec.json.encode({"role": "tool", "tool_call_id": call["id"], "content": result})
+
+    @property
+    def body(self) -> bytes:
+        return b'{"model":"%s","tools":[%s],"messages":[%s]}' % (MODEL.encode(), _BASH, self._history)
 
 
 def logged(conversation: Conversation) -> Iterator[bytes]:
