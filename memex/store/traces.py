@@ -139,6 +139,12 @@ class Ledger(msgspec.Struct, frozen=True, omit_defaults=True):
     """Whether usage has shown that the upstream caches none of the messages in this client's own requests."""
     preamble_cached: bool = False
     """Whether a direct request would have found the system prompt and tools cached, whatever became of the rest."""
+    growth_ratio: float | None = None
+    """The model's tokens for each o200k token that this session has added, where usage has shown that.
+
+    Unlike `prices.token_ratio` it leaves out what the upstream adds to or omits from every prompt, so it does not
+    change with the size of the view.
+    """
 
 
 class Trace(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -15,7 +15,7 @@ from memex.policies.views import Epoch, Reason, View
 from memex.store.traces import Ledger, Prices, Reported
 from memex.traces import bill
 
-_CREDIBLE_RATIOS = (0.4, 4.0)
+CREDIBLE_RATIOS = (0.4, 4.0)
 """A reported prompt size outside these multiples of our own count is not a count of this request."""
 
 Basis = Literal["measured", "modelled", "unbilled"]
@@ -37,6 +37,8 @@ class CacheState:
     """Whether the upstream has shown that it caches nothing."""
     direct_absent: bool = False
     """Whether it has shown that of the messages in the client's own requests, which may lack cache markers."""
+    growth_ratio: float | None = None
+    """As in `Ledger`."""
 
 
 def shared_prefix(turn: Turn, cache: CacheState) -> int:
@@ -123,6 +125,7 @@ def account(call: Call, outcome: Outcome, turn: Turn | None, cache: CacheState, 
         client_window_tokens=min(filter(None, (call.origin.compacts_at_tokens, context_tokens)), default=None),
         direct_uncached=cache.direct_absent,
         preamble_cached=cache.preamble,
+        growth_ratio=cache.growth_ratio if credible else None,
     )
 
 
@@ -146,7 +149,7 @@ def lane_cost(ledger: Ledger, turn: Turn, cache: CacheState) -> float:
 
 def _prices(call: Call, counted_tokens: int, usage: Usage | None, cache: CacheState) -> tuple[Prices, bool]:
     """The prices, and whether the usage is credible. If it is, it sets the size of the model's tokens."""
-    profile, (least, most) = call.profile, _CREDIBLE_RATIOS
+    profile, (least, most) = call.profile, CREDIBLE_RATIOS
     ratio = usage.prompt_tokens / counted_tokens if usage and counted_tokens else 0
     credible = least <= ratio <= most
     prices = bill.prices_of(profile, ratio if credible else call.model_limits.ratio(profile))

@@ -6,6 +6,8 @@ the client's own compactions on the direct side. That is done on reading, so it 
 
 from dataclasses import dataclass
 
+import msgspec
+
 from memex.store.traces import Lane, Ledger, Trace
 from memex.traces import bill
 from memex.traces.bill import Compaction
@@ -50,17 +52,26 @@ def line(trace: Trace) -> Line:
 
 def direct(trace: Trace) -> tuple[float, int, bool]:
     """The modelled input cost of going direct, the size of that prompt, and whether the client compacts now."""
-    ledger = trace.ledger
-    history, known, prices = ledger.history_tokens, ledger.history_tokens - ledger.new_tokens, ledger.prices
+    ledger, prices = trace.ledger, trace.ledger.prices
     # In shadow mode the client sees its real usage, so the history that it sends has its compactions already.
     window = None if trace.mode == "shadow" else ledger.client_window_tokens or ledger.capacity_tokens
-    client = Compaction.of(window, trace.dialect, ledger.fixed_tokens, prices.token_ratio) if window else None
-    if client is None or not client.count(history):
-        return ledger.warm_direct_cost, history, False
+    offset, scale = 0.0, 1.0
+    if ledger.growth_ratio:
+        # What the upstream counts beyond the messages is the same in any prompt, so it belongs to the preamble.
+        offset = ledger.view_tokens * (prices.token_ratio / ledger.growth_ratio - 1)
+        scale = ledger.growth_ratio / prices.token_ratio
+        prices = msgspec.structs.replace(prices, token_ratio=ledger.growth_ratio)
+    history, fixed = ledger.history_tokens + offset, max(0, ledger.fixed_tokens + offset)
+    known, cold = history - ledger.new_tokens, ledger.cache_expired or ledger.direct_uncached
     prices = bill.unmarked(prices) if ledger.direct_uncached else prices
-    cold = ledger.cache_expired or ledger.direct_uncached
-    cost = client.cost(prices, history, known, ledger.fixed_tokens * ledger.preamble_cached if cold else None)
-    return cost, round(client.prompt_tokens(history)), client.compacts(history, known)
+    client = Compaction.of(window, trace.dialect, fixed, prices.token_ratio) if window else None
+    if client and client.count(history):
+        cost = client.cost(prices, history, known, fixed * ledger.preamble_cached if cold else None)
+        return cost, round(client.prompt_tokens(history) * scale), client.compacts(history, known)
+    if not ledger.growth_ratio:
+        return ledger.warm_direct_cost, ledger.history_tokens, False
+    cost = bill.input_cost(prices, history, fixed * ledger.preamble_cached if cold else max(0, known))
+    return cost, ledger.history_tokens, False
 
 
 def modelled_direct(trace: Trace) -> float:

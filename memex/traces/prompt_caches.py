@@ -27,6 +27,16 @@ class _Evidence:
     message_misses: int = 0
 
 
+@dataclass(slots=True)
+class _Growth:
+    """One session's prompts, by our count and by the upstream's: the last, and all that they have grown by."""
+
+    counted: int = 0
+    reported: int = 0
+    counted_growth: int = 0
+    reported_growth: int = 0
+
+
 class PromptCaches:
     """A model of what providers have cached, as hashes in memory. One thread shows it each request as it ends."""
 
@@ -34,6 +44,7 @@ class PromptCaches:
         self._seen = LRUCache[Hashable, float](_MAX_ENTRIES)
         """When each was last sent."""
         self._evidence = LRUCache[Hashable, _Evidence](_MAX_ENTRIES)
+        self._growth = LRUCache[Hashable, _Growth](_MAX_ENTRIES)
 
     def state(self, call: Call, outcome: Outcome, turn: Turn | None) -> CacheState:
         """What was cached when this request was sent."""
@@ -44,9 +55,23 @@ class PromptCaches:
         known = preamble in self._seen and not call.profile.expired(call.time - self._seen[preamble], surely=True)
         self._seen[preamble] = call.time
         cache = costs.after_idling(call, outcome, turn, CacheState(self._reply_tokens(call, outcome, turn), known))
+        cache = replace(cache, growth_ratio=self._growth_ratio(call, outcome, turn))
         if call.upstream and call.upstream.kind in QUIET_KINDS:
             return cache
         return self._believed(call, outcome, turn, cache)
+
+    def _growth_ratio(self, call: Call, outcome: Outcome, turn: Turn) -> float | None:
+        """Learnt from the requests that extend the one before them."""
+        usage = next(iter(outcome.usages), None)
+        if not (outcome.turn and outcome.sent_tokens and usage and usage.prompt_tokens):
+            return None
+        seen = self._growth.setdefault((call.model_key, turn.pool.session), _Growth())
+        if seen.counted and not turn.starts_epoch:
+            seen.counted_growth += outcome.sent_tokens[0] - seen.counted
+            seen.reported_growth += usage.prompt_tokens - seen.reported
+        seen.counted, seen.reported = outcome.sent_tokens[0], usage.prompt_tokens
+        ratio, (least, most) = seen.reported_growth / max(1, seen.counted_growth), costs.CREDIBLE_RATIOS
+        return round(ratio, 4) if seen.counted_growth >= _SURE_PREFIX_TOKENS and least <= ratio <= most else None
 
     def _reply_tokens(self, call: Call, outcome: Outcome, turn: Turn) -> int:
         """vLLM keeps what it generates, which counts if the client sends it back as it was."""

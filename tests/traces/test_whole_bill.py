@@ -15,9 +15,9 @@ from tests.dialects.model import Say, count
 from tests.dialects.provider import Provider
 from tests.dialects.task import note
 from tests.store.test_formats import FOLDER, KEEP
-from tests.support.chat import post, user
+from tests.support.chat import post, size, step, system, user
 from tests.support.process import LONG
-from tests.traces.traffic import report_of
+from tests.traces.traffic import report_of, trace_of, usage
 
 STEPS, OUTPUT_TOKENS = 36, 150
 
@@ -100,6 +100,21 @@ def test_by_price_shadow_mode_foretells_the_real_saving_and_each_eviction_says_w
     assert (estimate["basis"], estimate["cost_ratio"]) == ("planned", shadow["projected_cost_ratio"])
     lanes = [one["served"] for one in billed.requests if one["served"]["break_reason"] == "price"]
     assert lanes and all(lane["eviction_cost"] > 0 and lane["payback_requests"] >= 1 for lane in lanes)
+
+
+@pytest.mark.parametrize("offset", [-2500, 4000])
+def test_tokens_that_the_upstream_adds_to_every_prompt_move_no_compaction(start, upstream, offset):
+    """Its tokens for each of ours then change with the size of the view, though the history's real size does not."""
+    rig, sizes = start(window_tokens=22_000, recall={"selector": "none"}), []
+    upstream.script = lambda seen: scripted.Say(usage=usage(size(seen.json) + offset, size(seen.json) // 2))
+    history = [system(note(-2, 300)), user("Read all of the notes.")]
+    for number in range(40):
+        history += step(f"call{number}", note(number, 100))
+        reply = post(rig, history, {"x-memex-compacts-at": "45000"}, model="plain")
+        sizes.append((size({"messages": history}) + offset, trace_of(rig, reply)["ledger"]["direct_compacts"]))
+    client = Compaction.of(45_000, "chat", size({"messages": history[:1]}) + offset, 1)
+    assert sum(compacts for _, compacts in sizes) == client.count(sizes[-1][0]) >= 2
+    assert next(tokens for tokens, compacts in sizes if compacts) == pytest.approx(30_700, abs=1000)
 
 
 def test_a_compacting_clients_prompt_is_a_sawtooth_that_loses_nothing():
