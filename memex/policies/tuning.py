@@ -144,7 +144,7 @@ RECENT_TURNS = 4
 # Which text of files stays.
 LEAST_PIECE_LINES, CONTAINER_LINES, MOST_PIECE_LINES = 6, 40, 240
 """Short definitions are joined up to the first size. A class is split from the second, and anything from the third."""
-KEPT_WORTH = 6e-5
+KEPT_WORTH = 3.5e-5
 """What a token of a file must add to the expected number of steps that are not blind, at an eviction. Fitted."""
 TOUCH_WORTH = 1.5e-4
 """The same behind a step that names the file. Fitted."""
