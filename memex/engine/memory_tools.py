@@ -1,4 +1,8 @@
-"""The two tools with which the model pages for itself. Their text is part of the prefix, and has editions."""
+"""The search and open tools, with which the model reads the archive for itself.
+
+Their definitions are part of the cached prefix, so they must not change within an epoch. A change therefore makes a new
+*edition*, and each epoch records which edition it uses.
+"""
 
 from collections.abc import Collection, Sequence
 from functools import lru_cache
@@ -13,7 +17,7 @@ _FRAME_TOKENS = 16
 
 
 def free_names(taken: Collection[str]) -> tuple[str, ...]:
-    """Names for the search and open tools that the client does not use."""
+    """Choose names for the search and open tools that do not clash with the client's own tools."""
     names = []
     for name in _NAMES:
         candidates = (name, f"memex_{name}", *(f"memex_{name}_{n}" for n in range(2, len(taken) + 3)))
@@ -22,7 +26,7 @@ def free_names(taken: Collection[str]) -> tuple[str, ...]:
 
 
 def definitions(names: Sequence[str], edition: int) -> tuple[Tool, ...]:
-    """The tools under these names; none for no names."""
+    """The definitions of the two tools under these names, or nothing if `names` is empty."""
     if not names:
         return ()
     search: dict[str, object] = {"query": {"type": "string"}, "limit": {"type": "integer"}}

@@ -24,32 +24,34 @@ _MESSAGES_SHARE = 0.9
 
 @dataclass(frozen=True, slots=True)
 class ModelLimits:
-    """What has been learnt of one model."""
+    """What the upstream's errors and usage reports have revealed about one model, beyond its model profile."""
 
     context_tokens: int | None = None
-    """The window that the upstream has named."""
+    """The context window that the upstream has stated in an error."""
     ratios: tuple[float, ...] = ()
-    """Reported tokens per counted token, for the last few requests."""
+    """For each of the last few requests, the tokens that the upstream reported divided by the tokens that we counted.
+    """
     documents: tuple[tuple[str, int], ...] = ()
-    """The o200k sizes of the last few documents by `Media.key`, as far as reported usage shows them."""
+    """The sizes of the last few attached documents in o200k tokens, by `Media.key`, as inferred from reported usage."""
     max_bytes: int | None = None
-    """A size of body that it takes, after it has refused a larger one."""
+    """A body size to stay under, set after the upstream refused a request as too large."""
     guessed_tokens: int | None = None
-    """The window that its usage suggests."""
+    """The context window inferred from usage reports, for a server that truncates prompts without an error."""
     accepted_tokens: int | None = None
-    """A window that it takes, after it has refused a longer prompt without naming its limit."""
+    """A window to stay under, set after the upstream refused a prompt as too long without stating its limit."""
     lacks_tools: bool = False
-    """It has said that it takes no tools."""
+    """The upstream has said that this model supports no tools."""
     refuses_binding: bool = False
-    """It does not know the setting that drops thinking whose signature fails."""
+    """The upstream has rejected the setting that asks it to drop thinking blocks whose signatures do not match."""
     checks_thinking: bool = False
-    """It has refused thinking that was signed over another prefix."""
+    """The upstream has rejected thinking blocks because the prefix that they were signed over had changed."""
     refuses_markers: bool = False
-    """It does not know the fields that mark a prefix for the cache."""
+    """The upstream has rejected the fields that mark cache breakpoints."""
     doubted_at: float = 0.0
-    """When the last inference was made, on the monotonic clock. Only what was named or measured never expires."""
+    """When a limit was last inferred, on the monotonic clock. Inferred limits expire; stated or measured ones do not.
+    """
     tools_suspected: bool = False
-    """It has refused this one request, perhaps for its tools. That says nothing of other requests, and is not kept."""
+    """The current request was refused, perhaps for its tools. This says nothing about others, so it is not stored."""
 
     @property
     def refuses_tools(self) -> bool:
@@ -60,12 +62,13 @@ class ModelLimits:
         return max(profile.token_ratio, min(min(self.ratios, default=0), _MAX_RATIO))
 
     def capacity(self, profile: Profile, output_tokens: int | None) -> int | None:
-        """The largest prompt that the model takes beside this much output, in its own tokens."""
+        """The largest prompt that fits beside this much output, in the model's own tokens."""
         context = self.context_tokens or self.guessed_tokens or profile.context_tokens
         context = min(filter(None, (context, self.accepted_tokens)), default=None)
         if context is None:
             return None
-        # A maximum that leaves no room for a prompt is a client's "no limit", which servers clamp or refuse.
+        # An output maximum that leaves no room for a prompt is a client's way to say "no limit". Servers clamp or
+        # refuse it, so it is not reserved.
         asked = output_tokens if output_tokens and output_tokens < context * 0.95 else None
         return context - (asked or min(profile.output_tokens, context // 4))
 
@@ -79,17 +82,17 @@ class ModelLimits:
         return replace(self, guessed_tokens=window_tokens, doubted_at=time.monotonic())
 
     def applied_to(self, profile: Profile) -> Profile:
-        """The profile with the sizes of the documents that have been measured."""
+        """The model profile, with the measured sizes of documents added."""
         return profile.model_copy(update={"document_tokens": self.documents}) if self.documents else profile
 
     def with_usage(
         self, usage: Usage, counted_tokens: int, documents: Sequence[Media] = (), profile: Profile | None = None
     ) -> "ModelLimits":
-        """Learn from the size that the upstream reports for a request that held these documents.
+        """Update the limits from the prompt size that the upstream reported for a request with these documents.
 
-        A difference from our count is put down to a new document that does not show its pages, or else to documents
-        that make up most of the request. Only otherwise does it say something of the model's tokens, which would
-        change the count for all of its conversations.
+        A difference from our own count is attributed first to any new document whose page count is unknown, and then to
+        documents that make up most of the request. Only if there are neither does it change the token ratio, because
+        the ratio affects every conversation with this model.
         """
         if counted_tokens < _LEAST_SAMPLE_TOKENS or usage.prompt_tokens <= 0:
             return self
@@ -109,7 +112,10 @@ class ModelLimits:
     def with_overflow(
         self, limit: int | None, prompt: int | None, counted_tokens: int, profile: Profile, output_tokens: int | None
     ) -> "ModelLimits":
-        """Limits under which a request would not have been sent, given the numbers that its refusal names."""
+        """Tighten the limits after a "too long" error, so that the same request would no longer be sent.
+
+        `limit` and `prompt` are the window and the prompt size that the error states, if it states them.
+        """
         limits = replace(self, context_tokens=limit or self.context_tokens)
         if prompt and prompt / counted_tokens > self.ratio(profile):
             limits = replace(limits, ratios=(prompt / counted_tokens,))

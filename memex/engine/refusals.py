@@ -36,7 +36,7 @@ _NO_TOOLS = re.compile(
     r".{0,40}(?:requires|not (?:supported|enabled|available))",
     re.IGNORECASE,
 )
-"""The upstream says that it takes no tools at all. An index, as in `tools[3]`, points at one tool of one request."""
+"""Matches an error that says no tools are supported at all. One with an index, as in `tools[3]`, is about one tool."""
 _TEMPLATE = re.compile(r"jinja", re.IGNORECASE)
 _MARKERS = re.compile(r"cache_control|prompt_cache_breakpoint")
 _UNKNOWN_FIELD = re.compile(
@@ -51,12 +51,12 @@ _SMALLER = 0.6
 
 
 class Remedy(NamedTuple):
-    """What to try after a refusal. Each is tried once."""
+    """A change with which to retry a refused request. Each remedy, identified by its name, is tried once."""
 
     name: str
     limits: ModelLimits
     reason: Reason | None
-    """Why it starts an epoch, if it does."""
+    """The reason to record for the new epoch, if the retry needs one."""
 
 
 def says_too_long(status: int, error: str) -> bool:
@@ -65,7 +65,7 @@ def says_too_long(status: int, error: str) -> bool:
 
 
 def remedy(refused: Rendered, size_bytes: int, status: int, error: str) -> Remedy | None:
-    """What to try after a refusal whose cause is known. Its limits are remembered only if the retry succeeds."""
+    """Choose how to retry a refusal whose cause we recognise. The new limits are kept only if the retry succeeds."""
     call, epoch = refused.call, refused.turn.plan.view.epoch
     limits, now = call.model_limits, time.monotonic()
     if says_too_long(status, error):
@@ -87,7 +87,11 @@ def remedy(refused: Rendered, size_bytes: int, status: int, error: str) -> Remed
 
 
 def _without_tools(limits: ModelLimits, status: int, error: str) -> Remedy | None:
-    """Only a plain statement counts for the model. Any other mention of tools counts for this epoch of this session."""
+    """A retry without the memory tools, if the error may be about them.
+
+    Only a clear statement that tools are unsupported is remembered for the model. Any other mention of tools affects
+    just the current epoch of this session.
+    """
     if status in (*_REFUSED, 404, 500, 501) and _NO_TOOLS.search(error):
         return Remedy("tools", replace(limits, lacks_tools=True, doubted_at=time.monotonic()), Reason.TOOLS_REFUSED)
     # A server's own fault may mention a function too, so a 500 counts only if its chat template has failed.

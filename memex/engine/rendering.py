@@ -1,4 +1,4 @@
-"""From a view to the bytes that go upstream, counted as rendered."""
+"""Turns a view into the bytes that go upstream, and counts the tokens of the result."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +20,7 @@ _FULL = 0.75
 
 @dataclass(frozen=True)
 class Rendered:
-    """A view's messages in the call's dialect."""
+    """A view's messages, encoded in the dialect of the client's request."""
 
     call: Call
     turn: Turn
@@ -28,7 +28,7 @@ class Rendered:
     tokens: int
 
     def outbound(self, rounds: Sequence[bytes] = (), *, last_round: bool = False, tools: bool = True) -> Outbound:
-        """The request, with any rounds of the memory tools so far behind the view.
+        """Build the upstream request, with the memory-tool rounds so far appended to the view.
 
         With `last_round` the model is told to answer. If it has ignored that, `tools=False` leaves it no choice.
         """
@@ -36,8 +36,9 @@ class Rendered:
         if view.untouched and not rounds:
             return Outbound(call.request.as_it_came)
         if call.profile.cache_breakpoints:
-            # Claude loses its cached messages to a `tool_choice`, and its thinking too to a change of tools. So the
-            # last result has told it to answer, and only if it ignores that is the choice set.
+            # Setting `tool_choice` invalidates Claude's cached messages, and changing the tools invalidates its
+            # thinking too. So the last tool result asks it to answer, `tool_choice` is set only if it ignores that, and
+            # the tools always stay.
             last_round, tools = not tools, True
         limits = call.model_limits
         loose = view.epoch.loose_thinking or (limits.checks_thinking and not call.profile.binds_thinking)
@@ -53,7 +54,7 @@ class Rendered:
         return call.dialect.render(call.request, [*self.messages, *rounds], changes)
 
     def learn(self, known: ModelLimits, usage: Usage) -> ModelLimits:
-        """What is known of the model once the upstream has reported its usage for this view."""
+        """Return the model's limits, updated from the usage that the upstream reported for this view."""
         if window := self.cut_to(usage):
             return known.with_cut(window)
         return known.with_usage(usage, self.tokens, self._documents(), self.call.profile)
@@ -69,10 +70,11 @@ class Rendered:
         return [item for item in held if item.key]
 
     def cut_to(self, usage: Usage) -> int | None:
-        """The window to which the server has cut this request in silence, as Ollama does. Only its usage shows that.
+        """Detect from usage that the server has silently truncated this prompt, as Ollama does, and return its window.
 
-        Servers count tools, images and old reasoning in their own ways, so the report is held against plain text alone.
-        One that counts only what its cache lacked reports few tokens too, but then about as many as were new.
+        Servers count tools, images and old reasoning differently, so the report is compared with our count of plain
+        text alone. A server that reports only uncached tokens also gives a low number. That case is recognised because
+        the number is then close to the size of the new messages.
         """
         reported, previous = usage.prompt_tokens, self.turn.context.previous
         window = 1 << max(reported - 1, 0).bit_length()
@@ -92,13 +94,13 @@ class Rendered:
 
     @property
     def over(self) -> str | None:
-        """Why the request passes the window, if it does."""
+        """Why the request exceeds the window, or None if it fits."""
         budget, view = self.turn.context.budget, self.turn.plan.view
         return view.shortfall or ("rendered request" if self.tokens > budget.window_tokens / budget.ratio else None)
 
 
 def render(call: Call, turn: Turn) -> Rendered:
-    """Spell a view's messages in the call's dialect. Those that it leaves alone keep the client's bytes."""
+    """Encode a view's messages in the request's dialect. Unchanged messages keep the client's exact bytes."""
     view, budget, dialect, branch = turn.plan.view, turn.context.budget, call.dialect, turn.match.branch
     if view.untouched:
         return Rendered(call, turn, list(call.request.messages), turn.history_tokens)
@@ -128,7 +130,7 @@ def render(call: Call, turn: Turn) -> Rendered:
 
 
 def outline(history: History, view: View, profile: Profile) -> Changes:
-    """What a dialect has to know of a view's shape: where its gaps are, and where its shared openings end."""
+    """Describe a view's shape for the dialect: where messages are missing, and where its cacheable prefixes end."""
     epoch, gaps, ends = view.epoch, set[int](), [0]
     prefix_messages, expected, after_note = 0, 0, False
     for item in layout(history, view):
@@ -136,7 +138,7 @@ def outline(history: History, view: View, profile: Profile) -> Changes:
         if after_note or isinstance(entry, Note):
             gaps.add(ends[-1])
         if isinstance(entry, Entry):
-            # What is missing in the tail, the client has left out itself.
+            # A message missing from the tail was left out by the client itself, so it is not one of our gaps.
             if entry.position > expected and epoch.cut and expected <= epoch.cut:
                 gaps.add(ends[-1])
             expected = entry.position + 1

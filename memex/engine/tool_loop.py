@@ -1,4 +1,4 @@
-"""The memory tools' rounds within one reply, kept inside the window."""
+"""Runs the model's calls to the memory tools within one reply, and keeps their results inside the window."""
 
 import logging
 from dataclasses import replace
@@ -31,17 +31,17 @@ class ToolLoop:
         self.rounds = 0
         self.found: list[str] = []
         self.opened: list[str] = []
-        """The pages that the search tool showed, and those that the open tool did."""
+        """The ids of the pages that the open tool returned. `found` has those that the search tool returned."""
         self.failed = False
         self.spent = False
-        """Whether the next round has to be the answer."""
+        """Whether the rounds or the room have run out, so that the model must answer next."""
 
     @property
     def _room(self) -> int:
         return self.rendered.turn.context.budget.limit - self.rendered.tokens - self.tokens
 
     def answer(self, said: Round) -> None:
-        """Run a round's calls to the memory tools. Blocking."""
+        """Run one round's calls to the memory tools, and append the round and its results. This blocks."""
         self._add(said.messages)
         turn, last = self.rendered.turn, self.rounds + 1 >= self.rendered.call.policy.max_tool_rounds
         in_view = frozenset(page.id for page in turn.plan.view.whole_pages(turn.match.history))
@@ -54,7 +54,8 @@ class ToolLoop:
         room = self._room - sum(tokens.count(output.text) + RESULT_FRAME_TOKENS for output in outputs)
         answers, dialect = [], self.rendered.call.dialect
         for call, output in zip(said.hidden, outputs, strict=True):
-            # Nothing may stand between our results and those of the client's own calls.
+            # Some dialects need an extra message for media, and no message may stand between our results and the
+            # results of the client's own tool calls.
             can_attach = dialect.results_hold_media or not said.client_calls
             answer, size = self._with_media(call, output, room if can_attach else 0)
             answers.append(answer)
@@ -68,17 +69,20 @@ class ToolLoop:
             self._add(self._reminders())
 
     def splice(self, last: Round) -> Splice | None:
-        """What later views hold in place of the client's copy of the reply, if there were rounds."""
+        """The hidden rounds and the reply, which later views hold in place of the client's copy of the reply.
+
+        Returns None if the model did not use the memory tools.
+        """
         if not self.rounds:
             return None
         if not last.hidden:
             self._add(last.messages)
-        # A system message may not precede the client's next message.
+        # Drop trailing system messages, which are not allowed right before the client's next message.
         unanswered = len(list(takewhile(gaps.is_system, reversed(self.messages))))
         return Splice(0, tuple(self.messages[: len(self.messages) - unanswered]), self.tokens)
 
     def _reminders(self) -> tuple[bytes, ...]:
-        """The client's system messages for this turn alone. Our results would end them, so they are said again."""
+        """The client's system messages that apply to this turn only. Our tool results end them, so we repeat them."""
         closing = list(takewhile(gaps.is_system, reversed(self.rendered.messages)))
         return tuple(raw for raw in reversed(closing) if gaps.ends_with_turn(wire.loads(raw)))
 
@@ -93,7 +97,7 @@ class ToolLoop:
             output = self._memory.run_tool(
                 pool, "search" if searches else "open", call.arguments, budget_tokens, in_view
             )
-        except Exception:  # The model is told; the client's request goes on.
+        except Exception:  # Tell the model about the failure, and let the client's request go on.
             logger.exception("a memory tool failed", extra={"request": self.rendered.call.id})
             self.failed = True
             return ToolOutput("The archive cannot be read at the moment. Answer without it.")
@@ -101,7 +105,7 @@ class ToolLoop:
         return output
 
     def _with_media(self, call: ToolCall, output: ToolOutput, room_tokens: int) -> tuple[Answer, int]:
-        """The output with those of its documents and images that fit, each whole, and their size."""
+        """Build a tool's answer with those of its documents and images that fit whole. Also returns their tokens."""
         answer, used = Answer(call, output.text), 0
         held = [wire.loads(message.raw) for message in output.with_media]
         for part in documents.attachments(held):
@@ -116,7 +120,7 @@ class ToolLoop:
         return answer, used
 
     def _size(self, item: Media) -> int:
-        """Its tokens, or its share of the largest body that the upstream takes, if that is more."""
+        """An attachment's cost in tokens. If it takes a larger share of the byte limit, it is charged that share."""
         call, budget = self.rendered.call, self.rendered.turn.context.budget
         most_bytes = call.model_limits.body_bytes(call.profile)
         by_bytes = item.size_bytes * 4 // 3 * budget.limit // most_bytes if most_bytes else 0

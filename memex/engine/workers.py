@@ -1,8 +1,8 @@
-"""The threads that do the engine's blocking work, shared out so that no tenant or conversation can take them all.
+"""The thread pool for the engine's blocking work, shared so that no tenant or conversation can take every thread.
 
-Work waits on the event loop, where waiting costs nothing. It first waits for its conversation, which would only be
-locked against it, and then for its *lane*: a tenant has one for each size of request. So a request waits only behind
-those of its own tenant and of about its own size.
+Work queues on the event loop, where waiting holds no thread. It first waits for earlier work on its conversation, whose
+lock it would block on anyway. It then waits for a place in its *lane*: each tenant has one lane for each size of
+request. So a request waits only behind requests of its own tenant and of about its own size.
 """
 
 import asyncio
@@ -18,8 +18,8 @@ from memex.engine.turn import Call
 T = TypeVar("T")
 
 _THREADS = 48
-# Short work mostly waits for the database. Long work holds the interpreter, so more threads would finish it no
-# sooner, and each would lengthen every other tenant's wait.
+# How many jobs each lane runs at once. Small requests mostly wait for the database. Large ones hold the GIL, so more
+# threads would not finish them sooner, and would slow every other tenant.
 _WIDTHS = {"small": 16, "medium": 3, "large": 2, "unknown": 2, "nobody's": 16}
 _SMALL_BYTES, _MEDIUM_BYTES = 128 << 10, 2 << 20
 _OPENING_MESSAGES, _OPENING_BYTES = 3, 256
@@ -29,7 +29,7 @@ _tenant = ContextVar("tenant", default="")
 
 @contextmanager
 def working_for(tenant: str) -> Iterator[None]:
-    """Charge this tenant for the work that the current task asks for in the block."""
+    """Within this block, queue the current task's work in this tenant's lanes."""
     token = _tenant.set(tenant)
     try:
         yield
@@ -43,14 +43,17 @@ def current_tenant() -> str:
 
 
 class Workers:
-    """For use on one event loop."""
+    """The thread pool and its queues. Use an instance from one event loop only."""
 
     def __init__(self) -> None:
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="memex-worker")
         self._queues: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
 
     async def run(self, work: Callable[[], T], call: Call | None = None) -> T:
-        """Run `work` in its turn. Cancelled work that has begun keeps its place until it ends."""
+        """Run `work` in a thread when its turn comes.
+
+        A thread cannot be interrupted, so work that is cancelled after it has started keeps its place until it ends.
+        """
         with ExitStack() as places:
             for key, width in _queues_of(call):
                 queue = self._queues.get(key) or self._queues.setdefault(key, asyncio.Semaphore(width))
@@ -72,7 +75,7 @@ def _queues_of(call: Call | None) -> list[tuple[Hashable, int]]:
         return [((tenant, lane), _WIDTHS[lane])]
     request, size = call.request, len(call.request.body)
     lane = "small" if size <= _SMALL_BYTES else "medium" if size <= _MEDIUM_BYTES else "large"
-    # A guess that reads next to nothing. Two conversations that it takes for one only take turns.
+    # Identify the conversation cheaply, without parsing it. If two are confused, they merely take turns.
     name = call.caller.session or tuple(
         (len(raw), raw[:_OPENING_BYTES]) for raw in request.messages[:_OPENING_MESSAGES]
     )

@@ -1,4 +1,8 @@
-"""Digests: one line on a cold range of a conversation, for the catalog. They never stand in for a page."""
+"""Catalog digests: one-line summaries that a model writes for old stretches of a conversation.
+
+A catalog digest describes a range of messages in the cold tier, and never replaces the pages themselves. It has nothing
+to do with `Message.digest`, which is a message hash.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,7 +18,7 @@ _MOST_CHARS = 200
 
 @dataclass(frozen=True, slots=True)
 class Range:
-    """Consecutive cold messages of one path."""
+    """A run of consecutive messages on one branch, all of them in the cold tier."""
 
     messages: tuple[Event, ...]
 
@@ -56,7 +60,7 @@ def _ranges(path: list[Event], cold: set[int], range_tokens: int) -> Iterator[Ra
 
 
 def text_of(archive: Archive, found: Range, most_chars: int) -> str:
-    """What the model is given. No one message takes more than `most_chars`."""
+    """The text that the summarizing model reads, with each message cut to `most_chars`."""
     pairs = zip(found.messages, archive.log.bodies(found.messages), strict=True)
     return "\n\n".join(
         f"{e.role}: {archive.decode(e.meta['dialect'], raw).searchable[:most_chars]}" for e, raw in pairs
@@ -64,7 +68,7 @@ def text_of(archive: Archive, found: Range, most_chars: int) -> str:
 
 
 def save(archive: Archive, found: Range, text: str, model: str, now: float) -> None:
-    """Keep a digest, unless any of its messages has been forgotten or deleted meanwhile."""
+    """Store a range's digest, unless any of its messages has been forgotten or deleted since it was read."""
     last, line = found.last, " ".join(text.split())[:_MOST_CHARS]
     event = Event(Kind.DIGEST, derive_key("digest", last.key), last.tenant, body=line.encode(errors="replace"))
     event.parent, event.position, event.time = last.key, found.messages[0].position, now

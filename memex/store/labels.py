@@ -1,7 +1,8 @@
-"""Labels: whether a page was useful, and which of two views gave the better answer.
+"""Labels record whether a page was useful, or which of two views gave the better answer.
 
-A label hangs on a session, so `forget` takes it. It says all that it needs about its request, so it outlives the trace.
-These structs are a stored format: add fields with defaults, and rename none.
+A label belongs to a session, so `forget` deletes it too. It carries its own copy of what it needs from the request, so
+it stays usable after the request's trace has expired. These structs are a stored format: give new fields defaults, and
+never rename one.
 """
 
 from collections.abc import Sequence
@@ -34,7 +35,7 @@ class Verdict(msgspec.Struct, frozen=True, tag_field="kind", tag="pair"):
     b: ViewName
     winner: Literal["a", "b", "tie"]
     consistent: bool = True
-    """False where a judge changed its mind when the answers changed places."""
+    """False if the judge's verdict changed when the order of the two answers was swapped."""
     only_a: tuple[str, ...] = ()
     only_b: tuple[str, ...] = ()
 
@@ -69,11 +70,11 @@ class Label:
     by: str
     time: float
     id: str = ""
-    """Set once it is saved. The same for the same subject, source and author, and the newest one counts."""
+    """Set when saved. Labels with the same subject, source and author share an id, and the newest one counts."""
 
 
 def save(archive: Archive, label: Label, question_id: str = "") -> Event:
-    """Hand a label to the writer. Raises `NotFound` if its session, or the message that its query is from, is gone."""
+    """Queue a label for writing. Raises `NotFound` if its session, or the message that its query came from, is gone."""
     at, says = label.occasion, label.says
     subject = says.page_id if isinstance(says, Usefulness) else sorted((says.a, says.b))
     key = "lab_" + derive_key(at.tenant, at.request_id or (at.session, at.query), subject, label.source, label.by)
@@ -86,10 +87,10 @@ def save(archive: Archive, label: Label, question_id: str = "") -> Event:
 
 
 def read(log: EventLog, wanted: Selection, *, queries: bool = True) -> list[Label]:
-    """The labels that count, oldest first. Without `queries`, no text is read."""
+    """The current version of each selected label, oldest first. With `queries=False`, their text is not loaded."""
     where, params = wanted.condition()
     events = list({event.key: event for event in log.select(f"kind = '{Kind.FEEDBACK}' AND {where}", params)}.values())
-    # A label from a search is on no request, and holds for every model.
+    # A label given to a search result has no request and so no model. It passes any filter by model.
     events = [event for event in events if not event.meta["model"] or wanted.model in (None, event.meta["model"])]
     bodies: Sequence[bytes] = log.bodies(events) if queries else [b""] * len(events)
     return [_label(event, body) for event, body in zip(events, bodies, strict=True)]

@@ -1,4 +1,4 @@
-"""How sessions begin, for a list of them. It loads no tree where it can help it."""
+"""One-line previews of how sessions begin, for session lists. It avoids loading whole trees where it can."""
 
 import re
 from collections import defaultdict
@@ -14,7 +14,7 @@ _TAG = re.compile(r"\s*<([a-z]{2,20}[-_][\w-]{2,30})>")
 
 
 def openings(archive: Archive, sessions: Sequence[SessionInfo]) -> dict[str, str]:
-    """One line of the first thing that each one's user said."""
+    """The start of each session's first user message, as one line, by session id."""
     by_tree, trees = defaultdict[str, list[Event]](list), list({info.tree for info in sessions})
     where = f"kind = '{Kind.MESSAGE}' AND position < {_OPENING_MESSAGES} AND tree IN ({marks(len(trees))})"
     for event in archive.log.select(where, trees) if trees else ():
@@ -38,7 +38,10 @@ def typed(text: str, chars: int = _CHARS) -> str:
 
 
 def _first_messages(archive: Archive, info: SessionInfo, events: list[Event]) -> list[Event]:
-    """A session's first messages. `events` are those of its tree, which are the same unless that forks among them."""
+    """A session's first messages, given the first messages of its whole tree as `events`.
+
+    The two are the same unless the tree forks that early, and only then is the tree loaded.
+    """
     own = [event for event in events if event.tenant == info.tenant]
     if len({event.position for event in own}) == len(own):
         return own

@@ -1,4 +1,7 @@
-"""Orders to purge a forgotten session's KV blocks. They wait in the archive until a running proxy delivers them."""
+"""Purge orders tell vLLM servers to drop a forgotten session's KV blocks.
+
+They are stored in the archive, and wait there until a running proxy delivers them.
+"""
 
 import secrets
 import time
@@ -9,7 +12,7 @@ from memex.store.log.events import Event, Kind
 
 
 def purge_orders(config: Config, tenant: str, sessions: Sequence[str]) -> list[Event]:
-    """One order for each vLLM server."""
+    """Build one purge order for these sessions for each configured vLLM upstream."""
     return [
         Event(
             Kind.PURGE, secrets.token_hex(16), tenant, time=time.time(), meta={"upstream": name, "sessions": sessions}

@@ -1,4 +1,4 @@
-"""Attachments and other repeated bytes, stored once per tenant and named inside the bodies that hold them."""
+"""Blobs store attachments and other large, repeated bytes once per tenant. A body refers to a blob by a marker."""
 
 import re
 from collections.abc import Mapping
@@ -7,13 +7,17 @@ from memex.store.log.database import VALUE_BYTES
 from memex.store.log.events import checksum
 
 _LEAST_BYTES = 2048
-# Base64 that fills a JSON string or a data URL. A NUL cannot occur in JSON, so it can mark the place.
+# Matches base64 that fills a JSON string or a data URL. JSON cannot contain a NUL, so NULs can delimit a marker.
 _ATTACHMENT = re.compile(rb'(?<=[",])[A-Za-z0-9+/\\]{%d,}+={0,2}(?=")' % _LEAST_BYTES)
 _MARK = re.compile(rb"\0([0-9a-f]{32})\0")
 
 
 def pack(tenant: str, body: bytes, *, whole: bool) -> tuple[bytes, dict[str, bytes]]:
-    """The body with marks for its attachments, and their pieces by key. The rest goes too if long or `whole`."""
+    """Move a body's attachments into blobs, and return the body with markers and the blobs by key.
+
+    What remains of the body becomes a blob too if it is too long for one database value. With `whole`, it does so from
+    `_LEAST_BYTES` on.
+    """
     blobs: dict[str, bytes] = {}
 
     def move(data: bytes) -> bytes:
@@ -22,7 +26,7 @@ def pack(tenant: str, body: bytes, *, whole: bool) -> tuple[bytes, dict[str, byt
         blobs.update(zip(keys, pieces, strict=True))
         return b"".join(b"\0%s\0" % key.encode() for key in keys)
 
-    # Text that is not JSON may hold what looks like a mark.
+    # A body with a NUL is not JSON, and may already contain something that looks like a marker.
     if len(body) < _LEAST_BYTES or b"\0" in body:
         return body, blobs
     body = _ATTACHMENT.sub(lambda found: move(found[0]), body)

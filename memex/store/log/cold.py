@@ -1,8 +1,8 @@
-"""The cold tier: moving bodies into compressed frames. Nothing is deleted, and readers notice no difference.
+"""The cold tier moves event bodies into compressed frames. Nothing is deleted, and readers see no difference.
 
-Messages go cold when they are old, since recall reads scattered ones and each costs it a whole frame. Views and traces
-go after an hour. A view mostly repeats the one before it, as a trace does, and side by side in a frame they store
-what they repeat only once. Each still reads back whole, so deleting or redacting one leaves the others as they are.
+Messages stay uncompressed (hot) until they are old, because recall reads scattered messages and would have to expand a
+whole frame for each. Views and traces go cold after an hour: each mostly repeats the one before it, so they compress
+very well side by side. Each still reads back whole, so deleting or redacting one does not affect the others.
 """
 
 import math
@@ -26,12 +26,12 @@ _REPEATING_HOT_S = 3600
 
 @dataclass(frozen=True, slots=True)
 class _Group:
-    """Events that are read together, and so share frames with no others."""
+    """A class of events that tend to be read together, and so get frames of their own."""
 
     where: str
     frame_bytes: int = frames.FRAME_BYTES
     round_rows: int = 100_000
-    """So many consecutive events are sorted by their conversation at a time."""
+    """How many consecutive events are fetched and sorted by conversation at a time."""
 
 
 # A running conversation has its view in memory, so stored ones are seldom read, and their frames can be large.
@@ -49,7 +49,10 @@ def cool_all(log: EventLog) -> int:
 
 
 def cool_due(archive: Archive, settings: StorageSettings, now: float) -> Iterator[int]:
-    """Move what is old, and the oldest of any pool that is over its capacity. Yields a count after each short step."""
+    """Compress old bodies, and the oldest messages of any conversation or workspace that is over its hot limit.
+
+    Yields the number of bodies moved after each short batch, so that the caller can pause or stop.
+    """
     log = archive.log
     for tenant in archive.tenants():
         if settings.cold_after_days is not None:
@@ -71,7 +74,7 @@ def cool_due(archive: Archive, settings: StorageSettings, now: float) -> Iterato
 
 
 def _spill(log: EventLog, tenant: str, trees: Sequence[str], capacity_tokens: int) -> Iterator[int]:
-    """Leave the newest `capacity_tokens` of these trees hot."""
+    """Compress the messages of these trees, except for the newest `capacity_tokens`."""
     batched = [(f"tree IN ({marks(len(some))})", some) for some in batches(trees)]
     sql = f"SELECT seq, tokens {_HOT_MESSAGES} AND "
     messages = [row for where, some in batched for row in log.survey(sql + where, [tenant, *some])]
@@ -86,14 +89,17 @@ def _spill(log: EventLog, tenant: str, trees: Sequence[str], capacity_tokens: in
 def _cool(
     log: EventLog, tenant: str, group: _Group, where: str, params: Sequence[object], *, whole_frames: bool = False
 ) -> Iterator[int]:
-    """Move these bodies into frames. With `whole_frames` a remainder waits, since a small frame compresses badly."""
+    """Move the matching bodies into frames.
+
+    With `whole_frames`, bodies that do not fill a frame are left for later, because a small frame compresses badly.
+    """
     last, chosen = 0, f"{_HOT} AND {group.where} AND {where}"
     sql = f"SELECT tree, seq FROM events WHERE tenant = ? AND {chosen} AND seq > ? ORDER BY seq"
     while found := log.survey(f"{sql} LIMIT {group.round_rows}", [tenant, *params, last]):
         last = found[-1][1]
         ready: list[dict[int, bytes]] = []
         bodies, checksums, size = dict[int, bytes](), dict[int, str](), 0
-        # A conversation repeats itself, so its events go side by side.
+        # A conversation repeats itself, so its events compress best side by side.
         for batch in batches([seq for _, seq in sorted(found)], 128):
             rows = log.database.query(f"SELECT seq, checksum, body FROM events WHERE {among(batch)}")
             read = {seq: (digest, body) for seq, digest, body in rows}
@@ -110,7 +116,7 @@ def _cool(
 
 
 def _sealed(bodies: dict[int, bytes]) -> list[tuple[dict[int, bytes], bytes]]:
-    """One frame, or several where the text compresses badly."""
+    """Compress bodies into one frame, or into several if one would be too large for a database value."""
     frame, items = frames.seal(bodies), list(bodies.items())
     if len(frame) <= VALUE_BYTES or len(items) == 1:
         return [(bodies, frame)]
@@ -118,7 +124,10 @@ def _sealed(bodies: dict[int, bytes]) -> list[tuple[dict[int, bytes], bytes]]:
 
 
 def _store(log: EventLog, tenant: str, ready: list[dict[int, bytes]], checksums: dict[int, str]) -> int:
-    """Compress outside the transaction, and inside it pass over any frame whose rows have changed since."""
+    """Write frames, and return how many bodies were moved.
+
+    Compression is slow, so it runs before the transaction. A frame is skipped if any of its rows changed meanwhile.
+    """
     sealed = [pair for bodies in ready for pair in _sealed(bodies)]
     query, moved = log.database.query, 0
     with log.rewriting([tenant]):

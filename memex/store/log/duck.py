@@ -1,4 +1,4 @@
-"""The embedded database: one DuckDB file, held by one process, and a journal of the rows that it has yet to take."""
+"""The embedded back end: one DuckDB file, held by one process, and a journal of rows not yet inserted into it."""
 
 import os
 import threading
@@ -21,7 +21,8 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "python_enable_replacements": False,
     "threads": 1,
 }
-# Left alone, DuckDB's cache grows to the size of the file. Its indexes count too, and cannot be paged out.
+# Without a limit, DuckDB's cache grows to the size of the file. Its indexes count against the limit and cannot be paged
+# out, so the limit grows with the number of rows.
 _CACHE_BYTES, _INDEX_ROW_BYTES, _MOST_ROOM = 256 << 20, 40, 16
 _KEPT_BYTES, _TRIM_ROWS, _TRIM_BYTES = 32 << 20, 1000, 4 << 20
 # Small blocks keep a small archive small. Each checkpoint rewrites a table's last row group, so those are small too.
@@ -31,7 +32,7 @@ _TYPES = {
     "name": "TEXT NOT NULL",
     # DuckDB's own compression saves a third, and makes checkpoints three times as long. The cold tier does better.
     "bytes": "BLOB NOT NULL USING COMPRESSION uncompressed",
-    # It uses an index only where that column is the query's one condition.
+    # DuckDB uses an index only when the indexed column is the query's only condition.
     "indexes": "CREATE INDEX events_seq ON events (seq); CREATE INDEX events_tree ON events (tree)",
 }
 _INSERT = f"INSERT INTO events (seq, {', '.join(EVENT_COLUMNS)}) SELECT unnest(?){', unnest(?)' * len(EVENT_COLUMNS)}"
@@ -42,7 +43,7 @@ _SIGNS_OF_DAMAGE = ("corrupt", "not a valid duckdb", "could not read enough byte
 
 
 class DuckDatabase:
-    """See `Database`. A connection that has failed is opened afresh on the next use."""
+    """Implements `Database` on DuckDB. After a failure, the connection is reopened on the next use."""
 
     has_replicas = False
     problem = None
@@ -57,14 +58,14 @@ class DuckDatabase:
         self._closed = self._in_transaction = False
         self._seq = self._snapshots = self._sized_for = self._trimmed_at = self._untrimmed_bytes = 0
         self._room = 1
-        """Doubles whenever the memory limit has proved too low."""
+        """A multiplier for the memory limit, doubled each time DuckDB runs out of memory."""
         self._journal: Journal | None = None
-        # DuckDB's own lock lapses whenever the file is reopened or replaced.
+        # We hold a lock of our own, because DuckDB's is released whenever the file is reopened or replaced.
         self._claim = filelock.FileLock(data_dir / "archive.lock", timeout=0, mode=0o600, thread_local=False)
         try:
             data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not any(data_dir.iterdir()):
-                with suppress(OSError):  # A volume may be another user's.
+                with suppress(OSError):  # A mounted volume may belong to another user.
                     data_dir.chmod(0o700)
             self._claim.acquire()
             self._remove_fresh()
@@ -79,14 +80,17 @@ class DuckDatabase:
             if not self.path.exists():
                 self._create()
             migrate(self, str(self.path), _TYPES)
-            # Only now: a newer format's journal is not ours to read.
+            # Open the journal only after the format check: we must not read one that a newer release wrote.
             self._journal = Journal(journal)
         except ArchiveError:
             self.close()
             raise
 
     def _create(self) -> None:
-        """Under another name first: a file whose header a kill or a full disk cut short would never open."""
+        """Create the database file under a temporary name, and then rename it.
+
+        Otherwise a kill or a full disk could leave a file with half a header, which would never open.
+        """
         try:
             with closing(duckdb.connect(config=_SETTINGS)) as connection:
                 _run(connection, _attach(self._fresh, "fresh"), ())
@@ -127,7 +131,7 @@ class DuckDatabase:
         return f"{self._room * _CACHE_BYTES + _INDEX_ROW_BYTES * self._sized_for}B"
 
     def _keep_private(self) -> None:
-        # DuckDB makes its log anew after each checkpoint, under whatever umask the process has.
+        # DuckDB recreates its write-ahead log after each checkpoint, with whatever umask the process has.
         for path in (self.path, self._log):
             with suppress(OSError):
                 os.chmod(path, 0o600)
@@ -172,7 +176,10 @@ class DuckDatabase:
         self._trim()
 
     def _trim(self) -> None:
-        """The limit is room for the worst query. Between queries, the system's own cache of the file will do."""
+        """Make DuckDB release cached blocks now and then, by lowering its memory limit for a moment.
+
+        The normal limit is sized for the worst query. Between queries, the operating system's file cache is enough.
+        """
         busy = self._in_transaction or self._snapshots or self._fresh.exists()
         due = abs(self._seq - self._trimmed_at) >= _TRIM_ROWS or self._untrimmed_bytes >= _TRIM_BYTES
         if self._connection and not busy and due:
@@ -182,7 +189,7 @@ class DuckDatabase:
             self._execute(f"SET memory_limit = '{self._limit()}'")
 
     def _undrained(self) -> list[Row]:
-        """After a crash or a failure, the table may have some of the journal's rows already."""
+        """The journal's rows that are not in the table yet. After a crash or a failure, some may be there already."""
         last = self._last_seq()
         return [row for row in self._journal.rows if row[0] > last] if self._journal else []
 
@@ -207,7 +214,7 @@ class DuckDatabase:
                 self._in_transaction = False
             self.query("COMMIT")
             self._keep_private()
-            with suppress(ArchiveError):  # The commit stands.
+            with suppress(ArchiveError):  # The commit has succeeded, so a failure to trim must not be reported.
                 self._trim()
 
     def _cursor(self) -> duckdb.DuckDBPyConnection:
@@ -220,14 +227,15 @@ class DuckDatabase:
         def begin() -> None:
             _run(cursor, "BEGIN; SELECT 1 FROM settings", ())
             if rows:
-                # A full disk keeps them out of the table. This transaction never commits, so it needs no room.
+                # These journal rows could not be moved to the table, as happens on a full disk. Inserting them here
+                # makes them visible, and needs no disk space because this transaction never commits.
                 _run(cursor, _INSERT, _columns(rows))
 
         def query(sql: str, params: Sequence[object]) -> list[Row]:
             try:
                 return _run(cursor, sql, params)
             except ArchiveDamaged:
-                # That has ended the transaction. The reader goes on, to say what else is damaged.
+                # The error has aborted the transaction. Start another, so the reader can look for more damage.
                 _run(cursor, "ROLLBACK", ())
                 begin()
                 raise
@@ -259,7 +267,10 @@ class DuckDatabase:
             return range(first, first + len(rows))
 
     def compact(self) -> None:
-        """Copy the rows to a new file beside the writes, then stop them only to copy what they have added."""
+        """Reclaim space by copying all rows to a new file.
+
+        Writes continue during the copy. They pause only at the end, while the rows added meanwhile are copied.
+        """
         with self._lock:
             self._last_seq()
         try:
@@ -313,7 +324,7 @@ class DuckDatabase:
 
     def close(self) -> None:
         with self._lock:
-            with suppress(ArchiveError):  # The next start reads the journal.
+            with suppress(ArchiveError):  # If this fails, the rows stay in the journal for the next start.
                 self._drain()
             self._closed = True
             self._disconnect()
@@ -345,7 +356,7 @@ def _run(connection: duckdb.DuckDBPyConnection, sql: str, params: Sequence[objec
 
 
 def _translated(error: duckdb.Error, opening: str) -> ArchiveError:
-    # Later lines may quote the statement and its values.
+    # Keep only the first line: later ones may quote the statement and its values.
     line = str(error).partition("\n")[0][:300]
     kind = ArchiveDamaged if any(sign in line.lower() for sign in _SIGNS_OF_DAMAGE) else ArchiveError
     return kind(f"{opening}: {line}")

@@ -1,6 +1,6 @@
-"""Compression. A frame is the cold tier's unit: the bodies of neighbouring events of one tenant, compressed as one.
+"""Compression for the log. A frame holds the bodies of neighbouring events of one tenant, compressed together.
 
-There is no shared dictionary, since it would keep pieces of text that has been forgotten.
+Frames use no shared dictionary, because it would retain pieces of text that the user has had forgotten.
 """
 
 from collections.abc import Mapping
@@ -9,28 +9,28 @@ import msgspec
 import zstandard
 
 FRAME_BYTES = 192 << 10
-"""Larger frames compress better, and one page costs more to read."""
+"""The uncompressed size of a frame. Larger frames compress better, but make it slower to read a single page."""
 _COLD_LEVEL = 15
 _MOST_BYTES = 1 << 28
 _BODIES = msgspec.msgpack.Decoder(dict[int, bytes])
 
 
 def compress(data: bytes) -> bytes:
-    """Quickly, for the write path."""
+    """Compress at a fast level, for use while a request waits."""
     return zstandard.compress(data, 3)
 
 
 def expand(stored: bytes) -> bytes:
-    """Empty if it is damaged, which the checksum of whatever needed it then shows."""
+    """Decompress, or return empty bytes if the data is damaged. The caller's checksum then reports the damage."""
     try:
-        # A damaged header's idea of the size must never be allocated.
+        # Check the declared size first: a damaged header could ask for a huge allocation.
         return zstandard.decompress(stored) if zstandard.frame_content_size(stored) <= _MOST_BYTES else b""
     except zstandard.ZstdError:
         return b""
 
 
 def seal(bodies: Mapping[int, bytes]) -> bytes:
-    """A frame of these bodies, by `seq`."""
+    """Compress bodies, keyed by their events' `seq`, into one frame."""
     return zstandard.compress(msgspec.msgpack.encode(bodies), _COLD_LEVEL)
 
 

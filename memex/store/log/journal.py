@@ -1,4 +1,7 @@
-"""The embedded archive's newest rows. One `fdatasync` of this file costs a twentieth of a DuckDB commit."""
+"""An append-only file that makes the embedded archive's newest rows durable before DuckDB has them.
+
+It exists for speed: one `fdatasync` of this file costs a twentieth of a DuckDB commit.
+"""
 
 import errno
 import os
@@ -16,15 +19,18 @@ from memex.store.log.database import Row
 
 _MAGIC = b"\xffMXJ"
 _HEAD = struct.Struct("<4sII")
-"""The magic, then the length and the CRC-32 of one commit's rows."""
+"""The header of one commit: the magic bytes, then the length and the CRC-32 of its rows."""
 _ROWS = msgspec.msgpack.Decoder(list[tuple[object, ...]])
 
 
 class Journal:
-    """Not thread-safe."""
+    """The journal file, with a copy of its rows in memory. It is not thread-safe."""
 
     def __init__(self, path: Path) -> None:
-        """Reads what an earlier run left. A commit that was cut short is dropped: nobody was told that it was saved."""
+        """Open the journal and load the rows that an earlier run left in it.
+
+        An incomplete last commit is dropped. That is safe, because no client was told that it had been saved.
+        """
         self._path = path
         self.rows: list[Row] = []
         self.size_bytes = 0
@@ -45,7 +51,7 @@ class Journal:
             sync_folder(path.parent)
 
     def append(self, rows: Sequence[Row]) -> None:
-        """Durable once it returns."""
+        """Write rows as one commit. They are on disk when this returns."""
         payload = msgspec.msgpack.encode(rows)
         record = memoryview(_HEAD.pack(_MAGIC, len(payload), zlib.crc32(payload)) + payload)
         with self._errors():
@@ -62,7 +68,7 @@ class Journal:
         self.rows += rows
 
     def clear(self) -> None:
-        """Synced, or a power cut could bring back rows that have since been deleted."""
+        """Empty the journal and sync it. Without the sync, a power cut could bring back rows deleted since."""
         with self._errors():
             self._file.truncate(0)
             self.size_bytes = 0
@@ -92,7 +98,8 @@ def _sync(handle: int) -> None:
     if sys.platform == "darwin":
         import fcntl
 
-        # There `fsync` leaves the data in the drive's cache. Some file systems, such as network ones, have no more.
+        # On macOS, `fsync` leaves the data in the drive's cache, so ask for a full sync. Some file systems, such as
+        # network ones, do not support that and get the ordinary one.
         try:
             fcntl.fcntl(handle, fcntl.F_FULLFSYNC)
             return
@@ -103,7 +110,7 @@ def _sync(handle: int) -> None:
 
 
 def sync_folder(folder: Path) -> None:
-    """Make a new name in this folder last through a power cut, where the system has a way to."""
+    """Sync a folder, where the system allows it, so that a file created or renamed in it survives a power cut."""
     with suppress(OSError):
         handle = os.open(folder, os.O_RDONLY)
         try:

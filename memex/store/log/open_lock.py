@@ -1,4 +1,4 @@
-"""Taking turns at the embedded archive, which only one process can open."""
+"""Lets commands queue for the embedded archive, which only one process can open at a time."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,14 +13,15 @@ _PATIENCE_S = 30
 
 @contextmanager
 def turn(data_dir: Path) -> Iterator[None]:
-    """Held by a command that has the archive to itself, and by a server until it has said where it listens.
+    """Wait until other short-lived users of the archive have finished, and make later ones wait for this block.
 
-    Either is soon over, so the next in line waits rather than find the archive in use. It keeps nobody out: past
-    `_PATIENCE_S`, as when one command of a pipeline is blocked by another, the block runs all the same.
+    A command holds this lock while it has the archive open, and a starting server holds it until it has published its
+    address. Both are brief, so waiting is better than failing with "in use". The lock is only advisory: after
+    `_PATIENCE_S` the block runs anyway, as it must when one command of a pipeline is blocked by another.
     """
     lock = filelock.FileLock(data_dir / "turn.lock", timeout=_PATIENCE_S, mode=0o600, thread_local=False)
     if (data_dir / FILE_NAME).exists():
-        with suppress(OSError):  # A timeout is one. Opening the archive will name any other fault.
+        with suppress(OSError):  # This includes a timeout. Opening the archive will report any other fault.
             lock.acquire()
     try:
         yield

@@ -37,7 +37,10 @@ _PROBE_S = 0.5
 
 
 class Connection(psycopg.Connection[Row]):
-    """Gives up on a server that has gone silent, which no setting of the server's or of TCP's does in every case."""
+    """A connection with a client-side deadline on every wait.
+
+    No server or TCP setting covers every way in which a server can go silent.
+    """
 
     deadline_s: float | None = None
 
@@ -52,16 +55,16 @@ class Connection(psycopg.Connection[Row]):
 
 
 class Connections:
-    """A pool that fails at once while the server is out of reach, and looks twice a second for its return.
+    """A connection pool that fails at once while the server is unreachable, and retries it twice a second.
 
-    psycopg's own pool makes each caller wait out its timeout, and backs off for minutes.
+    psycopg's own pool does not suit: it makes each caller wait out its timeout, and backs off for minutes.
     """
 
     def __init__(self, url: str, timeout_s: float, size: int) -> None:
         try:
             given = conninfo_to_dict(url)
         except psycopg.Error:
-            # Its message quotes the URL, password and all.
+            # psycopg's message would quote the URL, including its password.
             raise ConfigError("database_url is not a PostgreSQL URL, such as postgresql://user@host/memex.") from None
         self._options: dict[str, Any] = {"connect_timeout": max(2, round(timeout_s)), "application_name": "memex"}
         self._options |= given
@@ -76,7 +79,7 @@ class Connections:
         if patient:
             connection.deadline_s = None
         else:
-            # The server's side of the deadline: a replica that has frozen or given up must not keep its locks.
+            # Set deadlines on the server too, so that a replica that has frozen or given up loses its locks.
             limit_ms = round(2000 * self._timeout_s)
             connection.execute(
                 f"SET statement_timeout = {limit_ms}; SET idle_in_transaction_session_timeout = {limit_ms}"
@@ -92,7 +95,7 @@ class Connections:
 
     @contextmanager
     def take(self, *, patient: bool = False) -> Iterator[Connection]:
-        """A connection in autocommit mode. Each wait on it ends after the timeout, unless it is `patient`."""
+        """Borrow a connection in autocommit mode. Each wait on it has a timeout, unless `patient` is set."""
         if problem := "The archive is closed." if self._closed.is_set() else self.problem:
             raise ArchiveError(problem)
         if not self._slots.acquire(timeout=self._timeout_s):
@@ -141,7 +144,7 @@ class Connections:
 
 
 class PostgresDatabase:
-    """See `Database`."""
+    """Implements `Database` on PostgreSQL."""
 
     has_replicas = True
 
@@ -166,7 +169,7 @@ class PostgresDatabase:
 
     @contextmanager
     def transaction(self, locks: Iterable[str] = ()) -> Iterator[None]:
-        # In one order everywhere, so that two replicas cannot each hold what the other waits for.
+        # Every replica takes locks in the same order, so that two cannot deadlock.
         keys = sorted({xxh3_64_intdigest(name.encode()) >> 1 for name in locks})
         with self._connections.take() as connection:
             connection.execute(
@@ -207,7 +210,7 @@ def _run(connection: Connection, sql: str, params: Sequence[object]) -> list[Row
     numbered = re.sub(r"\?", lambda _: f"${next(numbers)}", sql)
     # No stored text has a NUL, and PostgreSQL refuses even to compare one.
     values = [value.replace("\0", "\ufffd") if isinstance(value, str) else value for value in params]
-    # Only inserts are prepared: a plan that was made while the table was small would go on scanning it.
+    # Only inserts are prepared: a query plan made while the table was small would keep scanning all of it.
     cursor = psycopg.RawCursor(connection).execute(
         numbered, values, prepare=None if sql.startswith("INSERT") else False, binary=True
     )
@@ -215,14 +218,14 @@ def _run(connection: Connection, sql: str, params: Sequence[object]) -> list[Row
 
 
 def _hung_up(connection: Connection) -> bool:
-    """An idle connection has something to read only if the server has ended it."""
+    """Whether the server has closed an idle connection, which is the only reason for one to be readable."""
     with selectors.DefaultSelector() as selector:
         selector.register(connection.pgconn.socket, selectors.EVENT_READ)
         return bool(selector.select(0))
 
 
 def _translated(error: psycopg.Error) -> ArchiveError:
-    # Later lines may quote the statement and its values.
+    # Keep only the first line: later ones may quote the statement and its values.
     line = " ".join(str(error).partition("\n")[0].split())[:300]
     damaged = isinstance(error, psycopg.errors.DataCorrupted | psycopg.errors.IndexCorrupted)
     return (ArchiveDamaged if damaged else ArchiveError)(f"The database failed: {line}")

@@ -10,20 +10,26 @@ _LEAST_OVERLAP = 2
 
 
 def results_key(message: Message) -> str:
-    """What identifies a message of tool results once their text is gone."""
+    """A key for a tool-result message that survives the clearing of its text. It is made from the tool call ids."""
     ids = [result.call_id for result in message.results]
     return derive_key(ids)[:16] if any(ids) else ""
 
 
 def cleared_from(parent: Node, message: Message, tokens: int) -> Node | None:
-    """The known message of which this is an emptied copy: the same calls answered, with less text."""
+    """Find the stored message that a client has cleared to make this one.
+
+    That is a child of `parent` that answers the same tool calls with more text.
+    """
     key = results_key(message)
     fuller = (child for child in parent.children.values() if child.record.tokens > tokens)
     return next((child for child in fuller if key and child.record.meta.get("results") == key), None)
 
 
 def overlap(old: Sequence[Node], new: Sequence[Message]) -> tuple[int, int] | None:
-    """Where, in `old` and in `new`, the run begins that both share and that ends `old`."""
+    """Find the longest run of messages that ends `old` and also occurs in `new`.
+
+    Returns where the run starts in each, or None if it is too short to trust.
+    """
     known = [node.record.meta.get("results") or node.record.meta["digest"] for node in old]
     sent = [results_key(message) or message.digest.hex() for message in new]
     best = (0, 0)

@@ -1,4 +1,4 @@
-"""The trees that are in memory, under a cap on their size."""
+"""A cache of conversation trees in memory, with a cap on their total size."""
 
 import threading
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from memex.store.tree.tree import EVENT_BYTES, Decode, Tree
 
 
 class Trees:
-    """There is never more than one current copy of a tree, even after the cap has pushed it out."""
+    """The tree cache. A tree never has two current copies: one that is evicted while in use is still found."""
 
     def __init__(self, log: EventLog, decode: Decode, cap_bytes: int) -> None:
         self._log, self._decode, self._cap_bytes = log, decode, cap_bytes
@@ -24,9 +24,10 @@ class Trees:
         self._lock = threading.Lock()
         self._live: WeakValueDictionary[tuple[str, str], Tree] = WeakValueDictionary()
         self._recent = LRUCache[Tree, int](max(1, cap_bytes), getsizeof=lambda size: size)
-        """Keeps trees alive. One that is larger than the cap counts as the cap, and so stays alone."""
+        """Keeps recently used trees in memory. One that is larger than the cap counts as the cap, and evicts the rest.
+        """
         self._needed: WeakKeyDictionary[Tree, int] = WeakKeyDictionary()
-        """Each tree's size after its first use, which no cap can take from it."""
+        """Each tree's size after its first use. A request needs that much, so shedding text could not get below it."""
         self.copies = Copies(log, self.rewriting)
 
     @property
@@ -36,7 +37,7 @@ class Trees:
 
     @contextmanager
     def open(self, tenant: str, tree_id: str) -> Iterator[Tree]:
-        """The tree, loaded and locked."""
+        """Load a tree if necessary, and hold its lock for the block."""
         while True:
             with self._lock:
                 tree = self._live.get((tenant, tree_id))
@@ -60,7 +61,10 @@ class Trees:
 
     @contextmanager
     def rewriting(self, tenant: str, tree_id: str) -> Iterator[list[Event]]:
-        """All of a tree's events, in a transaction during which no process can add to them. Its copy ends with it."""
+        """Yield all of a tree's events inside a transaction during which no process can add to them.
+
+        The copy in memory is dropped afterwards, since the block may have changed what it was built from.
+        """
         with self.open(tenant, tree_id) as tree:
             with suppress(ArchiveConflict):
                 tree.commit().result()
@@ -70,7 +74,7 @@ class Trees:
             self._drop(tree)
 
     def outdate(self, tenant: str, tree_id: str) -> None:
-        """Events were added to this tree behind its back, so the next to open it reads it anew."""
+        """Drop the cached copy of a tree whose events were written directly to the log, so that it is reloaded."""
         if tree := self._live.get((tenant, tree_id)):
             self._drop(tree)
 
@@ -85,15 +89,18 @@ class Trees:
             if self._live.get((tree.tenant, tree.id)) is not tree:
                 return
             if tree.size_bytes > max(self._cap_bytes, 2 * self._needed.setdefault(tree, tree.size_bytes)):
-                # Chats that open alike share a tree, which can outgrow the cap alone and never fall idle.
+                # Chats with the same opening share a tree. It can outgrow the cap on its own and never go idle.
                 _shed(tree)
                 del self._needed[tree]
-            self._recent.pop(tree, 0)  # Or room would be made for its old size and its new one.
+            self._recent.pop(tree, 0)  # Remove it first, or the cache would make room for both its old and new size.
             self._recent[tree] = min(tree.size_bytes, int(self._recent.maxsize))
 
 
 def _shed(tree: Tree) -> None:
-    """Let go of a locked tree's text. Requests under way keep what they hold, and the next one reads its own again."""
+    """Free the message text and views that a locked tree holds in memory, and keep its structure.
+
+    Requests under way keep their own references, and the next request reloads what it needs.
+    """
     for node in tree.nodes.values():
         node.entry = node.last_step = None
     for branch in tree.branches.values():

@@ -1,9 +1,11 @@
 """How several processes share one archive while each holds its own copies of the trees.
 
-A copy folds in the others' events each time that it is opened. Writes to one tree take turns in the database, and the
-keys of messages and plans are the same wherever the same step is taken. So a copy that has missed a step, or has
-planned it at the same moment as another, finds one of its keys taken: it is dropped, and the request is planned again.
-A deletion leaves a `RESET` event, which ends every copy that is older.
+Each time a copy is opened, it applies the events that other replicas have written since. The database serializes writes
+to one tree, and the keys of messages and plans are deterministic: two replicas that handle the same request compute the
+same keys. So if a copy has missed a request, or planned it at the same moment as another replica, its write finds a key
+already taken. The copy is then dropped, and the request is planned again.
+
+A deletion writes a `RESET` event, which invalidates every copy loaded before it.
 """
 
 from collections.abc import Sequence
@@ -23,14 +25,14 @@ class ReplicatedTree(Tree):
         super().__init__(log, decode, tenant, tree_id)
         self.origin = Origin()
         self._own: set[tuple[str, str]] = set()
-        """What this copy has added, until it has seen it come back."""
+        """The events that this copy has added and not yet read back, so that none is applied twice."""
 
     @property
     def outdated(self) -> bool:
         return self.forgotten or self.origin.reset
 
     def load(self) -> None:
-        """Catch up. While the database is out of reach, a copy that was loaded stays as it is."""
+        """Apply the events written since the last load. If the database is unreachable, a loaded copy stays usable."""
         if not self.loaded:
             self.log.flush()
         try:
