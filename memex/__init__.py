@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from memex.policies.text.triples import Fact
     from memex.proxy.embedded.middleware import Middleware
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Archive",
     "Deleted",

@@ -12,12 +12,14 @@ from tests.support.chat import post, user
 
 
 def agent(seed):
-    """It quotes from the output of its builds, which the shipped score holds to be the least likely to be used."""
+    """It edits the last function of a file that it read long before, which the shipped score holds to be unlikely."""
     rng, history = random.Random(seed), [user(f"{TASK} {seed}")]
-    for n in range(24):
-        history += call("read", {"path": f"src/f{n}.py"}, source(f"f{n}", 30))
-        history += call("build", {"n": n}, "\n".join(f"warning {n} at job_{n}_{k} of the build" for k in range(4)))
-        history += call("retry", {"job": f"job_{max(0, n - rng.randint(7, 12))}_{rng.randrange(4)}"}, "ok")
+    for n in range(30):
+        history += call("read", {"path": f"src/f{n}.py"}, source(f"f{n}", 45) + source(f"last{n}", 1))
+        if n >= 12:
+            old = f"key=weight_of_last{n - 12})[: limit + 0]"
+            edit = {"path": f"src/f{n - 12}.py", "old": old, "new": f"key={rng.randrange(99)})"}
+            history += call("edit", edit, "ok")
     return history
 
 
@@ -30,9 +32,9 @@ def test_a_score_fitted_on_the_archive_is_promoted_and_serves(start, upstream, t
     assert result["kept"]["fitted"] > max(result["kept"]["rule"], result["kept"]["current"])
     kept = []
     for number, keep in enumerate(({}, {"model": result["path"]})):
-        post(start(window_tokens=8000, keep=keep), agent(9), {"x-memex-session": str(number)})
+        post(start(window_tokens=16_000, keep=keep), agent(9), {"x-memex-session": str(number)})
         kept.append(upstream.seen[-1].text.partition("<memex-files>")[2].partition("</memex-files>")[0])
-    assert kept[1].count("job_") > kept[0].count("job_"), kept
+    assert kept[1].count("weight_of_last") > kept[0].count("weight_of_last"), kept
 
 
 def test_one_run_is_too_few_and_a_broken_score_costs_no_request(start, upstream, tmp_path):
@@ -41,3 +43,17 @@ def test_one_run_is_too_few_and_a_broken_score_costs_no_request(start, upstream,
         run("train", "--keep-score", tmp_path / "run.json", "--data-dir", tmp_path / "data")
     reply = post(start(window_tokens=8000, keep={"model": str(tmp_path / "run.json")}), agent(1))
     assert reply.headers["x-memex-action"] == "paged" and "<memex-files>" in upstream.seen[-1].text
+
+
+def test_a_score_that_the_first_release_fitted_still_serves(start, upstream, tmp_path):
+    weights = {
+        "bias": -3.07,
+        "age": -0.47,
+        "length": -0.37,
+        "output": -0.91,
+        "short": -1.84,
+        "top": 0.41,
+    }
+    (tmp_path / "old.json").write_text(json.dumps({"weights": weights}))
+    post(start(window_tokens=16_000, keep={"model": str(tmp_path / "old.json")}), agent(1))
+    assert "\n-- lines 1-" in upstream.seen[-1].text

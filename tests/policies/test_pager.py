@@ -2,6 +2,7 @@
 
 import random
 
+import msgspec
 import pytest
 
 from memex.config.profiles import Profile
@@ -11,10 +12,10 @@ from memex.policies.budget import Budget
 from memex.policies.catalog import catalog
 from memex.policies.context import Context
 from memex.policies.decide import Lookups, decide
-from memex.policies.materializer import layout, view_tokens
+from memex.policies.materializer import BRIDGE, Note, layout, view_tokens
 from memex.policies.messages import Call, Entry, Message, Result
 from memex.policies.pages import paginate
-from memex.policies.views import History, Setup
+from memex.policies.views import History, Setup, View
 from tests.support.chat import prose
 
 
@@ -75,3 +76,12 @@ def test_the_catalog_is_bounded_and_names_the_range_of_turns_that_left(count, li
     text = catalog(pages, limit, ("search", "open"), 0.0)
     assert tokens.count(text) <= limit
     assert not limit or ("#0" in text and str(count - 1) in text and text.count("</memex-catalog>") <= 1)
+
+
+def test_a_view_that_the_first_release_stored_is_laid_out_as_it_was_sent():
+    entries = entries_of([Message(role, f"Text {n}") for n, role in enumerate(["user", "assistant"] * 3 + ["user"])])
+    setup = {"model": "m", "system": "", "tools": "", "mode": "active"}
+    epoch = {"number": 1, "reason": "window_full", "setup": setup, "cut": 6, "pinned": [0, 2]}
+    stored = {"epoch": epoch, "length": 7, "tokens": 9, "window_tokens": 99, "edits": {2: {"lead": "Text […]"}}}
+    items = layout(History(entries, paginate(entries)), msgspec.convert(stored, View))
+    assert list(items) == [entries[0], Note("assistant", "Text […]"), entries[2], Note("assistant", BRIDGE), entries[6]]
