@@ -21,7 +21,10 @@ _MAX_DEPTH = 32
 
 @dataclass
 class Document:
-    """Scalars stay text, for the schema to read: YAML's own guesses turn `off` into false and `0123` into 83."""
+    """A parsed configuration file that knows the line of each key, for error messages.
+
+    Scalars stay text for the schema to interpret, because YAML's own guesses turn `off` into false and `0123` into 83.
+    """
 
     path: Path | None = None
     values: dict[str, Any] = field(default_factory=dict)

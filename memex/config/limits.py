@@ -18,7 +18,7 @@ class Limits(Section):
 
     max_body_mib: Count = Field(256, ge=1)
     max_bodies_mib: Count | None = Field(None, ge=1)
-    """Of all open requests together. By default a tenth of the memory."""
+    """The cap on the bodies of all open requests together. By default it is a tenth of the machine's memory."""
     max_messages: Count = Field(500_000, ge=1)
     max_json_values: Count = Field(5_000_000, ge=1)
     max_concurrent_requests: Count = Field(2_000, ge=1)

@@ -44,10 +44,11 @@ def lineage(name: str) -> Lineage:
 
 
 def nearest_relative(name: str, listed: Iterable[str]) -> str | None:
-    """The listed model that has the most of this name's words and no others, in the nearest version.
+    """The listed model most like an unlisted one, whose prices can stand in for its own.
 
-    That is the newest one up to this version, or else a later one of the same generation. A later generation is no
-    guide to an earlier one's prices.
+    A candidate's name may have no word that `name` lacks, and the one with the most words wins. Among versions, the
+    choice is the newest up to this one, or else a later one of the same generation. A later generation is never chosen,
+    because it is no guide to an earlier one's prices.
     """
     own, ranked = lineage(name), []
     for other in listed:

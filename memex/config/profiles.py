@@ -19,16 +19,16 @@ from memex.config.model_names import lineage, nearest_relative, plain_name, unda
 
 LEAST_WINDOW_TOKENS = 256
 _CAUTIOUS = {"cache_read": 0.025, "cache_write": 1.25}
-"""For a model whose cache prices are unknown. Of all known prices, an eviction takes longest to pay back at these."""
+"""The cache prices assumed when a model's are unknown. Of all known prices, these make an eviction pay back slowest."""
 
 
 class Profile(Section):
-    """One model's limits, prices and quirks."""
+    """A model profile: one model's limits, prices and quirks."""
 
     context_tokens: Count | None = None
-    """The real window. Unknown until the upstream names it."""
+    """The model's real context window, or None if it is unknown until the upstream states it."""
     window_tokens: Count | None = Field(None, ge=LEAST_WINDOW_TOKENS)
-    """The window for this model, in place of the policy's."""
+    """The most tokens that a view for this model may hold. It overrides the policy's `window_tokens`."""
     max_request_mib: Count | None = Field(None, ge=1)
     """The largest body that the provider takes."""
     output_tokens: Count = 1024
@@ -41,33 +41,36 @@ class Profile(Section):
     page_tokens: Count = Field(1500, ge=1)
     """What one page of an attached document takes, in o200k tokens."""
     document_tokens: SkipJsonSchema[tuple[tuple[str, int], ...]] = Field((), exclude=True)
-    """No setting: the sizes of single documents by `Media.key`, which the engine has taken from reported usage."""
+    """Not a setting: the engine puts here the sizes of documents, by `Media.key`, that it inferred from usage."""
     input_usd_per_mtok: float | None = Field(None, ge=0)
     output_usd_per_mtok: float | None = Field(None, ge=0)
     long_context_tokens: Count | None = None
     """A prompt of more tokens than this is billed at the higher prices, for all of its tokens."""
     long_context_input: float = Field(1, gt=0)
-    """The factor on the price of every input token of such a request, cached or not."""
+    """The multiplier on the price of every input token of such a request, cached or not."""
     long_context_output: float = Field(1, gt=0)
-    """The factor on the price of its output."""
+    """The multiplier on the price of such a request's output."""
     priced: bool = False
     """Whether the cache prices are known. If not, they are a cautious guess."""
     cache_read: float = Field(0.1, ge=0)
     cache_write: float = Field(1.0, ge=0)
     """The prices of reading a token from the cache and of writing one to it, as multiples of the input price."""
     cache_life_s: Count | None = None
-    """How long the provider documents that an unused prefix stays cached. Without it, a prefix never expires."""
+    """How long an unused prefix stays cached, as the provider documents it. None means that it never expires."""
     long_cache_life_s: Count | None = None
     long_cache_write: float | None = Field(None, ge=0)
-    """The life and the write price for a request that asks for the longer cache."""
+    """The cache lifetime and the write price that apply when a request asks for the longer cache."""
     cache_min_tokens: Count = 0
     cache_block_tokens: Count = Field(1, ge=1)
     cache_breakpoints: Count = 0
     """How many of Anthropic's `cache_control` markers a request may carry; 0 for a model that takes none."""
     explicit_cache: bool = False
-    """It caches a request's end by itself, and an earlier part only at OpenAI's `prompt_cache_breakpoint`."""
+    """The provider caches a request's end by itself, but an earlier prefix only at a `prompt_cache_breakpoint`."""
     any_role_order: bool = False
-    """By Messages and Responses it takes a user message behind another, or behind a result. Chat templates may not."""
+    """Whether, on Messages and Responses, a user message may directly follow another or a tool result.
+
+    Models that are served through a chat template often refuse that.
+    """
     tools: bool = True
     chat_tools_while_reasoning: bool = True
     """If false, Chat Completions takes function tools only with `reasoning_effort: none`."""
@@ -75,7 +78,7 @@ class Profile(Section):
     binds_thinking: bool = False
     """A thinking block is signed over everything before it."""
     thinks_unasked: bool = False
-    """It thinks when the request has no `thinking` field."""
+    """The model thinks even when the request has no `thinking` field."""
     wants_reasoning: bool = False
     """Assistant messages must carry `reasoning_content` once tools are present."""
 
@@ -87,7 +90,10 @@ class Profile(Section):
         )
 
     def expired(self, idle_s: float, *, surely: bool = False) -> bool:
-        """Whether the cache has dropped a prefix that was last used so long ago. Some outlast their documented life."""
+        """Whether a prefix that has been idle this long has left the provider's cache.
+
+        Some entries outlast their documented life, so `surely` allows for twice as long.
+        """
         return self.cache_life_s is not None and idle_s > self.cache_life_s * (2 if surely else 1)
 
 
@@ -116,7 +122,7 @@ def matches(pattern: str, model: str) -> bool:
 
 
 def resolve_profile(model: str, overrides: Mapping[str, ProfileOverride]) -> Profile:
-    """Lay over the default: each family that matches, then the model's own figures, then the user's entries."""
+    """Build a model's profile in layers: the defaults, each matching family, its listed figures, the user's entries."""
     merged = _families(model)
     merged |= _listed(model)[1] | _configured(model, overrides)
     return Profile.model_validate(({"priced": True} if "cache_read" in merged else _CAUTIOUS) | merged)

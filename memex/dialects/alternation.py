@@ -1,4 +1,4 @@
-"""Keeping the user's turns apart for models whose chat template takes a user message only behind a reply."""
+"""Keeps roles alternating, for models whose chat template accepts a user message only after an assistant's."""
 
 from collections.abc import Sequence
 
@@ -10,10 +10,10 @@ from memex.dialects.replies import Json, objects
 
 
 def alternating(view: Sequence[Placed], dialect: Dialect, profile: Profile, text_type: str) -> list[bytes]:
-    """The messages, with each user message that follows a gap joined to a user message before it.
+    """The messages, with each user message that follows a gap merged into the user message before it.
 
-    Behind a tool's result, or another person's message, there is nothing to join it to. A notice in the model's role
-    then stands between them.
+    It cannot be merged into a tool result or into another person's message. In those cases a short notice in the
+    assistant's role goes between the two.
     """
     messages: list[bytes] = []
     for message in view:
@@ -28,7 +28,11 @@ def alternating(view: Sequence[Placed], dialect: Dialect, profile: Profile, text
 
 
 def _joined(first: Json, second: Json, profile: Profile, text_type: str) -> bytes:
-    """A model that takes cache markers always gets parts, so that its prompt is the same wherever the markers are."""
+    """Merge two user messages into one.
+
+    For a model that takes cache markers, the content is always a list of parts. A marker needs a part to sit on, and
+    the prompt must be the same wherever the markers are.
+    """
     contents = first.get("content"), second.get("content")
     if all(isinstance(text, str) for text in contents) and not (profile.cache_breakpoints or profile.explicit_cache):
         return wire.dumps({**second, **first, "content": "\n\n".join(map(str, contents))})

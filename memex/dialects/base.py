@@ -21,36 +21,39 @@ class Request:
 
     body: bytes
     fields: Mapping[str, bytes]
-    """The top-level fields, in order. A history that is a list is left empty here."""
+    """The top-level fields, in order. If the history is a list, it is an empty list here, to avoid a second copy."""
     model: str
     system: tuple[bytes, ...]
     """The system prompt as messages that `Dialect.read` takes, whichever field it came in."""
     messages: Sequence[bytes]
     """The history after the system prompt."""
     tools: bytes = b""
-    """The client's tool list, and any other schema that joins the prompt."""
+    """The client's tool list, and any other schema that counts as part of the prompt, such as an output format."""
     tool_names: tuple[str, ...] = ()
     takes_tools: bool = True
-    """False where the request rules out tools of ours: several choices, a forced call, a fixed format."""
+    """False if the memory tools cannot be added: the request wants several choices, a forced call or a fixed format."""
     may_reason: bool = False
     """True for a Chat Completions request that does not switch reasoning off. Some models then refuse tools."""
     stream: bool = False
     output_tokens: int | None = None
     user: str = ""
     stateful: str | None = None
-    """The field through which the upstream holds the history, if one does."""
+    """If the upstream holds the history, the name of the request field that says so."""
     compacted: bool = False
     """Whether the client says that it has just compacted its history."""
     chained: bytes | None = None
-    """The client's own body, if it gave `previous_response_id` and `body` has the whole history in its place."""
+    """The client's original body, if it used `previous_response_id` and `body` was rebuilt with the whole history."""
 
     @property
     def as_it_came(self) -> bytes:
-        """What to send where nothing has to change."""
+        """The body to forward when Memex has nothing to change."""
         return self.chained or self.body
 
     def takes_tools_on(self, profile: Profile) -> bool:
-        """Whether tools of ours can be added for this model. Tools of the client's own show that its upstream can."""
+        """Whether the memory tools can be added for this model.
+
+        Some models refuse tools while they reason. If the client sends tools itself, its upstream evidently does not.
+        """
         needs_other_api = self.may_reason and not profile.chat_tools_while_reasoning and not self.tool_names
         return self.takes_tools and not needs_other_api
 
@@ -72,7 +75,7 @@ def loaded_tools(tools: bytes) -> bytes:
 
 
 def asks_long_cache(body: bytes) -> bool:
-    """Whether a request of any dialect asks the provider to keep its messages for hours, which has its own price."""
+    """Whether a request of any dialect asks for its messages to be cached for hours, which has a higher price."""
     if b'"ttl"' not in body:
         return False
     fields = wire.split_object(body)
@@ -111,26 +114,26 @@ class Changes:
     last_round: bool = False
     """The model must answer now: it may call no tool."""
     loose_thinking: bool = False
-    """Thinking that is signed over another prefix is in view, and must not get the request refused."""
+    """The view holds thinking that was signed over a different prefix, which must not get the request refused."""
     prefix_messages: int = 0
-    """How many of the messages stay the same all through the epoch."""
+    """How many leading messages stay the same throughout the epoch."""
     stable_messages: int = 0
-    """How many of them the next eviction should leave as they are."""
+    """How many leading messages the next eviction is expected to leave unchanged."""
     reused_messages: int = 0
-    """How many of them the epoch before has left in the provider's cache."""
+    """How many leading messages are still in the provider's cache from the previous epoch."""
     first_request: bool = False
     """Whether the epoch begins with this request."""
     gaps: frozenset[int] = frozenset()
-    """The indexes of the messages that did not follow the one before them in the history."""
+    """The indexes of the messages that come right after a gap, where the view has left messages out."""
     cache_markers: bool = True
     """False for an upstream that has refused the fields that mark a prefix for its cache."""
     marker: Mapping[str, Any] | None = None
-    """The value of the `cache_control` markers that are added, where the request itself does not show their life."""
+    """The `cache_control` value for added markers, used when the request itself does not show their lifetime."""
     strip_thinking: bool = False
     """With `loose_thinking`: take the thinking out, since the upstream cannot be told to drop it."""
 
     def heads(self, view: Sequence[Placed], system_messages: int = 0) -> Heads:
-        """Where the shared openings end once the view is in order, behind so many system messages."""
+        """The lengths of the cacheable prefixes in the reordered `view`, counting the system messages before it."""
         counts = (self.reused_messages, self.stable_messages, self.prefix_messages)
         reused, stable, prefix = (system_messages + leading(view, count) if count else 0 for count in counts)
         return Heads(system_messages, reused, stable, prefix, self.first_request)
@@ -162,9 +165,9 @@ class Round:
     """One answer of the upstream."""
 
     messages: tuple[bytes, ...]
-    """What it said, in the form in which a client sends that back."""
+    """The model's output, in the form in which a client would send it back as history."""
     hidden: tuple[Call, ...] = ()
-    """Its calls to the memory tools."""
+    """The model's calls to the memory tools, which the client does not see."""
     client_calls: bool = False
     usage: Usage | None = None
     complete: bool = True
@@ -172,13 +175,13 @@ class Round:
     failed: bool = False
     """The upstream reported an error inside the stream, and the client has been given it."""
     stored_as: tuple[str, ...] = ()
-    """If the upstream keeps it for a follow-up: the id that the reply began under, and this round's own."""
+    """If the upstream stores the response for follow-ups: the id of the reply's first round, and this round's id."""
 
 
 class Relay(Protocol):
     """Turns the upstream's rounds into the one reply that the client sees.
 
-    With no names to hide there is one round, and every byte passes as it came.
+    If there are no memory tools to hide, there is one round and every byte passes through unchanged.
     """
 
     def feed(self, event: Event) -> bytes:
@@ -191,44 +194,45 @@ class Relay(Protocol):
         """Close the round, and get ready for another."""
 
     def finish(self) -> bytes:
-        """The events held back until the last round was known, or the plain reply's body."""
+        """Return the stream events that were held back until the last round was known, or the plain reply's body."""
 
     def fail(self, message: str) -> bytes:
         """The events that end a stream with an error."""
 
     def echo(self) -> tuple[bytes, ...]:
-        """The whole reply as the client saw it, as messages."""
+        """The whole reply as the client saw it, in the form of the messages that it will send back."""
 
 
 class Dialect(Protocol):
-    """One API's JSON. Implementations keep no state."""
+    """Reads and writes the JSON of one API. Implementations keep no state."""
 
     name: str
     route: str
-    """Its path after `/v1/`."""
+    """The API's path after `/v1/`."""
     history_field: str
     results_hold_media: bool
     """Whether a tool's result can carry images and documents. If not, they follow it in a user message."""
 
     def parse(self, body: bytes) -> Request:
-        """One fast pass over the body. Raises `BadInput`, naming the field."""
+        """Split a request body in one fast pass. Raises `BadInput`, naming the field at fault."""
 
     def read(self, raw: bytes) -> Message:
-        """The neutral form of one message. Raises `BadInput` with the field inside it as `param`."""
+        """Parse one message into the form that all dialects share. Raises `BadInput`, with the bad field as `param`."""
 
     def edit(self, raw: bytes, edit: Edit) -> bytes:
         """The message with `edit` made, and all else kept."""
 
     def note(self, role: Role, text: str, profile: Profile) -> bytes:
-        """A plain message of our own."""
+        """Build a plain text message that Memex adds to a view."""
 
     def results(self, answers: Sequence[Answer]) -> tuple[bytes, ...]:
-        """The messages that answer these calls."""
+        """Build the tool-result messages that carry these answers."""
 
     def render(self, request: Request, messages: Sequence[bytes], changes: Changes) -> Outbound:
-        """The request with `messages` behind its system prompt.
+        """Build the upstream request, with `messages` after the client's system prompt.
 
-        After a splice, messages with our results and with the client's may be adjacent; join them if need be.
+        Where hidden rounds were spliced in, a message of our tool results may be next to one of the client's. An
+        implementation must merge the two if its API requires that.
         """
 
     def relay(self, request: Request, hidden: frozenset[str]) -> Relay:

@@ -1,4 +1,4 @@
-"""A message with all that it said taken out. What ties a call to its result stays, so that a view remains valid."""
+"""Blanks out a deleted message. The ids that pair tool calls with results are kept, so that views stay valid."""
 
 from memex.dialects import wire
 from memex.dialects.replies import Json, as_object, objects
@@ -7,7 +7,7 @@ _ARGUMENTS = {"function_call": {"arguments": "{}"}, "custom_tool_call": {"input"
 
 
 def blank(dialect: str, raw: bytes, note: str) -> bytes:
-    """`note` stands in place of its text and of each result."""
+    """The message with `note` in place of its text and of each tool result, and with its calls' arguments emptied."""
     return wire.dumps({"chat": _chat, "messages": _messages, "responses": _responses}[dialect](wire.loads(raw), note))
 
 
@@ -38,7 +38,7 @@ def _chat(message: Json, note: str) -> Json:
 def _messages(message: Json, note: str) -> Json:
     blocks = objects(message.get("content"))
     answers = (b for b in blocks if b.get("type") == "tool_result")
-    # A result that says that its call is still running makes the later results for that call valid.
+    # Keep a status of "running": later results for the same tool call are valid only because of it.
     results = [
         {**_only(b, "type", "tool_use_id", *["status"] * (b.get("status") == "running")), "content": note}
         for b in answers
@@ -48,7 +48,7 @@ def _messages(message: Json, note: str) -> Json:
 
 
 def _responses(item: Json, note: str) -> Json:
-    """No item keeps its id: by that the provider would know of reasoning that is no longer there."""
+    """Blank a Responses item. Its id goes too, or the provider would expect the reasoning that once preceded it."""
     kind = item.get("type") or "message"
     if kind in _ARGUMENTS:
         return _only(item, "type", "call_id", "name", "namespace", "async") | _ARGUMENTS[kind]

@@ -28,22 +28,25 @@ class Caching:
 
 @dataclass(frozen=True, slots=True)
 class Heads:
-    """The lengths, in messages, of the openings of a request that other requests share. Zero stands for none."""
+    """The lengths, in messages, of the prefixes that this request shares with others. Zero means there is none."""
 
     system: int = 0
     """The system prompt, in an API that sends it as messages."""
     reused: int = 0
-    """What the epoch before has left in the cache."""
+    """The prefix that is still cached from the previous epoch."""
     stable: int = 0
-    """What the next eviction should leave as it is."""
+    """The prefix that the next eviction is expected to leave unchanged."""
     prefix: int = 0
-    """What stays the same all through the epoch."""
+    """The prefix that stays the same throughout the epoch."""
     first_request: bool = False
-    """Whether the epoch begins here, so that nothing behind `reused` is cached yet."""
+    """Whether this request starts the epoch, in which case nothing after `reused` is cached yet."""
 
 
 def asked(fields: Mapping[str, bytes], system: Sequence[bytes], messages: Sequence[bytes]) -> Caching:
-    """A marker covers all that precedes it, and longer-lived markers come first."""
+    """Read from a request's cache markers how long its preamble and its messages are to be cached.
+
+    A marker covers everything before it, and longer-lived markers come first, so the last one decides for the messages.
+    """
     options = as_object(parse(fields.get("prompt_cache_options")))
     if _is_long(options):
         return Caching("long", "long")
@@ -57,11 +60,11 @@ def asked(fields: Mapping[str, bytes], system: Sequence[bytes], messages: Sequen
 def with_breakpoints(
     messages: Sequence[bytes], fields: Mapping[str, bytes], heads: Heads, text_type: str, body: bytes
 ) -> list[bytes]:
-    """The messages with OpenAI's breakpoints behind the parts that should outlast an eviction.
+    """The messages, with OpenAI's cache breakpoints at the ends of the prefixes that should outlast an eviction.
 
-    The provider marks the end of a request by itself, unless the client has chosen the explicit mode. There the
-    client's own breakpoint may have left the view, so the ends of this request and of the last one are marked too. A
-    client in that mode with no breakpoint in its `body` does not want a cache.
+    The provider marks the end of a request by itself, unless the client has chosen explicit mode. In that mode the
+    client's own breakpoint may have been evicted, so the ends of this request and of the previous one are marked too. A
+    client in explicit mode with no breakpoint in its `body` does not want caching, and gets no markers.
     """
     marked, lengths = list(messages), {heads.reused, heads.stable}
     if as_object(parse(fields.get("prompt_cache_options"))).get("mode") == "explicit":
@@ -80,7 +83,7 @@ def with_breakpoints(
         return False
 
     if not mark(reversed(range(heads.system)), -1):
-        # `instructions` cannot carry a breakpoint, so the first words behind it stand in.
+        # `instructions` cannot carry a breakpoint, so mark the first part that follows it instead.
         mark(range(len(marked)), 0)
     for length in lengths:
         mark(reversed(range(min(length, len(marked)))), -1)
@@ -93,7 +96,10 @@ def is_output(item: Json) -> bool:
 
 
 def input_parts(item: Json, text_type: str) -> list[Json]:
-    """The parts of an item that can carry a marker; none for a reply or a list of tools. A string becomes a part."""
+    """The parts of an item that can carry a cache marker. A reply or a list of tools has none.
+
+    String content is converted to a list of one part, in place.
+    """
     key = "output" if is_output(item) else "content" if item.get("role") in _INPUTS else ""
     if item.get(key) and isinstance(item[key], str):
         item[key] = [{"type": text_type, "text": item[key]}]

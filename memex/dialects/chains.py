@@ -1,4 +1,4 @@
-"""Responses that go on from `previous_response_id`, where the upstream holds the history."""
+"""Rebuilds the history of a Responses request that sends only `previous_response_id` and its new items."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,7 +17,10 @@ def previous_id(request: Request) -> str | None:
 
 
 def unchained(request: Request, earlier: Sequence[bytes], *, intact: bool) -> Request:
-    """The same request with its whole history. While the upstream's chain is `intact`, it can still go as it came."""
+    """The same request with the `earlier` items put back, so that it holds its whole history.
+
+    If the upstream's own chain is `intact`, the original body is kept too, to be forwarded when nothing is paged out.
+    """
     fields = {key: value for key, value in request.fields.items() if key != _FIELD}
     items = wire.join_array([*earlier, *leading_items(request), *request.messages])
     whole = Responses().parse(wire.join_object({**fields, "input": items}))

@@ -22,7 +22,7 @@ _ROLES: dict[str, Role] = {
 }
 _THINKING = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks")
 _MAY_THINK = re.compile(rb'"(?:reasoning|thinking_blocks)')
-# Chat apps leave their bookkeeping on messages. No template renders it.
+# Chat apps leave these fields on messages. No chat template shows them to the model, so they are not counted.
 _BOOKKEEPING = (
     "id",
     "parentId",
@@ -121,7 +121,7 @@ class Chat:
 
     def results(self, answers: Sequence[Answer]) -> tuple[bytes, ...]:
         messages: list[object] = [{"role": "tool", "tool_call_id": a.call.id, "content": a.text} for a in answers]
-        # A tool's message takes text alone.
+        # A tool message can hold only text, so attachments follow in a user message.
         images = [{"type": "image_url", "image_url": {"url": url}} for a in answers for url in a.images]
         if attached := [*images, *(part for a in answers for part in a.documents)]:
             messages.append({"role": "user", "content": [{"type": "text", "text": _MEDIA_NOTE}, *attached]})

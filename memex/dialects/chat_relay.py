@@ -13,7 +13,7 @@ _LISTS = ("thinking_blocks", "reasoning_details")
 
 
 def read_call(call: Json) -> Call:
-    """The neutral form of an entry of `tool_calls`."""
+    """Convert an entry of `tool_calls` to the tool call type that all dialects share."""
     spec = as_object(call.get("function") or call.get("custom"))
     arguments = spec.get("arguments", spec.get("input")) or ""
     text = arguments if isinstance(arguments, str) else wire.dumps(arguments).decode()
@@ -21,7 +21,7 @@ def read_call(call: Json) -> Call:
 
 
 def _add_thought(blocks: list[Json], piece: Json) -> None:
-    """Thinking streams in pieces, and its signature holds only for the block put together again."""
+    """Add a streamed piece of thinking to `blocks`. Pieces are rejoined because a signature covers the whole block."""
     key = next((key for key in ("thinking", "text", "summary") if blocks and isinstance(blocks[-1].get(key), str)), "")
     if not key or blocks[-1].get("signature") or any(piece.get(k) != blocks[-1].get(k) for k in ("type", "index")):
         blocks.append(dict(piece))
@@ -41,7 +41,7 @@ class _Said:
     calls: list[Json] = field(default_factory=list)
     by_index: dict[int, Json] = field(default_factory=dict)
     shown: dict[int, int] = field(default_factory=dict)
-    """From `id()` of a call to the index under which the client knows it."""
+    """Maps the `id()` of each visible tool call to its index in the client's stream."""
     usage: Usage | None = None
     ended: bool = False
     failed: bool = False
@@ -50,7 +50,7 @@ class _Said:
         for key in _TEXTS:
             if isinstance(delta.get(key), str):
                 self.texts.setdefault(key, []).append(delta[key])
-        # Mistral's reasoning models answer in parts.
+        # Mistral's reasoning models send content as a list of parts.
         for part in objects(delta.get("content")):
             if part.get("type") == "text" and isinstance(part.get("text"), str):
                 self.texts.setdefault("content", []).append(part["text"])
@@ -84,7 +84,10 @@ class _Said:
 
 
 class ChatRelay:
-    """See `Relay`. Only the first choice is recorded; the memory tools are never offered with several."""
+    """The `Relay` for Chat Completions.
+
+    Only the first choice is recorded. The memory tools are never offered to a request that wants several.
+    """
 
     def __init__(self, hidden: frozenset[str]) -> None:
         self._hidden = hidden
@@ -131,7 +134,7 @@ class ChatRelay:
         return self._rewritten(chunk, choice, delta)
 
     def _show(self, piece: Json, call: Json) -> Json | None:
-        """What the client gets of a piece of a call: nothing until its name shows that the call is not ours."""
+        """The piece of a streamed tool call to pass on, or None until its name shows that it is no memory tool."""
         said, seen = self._said, read_call(call)
         if id(call) in said.shown:
             return {**piece, "index": said.shown[id(call)]}
@@ -146,12 +149,15 @@ class ChatRelay:
         return piece if read_call(piece) == seen and piece.get("index") == index else {"index": index, **call}
 
     def _signed(self, first: Json) -> Json:
-        """Gemini signs only the first of parallel calls. If that one is hidden, the first visible one gets its part."""
+        """The first visible tool call, with the round's signature moved to it if necessary.
+
+        Gemini signs only the first of parallel calls, and that one may be hidden from the client.
+        """
         signature = self._said.calls[0].get("extra_content")
         return {**first, "extra_content": signature} if signature and not first.get("extra_content") else first
 
     def _rewritten(self, chunk: Json, choice: Json, delta: Json) -> bytes:
-        """Send a chunk's delta now. Its ending waits, since another round may follow."""
+        """Return a chunk's delta at once, but hold back its finish reason and usage: another round may follow."""
         if not choice.get("finish_reason") and not (chunk.get("usage") and not choice):
             chunk.pop("usage", None)
             return sse.encode(wire.dumps(chunk)) if any(delta.values()) else b""

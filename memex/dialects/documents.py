@@ -24,7 +24,7 @@ _CHUNK_BYTES = 1 << 16
 
 
 def document(part: Json) -> Media:
-    """The size of the document in a content part. One that is named by an id or a URL reveals none."""
+    """Measure the document in a content part. The size of one that is given by an id or a URL is unknown."""
     holder = as_object(part.get("source") or part.get("file")) or part
     data = str(holder.get("data") or holder.get("file_data") or "")
     named = data or str(holder.get("file_id") or holder.get("url") or holder.get("file_url"))
@@ -50,10 +50,10 @@ def attachments(value: object) -> Iterator[Json]:
 
 
 def pdf_pages(content: bytes) -> int:
-    """How many page objects a PDF has, or 0 if none can be seen, as in an encrypted file.
+    """Count a PDF's page objects, or return 0 if none are visible, as in an encrypted file.
 
-    This is an estimate for a budget, on the path of a request. So it only searches, within fixed bounds, and never
-    follows the references of a file that anyone may have sent.
+    This is only an estimate for the token budget, made while a request waits, on a file that anyone may have sent. So
+    it searches the bytes within fixed bounds, and never follows the file's references.
     """
     if b"%PDF-" not in content[:1024]:
         return 0

@@ -1,8 +1,9 @@
-"""Keeping the order of messages valid where a view has left some out.
+"""Keeps the order of messages valid where a view has left some out.
 
 A *gap* is a place where the view joins two messages that were not neighbours in the history. Each API has rules on
-which role may follow which, and a gap can break them although the history kept them. Only gaps are repaired, so what
-the client itself put side by side stays so. An epoch's gaps never change, so its views stay append-only.
+which role may follow which, and a gap can break them even though the history obeyed them. Only gaps are repaired:
+messages that the client itself put side by side stay that way. An epoch's gaps never change, so each of its views still
+extends the one before.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -12,7 +13,7 @@ from memex.dialects import wire
 from memex.dialects.replies import Json, as_object
 
 NOTICE = "[Earlier messages are archived.]"
-"""The text of a message that has to stand in a gap."""
+"""The text of the filler message that is inserted where a gap would otherwise break those rules."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +22,8 @@ class Placed:
 
     raw: bytes
     source: int
-    """Its index in the view as it was laid out. A message made here has that of the last one that it depends on."""
+    """Its index in the view before reordering. An inserted or merged message takes that of the last one it depends on.
+    """
     after_gap: bool = False
 
     @property
@@ -44,23 +46,24 @@ def placed(messages: Sequence[bytes], gaps: Collection[int]) -> list[Placed]:
 
 
 def respelled(view: Sequence[Placed], raws: Sequence[bytes]) -> list[Placed]:
-    """The same places with other bytes in them, as after cache markers have been set."""
+    """The same view with each message's bytes replaced, as is needed after cache markers have been added."""
     return [
         message if raw is message.raw else replace(message, raw=raw) for message, raw in zip(view, raws, strict=True)
     ]
 
 
 def leading(view: Sequence[Placed], count: int) -> int:
-    """How many messages open the ordered view that are made only of the first `count` of the laid-out one."""
+    """Translate a prefix length of `count` messages before reordering into a length in the reordered `view`."""
     return next((at for at, message in enumerate(view) if message.source >= count), len(view))
 
 
 def with_systems_after_user(
     view: Sequence[Placed], settle: Callable[[list[Placed]], list[Placed]] = list, *, before_reply: bool
 ) -> list[Placed]:
-    """Move each run of system messages at a gap behind the user message that follows it, if one does.
+    """Move each run of system messages at a gap to after the next user message, if one follows it.
 
-    With `before_reply` it moves on to the end of the user's turn. `settle` gives the form in which the run is sent.
+    With `before_reply`, the run moves on to the end of the user's turn. `settle` converts a run to the form in which it
+    is sent, for example by merging it into one message.
     """
     ordered: list[Placed] = []
     run: list[Placed] = []
@@ -83,7 +86,7 @@ def with_systems_after_user(
 
 
 def with_user_turns(view: Sequence[Placed], notice: bytes) -> list[Placed]:
-    """Put the user message `notice` in each gap after which a reply or a system message has no user turn to follow."""
+    """Insert the user message `notice` at each gap where a reply or a system message has no user turn before it."""
     ordered: list[Placed] = []
     for message in view:
         needs_turn = message.after_gap and message.role in ("assistant", "system")

@@ -1,4 +1,4 @@
-"""What is not text: images in any dialect, their sizes from the first bytes of their base64, and encrypted state."""
+"""Sizes of content that is not text: images, measured from the start of their base64, and encrypted state."""
 
 import binascii
 import struct
@@ -43,7 +43,7 @@ def filler(tokens: int) -> str:
 
 
 def sealed(ciphertext: object) -> str:
-    """Text about as large as what the provider has encrypted: base64 of some four bytes a token."""
+    """Filler text with about as many tokens as a provider's ciphertext holds, at four decoded bytes a token."""
     return filler(len(ciphertext) * 3 // 16 if isinstance(ciphertext, str) else 0)
 
 

@@ -1,9 +1,11 @@
-"""Reasoning items of the Responses API, which are valid only ahead of the item that they led to.
+"""Reasoning items of the Responses API, which are valid only when followed by the item that they led to.
 
-Where that item is a call to a memory tool, the client never sees it. A reasoning item whose summary has already been
-streamed is then closed as incomplete and with nothing sealed in it, and is left out when the client sends it back.
-The provider would refuse that item if the client later went to it directly. So for a client that is known to keep only
-closed items, it is never closed.
+If that item is a call to a memory tool, the client never sees it, so the reasoning must not go upstream again. But its
+summary may already have been streamed to the client. Such an item is *voided*: it is closed as incomplete and with no
+encrypted content, and is left out when the client sends it back.
+
+The provider would refuse a voided item if the client later went to it without Memex. So for a client that is known to
+keep only closed items, the item is never closed at all.
 """
 
 from collections.abc import Sequence
@@ -18,7 +20,7 @@ def is_reasoning(item: Json) -> bool:
 
 
 def voided(item: Json) -> Json:
-    """The item as one that must not go upstream. Clients keep one or the other of the two fields."""
+    """Mark a reasoning item as one never to send upstream. It sets two fields, as clients keep one or the other."""
     return {**item, "encrypted_content": "", "status": "incomplete"}
 
 
@@ -32,7 +34,10 @@ def is_void(raw: bytes) -> bool:
 
 
 def without_void(items: Sequence[bytes]) -> list[bytes]:
-    """The input less its void reasoning, and less all that would be refused without that."""
+    """The input without its voided reasoning, and without what the provider would refuse once that is gone.
+
+    That means any reasoning directly before it, and the ids of the calls and replies that follow it.
+    """
     kept: list[bytes] = []
     bereft = False
     for raw in items:

@@ -32,7 +32,7 @@ def objects(value: object) -> list[Json]:
 
 
 def number(*values: object) -> int | None:
-    """The first whole number."""
+    """The first of `values` that is an integer, or None."""
     return next((value for value in values if isinstance(value, int)), None)
 
 
@@ -43,12 +43,15 @@ def unparsed(event: sse.Event) -> bytes:
 
 
 def named(event: Json) -> bytes:
-    """The wire form of an event that is named after its type."""
+    """Encode a server-sent event whose name is its `type` field."""
     return sse.encode(wire.dumps(event), " ".join(str(event.get("type", "")).split()))
 
 
 def add_total(usage: Json, rounds: Sequence["Usage"], prompt_key: str, output_key: str) -> None:
-    """Put the sum of several rounds beside the last one's figures, which agents watch to decide when to compact."""
+    """Add the totals of all rounds to `usage`, under `memex_total`.
+
+    The ordinary fields keep the last round's figures, because agents read them to decide when to compact.
+    """
     if len(rounds) > 1:
         usage["memex_total"] = {
             "rounds": len(rounds),

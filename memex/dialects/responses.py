@@ -71,7 +71,8 @@ class Responses:
     def read(self, raw: bytes) -> Message:
         item = wire.message(raw)
         kind = wire.expect(item.get("type") or "message", str, "type")
-        # Clients differ in which ids and statuses they send back. Only a reasoning item is nothing without its id.
+        # Clients differ in which ids and statuses they send back, so the message hash ignores them. A reasoning item
+        # keeps its id, which may be all that identifies it.
         ignored = ("status",) if kind == "reasoning" else ("status", "id")
         normal = {**{key: value for key, value in item.items() if key not in ignored}, "type": kind}
         message = _read(item, kind)
@@ -143,7 +144,7 @@ class Responses:
         items, profile = [*head, *(item.raw for item in view)], changes.profile
         heads = changes.heads(view, len(head))
         if changes.cache_markers and profile.cache_breakpoints:
-            # Some gateways to Claude read only the request's own `cache_control`, and others only that of a part.
+            # Some gateways to Claude read only a top-level `cache_control`, and others only a part's, so set both.
             own = sum(raw.count(b'"cache_control"') for raw in (fields.get("tools", b""), *head))
             if own < profile.cache_breakpoints and not wire.field(fields, "cache_control"):
                 fields["cache_control"] = wire.dumps(changes.marker or breakpoints.USUAL)
@@ -167,7 +168,7 @@ class Responses:
 
 
 def leading_items(request: Request) -> Sequence[bytes]:
-    """The system messages that open the input. Unlike `instructions`, they stay in a chain."""
+    """The system messages that open the input. Unlike `instructions`, they carry over to a chained follow-up."""
     return request.system[1:] if wire.field(request.fields, "instructions") else request.system
 
 
@@ -187,7 +188,7 @@ def _answered(answer: Answer) -> str | list[Json]:
 
 
 def _ordered(items: Sequence[bytes], after_gap: Collection[int]) -> list[gaps.Placed]:
-    """The provider refuses two updates of the configuration in a row, so a gap between two gets a message."""
+    """Repair the order at gaps: the provider refuses two configuration updates in a row, so a notice parts them."""
     view: list[gaps.Placed] = []
     for item in gaps.placed(items, after_gap):
         if item.after_gap and view and all(_is(one.raw, "configuration_update") for one in (view[-1], item)):
@@ -197,7 +198,10 @@ def _ordered(items: Sequence[bytes], after_gap: Collection[int]) -> list[gaps.Pl
 
 
 def _with_unique_ids(items: Sequence[bytes], sent: set[bytes]) -> Iterator[bytes]:
-    """A client that compacts may send a message again under the id of the archived one, and both may be in view."""
+    """Drop the id from an archived message if a later item has the same one.
+
+    A client that compacts may send a message again under its old id, and both copies may then be in the view.
+    """
     for at, raw in enumerate(items):
         fields = wire.split_object(raw) if raw not in sent and b'"role"' in raw and b'"id"' in raw else {}
         name = fields.pop("id", b"") if "role" in fields else b""
@@ -234,7 +238,10 @@ def _names(tools: Sequence[Json]) -> Iterator[str]:
 
 
 def _setting(item: Json, kind: str) -> str:
-    """A change of tools builds on the changes before it. Any other update replaces the last one of the same fields."""
+    """A key for the setting that an item changes, such that a later item with the same key replaces it.
+
+    A change of tools has no key, because it builds on the earlier ones and replaces none.
+    """
     if kind == "configuration_update" and not item.get("tools"):
         groups = sorted(key for key, value in item.items() if value and key not in _BOOKKEEPING)
         return " ".join(f"{group}({','.join(sorted(as_object(item[group])))})" for group in groups)
@@ -271,7 +278,7 @@ def _read(item: Json, kind: str) -> Message:
 
 
 def _read_result(item: Json, kind: str) -> Message:
-    """Only output that `edit` can swap for a receipt is the result's text."""
+    """Parse a tool's output. It counts as the result's text only if `edit` is able to replace it with a receipt."""
     call_id = str(item.get("call_id") or item.get("approval_request_id") or item.get("id") or "")
     output = item.get("output")
     if kind in _TEXT_OUTPUTS or isinstance(output, str):
@@ -288,7 +295,10 @@ def _read_result(item: Json, kind: str) -> Message:
 
 
 def _failed(item: Json, kind: str) -> bool | None:
-    """Only shell and patch outputs state an outcome. On the others, `completed` means that the item is whole."""
+    """Whether a tool failed, or None if its output does not say.
+
+    Only shell and patch outputs report success. On other items, `completed` only means that the item is whole.
+    """
     status = item.get("status")
     if kind == "shell_call_output":
         outcomes = [as_object(part.get("outcome")) for part in objects(item.get("output"))]

@@ -13,7 +13,7 @@ _ITEM_DONE = "response.output_item.done"
 
 
 def read_call(item: Json) -> Call | None:
-    """The neutral form of an item that waits for the client's answer, whichever kind of tool it calls."""
+    """Convert an item that awaits the client's answer, for any kind of tool, to the shared tool call type."""
     kind = str(item.get("type"))
     call_id = item.get("id") if kind == "mcp_approval_request" else item.get("call_id")
     if not call_id or kind.endswith("_output"):
@@ -31,16 +31,16 @@ class _Item:
     done: bool = False
     shown_as: int | None = None
     void: bool = False
-    """It is reasoning that led to a call of ours."""
+    """Whether this is reasoning that led to a hidden call to a memory tool."""
 
 
 @dataclass
 class _Said:
-    """One round."""
+    """What the upstream has sent so far in one round."""
 
     items: dict[int, _Item] = field(default_factory=dict)
     held: list[tuple[_Item, sse.Event, Json]] = field(default_factory=list)
-    """Events of reasoning items, until it is known what they lead to."""
+    """Events of reasoning items, held back until it is known whether they lead to a hidden call."""
     response: Json = field(default_factory=dict)
     ending: Json | None = None
     trailer: bytes = b""
@@ -98,12 +98,12 @@ class ResponsesRelay:
             return now
         if self._hidden and event and is_reasoning(item.value) and index == max(said.items):
             said.held.append((item, event, data))
-            # Words are never held back, so a summary that is being written releases what came before it.
+            # Streamed text is never delayed, so a summary's delta also releases the events held before it.
             return self._release() if data.get("delta") else b""
         return now + self._send_item(item, event, data)
 
     def _open(self, index: int, value: Json) -> bytes:
-        """Note a new item, and with it the fate of the reasoning before it."""
+        """Record a new item. A call to a memory tool voids the reasoning before it; other output releases that."""
         ours = value.get("type") == "function_call" and str(value.get("name")) in self._hidden
         if ours:
             self._hid = True
@@ -134,7 +134,7 @@ class ResponsesRelay:
             self._shown.append(item)
 
     def _send(self, event: sse.Event | None, data: Json) -> bytes:
-        """Until something has been hidden, events pass as they came. From then on they are numbered anew."""
+        """Encode an event for the client. Events pass unchanged until something is hidden, and are renumbered after."""
         if self._hid:
             self._sequence += 1
             data = {**data, "sequence_number": self._sequence} if "sequence_number" in data else data
@@ -171,7 +171,8 @@ class ResponsesRelay:
         if "output_text" in response:
             parts = (part for item in response["output"] for part in objects(item.get("content")))
             response["output_text"] = "".join(str(p.get("text")) for p in parts if p.get("type") == "output_text")
-        # A stream has announced its id. A plain reply takes the last round's, which a stored follow-up must name.
+        # A stream has already announced the first round's id. A plain reply keeps the last round's, which is the one
+        # that a follow-up must name.
         if not self._body and "id" in self._opening:
             response["id"] = self._opening["id"]
         if isinstance(response.get("usage"), dict):

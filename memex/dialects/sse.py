@@ -35,7 +35,7 @@ def _event(raw: bytes) -> Event:
 
 
 class Splitter:
-    """Gives the same events however the stream is cut into reads."""
+    """Splits a byte stream into events. The result does not depend on how the stream is cut into reads."""
 
     def __init__(self) -> None:
         self._buffer = bytearray()
@@ -43,7 +43,8 @@ class Splitter:
     def feed(self, chunk: bytes) -> list[Event]:
         """The events that `chunk` completes."""
         one_line = chunk.startswith(b"data: ") and chunk.find(b"\n") == len(chunk) - 2 and b"\r" not in chunk
-        if one_line and chunk.endswith(b"\n") and not self._buffer:  # As nearly every read of a stream is.
+        # The fast path: nearly every read is exactly one event of one line.
+        if one_line and chunk.endswith(b"\n") and not self._buffer:
             return [Event(chunk, "", chunk[6:-2])]
         searched = max(0, len(self._buffer) - 4)
         self._buffer += chunk

@@ -1,4 +1,4 @@
-"""JSON as it travels: slices that keep the client's bytes, and a normal form for hashing."""
+"""JSON helpers that split a body while keeping the client's exact bytes, and a normal form for hashing."""
 
 import hashlib
 import json
@@ -63,7 +63,7 @@ def split_array(raw: bytes, param: str) -> list[bytes]:
 
 
 def _slices(raw: bytes) -> list[bytes]:
-    """The slow way through a container that is known to be valid, for what the fast decoder refuses."""
+    """Split a valid object or array with the standard parser. It is slow, and used for what msgspec refuses."""
     text, scan, parts = raw.decode("utf-8", "surrogatepass").strip(), json.JSONDecoder().raw_decode, []
 
     def skip(index: int) -> int:
@@ -99,7 +99,7 @@ def expect(value: object, kind: type, param: str) -> Any:
 
 
 def field(fields: Mapping[str, bytes], key: str, kind: type = object) -> Any:
-    """An optional top-level field, parsed and checked. Null is absent."""
+    """Parse an optional top-level field and check its type. A null counts as absent."""
     value = loads(fields[key]) if key in fields else None
     return None if value is None else expect(value, kind, key)
 
@@ -123,7 +123,7 @@ def message(raw: bytes) -> dict[str, Any]:
 
 
 def history(fields: dict[str, bytes], key: str) -> list[bytes]:
-    """The entries of the field that holds the history, unparsed. They leave `fields`, which spares a copy of them."""
+    """Split the history field into unparsed messages. The field is emptied in `fields`, to avoid a second copy."""
     if key not in fields:
         raise BadInput(f"'{key}' is required.", param=key)
     if not (entries := split_array(fields[key], key)):
@@ -158,7 +158,11 @@ def _normal(value: Any, room: int = _MAX_DEPTH) -> Any:
 
 
 def digest(value: object) -> bytes:
-    """A hash that ignores key order, cache markers, null or empty versus absent, and one text block versus a string."""
+    """The message hash, which is the same for equivalent spellings of a message.
+
+    It ignores key order, cache markers, whether a field is null, an empty list or absent, and whether content is a
+    string or a single text block.
+    """
     normal = _normal(value)
     try:
         canonical = msgspec.json.encode(normal, order="sorted")

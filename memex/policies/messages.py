@@ -1,4 +1,4 @@
-"""The neutral message that policies see, whichever dialect it came in."""
+"""The form of a message that policies work with, whichever API it arrived in."""
 
 import hashlib
 from collections.abc import Sequence
@@ -24,11 +24,11 @@ class Result:
     call_id: str
     text: str
     failed: bool | None = None
-    """What the API's own fields say of the call: it failed, it succeeded, or None where they say nothing."""
+    """Whether the tool call failed, according to the API's own fields. None if they do not say."""
     running: bool = False
-    """Whether the call goes on, so that a later message will bring another result for it."""
+    """Whether the tool is still running, so that a later message will bring another result for the same call."""
     exclusive: bool = False
-    """Whether it holds blocks beside which the provider takes no text, such as search results."""
+    """Whether it holds blocks, such as search results, that the provider does not allow to be mixed with text."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,24 +67,27 @@ class Message:
     lasting: bool = False
     """Whether it changes how all later messages are read, as one that adds a tool does."""
     setting: str = ""
-    """What a lasting message sets, if a later one that sets the same replaces it entirely."""
+    """The name of what a `lasting` message sets. A later message with the same name replaces it entirely."""
     opens: bool = False
     """Whether the provider takes it only as the first message, so that its arrival changes the view's prefix."""
     ties: tuple[str, ...] = ()
-    """Ids that it shares with other messages, which must then stay with it. Its calls and results need no mention."""
+    """Ids that it shares with other messages, which must then stay in view with it.
+
+    The ids of its own tool calls and results tie it to others anyway, and need not be listed.
+    """
     digest: bytes = b""
-    """A hash of the normal form: the same for every spelling of the same message."""
+    """The message hash. It is taken over the normal form, so it is the same for every spelling of the message."""
     raw: bytes = b""
     """The dialect's JSON, exactly as the client sent it."""
 
     @property
     def from_user(self) -> bool:
-        """Whether the user speaks in it."""
+        """Whether it holds the user's own words, which may stand beside tool results."""
         return self.role == "user" or (self.role == "tool" and bool(self.text))
 
     @property
     def takes_more(self) -> bool:
-        """Whether text can be added to its last result."""
+        """Whether Memex may append text to its last tool result."""
         last = self.results[-1] if self.results else None
         return bool(last and last.text and not last.exclusive) and not (self.lasting or self.ties)
 
@@ -102,7 +105,7 @@ class Entry:
     """A message at its place in a conversation."""
 
     id: str
-    """Hex hash of the message and all before it."""
+    """A hash of this message and all before it, in hex. It identifies this place in the conversation."""
     position: int
     time: float
     """When it was first archived, in seconds since 1970."""
@@ -114,7 +117,7 @@ class Entry:
 
 
 def reply_key(messages: Sequence[Message]) -> str:
-    """What stays the same between a reply and the client's echo of it: its words and its call ids."""
+    """A hash of a reply's words and tool call ids, by which it is recognised when the client sends it back."""
     words = "".join("".join(message.text.split()) for message in messages)
     ids = [call.id for message in messages for call in message.calls]
     return hashlib.sha256(ascii((words, ids)).encode()).hexdigest()[:16]

@@ -27,10 +27,10 @@ def page_id(entry_id: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class MarkedEntry(Entry):
-    """An entry that gives its page its id, in place of the page's first message."""
+    """An entry from which its page takes its id. Other pages take their id from their first message."""
 
     deleted: bool = False
-    """True if the message was deleted. Otherwise this is where the span differs from another with the same start."""
+    """True if the message was deleted. If false, this is where the span forks from another with the same start."""
 
 
 def is_deleted(entry: Entry) -> bool:
@@ -46,7 +46,7 @@ class Page:
     @cached_property
     def id(self) -> str:
         named = next((entry for entry in reversed(self.entries) if isinstance(entry, MarkedEntry)), self.entries[0])
-        # Under an id of its own, so that no cache takes it for the page that it was.
+        # A deleted page gets a new id, so that no cache confuses it with the page as it was.
         return page_id(named.id[-12:] if is_deleted(named) else named.id)
 
     @cached_property
@@ -89,7 +89,10 @@ class Page:
         return {}
 
     def memo(self, read: Callable[Concatenate["Page", P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """What `read` makes of this page, worked out once. Any other argument must follow from the page's history."""
+        """Compute `read(page, ...)` once, and cache the result on the page.
+
+        The cache is keyed by `read` alone, so any other argument must be determined by the page's history.
+        """
         if read not in self._memos:
             self._memos[read] = read(self, *args, **kwargs)
         return cast(T, self._memos[read])
@@ -105,7 +108,10 @@ class Page:
 
 
 def paginate(entries: Sequence[Entry], known: Sequence[Page] = ()) -> list[Page]:
-    """Group a history into pages. `known` pages of the same history's start are reused, the same objects."""
+    """Group a history into pages.
+
+    `known` are the pages of an earlier prefix of this history. Unchanged ones are reused, so their memos survive.
+    """
     pages = list(known[: max(0, len(known) - _LOOK_BACK_SPANS - 1)])
     spans: list[list[Entry]] = []
     for entry in entries[pages[-1].end if pages else 0 :]:

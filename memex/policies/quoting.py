@@ -7,7 +7,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def defuse(text: str) -> str:
-    """Make any tag of ours in `text` inert, and half a surrogate pair encodable; all else stays verbatim."""
+    """Escape Memex's own tags in `text`, and replace lone surrogates. Everything else stays verbatim."""
     return _SURROGATE.sub("\ufffd", _TAG.sub("&lt;", text))
 
 

@@ -44,7 +44,7 @@ def vocabulary() -> bytes:
 def _load() -> "tiktoken.Encoding":
     import tiktoken
 
-    # A line at a time: a list of them all would leave megabytes of holes among the objects that stay.
+    # Read a line at a time: a list of all lines would leave megabytes of holes in the heap once it was freed.
     lines = io.BytesIO(vocabulary())
     ranks = {binascii.a2b_base64(line.partition(b" ")[0]): rank for rank, line in enumerate(lines)}
     encoding = tiktoken.Encoding(TOKENIZER, pat_str=_SPLIT, mergeable_ranks=ranks, special_tokens={})
@@ -64,7 +64,7 @@ def count(text: str) -> int:
 
 def _count(text: str) -> int:
     encode = _encoding().encode_ordinary
-    # In pieces: the splitter overflows its stack on very long runs, and a piece is a chance to yield the GIL.
+    # Count in pieces: the splitter overflows its stack on very long runs, and other threads can run between pieces.
     total = start = 0
     while len(text) - start > _PIECE_CHARS:
         space = text.rfind(" ", start + _PIECE_CHARS // 2, start + _PIECE_CHARS)
@@ -93,7 +93,7 @@ def clip(text: str, limit_tokens: int, *, from_end: bool = False) -> str:
 def count_message(message: Message) -> int:
     """Tokens in one message, media aside."""
     total = MESSAGE_TOKENS + sum(count(text) for text in (message.text, message.thinking, message.extra) if text)
-    # Providers differ on whether ids reach the model, so they count.
+    # Providers differ on whether tool call ids reach the model, so count them to be safe.
     total += sum(_CALL_TOKENS + count(f"{call.id} {call.name}") + count(call.arguments) for call in message.calls)
     return total + sum(MESSAGE_TOKENS + count(result.call_id) + count(result.text) for result in message.results)
 

@@ -13,9 +13,10 @@ from memex.policies.pages import Page
 from memex.policies.views import History, View
 
 _OPEN_CALLS = 8
-"""A client that never answers its calls must not fill the view with them, so only the newest few are waited for.
+"""How many pages with unanswered tool calls must stay in view, newest first.
 
-If an older one is answered after all, `strands` says so, and a new epoch brings it back.
+There is a limit so that a client that never answers its calls cannot fill the view with them. If an older call is
+answered after all, `strands` detects that, and a new epoch brings the call back.
 """
 
 
@@ -24,9 +25,9 @@ class Constraints:
     """The provider's demands on a view, as indexes into the history's pages."""
 
     required: frozenset[int]
-    """Pages that every view holds, with their partners. Their results may become receipts, unless they are lasting."""
+    """Pages that every view must hold, partners included. Their results may become receipts unless `lasting`."""
     partners: Mapping[int, frozenset[int]]
-    """For a page, the other pages without which it is refused."""
+    """For each page, the other pages that must be in view with it, or the provider refuses the request."""
 
     def closure(self, indexes: Iterable[int]) -> set[int]:
         """These pages, their partners, and the partners of those."""
@@ -39,7 +40,10 @@ class Constraints:
 
 
 def constraints(pages: Sequence[Page], floor: int = 0) -> Constraints:
-    """Read the demands off a history. State set before position `floor` has been dropped by the client itself."""
+    """Work out a history's constraints.
+
+    Settings and open tool calls before position `floor` are ignored, since the client itself has dropped them.
+    """
     holders = defaultdict[str, list[int]](list)
     settings: dict[object, int] = {}
     open_calls: dict[str, int] = {}
@@ -62,7 +66,7 @@ def constraints(pages: Sequence[Page], floor: int = 0) -> Constraints:
 
 
 def strands(history: History, view: View) -> bool:
-    """Whether a message that came after `view` answers a call that it has left out, so that it cannot be extended."""
+    """Whether a new message answers a tool call that `view` has evicted. If so, the view cannot just be extended."""
     new = [entry.message for entry in history.entries[view.length :]]
     needed = {result.call_id for message in new for result in message.results}.union(*(m.ties for m in new))
     needed -= {call.id for message in new for call in message.calls}
@@ -78,14 +82,14 @@ def _ids(messages: Iterable[Message]) -> set[str]:
 
 @dataclass(frozen=True, slots=True)
 class _Facts:
-    """What one page leaves unsettled."""
+    """What one page contributes to the constraints: the ids that link it to other pages, and its settings."""
 
     shared: frozenset[str]
     """Ids that other pages may hold too."""
     opens: frozenset[str]
-    """Calls that still wait for a final result at its end."""
+    """Its tool calls that have no final result within the page."""
     closes: frozenset[str]
-    """Calls of earlier pages that get their final result in it."""
+    """Tool calls of earlier pages whose final result is in this page."""
     settings: tuple[str, ...]
     """The `setting` of each of its lasting messages."""
 

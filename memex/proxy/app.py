@@ -31,12 +31,15 @@ _PURGE_RETRY_S = 15
 
 
 def application(services: Services, *, upkeep: bool = True, process_count: int = 1) -> ASGIApp:
-    """What a server runs. `process_count` such servers share the machine's memory for request bodies."""
+    """Build the ASGI application that a server runs.
+
+    `process_count` is the number of such servers that share this machine's memory for request bodies.
+    """
     gateway, app = Gateway(services), create_app(services, upkeep=upkeep)
     bodies = Bodies(lambda: services.config, process_count)
 
     async def route(scope: Scope, receive: Receive, send: Send) -> None:
-        # `/v1` needs none of FastAPI's layers, which would wrap each request and each chunk of its reply.
+        # `/v1` bypasses FastAPI, whose layers would add a cost to each request and to each chunk of its reply.
         direct, claim = scope["type"] == "http" and scope["path"].startswith("/v1/"), bodies.claim(scope)
         try:
             await (gateway if direct else app)(scope, receive, send)
@@ -58,7 +61,10 @@ async def keeping_up(services: Services) -> AsyncIterator[None]:
 
 
 def create_app(services: Services, *, upkeep: bool = True) -> FastAPI:
-    """Every route. The app closes `services` when it shuts down. Without `upkeep` it only answers requests."""
+    """Build the FastAPI app with every route. It closes `services` when it shuts down.
+
+    With `upkeep=False` it only answers requests, and runs no background indexing, pruning or purging.
+    """
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

@@ -30,7 +30,7 @@ class _FieldsInMessage(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         record.msg, record.args = f"Memex: {record.getMessage()} {_encode(_fields(record))}", ()
-        # Python prints warnings by itself only where there is no handler at all, and this one must not count.
+        # Python prints warnings by itself only if no handler exists. This handler must not switch that off.
         is_alone = logging.getLogger("memex").handlers == [self] and not logging.root.handlers
         if is_alone and logging.lastResort and record.levelno >= logging.lastResort.level:
             logging.lastResort.handle(record)
@@ -38,7 +38,7 @@ class _FieldsInMessage(logging.Handler):
 
 @contextmanager
 def in_host() -> Iterator[None]:
-    """For a proxy inside another program, whose log format knows nothing of `extra` fields."""
+    """Within this block, add each record's `extra` fields to its message, since a host's log format omits them."""
     logger, handler = logging.getLogger("memex"), _FieldsInMessage()
     if not any(isinstance(other, _FieldsInMessage) for other in logger.handlers):
         logger.handlers.insert(0, handler)
@@ -53,8 +53,8 @@ def _fields(record: logging.LogRecord) -> dict[str, object]:
 
 
 def configure(level: str) -> None:
-    """Send logs to standard error. Libraries speak only of trouble: their info lines quote URLs."""
-    # No line shows its thread, process or place in the source, and looking them up is half the cost of one.
+    """Send logs to standard error. Libraries log only warnings and errors, because their info lines quote URLs."""
+    # No line shows its thread, process or source location, and looking those up is half the cost of logging.
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     logging._srcfile = None
     handler = logging.StreamHandler()

@@ -27,7 +27,8 @@ class Quotas:
         self._most_for_files = machine.most_requests()
         self._buckets: dict[str, tuple[float, float]] = {}
         self._stored: dict[str, tuple[int, float]] = {}
-        """For each tenant, its measured size less what the log had written for it by then, and when that was."""
+        """For each tenant: its measured size minus the log's count of bytes written by then, and when it was measured.
+        """
 
     @contextmanager
     def admit(self, config: Config, tenant: str) -> Iterator[None]:
@@ -56,14 +57,17 @@ class Quotas:
             self.open_requests -= 1
 
     async def check_storage(self, config: Config, tenant: str) -> None:
-        """Refuse to archive more for a tenant that is full. Between measurements, all that is written counts."""
+        """Raise `OverQuota` if a tenant's archive is full.
+
+        Its size is measured every few seconds. In between, every byte written is added to the last measurement.
+        """
         if (cap_mib := config.tenants[tenant].quota.storage_mib) is None:
             return
         written = self._log.written_bytes
         base, measured = self._stored.get(tenant, (0, -math.inf))
         if time.monotonic() - measured >= _STORAGE_CHECK_S:
             self._stored[tenant] = base, time.monotonic()
-            with suppress(ArchiveError):  # Reported where the request needs the archive.
+            with suppress(ArchiveError):  # The failure is reported later, when the request needs the archive.
                 base = await asyncio.to_thread(lambda: self._log.used_bytes(tenant) - written[tenant])
                 self._stored[tenant] = base, time.monotonic()
         if base + written[tenant] >= cap_mib << 20:
@@ -71,5 +75,5 @@ class Quotas:
             raise OverQuota(message, retry_after_s=None)
 
     def remeasure(self, tenant: str) -> None:
-        """Something was deleted."""
+        """Discard a tenant's measured size after a deletion, so that its next request measures it again."""
         self._stored.pop(tenant, None)

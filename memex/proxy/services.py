@@ -34,7 +34,7 @@ _MAX_PROFILES = 1024
 
 
 class Forwarding(Protocol):
-    """What a request needs on its way to a model, once it has been let in."""
+    """The services that a request needs on its way to a model, once it has been authenticated."""
 
     engine: Engine
     http: httpx.AsyncClient
@@ -45,7 +45,7 @@ class Forwarding(Protocol):
 
 
 class Keeping(Protocol):
-    """What it takes to add to the archive and delete from it, outside any conversation."""
+    """The services needed to add to the archive or delete from it outside a conversation, as import and forget do."""
 
     config: Config
     archive: Archive
@@ -66,7 +66,7 @@ class Configured(Protocol):
 
 
 class Services:
-    """Opens the archive at once, so that a server that cannot have it never starts."""
+    """All the long-lived parts of one server. It opens the archive at once, so a server without one fails to start."""
 
     def __init__(self, config: Config, database: Database | None = None, local_key: str | None = None) -> None:
         self.local_key = local_key or secrets.token_urlsafe(32)

@@ -1,7 +1,8 @@
-"""Anthropic's cache breakpoints, in its own API and in the two of OpenAI's by which gateways reach Claude.
+"""Places Anthropic's cache breakpoints, in its own API and in the two OpenAI APIs by which gateways reach Claude.
 
-The provider writes a cache entry only at a block that carries `cache_control`, and reads one only if it lies at most 20
-blocks ahead of such a marker. A request may carry very few markers, so they go where they save the most.
+The provider writes a cache entry only at a block that carries a `cache_control` marker. It finds an existing entry only
+if that entry ends at most 20 blocks before a marker. A request may carry very few markers, so they go where they save
+the most.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -43,7 +44,8 @@ def place(
     ahead = len(own) - len(theirs) + sum(len(list(markers(objects(entries)))) for entries in marked)
     last = len(messages) - 1
     wanted = [
-        # This request's end writes the entry that the next one reads. Some gateways to Responses drop `automatic`.
+        # In order of priority. The first is the end of this request, which writes the entry that the next one reads. A
+        # top-level marker (`automatic`) does that too, but some gateways to Responses drop it.
         *([] if automatic and api != "responses" else view.end(last)),
         *_out_of_reach(view, heads, messages),
         *view.end(min(heads.stable, last) - 1),
@@ -54,7 +56,7 @@ def place(
     free = max(0, changes.profile.cache_breakpoints - ahead - bool(automatic))
     chosen = dict(list({id(block): at for at, block in wanted}.items())[:free])
     chosen |= {id(block): at for at, block in own if at < heads.system}
-    # A longer-lived entry may not follow a shorter one, so ours live as long as the client's next.
+    # A long-lived entry may not follow a short-lived one, so each of our markers copies the client's next marker.
     control = automatic or changes.marker or (theirs[-1][1][_KEY] if theirs else USUAL)
     result = list(messages)
     for at in sorted({*chosen.values(), *view.marked()}, reverse=True):
@@ -72,7 +74,7 @@ def place(
 
 
 def _out_of_reach(view: "_View", heads: Heads, messages: Sequence[bytes]) -> list[tuple[int, Json]]:
-    """The end of the entry that this request should read, if no other marker is near enough to find it."""
+    """The block where the previous cache entry ends, if no other marker is near enough to find it."""
     cached = (heads.reused if heads.first_request else previous_length(messages)) - 1
     nearest = heads.stable if heads.first_request and heads.stable > cached else len(messages)
     return view.end(cached) if cached >= 0 and view.distance(cached, nearest - 1) >= _LOOK_BACK_BLOCKS else []
@@ -93,7 +95,8 @@ class _View:
         self._parsed: dict[int, Json] = {}
         self._blocks: dict[int, list[Json]] = {}
         self.respelled: set[int] = set()
-        """The messages that carried a marker outside their content, as some gateways allow."""
+        """The indexes of messages whose marker stood outside their content, as some gateways allow, and was moved in.
+        """
 
     def message(self, at: int) -> Json:
         if at not in self._parsed:
@@ -119,7 +122,7 @@ class _View:
             # Gateways take a marker on text or a tool's output, and may move a later system message to the front.
             moves = self.message(at).get("role") in ("system", "developer") and not self._opens(at)
             return [] if moves else [(at, block) for block in self.blocks(at) if block.get("text") or is_output(block)]
-        # A call that a program made is no part of the prompt, and neither is its result.
+        # With programmatic tool calling, a call made by code is not part of the prompt, and neither is its result.
         asked = self.blocks(at - 1) if at and b'"caller"' in self._raws[at - 1] else []
         unseen = {b.get("id") for b in (*asked, *self.blocks(at)) if as_object(b.get("caller")).get("tool_id")}
         seen = (b for b in self.blocks(at) if not (unseen and b.get("tool_use_id", b.get("id")) in unseen))
@@ -135,7 +138,7 @@ class _View:
         return sum(max(1, len(self.blocks(at))) + len(objects(self.message(at).get("tool_calls"))) for at in between)
 
     def _parts(self, message: Json) -> list[Json]:
-        """The parts that could carry a marker, as they stand in `message`. A tool's output in Responses is one."""
+        """The parts of `message` that could carry a marker, by reference. In Responses, a tool output is one part."""
         if self._api == "responses":
             return [message] if is_output(message) else input_parts(message, "input_text")
         if content := blocks(message):

@@ -85,7 +85,7 @@ class Messages:
             media=tuple(content.media),
             thinking="".join(content.thinking),
             extra=" ".join(content.extra),
-            # A paused turn goes on in a second message, which may hold the result of a server tool.
+            # A paused turn continues in a second assistant message, which may hold the result of a server tool.
             joins=role == "assistant",
             lasting=content.lasting or (role == "system" and bool(value.get("output_config"))),
             setting="compaction" if summary else "",
@@ -110,7 +110,7 @@ class Messages:
             edit = replace(edit, append="")
         if edit.strip_thinking:
             blocks = thinking.without(blocks)
-        # Behind the results, which must lead the message.
+        # New text goes after the tool results, which must come first in the message.
         blocks += [{"type": "text", "text": text} for text in (edit.text, edit.append) if text]
         return wire.dumps({**value, "content": blocks})
 
@@ -185,7 +185,7 @@ class _Content:
         elif kind == "tool_result":
             self._result(block, param)
         elif kind in thinking.BLOCKS:
-            # What is shown may be a summary, or nothing. The model reads what the signature holds.
+            # The visible thinking may be a summary or empty. The model reads the full text sealed in the signature.
             shown, sealed = str(block.get("thinking") or ""), media.sealed(block.get("signature") or block.get("data"))
             self.thinking.append(shown if len(shown) > 2 * len(sealed) else sealed)
         elif kind == "image":
@@ -226,7 +226,7 @@ def _answered(answer: Answer) -> str | list[Json]:
 
 
 def _unsealed(value: object) -> object:
-    """A server tool's block, with its ciphertext and files swapped for text of the size that they count as."""
+    """A server tool's block for counting: its ciphertext and files are replaced by filler of equal token cost."""
     if isinstance(value, dict):
         opaque = ("encrypted_content", "data") if value.get("type") == "base64" else ("encrypted_content",)
         return {key: media.sealed(item) if key in opaque else _unsealed(item) for key, item in value.items()}
@@ -238,7 +238,10 @@ def _block_types(raw: bytes) -> list[object]:
 
 
 def _end_user(metadata: Json) -> str:
-    """`user_id`, less the session id that Claude Code puts in it, which would keep its sessions out of a workspace."""
+    """The request's `user_id` without the session id that Claude Code embeds in it.
+
+    With the session id left in, every session would look like another user, and none would share a workspace.
+    """
     user = wire.expect(metadata.get("user_id") or "", str, "metadata.user_id")
     if parts := parse(user.encode("utf-8", "surrogatepass")):
         return wire.text({key: item for key, item in sorted(parts.items()) if not key.endswith("session_id")})

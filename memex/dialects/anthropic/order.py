@@ -1,7 +1,8 @@
-"""Anthropic's rules on the order of messages, applied to a view.
+"""Applies Anthropic's rules on the order of messages to a view.
 
-A compaction block comes first. Otherwise the user opens. A system message follows a user turn, and precedes a reply or
-ends the request. All results of one step stand in one message.
+A compaction block must come first; without one, the first message must be the user's. A system message must follow a
+user turn, and either precede a reply or end the request. All the results of one assistant message's tool calls must be
+in a single message.
 """
 
 from collections.abc import Collection, Sequence
@@ -31,10 +32,10 @@ def is_summary(block: Json) -> bool:
 
 
 def _split_summary(view: list[Placed], prefix_messages: int) -> tuple[list[Placed], list[Placed]]:
-    """The newest compaction block as a message, if it has to move to the front, and the view without any such block.
+    """Take the compaction blocks out of the view, and return the newest as a message for the front, with the rest.
 
-    A signed block is refused anywhere else. An unsigned one makes the provider ignore all that precedes it, which is
-    meant for the messages that it summarises and not for those that the eviction chose to keep.
+    The provider refuses a signed block anywhere but first. An unsigned block makes it ignore everything earlier. That
+    is meant for the messages that the block summarises, and would also hide those that our eviction chose to keep.
     """
     holders = [
         (at, block)
@@ -60,7 +61,7 @@ def _split_summary(view: list[Placed], prefix_messages: int) -> tuple[list[Place
 
 
 def _as_one(run: list[Placed]) -> list[Placed]:
-    """Several system messages as one, so that each follows a user turn. Later settings override earlier ones."""
+    """Merge consecutive system messages, since each must directly follow a user turn. Later settings win."""
     values = [message.value for message in run]
     values = [value for value in values if value is values[-1] or not gaps.ends_with_turn(value)]
     if len(values) == 1:
@@ -71,7 +72,10 @@ def _as_one(run: list[Placed]) -> list[Placed]:
 
 
 def _with_joined_results(view: Sequence[Placed]) -> list[Placed]:
-    """After a splice, the results of the memory tools and those of the client's own calls are two messages."""
+    """Merge adjacent messages of tool results.
+
+    They arise where hidden rounds are spliced in: the memory tools' results and the client's own are stored apart.
+    """
     joined: list[Placed] = []
     for message in view:
         if joined and b'"tool_result"' in message.raw and b'"tool_result"' in joined[-1].raw:

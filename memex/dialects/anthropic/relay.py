@@ -12,7 +12,7 @@ _PROMPT_KEYS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input
 
 
 def read_call(block: Json) -> Call:
-    """The neutral form of a `tool_use` block."""
+    """Convert a `tool_use` block to the tool call type that all dialects share."""
     return Call(str(block.get("id") or ""), str(block.get("name") or ""), wire.text(block.get("input") or {}))
 
 
@@ -22,7 +22,7 @@ class _Block:
 
     start: Json
     shown_as: int | None
-    """Its index in the client's stream; None for a call of ours."""
+    """The block's index in the client's stream, or None for a hidden call to a memory tool."""
     pieces: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     def add(self, delta: Json) -> None:
@@ -41,7 +41,7 @@ class _Block:
 
 @dataclass
 class _Said:
-    """One round."""
+    """What the upstream has sent so far in one round."""
 
     blocks: dict[int | None, _Block] = field(default_factory=dict)
     usage: Json = field(default_factory=dict)
@@ -51,7 +51,10 @@ class _Said:
 
 
 class MessagesRelay:
-    """See `Relay`. The client gets the first round's `message_start`, every round's blocks, and the last's ending."""
+    """The `Relay` for Messages.
+
+    The client gets the first round's `message_start`, the visible blocks of every round, and the last round's ending.
+    """
 
     def __init__(self, hidden: frozenset[str]) -> None:
         self._hidden = hidden
@@ -145,7 +148,7 @@ class MessagesRelay:
         outcome = reply if delta is None else delta
         if outcome.get("stop_reason") == "tool_use" and all(block.get("type") != "tool_use" for block in self._seen):
             outcome["stop_reason"] = "end_turn"
-        # The client has the first round's prompt size from `message_start`; every part of it is overwritten.
+        # `message_start` gave the client the first round's prompt size, so overwrite each part with the last's.
         usage = {key: self._last.usage.get(key) or 0 for key in _PROMPT_KEYS}
         reply["usage"] = {**as_object(reply.get("usage")), **usage}
         add_total(reply["usage"], self._usages, "input_tokens", "output_tokens")
@@ -159,7 +162,10 @@ class MessagesRelay:
 
 
 def _message(blocks: list[Json]) -> tuple[bytes, ...]:
-    """The provider writes empty text blocks and empty messages, and takes neither back."""
+    """The reply as a message to send back, without empty text blocks, or nothing if no block remains.
+
+    The provider sometimes produces empty blocks and messages, but rejects both as input.
+    """
     content = [block for block in blocks if block.get("type") != "text" or str(block.get("text") or "").strip()]
     return (wire.dumps({"role": "assistant", "content": content}),) if content else ()
 

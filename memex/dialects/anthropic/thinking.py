@@ -11,12 +11,15 @@ HEADERS = {"anthropic-beta": "thinking-binding-controls-2026-08-01"}
 
 
 def without(blocks: list[Json]) -> list[Json]:
-    """A message's other blocks. It may not be left empty."""
+    """A message's blocks without its thinking. A message may not be empty, so a placeholder is used if none remain."""
     return [block for block in blocks if block.get("type") not in BLOCKS] or [{"type": "text", "text": "(no reply)"}]
 
 
 def forgiving(fields: Mapping[str, bytes], changes: Changes) -> bytes | None:
-    """The request's `thinking`, set to drop blocks whose signature fails. None where it has no place for that."""
+    """The request's `thinking` setting, changed so that the provider drops blocks whose signature no longer matches.
+
+    Returns None if thinking is off, or if the upstream does not accept this option.
+    """
     unasked = {"type": "adaptive"} if changes.profile.thinks_unasked else {}
     setting = as_object(wire.field(fields, "thinking")) or unasked
     if changes.strip_thinking or setting.get("type") not in ("enabled", "adaptive"):

@@ -1,7 +1,8 @@
-"""Anthropic's message threads, which its SDK's tool runner uses unasked.
+"""Anthropic's message threads, which the tool runner of its SDK uses by default.
 
-A thread hides the history, so nothing in it can be paged. The SDK keeps a copy, though, and sends all of it again
-when it hears that a thread is gone. After the second time its tool runner stops using threads.
+With a thread the provider holds the history, so Memex cannot page it. But the SDK keeps its own copy, and sends all of
+it when told that a thread is gone. So Memex answers that it is, and after the second time the tool runner stops using
+threads.
 """
 
 from collections.abc import Mapping
@@ -13,13 +14,16 @@ from memex.errors import NotFound
 
 
 class ThreadNotKept(NotFound):
-    """The client should send the whole history."""
+    """Tells the SDK that its thread is gone, so that it sends the whole history."""
 
     code = "thread_not_found"
 
 
 def unthreaded(request: Request, headers: Mapping[str, str]) -> Request:
-    """The request as one that can be paged, if its client is one that can replay a thread. Else as it came."""
+    """Make a threaded request pageable, if it comes from a client that can resend its history.
+
+    Other requests are returned unchanged. Raises `ThreadNotKept` for one that continues an existing thread.
+    """
     if request.stateful != "thread" or "message-thread" not in headers.get("x-stainless-helper", ""):
         return request
     if wire.field(request.fields, "thread", dict).get("type") != "create":

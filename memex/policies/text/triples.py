@@ -58,7 +58,7 @@ class Fact:
 
 class Extractor(Protocol):
     def extract(self, text: str, role: Role) -> list[Triple]:
-        """In order, with subject and predicate as `normal` gives them."""
+        """The statements in `text`, in order, with subject and predicate spelled as `normal` spells them."""
 
 
 def normal(words: str) -> str:
@@ -76,7 +76,7 @@ def subjects_in(question: str) -> list[str]:
 
 
 class PatternExtractor:
-    """Reads short declarative clauses and `key = value` lines. The assistant's claims are not taken for facts."""
+    """Finds short declarative clauses and `key = value` lines. What the assistant says is never taken as fact."""
 
     def extract(self, text: str, role: Role) -> list[Triple]:
         triples = []
@@ -92,7 +92,7 @@ class PatternExtractor:
 
 
 def resolve(stated: Iterable[tuple[str, Triple]]) -> list[Fact]:
-    """Page ids with their triples, oldest first, as facts in the same order."""
+    """Turn (page id, triple) pairs, oldest first, into facts, and mark those that a newer value supersedes."""
     stated = list(stated)
     newest = {triple[:2]: triple.object.casefold() for _, triple in stated}
     return [Fact(*triple, page_id, newest[triple[:2]] == triple.object.casefold()) for page_id, triple in stated]

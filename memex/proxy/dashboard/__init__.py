@@ -37,7 +37,7 @@ def page() -> Response:
 
 @router.get("/dashboard/")
 async def without_slash() -> Response:
-    """The page's links are relative, so that it also works under a reverse proxy's path."""
+    """Redirect to `/dashboard`. The page's links are relative, to work behind a reverse proxy, so the slash matters."""
     return RedirectResponse("../dashboard")
 
 

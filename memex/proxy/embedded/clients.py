@@ -17,12 +17,12 @@ from memex.proxy.embedded.runner import Runner, Running
 from memex.proxy.embedded.targets import Target, Targets
 
 _Link = tuple[Message, Future[Any]] | None
-"""A message of a reply with the future of the next link, or None once the proxy has no more to send."""
+"""One ASGI message of a reply and the future of the next link, or None once the proxy has no more to send."""
 
 
 @dataclass(frozen=True, slots=True)
 class Names:
-    """What the host has said about the requests that it is making. An empty string is a thing left unsaid."""
+    """The session, end user and workspace that the host has named for its requests. Empty means not named."""
 
     session: str = ""
     user: str = ""
@@ -30,14 +30,14 @@ class Names:
 
 
 class Sender:
-    """What the two transports share: the way from a request to its reply in the embedded proxy."""
+    """Hands requests to the embedded proxy. The sync and async transports share one of these."""
 
     def __init__(self, runner: Runner, tenant: str, names: Callable[[], Names]) -> None:
         self.runner, self.targets = runner, Targets(runner.config, tenant)
         self._tenant, self._names = tenant, names
 
     def send(self, request: httpx2.Request, target: Target) -> "_Reply":
-        """The request's body must have been read."""
+        """Start a request in the embedded proxy, and return its reply. The request's body must have been read."""
         names, path = self._names(), f"/v1/{target.route}"
         own = {b"x-memex-session": names.session, b"x-memex-workspace": names.workspace}
         own = {name: value for name, value in own.items() if value}
@@ -92,10 +92,10 @@ class AsyncTransport(httpx2.AsyncBaseTransport):
 
 
 class _Reply(httpx2.SyncByteStream, httpx2.AsyncByteStream):
-    """One ASGI request on the proxy's loop, read from another thread or loop. Closing it is hanging up.
+    """One ASGI request on the proxy's loop, read from another thread or loop. Closing it counts as a disconnect.
 
-    Its messages form a chain of futures, each of which holds one message and the next future. So the reader needs
-    nothing of the proxy's loop, and can finish a reply after the middleware has closed.
+    Its messages form a chain of futures, each of which holds one message and the next future. So the reader does not
+    depend on the proxy's loop, and can finish reading a reply after the middleware has closed.
     """
 
     def __init__(self, proxy: Running, scope: Scope, request: httpx2.Request, most_unread_bytes: int) -> None:
@@ -137,7 +137,7 @@ class _Reply(httpx2.SyncByteStream, httpx2.AsyncByteStream):
 
     @contextmanager
     def _waiting(self) -> Iterator[None]:
-        """Hang up if the wait fails, or is interrupted."""
+        """Disconnect from the proxy if the wait inside this block fails or is interrupted."""
         try:
             yield
         except BaseException as error:
@@ -169,21 +169,24 @@ class _Reply(httpx2.SyncByteStream, httpx2.AsyncByteStream):
 
 
 def _uncancellable() -> Future[Any]:
-    """A task that is cancelled while it waits for this future leaves it to be completed."""
+    """A future that cannot be cancelled, so that the writer can still complete it after its reader is cancelled."""
     future = Future[Any]()
     future.set_running_or_notify_cancel()
     return future
 
 
 def _without_own_headers(request: httpx2.Request) -> httpx2.Request:
-    """A client's default headers may name its end user and session, which are no business of the provider's."""
+    """Remove `x-memex-` headers. They may name an end user or a session, which the provider should not see."""
     for name in [name for name in request.headers if name.startswith("x-memex-")]:
         del request.headers[name]
     return request
 
 
 def _refusal(request: httpx2.Request, error: MemexError) -> httpx2.Response:
-    """An SDK shows the message of an error reply, but turns an exception into "Connection error"."""
+    """Turn one of our errors into an HTTP reply.
+
+    An SDK shows its message, but reports an exception as "Connection error".
+    """
     body = DIALECTS["messages" if "anthropic-version" in request.headers else "chat"].error(error)
     headers = {"content-type": "application/json", "x-should-retry": "false"}
     return httpx2.Response(error.status, headers=headers, content=body)

@@ -1,4 +1,4 @@
-"""`memex.Middleware`."""
+"""The public `memex.Middleware` class."""
 
 import asyncio
 import os

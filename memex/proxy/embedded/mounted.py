@@ -33,7 +33,10 @@ _END_USERS_HEADERS = frozenset(
     b"accept anthropic-beta anthropic-version content-encoding content-length content-type openai-beta traceparent "
     b"user-agent x-memex-agent x-memex-compacted x-memex-session x-request-id".split()
 )
-"""All others may hold the host's own credentials, which must not reach the provider, or name another's workspace."""
+"""The only headers kept from an end user's request.
+
+Any other may hold the host's own credentials, which must not reach the provider, or name another user's workspace.
+"""
 
 
 class MountedApp:
@@ -79,7 +82,7 @@ class MountedApp:
         return await asyncio.wrap_future(served)
 
     async def _vouch(self, identify: Identify, request: Request, inner: Scope) -> Scope:
-        """What to change in the scope so that the proxy serves the host's end user."""
+        """Ask the host who the end user is, and return the scope entries that let that user chat."""
         user = await run_in_threadpool(identify, request)
         user = await user if inspect.isawaitable(user) else user
         if not user:
@@ -88,7 +91,7 @@ class MountedApp:
             raise TypeError(f"`identify` must return the end user's name as a str, or None, not {type(user).__name__}.")
         if not _CHAT_ROUTES.fullmatch(f"{inner['method']} {inner['path']}"):
             raise Forbidden("End users may chat and list the models, and nothing else.")
-        # Another site's page can send the user's cookies with a form, but not with this type.
+        # This blocks cross-site forgery: another site's form can send the user's cookies, but not this type.
         kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
         if inner["method"] == "POST" and kind != "application/json":
             raise BadInput("The Content-Type must be application/json.")
@@ -97,7 +100,7 @@ class MountedApp:
 
 
 def _below_mount(scope: Scope) -> Scope:
-    """The request as a server of its own would see it, but from nowhere: without the caller's address."""
+    """The request with the mount's path prefix removed, and without the caller's address, which is not trusted."""
     root, raw = scope.get("root_path", "").rstrip("/"), scope.get("raw_path") or scope["path"].encode()
     if root and (scope["path"] + "/").startswith(root + "/"):
         raw = b"/" + b"/".join(raw.split(b"/")[root.count("/") + 1 :])

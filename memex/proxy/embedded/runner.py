@@ -28,20 +28,20 @@ class Running:
     """The proxy on its loop, from one opening of the archive to its closing. Thread-safe."""
 
     def __init__(self, config: Config) -> None:
-        tokens.count("")  # Loads the vocabulary, which would otherwise hold up the first request's neighbours.
+        tokens.count("")  # Load the vocabulary now. Loading it later would hold up other requests.
         with turn(config.data_dir):
             self.services = Services(config)
         self.pid, self._app = os.getpid(), application(self.services, upkeep=False)
         self._requests: set[asyncio.Task[Any]] = set()
         self._patience_s = Future[float]()
-        """Set to stop it: how long open requests get to finish."""
+        """Completing this future stops the proxy. Its value is how long open requests get to finish."""
         self._lock, self._stopped = threading.Lock(), False
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._run, name="memex-middleware", daemon=True)
         self._thread.start()
 
     def submit(self, work: Coroutine[Any, Any, T]) -> "Future[T]":
-        """Run a coroutine on the loop. Raises `ArchiveError` once that has stopped, where it would wait for ever."""
+        """Run a coroutine on the proxy's loop. Raises `ArchiveError` if the loop has stopped, rather than hang."""
         with self._lock:
             if self._stopped:
                 work.close()
@@ -61,7 +61,7 @@ class Running:
     def stop(self, patience_s: float) -> None:
         self._patience_s.set_result(patience_s)
         self._thread.join()
-        # Not on the loop: at exit Python starts no more threads for it.
+        # Close the archive in this thread. The loop would need a new one, and Python starts none during exit.
         self.services.close_archive()
 
     def _run(self) -> None:
@@ -82,10 +82,10 @@ class Running:
 
 
 class Runner:
-    """Opens the archive on first use. Thread-safe.
+    """Opens the archive and starts the proxy on first use. It is thread-safe.
 
-    A host's module is often imported more than once, by a reloader or before a fork, and only one of those copies may
-    hold the archive: the one that serves.
+    Opening is lazy because a host's module is often imported more than once, by a reloader or before a fork. Only the
+    copy that serves requests may hold the archive.
     """
 
     def __init__(self, config: Config) -> None:
@@ -95,7 +95,10 @@ class Runner:
         self._closed = False
 
     def open(self, *, again: bool = False) -> Running:
-        """Blocks while the archive opens. Once it has been closed, only `again` opens it. Raises `ArchiveError`."""
+        """Return the running proxy, and start it first if necessary, which blocks.
+
+        Raises `ArchiveError` once it has been closed, unless `again` is set.
+        """
         with self._lock:
             if self._closed and not again:
                 raise ArchiveError(_CLOSED)

@@ -25,7 +25,7 @@ _PAGED = re.compile(
 )
 _MAX_ADDRESSES = 256
 _NEVER_S = 86_400
-"""The SDK's own timeout ends a silent request, so the upstream's must not come first."""
+"""A read timeout so long that the SDK's own always ends a silent request first."""
 
 
 class Target(NamedTuple):
@@ -35,14 +35,14 @@ class Target(NamedTuple):
 
 
 class Targets:
-    """For one tenant. Thread-safe."""
+    """Decides where each of one tenant's SDK requests goes. It is thread-safe."""
 
     def __init__(self, config: Config, tenant: str) -> None:
         self._config, self._tenant = config, tenant
         self._config_for = lru_cache(_MAX_ADDRESSES)(self._with_upstream)
 
     def of(self, request: httpx2.Request) -> Target | None:
-        """None for a request that is to go to its provider untouched, such as one for embeddings or files."""
+        """The request's target, or None if it goes to its provider untouched, as those for embeddings or files do."""
         url, headers = request.url, request.headers
         found = _PAGED.fullmatch(url.raw_path.partition(b"?")[0].decode("latin-1"))
         # Other APIs have paths that end in /messages too, such as OpenAI's threads.

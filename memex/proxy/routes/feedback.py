@@ -1,4 +1,4 @@
-"""Labels as callers send and read them."""
+"""Validates the feedback labels that callers send, and formats the ones that they read back."""
 
 import time
 from collections.abc import Sequence
@@ -80,7 +80,10 @@ def _parse(item: object, place: str) -> _PageLabel | _PairLabel:
 
 
 class _Intake:
-    """Resolves what labels name, within the caller's tenants. Labels tend to come in runs on one request."""
+    """Looks up the requests, sessions and pages that labels name, within the tenants that the caller may see.
+
+    The last request is cached, because several labels in a row tend to be about the same one.
+    """
 
     def __init__(self, access: Access) -> None:
         self._access, self._archive = access, access.archive

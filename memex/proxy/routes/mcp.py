@@ -1,4 +1,4 @@
-"""The memory tools over the Model Context Protocol. Its SDK takes a second to import, so that waits for a client."""
+"""The memory tools over the Model Context Protocol. Its SDK takes a second to import, so it loads on first use."""
 
 from collections.abc import Callable
 from dataclasses import fields
@@ -77,7 +77,7 @@ class Endpoint:
         from mcp.server.transport_security import TransportSecuritySettings
 
         server = build_server(partial(answer, access, services.memory, reach))
-        # Host and Origin were checked with the key.
+        # The Host and Origin headers have already been checked, together with the key.
         unchecked = TransportSecuritySettings(enable_dns_rebinding_protection=False)
         server.streamable_http_app(json_response=True, stateless_http=True, transport_security=unchecked)
         async with server.session_manager.run():

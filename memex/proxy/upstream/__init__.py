@@ -1,9 +1,9 @@
-"""The way to the model.
+"""Sends requests to the model's server.
 
-- `client`, `litellm`: sending a request
-- `windows`, `opening`: what a local server says of its window, when asked and at the start of a stream
-- `vllm`, `vllm_servers`: cache salts and purges
+- `client` sends a request over HTTP, and `litellm` sends one through LiteLLM, which gets only its standard fields.
+- `windows` asks a local server for its context window. `opening` spots an error at the start of a stream.
+- `vllm` and `vllm_servers` handle vLLM's cache salts and purges.
 
-vLLM's window is `max_model_len` in `/v1/models`, read once a minute. Its cache salt is a keyed digest of the tenant,
-whatever the client sent. Only the standard fields of a request reach LiteLLM.
+vLLM's window is `max_model_len` in `/v1/models`, read once a minute. The cache salt sent to it is a keyed hash of the
+tenant, whatever salt the client sent.
 """

@@ -1,4 +1,7 @@
-"""`kind: litellm`: requests in each provider's own API. To the rest of the proxy it is one more HTTP server."""
+"""Upstreams of `kind: litellm`, which reach each provider through its native API.
+
+This is an httpx transport, so the rest of the proxy treats LiteLLM like any other HTTP server.
+"""
 
 import asyncio
 import importlib
@@ -40,7 +43,7 @@ _FIELDS = {
 }
 _CALLS = {"chat": "acompletion", "responses": "aresponses", "messages": "anthropic_messages"}
 _CLOUDS = ("bedrock", "sagemaker", "vertex_ai")
-"""They sign in with the machine's credentials, which a caller's placeholder key would displace."""
+"""Providers that sign in with the machine's credentials. Passing on a caller's placeholder key would override those."""
 _OFFLINE = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
 _RETRY_HEADERS = ("retry-after", "retry-after-ms", "x-should-retry", "request-id", "x-request-id")
 _MISSING = "kind: litellm needs LiteLLM: pip install '.[litellm]' in Memex's folder"
@@ -54,7 +57,7 @@ def check_installed(upstreams: Mapping[str, UpstreamSettings]) -> None:
 
 @cache
 def _litellm() -> Any:
-    # Left alone, its import downloads tables and loads any .env file that it finds.
+    # Without these settings, importing LiteLLM downloads tables and loads any .env file that it finds.
     os.environ.update({f"LITELLM_LOCAL_{name}": "True" for name in _OFFLINE}, LITELLM_MODE="PRODUCTION")
     try:
         module: Any = importlib.import_module("litellm")
@@ -89,7 +92,7 @@ class LiteLLMTransport(httpx.AsyncBaseTransport):
             headers = _passed_on(getattr(answer, "_hidden_params", {}).get("additional_headers"))
             if not arguments.get("stream"):
                 return _json(200, _dump(answer), headers)
-            # Some providers are first called here, and their refusal must be a status, not an event.
+            # Some providers are not called until this first read, and their refusal must become an HTTP status.
             first = await anext(answer, None)
         except Exception as error:  # The boundary: LiteLLM raises whatever each provider's client does.
             status, body = self._error(error, arguments)
@@ -115,7 +118,7 @@ class LiteLLMTransport(httpx.AsyncBaseTransport):
             **{name: secret.get_secret_value() for name, secret in settings.params.items()},
             "model": f"{provider}/{model}",
             "api_key": None if provider.startswith(_CLOUDS) and not settings.api_key else key,
-            # It adds Anthropic's `/v1` itself.
+            # LiteLLM adds Anthropic's `/v1` itself.
             "api_base": (settings.base_url.removesuffix("/v1") if provider == "anthropic" else settings.base_url)
             or None,
             "extra_headers": extra or None,
@@ -154,7 +157,7 @@ class LiteLLMTransport(httpx.AsyncBaseTransport):
             yield sse.encode(b"[DONE]") if self._dialect.name == "chat" else b""
 
     def _event(self, chunk: Any) -> bytes:
-        """The events of Messages come framed."""
+        """Encode one chunk as a server-sent event. For Messages, LiteLLM has already done so."""
         if isinstance(chunk, bytes):
             return chunk
         data = _dump(chunk)
@@ -173,7 +176,7 @@ class LiteLLMTransport(httpx.AsyncBaseTransport):
 
 
 class _Events(httpx.AsyncByteStream):
-    """A stream whose closing hangs up on the provider."""
+    """A response stream that closes the connection to the provider when it is closed."""
 
     def __init__(self, events: AsyncIterator[bytes], source: Any) -> None:
         self._events, self._source = events, source
@@ -187,10 +190,10 @@ class _Events(httpx.AsyncByteStream):
 
 
 def _with_markers(dialect: Dialect, body: bytes) -> bytes:
-    """A request to Claude with cache markers on its messages, if it has none or leaves them to the provider.
+    """Add cache markers to the messages of a request to Claude, if it has none there or only a top-level one.
 
-    LiteLLM rewrites every request, so one that is not paged need not stay as it came. It passes a request's own
-    `cache_control` on to some of Claude's hosts only, so that becomes a marker on the last message.
+    LiteLLM rewrites every request, so even one that is not paged need not keep its bytes. It passes a top-level
+    `cache_control` on to only some of Claude's hosts, so that is turned into a marker on the last message.
     """
     request = dialect.parse(body)
     profile, automatic = resolve_profile(request.model, {}), as_object(wire.field(request.fields, "cache_control"))
@@ -207,7 +210,7 @@ def _passed_on(headers: Mapping[str, object] | None) -> dict[str, str]:
 
 
 def _dump(reply: Any) -> bytes:
-    """LiteLLM writes null for each field that a provider has no use for, and strict clients refuse some of those."""
+    """Encode a reply without the nulls that LiteLLM puts in unused fields, some of which strict clients refuse."""
     plain = isinstance(reply, dict)
     value = to_jsonable_python(reply) if plain else reply.model_dump(mode="json", exclude_none=True, warnings=False)
     for choice in objects(value.get("choices")):

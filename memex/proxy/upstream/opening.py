@@ -1,4 +1,4 @@
-"""Looking at how a stream opens. Some servers answer 200, and only then say that the prompt is too long."""
+"""Checks the first events of a stream. Some servers answer 200, and only then say that the prompt is too long."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -11,11 +11,14 @@ _PRELUDE = ("response.created", "response.in_progress", "response.queued", "ping
 
 
 async def peek(chunks: AsyncIterator[bytes]) -> tuple[bytes, AsyncIterator[bytes]]:
-    """The error with which a stream opens, if it does so at once, and the whole stream again."""
+    """Wait briefly for a stream's first real event.
+
+    Returns the error that the stream opens with (empty if there is none), and an iterator over the whole stream.
+    """
     held, splitter, deadline = list[bytes](), sse.Splitter(), asyncio.get_running_loop().time() + _WAIT_S
     while True:
         read = asyncio.ensure_future(anext(chunks, None))
-        # If nobody takes the stream, closing its response ends this read.
+        # If the stream is never read, closing its response fails this read. Collect that exception, or asyncio logs it.
         read.add_done_callback(lambda done: done.cancelled() or done.exception())
         await asyncio.wait([read], timeout=deadline - asyncio.get_running_loop().time())
         if not read.done() or read.exception() or (chunk := read.result()) is None:
@@ -29,7 +32,7 @@ async def peek(chunks: AsyncIterator[bytes]) -> tuple[bytes, AsyncIterator[bytes
 
 
 def _cause(data: Json, raw: bytes) -> bytes:
-    """A failed response repeats the request's instructions and tools ahead of its error."""
+    """Extract the error from an event. A failed response also repeats the instructions and tools, which are dropped."""
     return wire.dumps(as_object(data["response"]).get("error")) if "response" in data else raw
 
 

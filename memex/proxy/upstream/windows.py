@@ -1,4 +1,4 @@
-"""Asking a local server for the window with which it has loaded a model. That is often far less than it could be."""
+"""Asks a local server for the context window that it loaded a model with, often far below the model's maximum."""
 
 import time
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ _ASKED = ("vllm", "ollama", "lmstudio", "llamacpp")
 
 
 class Windows:
-    """Does nothing for upstreams of other kinds."""
+    """Caches the windows that vLLM, Ollama, LM Studio and llama.cpp report. It ignores other kinds of upstream."""
 
     def __init__(self, client: httpx.AsyncClient) -> None:
         self._client = client
