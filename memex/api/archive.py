@@ -1,4 +1,4 @@
-"""`memex.Archive`."""
+"""The public `memex.Archive` class."""
 
 import os
 import re
@@ -55,7 +55,7 @@ class Archive:
 
     @classmethod
     def on(cls, backend: Backend, tenant: str) -> Self:
-        """The archive of an engine that something else owns. For the middleware."""
+        """Make an `Archive` on an engine that something else owns. The middleware uses this to share its own."""
         archive = cls.__new__(cls)
         archive._attach(backend, tenant)
         return archive
@@ -70,7 +70,7 @@ class Archive:
         self.close()
 
     def close(self) -> None:
-        """Indexing that is left goes on when the archive is next opened."""
+        """Close the archive. Any indexing that is unfinished resumes when it is next opened."""
         self._backend.close()
 
     @property
@@ -106,7 +106,7 @@ class Archive:
         api: Literal["chat", "responses", "messages"] = "chat",
         fields: Mapping[str, Any] | None = None,
     ) -> Window:
-        """What the proxy would forward, recall included. A window extends the last one while it can.
+        """Build the request that the proxy would forward, recall included. It extends the last one while it can.
 
         `messages` is the whole history, and is archived. Without it, the history is what `add` has stored. `tools` and
         the request's other `fields` count towards the window. Set `memory_tools` only if you will call `run_tool`.
@@ -157,7 +157,7 @@ class Archive:
         limit: int = 10,
         user: str | None = None,
     ) -> list[Hit]:
-        """The best pages first. With neither `session` nor `workspace`, all of the tenant's are searched."""
+        """Search pages, best first. With neither `session` nor `workspace`, all of the tenant's pages are searched."""
         checked_text(query, "query")
         if limit < 1:
             raise BadInput("limit must be 1 or more.", param="limit")
@@ -178,7 +178,7 @@ class Archive:
         return [wire.loads(raw) for raw in (*old.system, *old.messages, *old.reply)]
 
     def sessions(self, *, user: str | None = None, workspace: str | None = None) -> list[Session]:
-        """Newest first."""
+        """List the sessions, newest first."""
         return [
             Session(s.id, s.name, _shown(s.user), s.workspace, s.messages, s.tokens, s.updated, s.model)
             for s in self._engine.archive.sessions(self._tenant, _stored(user))
@@ -218,7 +218,7 @@ class Archive:
         return _pin(pinning.pin(self._engine.archive, self._tenant, text=text, page_id=page_id, **scope))
 
     def pins(self, *, session: str | None = None, user: str | None = None, workspace: str | None = None) -> list[Pin]:
-        """Oldest first. With `session`, all that its views hold, whatever their scope."""
+        """List pins, oldest first. With `session`, list all that apply to it, including its user's and workspace's."""
         store = self._engine.archive
         if session is None:
             found = [pin for pin in store.pins.of(self._tenant) if _stored(user) in (None, pin.user)]

@@ -1,4 +1,4 @@
-"""`Archive.aio`."""
+"""The async versions of `Archive`'s methods, which `Archive.aio` returns."""
 
 import asyncio
 from collections.abc import Callable, Coroutine

@@ -14,7 +14,7 @@ from memex.errors import ArchiveError, ConfigError
 def configuration(
     data_dir: str | os.PathLike[str] | None, config: str | os.PathLike[str] | Mapping[str, Any] | None, tenant: str
 ) -> Config:
-    """From a file or from values in its shape. `data_dir` wins over either. Raises `ConfigError`."""
+    """Load the configuration from a file or a mapping. `data_dir` overrides either. Raises `ConfigError`."""
     if isinstance(config, Mapping):
         folder = Path(data_dir or config.get("data_dir") or load_config().data_dir)
         found = build_config({**config, "data_dir": folder.expanduser().absolute()})
@@ -27,18 +27,18 @@ def configuration(
 
 
 class Backend(Protocol):
-    """Owns the engine. The middleware's also serves requests, and has to hear of deletions."""
+    """The owner of an `Archive`'s engine. The middleware's owner also serves requests, so it is told of deletions."""
 
     config: Config
 
     def engine(self) -> Engine:
-        """Raises `ArchiveError` once it is closed."""
+        """The engine. Raises `ArchiveError` once the backend is closed."""
 
     def before_deleting(self) -> None:
-        """Return once the requests that are over have been archived."""
+        """Wait until every finished request has been archived, so that the deletion covers it."""
 
     def after_deleting(self, tenant: str) -> None:
-        """Something of this tenant's is gone, and orders to purge its KV blocks may be waiting in the archive."""
+        """Called after some of this tenant's data was deleted. Orders to purge its KV blocks may now be waiting."""
 
     def close(self) -> None: ...
 
@@ -57,10 +57,10 @@ class Standalone:
         return self._engine
 
     def before_deleting(self) -> None:
-        """Nothing is archived in the background."""
+        """There is nothing to wait for, because a standalone archive records nothing in the background."""
 
     def after_deleting(self, tenant: str) -> None:
-        """The next server on this archive delivers the orders."""
+        """Purge orders stay in the archive until the next server that opens it delivers them."""
 
     def close(self) -> None:
         engine, self._engine = self._engine, None

@@ -51,7 +51,7 @@ def encoded_messages(messages: Iterable[Any]) -> list[bytes]:
             kind = type(message).__name__
             raise BadInput(f"messages[{at}] must be a dict or an SDK's message, not {kind}.", param="messages")
         if isinstance(message, BaseModel) and hasattr(message, "stop_reason"):
-            # Anthropic's whole reply. Its API takes only this much of one back.
+            # This is a whole reply object of Anthropic's SDK. Its API takes only these two fields back.
             message = {key: getattr(message, key) for key in ("role", "content")}
         raws.append(encoded(message, "messages"))
     if not raws:
@@ -68,7 +68,7 @@ def request_of(dialect: Dialect, messages: Sequence[bytes], fields: Mapping[str,
 
 
 def extended(request: Request, more: Request) -> Request:
-    """A history with more messages behind it. System messages at their head replace its system prompt."""
+    """The history of `request` followed by that of `more`, whose system prompt replaces the old one if it has one."""
     return replace(request, system=more.system or request.system, messages=[*request.messages, *more.messages])
 
 

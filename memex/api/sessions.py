@@ -34,9 +34,9 @@ class Sessions:
         self._backend, self._tenant = backend, tenant
         self.policy = backend.config.tenants[tenant].policy
         self._lock = threading.Lock()
-        """Held from reading a stored history to placing it again, so that no message added meanwhile is left behind."""
+        """Held from reading a stored history until it is saved again, so that a concurrent `add` is not lost."""
         self._recent = LRUCache[tuple[str, str | None], tuple[Call, Event | None]](_RECENT_SESSIONS)
-        """The last request of each recent session and its head, so that an `add` need not read the history."""
+        """Each recent session's last request and head event, so that an `add` need not reload the history."""
 
     def add(self, session: str, user: str | None, workspace: str | None, messages: Sequence[bytes]) -> None:
         engine, more = self._backend.engine(), requests.request_of(CHAT, messages, {}, user or "")
@@ -74,7 +74,7 @@ class Sessions:
         return self._backend.engine().view(self._call(dialect, request, Caller(session), workspace, policy))
 
     def outbound(self, rendered: Rendered) -> Outbound:
-        """A view as a request. As in the proxy, no text that its end user has had deleted leaves in it."""
+        """Turn a view into a request. As in the proxy, text that its end user has had deleted is screened out."""
         call, outbound = rendered.call, rendered.outbound()
         if screen := self._backend.engine().archive.deletions.screen(self._tenant, call.request.user):
             return replace(

@@ -11,7 +11,7 @@ class Page:
 
     id: str
     position: int
-    """Of its first message in the session, counted from 0 after the system prompt."""
+    """The index of its first message in the session, counted from 0 after the system prompt."""
     role: str
     time: float
     """When it was archived."""
@@ -27,7 +27,7 @@ class Window:
     tokens: int
     history_tokens: int
     recalled: Mapping[str, float]
-    """The confidence in each page that recall has quoted in it."""
+    """The pages that recall has quoted in this window: each one's id, with recall's confidence in it."""
     over: str | None
     """Why it is larger than asked for, if it is."""
     request: dict[str, Any]
@@ -77,4 +77,4 @@ class Deleted:
     shared_messages: int
     """How many of the sessions' messages stay, because a session that was not deleted has them too."""
     namesakes: tuple[str, ...] = ()
-    """After an erasure: other end users who go by the same name, with another chat key or second name, and stay."""
+    """After `erase`: other end users of the same name, told apart by a chat key or a second name, who were kept."""

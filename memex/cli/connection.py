@@ -83,10 +83,10 @@ def connect(
             from memex.proxy.server import in_background
             from memex.proxy.services import Services
 
-            # A command seldom returns to a conversation, so a server's cache of them would only take memory.
+            # A command seldom reads a conversation twice, so a server-sized cache would only waste memory.
             storage = config.storage.model_copy(update={"cache_mib": min(config.storage.cache_mib, 32)})
             services = Services(config.model_copy(update={"storage": storage}), database)
-            # Without the folder's lock it may run beside a server, whose address must stay there.
+            # On PostgreSQL a real server may be running beside this one, so leave its address file alone.
             server = in_background(services, upkeep=False, announce=database is not None)
             url, key = stack.enter_context(server), services.local_key
         yield Connection(stack.enter_context(_client(url, key, {"tenant": tenant, "user": user}, None)), config)
@@ -114,7 +114,10 @@ def _client(url: str, key: str, scope: dict[str, str | None], timeout_s: float |
 
 
 def _open(data_dir: Path, stack: ExitStack) -> "DuckDatabase":
-    """The turn lasts as long as `stack`, unless a server has the archive: that one takes any number of commands."""
+    """Open the embedded archive, and make other commands wait until `stack` closes.
+
+    If a server has the archive, this raises `ArchiveInUse` and holds nothing: a server takes many commands at once.
+    """
     from memex.store.log.duck import DuckDatabase
     from memex.store.log.open_lock import turn
 

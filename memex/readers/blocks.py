@@ -18,7 +18,7 @@ class Builder:
     long_cache: bool = False
 
     def add(self, role: str, content: object, time: float | None) -> None:
-        """Neighbours of one role become one message, with any results ahead of the rest."""
+        """Append content. It joins the last message if the role is the same, with tool results placed first."""
         blocks = as_blocks(content)
         if not blocks:
             return
@@ -29,7 +29,10 @@ class Builder:
         self.times.append(time)
 
     def answered(self, model: object, prompt_tokens: int) -> None:
-        """Note a reply that is about to be added. The first one's usage shows how much the log leaves out."""
+        """Record the model and usage of a reply that is about to be added.
+
+        The first reply's usage shows the size of the system prompt and tools, which logs leave out.
+        """
         if prompt_tokens and self.unlogged_tokens is None:
             self.model, self.unlogged_tokens = str(model or ""), unlogged("messages", self.messages, prompt_tokens)
 

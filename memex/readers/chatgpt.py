@@ -12,7 +12,7 @@ def knows(record: Json) -> bool:
 
 
 def read(records: Iterable[Json], skipped: Skipped) -> Iterator[Conversation]:
-    """What the user and the assistant wrote or said to each other, behind the user's custom instructions."""
+    """Read what the user and the assistant said to each other, preceded by the user's custom instructions."""
     for record in records:
         if not knows(record):
             skipped["of an unknown kind"] += 1

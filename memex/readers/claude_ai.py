@@ -14,7 +14,7 @@ def knows(record: Json) -> bool:
 
 
 def read(records: Iterable[Json], skipped: Skipped) -> Iterator[Conversation]:
-    """The text of each turn, behind that of the files attached to it."""
+    """Read the text of each turn, preceded by the text of the files attached to it."""
     for record in records:
         if not knows(record):
             skipped["of an unknown kind"] += 1

@@ -38,7 +38,7 @@ class _Thread:
         self.parts = [Builder()]
         """The stretches between compactions. Only the last one still grows."""
         self._lengths: dict[str, int] = {}
-        """How many messages the newest part had at each of its lines."""
+        """For each log line of the newest part, by its id, the number of messages that the part had after it."""
         self._seen: set[str] = set()
         self._reply = ""
         self._queued: list[str] = []

@@ -13,7 +13,7 @@ def knows(record: Json) -> bool:
 
 
 def read(records: Iterable[Json], skipped: Skipped) -> Iterator[Conversation]:
-    """A compaction starts a conversation from the history that it left."""
+    """Read one log. Each compaction starts a new conversation, which begins with the compacted history."""
     system: list[Json] = []
     items: list[Json] = []
     times: list[float | None] = []

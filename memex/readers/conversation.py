@@ -26,14 +26,14 @@ class Conversation:
 
     name: str
     messages: list[Json]
-    """In every dialect, the system prompt leads them as a message."""
+    """The messages. In every dialect, the system prompt is the first of them."""
     fields: Json = field(default_factory=dict)
     """The request fields that shape the prompt."""
     dialect: str = "chat"
     times: Sequence[float | None] = ()
-    """For each message, in seconds since 1970. Empty where the file has none."""
+    """The time of each message, in seconds since 1970. Empty if the file has no times."""
     inherited: int = 0
-    """How many messages came from an earlier conversation, whose requests they belong to."""
+    """How many leading messages were carried over from an earlier conversation. Their requests are not replayed."""
     unlogged_tokens: int = 0
     """The system prompt and tools that the log leaves out, in the model's tokens."""
     long_cache: bool = False
@@ -67,7 +67,10 @@ def chain(conversations: Sequence[Conversation]) -> Conversation:
 
 
 def role_of(given: str) -> str:
-    """A role as the APIs spell it. Raises `BadInput` for an unknown one, which they would take for the model's."""
+    """Normalise a role to the APIs' spelling.
+
+    Raises `BadInput` for an unknown role, which the dialects would otherwise read as the assistant's.
+    """
     if (role := _ROLES.get(re.sub(r"[\W_]", "", given).lower())) is None:
         raise BadInput(f"the role {given[:40]!r} is none of system, user, assistant and tool.")
     return role

@@ -1,4 +1,4 @@
-"""From a file, a folder or a zip to its conversations, by whichever format knows their records."""
+"""Finds the conversations in a file, a folder or a zip, using whichever format recognises their records."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -23,7 +23,7 @@ class Format(Protocol):
         """Whether this record shows that the file is in this format."""
 
     def read(self, records: Iterable[Json], skipped: Skipped) -> Iterator[Conversation]:
-        """The file's conversations. A name, if one is given, says how it differs from the others."""
+        """Yield the file's conversations. A name, if set, tells one apart from the others in the file."""
 
 
 FORMATS: dict[str, Format] = {
@@ -85,7 +85,7 @@ def size_of(path: Path) -> int:
 
 
 def read_chats(path: Path) -> list[Conversation]:
-    """A file's conversations in Chat Completions form, for the measurements that speak nothing else."""
+    """Read a file's conversations for the measurements that support only Chat Completions. Raises `BadInput`."""
     found = list(read_conversations(path))
     if other := next((one for one in found if one.dialect != "chat"), None):
         raise BadInput(f"{other.name} is in the {other.dialect} format, and this command takes Chat Completions.")
@@ -93,15 +93,15 @@ def read_chats(path: Path) -> list[Conversation]:
 
 
 class _Reading:
-    """What is kept from one source to the next."""
+    """The state that is carried from one source to the next while a path is read."""
 
     def __init__(self, advance: Advance) -> None:
         self._advance, self._opencode = advance, Storage()
         self.skipped = defaultdict[str, Counter[str]](Counter)
-        """By the reason, and then by the file."""
+        """Counts of skipped records, by reason and then by file."""
 
     def of_all(self, collection: Path, warn: Warn) -> Iterator[Conversation]:
-        """A source that cannot be read keeps no other out."""
+        """Read every source in a folder or zip. One that cannot be read is reported and skipped."""
         for source in sources(collection, warn):
             try:
                 yield from self.of(source)
@@ -109,7 +109,7 @@ class _Reading:
                 warn(f"Skipped {source.entry}: {error}")
 
     def of(self, source: Source) -> Iterator[Conversation]:
-        """Each is named after the source, with a number where that has several."""
+        """Read one source. Its conversations are named after it, and numbered if there are several."""
         skipped, told = Skipped(), 0
 
         def tell(read_bytes: int) -> None:
@@ -141,7 +141,10 @@ class _Reading:
 
 
 def _recognised(records: Records) -> tuple[Format, Iterator[Json]]:
-    """The format, and all of the records. Many files have a record that looks like a message, so that decides last."""
+    """Detect the format, and return it with an iterator over all the records.
+
+    Many formats have records that look like plain messages, so the plain message list is chosen last.
+    """
     head, rest, is_list = list[Json](), iter(records), False
     for record in islice(rest, _RECORDS_TO_GIVE_UP):
         head.append(record)
@@ -158,7 +161,7 @@ def _recognised(records: Records) -> tuple[Format, Iterator[Json]]:
 
 
 def _sound(conversations: Iterable[Conversation], skipped: Skipped) -> Iterator[Conversation]:
-    """Those that are well formed and hold a request. Raises `BadInput` if there are only others."""
+    """Yield the conversations that are well formed and hold a request. Raises `BadInput` if all are rejected."""
     found, fault = False, None
     for one in conversations:
         if cause := _fault(one):
@@ -176,7 +179,7 @@ def _sound(conversations: Iterable[Conversation], skipped: Skipped) -> Iterator[
 
 
 def _fault(conversation: Conversation) -> str | None:
-    """Why it cannot be used, if it cannot. Its roles are put right on the way, unless Memex itself exported it."""
+    """Why a conversation cannot be used, or None. Its roles are normalised in place, unless Memex exported it."""
     if conversation.dialect not in DIALECTS:
         return f"the dialect must be one of {', '.join(DIALECTS)}."
     for index, message in enumerate(conversation.messages):
@@ -190,7 +193,7 @@ def _fault(conversation: Conversation) -> str | None:
 
 
 def _drained(items: list[T]) -> Iterator[T]:
-    """The items, each of which leaves the list, so that it holds no memory while the rest of a file is read."""
+    """Yield a list's items and remove each, so that they are freed while the rest of a file is read."""
     items.reverse()
     while items:
         yield items.pop()

@@ -17,7 +17,7 @@ from memex.readers.sources import Entry, children, readable
 
 
 class Storage:
-    """Gives each session once, from the first place in which it is found. The database sorts ahead of the folder."""
+    """Yields each session once, from the first place where it is found. The database is read before the folder."""
 
     def __init__(self) -> None:
         self._seen: set[str] = set()
@@ -36,7 +36,7 @@ def _in_database(file: Entry, skipped: Skipped) -> Iterator[Json]:
         raise BadInput("a database cannot be read inside a zip. Unpack it first.")
     try:
         with closing(sqlite3.connect(f"{file.absolute().as_uri()}?mode=ro", uri=True)) as database:
-            database.execute("BEGIN")  # One snapshot, though opencode may be running.
+            database.execute("BEGIN")  # Read from one snapshot, since opencode may be running.
             tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
             if not tables & {"part", "session_message"}:
                 raise BadInput("this SQLite database is not opencode's.")

@@ -39,7 +39,7 @@ def read(records: Iterable[Json], skipped: Skipped) -> Iterator[Conversation]:
         for at, said in enumerate(stretch.said):
             _add(part, said)
             part.inherited = len(part.messages) if at < stretch.inherited else part.inherited
-        # Only the log's first reply shows how much it leaves out: a later stretch holds replies to other histories.
+        # Only the first reply's usage shows the unlogged tokens. Later stretches repeat replies to other histories.
         first = part if first.unlogged_tokens is None else first
         yield part.build()
 

@@ -22,7 +22,7 @@ _SCAN = json.JSONDecoder().raw_decode
 
 
 class Records:
-    """Iterate over it once. Raises `BadInput` for bytes that are not text."""
+    """A single-use iterator over a stream's JSON objects. Raises `BadInput` for bytes that are not text."""
 
     def __init__(self, stream: IO[bytes], skipped: Skipped) -> None:
         self._stream, self._skipped = stream, skipped
@@ -78,7 +78,7 @@ class Records:
             except json.JSONDecodeError as error:
                 if not (error.msg.startswith("Unterminated") or error.pos >= len(self._text) - _LONGEST_TOKEN_CHARS):
                     raise
-                # So that an array which is short and malformed is refused whole, and not read up to its fault.
+                # Only a long or cut-off array is read item by item. A short, malformed one is refused whole.
                 if not may_read_on and (len(self._text) - self._at > _CHUNK_BYTES or _stops_short(error)):
                     raise _Unfinished from None
                 if not self._read_on():
@@ -87,7 +87,7 @@ class Records:
     def _pass_over(self, error: Exception) -> None:
         """Count a broken record, and move to the next line that can begin one."""
         following = _NEXT_RECORD.search(self._text, self._at)
-        # A value that stops short makes the parser stumble on a later line, which may be whole.
+        # After a truncated value the parser fails on a later line, which may be valid. Report the earlier place.
         place = min(getattr(error, "pos", self._at), following.start() if following else len(self._text.rstrip()))
         self.first_broken_line = self.first_broken_line or self._line + self._text.count("\n", 0, place)
         self._skipped[f"not valid JSON, the first at line {self.first_broken_line}"] += 1

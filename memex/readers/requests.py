@@ -26,7 +26,7 @@ class _Open:
     digests: list[bytes]
     size_bytes: int
     number: int
-    """The record that began it."""
+    """The index of the record that began the conversation."""
 
 
 def knows(record: Json) -> bool:
@@ -34,14 +34,14 @@ def knows(record: Json) -> bool:
 
 
 def read(records: Iterable[Json], skipped: Skipped) -> Iterator[Conversation]:
-    """A body that extends an earlier one is the same conversation, a request later, whatever came between them.
+    """Read request bodies. One that extends an earlier body continues its conversation, whatever came between.
 
-    In a long log only the most recently extended conversations wait for more, so that memory stays bounded.
+    To bound memory in a long log, only the most recently extended conversations can still be continued.
     """
     waiting: list[_Open] = []
     for number, body in enumerate(_bodies(records, skipped)):
         one, raw = _conversation(body), wire.dumps(body)
-        # By digest, since clients move their cache markers.
+        # Compare message hashes and not bytes, since clients move their cache markers.
         digests = [wire.digest(message) for message in one.messages]
         begun = [old for old in waiting if digests[: len(old.digests)] == old.digests]
         earlier = max(begun, key=lambda old: old.number, default=None)
@@ -54,7 +54,7 @@ def read(records: Iterable[Json], skipped: Skipped) -> Iterator[Conversation]:
 
 
 def _bodies(records: Iterable[Json], skipped: Skipped) -> Iterator[Json]:
-    """From the first record that is a message by itself, the file is one conversation with a message on each line."""
+    """Yield the request bodies. If a record is a bare message, the rest of the file is one conversation."""
     rest, unknown = iter(records), list[Json]()
     for record in rest:
         if "role" in record:

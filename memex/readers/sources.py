@@ -33,7 +33,7 @@ _SIDE_FILES = (
     "/users.json",  # Claude.ai's
     "/auth.json",  # Codex's, opencode's and pi's keys
 )
-"""Programs keep these beside their conversations, and they hold none."""
+"""Files that programs keep beside their conversations. They hold none, and are skipped without being read."""
 _MOST_NESTED_ZIPS = 2
 _DAMAGE = (OSError, EOFError, RuntimeError, zlib.error, zipfile.BadZipFile, zstandard.ZstdError)
 
@@ -78,7 +78,7 @@ def readable() -> Iterator[None]:
 
 
 def rereadable(stack: ExitStack, path: Path) -> Path:
-    """A pipe can be read only once, so it is copied to a private file, which lasts as long as `stack`."""
+    """A path that can be read twice. A pipe is copied to a private file, which lasts as long as `stack`."""
     if path.is_file() or path.is_dir():
         return path
     copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="memex-"))) / path.name
@@ -93,7 +93,10 @@ def is_collection(path: Path) -> bool:
 
 
 def sources(collection: Path, warn: Warn) -> Iterator[Source]:
-    """In the order of their paths. A source in a zip can be read only until the next one is asked for."""
+    """Yield the sources in a folder or zip, ordered by path.
+
+    One in a zip is readable only until the next is yielded.
+    """
     if collection.is_dir() and _is_opencodes_storage(collection):
         yield Source(collection, collection.name)
     else:
@@ -124,7 +127,7 @@ def _below(entry: Entry, prefix: str, warn: Warn, zips: int) -> Iterator[Source]
 
 
 def children(folder: Entry) -> list[Entry]:
-    """By name. Nothing for what is not a folder."""
+    """A folder's entries, sorted by name, or nothing if it is not a folder."""
     found: list[Entry] = [*folder.iterdir()] if folder.is_dir() else []
     return sorted(found, key=lambda child: child.name)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 logger = logging.getLogger(__name__)
 
 Job = Callable[[bool], None]
-"""Its argument is true when the worker has fallen behind, and the job should do only what it must."""
+"""A queued job. Its argument is true if the worker has fallen behind, and the job should then do only what it must."""
 
 _LINGER_S = 0.5
 _BEHIND_S = 20.0
@@ -19,10 +19,10 @@ _JOB_BYTES = 16 << 10
 
 
 class Backlog:
-    """One thread runs the jobs in order, in batches.
+    """A queue whose jobs one background thread runs in order, in batches.
 
-    A client's next request often follows its last reply at once. Work begun at that moment would compete with every
-    such request for the interpreter; a batch competes with few, and shares one commit.
+    A client's next request often follows its last reply at once, so a job started immediately would compete with it for
+    the GIL every time. A batch competes with few requests, and its jobs share one commit.
     """
 
     def __init__(self) -> None:
@@ -77,7 +77,7 @@ class Backlog:
         job, size_bytes, queued = self._jobs[0]
         try:
             job(time.monotonic() - queued > _BEHIND_S or self._held_bytes > _MAX_BYTES // 2)
-        except Exception:  # The worker must outlive any fault; a record is lost, and no request.
+        except Exception:  # The worker must survive any fault. Only this record is lost, and no request fails.
             logger.exception("a request was not recorded")
         with self._changed:
             self._jobs.popleft()

@@ -1,4 +1,4 @@
-"""A traced request's views as request bodies again, so that a model can be asked under each."""
+"""Rebuilds a traced request's views as request bodies, so that a model can be asked again with each of them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ from memex.traces import detail
 
 @dataclass(frozen=True, slots=True)
 class Past:
-    """A request in the bytes that its client sent."""
+    """A past request, rebuilt from the archive in the bytes that its client sent."""
 
     scene: detail.Scene
     dialect: Dialect
@@ -32,7 +32,7 @@ class Past:
     sent: list[bytes]
 
     def laid_out(self, view: View, profile: Profile) -> Iterator[tuple[Item, bytes]]:
-        """Each message of a view, and what it was made of."""
+        """Yield each message of a view as a pair: the layout item that it came from, and its bytes."""
         # Chat Completions has no field that tells a provider to drop thinking, unless a gateway adds one.
         strips = view.epoch.loose_thinking and self.dialect.name == "chat"
         for item in layout(self.history, view):

@@ -58,7 +58,7 @@ def export(
             contents = portable.check(file)
     if output and output.is_file():
         _report("Exported", output, len(contents.sessions), contents.records, contents.damaged, as_json)
-    else:  # A report would end up inside the export.
+    else:  # Print no report, since it would end up inside the export.
         _fail_if_damaged(contents.damaged)
 
 
@@ -121,7 +121,7 @@ def import_(
                 files.append(rereadable(stack, Path("/dev/stdin") if str(path) == "-" else path))
         _check_before_writing(files, names, tenant)
         archive = stack.enter_context(connect(config, data_dir, tenant, create=True))
-        # Also when it is interrupted, and once the bar is gone.
+        # A callback, so that the report comes after the progress bar is gone, and also after an interruption.
         stack.callback(_report_import, results, as_json)
         advance = stack.enter_context(progress("Importing", sum(map(size_of, files))))
         for path, file in zip(paths, files, strict=True):
@@ -133,7 +133,7 @@ def import_(
 
 
 def _check_before_writing(files: list[Path], names: dict[str, str], tenant: str | None) -> None:
-    """A slip in the command is caught before anything is written. Each file is read only to its first conversations."""
+    """Catch mistakes in the command before anything is written. Only the start of each file is read."""
     from memex.cli.archive.uploads import is_archive
     from memex.readers.files import read_conversations
 
@@ -149,7 +149,7 @@ def _check_before_writing(files: list[Path], names: dict[str, str], tenant: str 
 
 
 def _upload(archive: "Connection", path: Path, upload: "Upload", restore_erased: bool) -> _Result:
-    """A conversation that the archive refuses for what it holds does not keep the others out."""
+    """Send one upload. A conversation that is refused as invalid gives an error result, so the import goes on."""
     from memex.cli.connection import Refusal
 
     result: _Result = {"file": str(path), **({"conversation": upload.conversation} if upload.conversation else {})}
@@ -209,7 +209,10 @@ def _request(
 
 @contextmanager
 def _writing(path: Path | None) -> Iterator[IO[bytes]]:
-    """A private file that takes the path's place only once it is whole. Devices and pipes get it copied in."""
+    """Write to a private temporary file, which replaces `path` only once it is complete.
+
+    If `path` is a device or a pipe, or None for standard output, the finished file is copied to it.
+    """
     with _file_errors(f"Cannot write {path or 'the output'}"):
         if path is None or (path.exists() and not path.is_file()):
             with tempfile.TemporaryFile() as spool, ExitStack() as stack:

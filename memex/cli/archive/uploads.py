@@ -23,11 +23,14 @@ class Upload:
     route: str
     content: bytes | IO[bytes]
     conversation: str = ""
-    """Its name among those of its path. Empty for a whole archive."""
+    """The conversation's name within the imported path. Empty for a whole archive."""
 
 
 def is_archive(path: Path) -> bool:
-    """Whether it is a data folder or a whole export. Codex compresses its logs in the same way as that."""
+    """Whether a path is a data folder or an export of a whole archive.
+
+    Codex compresses its logs in the same way as an export, so the first decompressed bytes decide.
+    """
     if path.is_dir():
         return (path / FILE_NAME).is_file()
     with path.open("rb") as file:
@@ -40,7 +43,7 @@ def is_archive(path: Path) -> bool:
 
 
 def uploads(path: Path, names: Mapping[str, str], warn: Warn, advance: Advance) -> Iterator[Upload]:
-    """Each is valid until the next is asked for. `names` are the conversations' session and workspace."""
+    """Yield a path's uploads, each valid until the next. `names` gives the session and workspace to import into."""
     if not is_archive(path):
         for one in read_conversations(path, warn, advance):
             yield Upload("sessions", _body(path, one, names), one.name)

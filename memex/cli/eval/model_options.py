@@ -99,7 +99,7 @@ class Target:
         from memex.evals.replay.runner import DEFAULT_MODEL
 
         if self.command is not None:
-            # It tells one program's answers from another's in the journal, and no argument of it is published.
+            # The hash tells programs' answers apart in the journal, without publishing their arguments.
             return name or f"command-{hashlib.sha256(os.fsencode(self.command)).hexdigest()[:8]}"
         if not (name or self.dry_run):
             raise BadInput("Name the model with --model, or try --dry-run.")
