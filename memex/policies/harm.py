@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from memex.policies import code
 from memex.policies.messages import Call, Message
@@ -83,7 +84,9 @@ def sample(result: str) -> list[str]:
 
 
 def mostly_in(lines: Sequence[str], texts: Sequence[str]) -> bool:
-    return 2 * sum(any(line in text for text in texts) for line in lines) > len(lines)
+    """Whether the texts hold more than half of the lines. A miss reads them all, so it stops once that is known."""
+    misses = (line for line in lines if not any(line in text for text in texts))
+    return len(list(islice(misses, (len(lines) + 1) // 2))) < (len(lines) + 1) // 2
 
 
 def _long(lines: Iterable[str], least: int) -> frozenset[str]:

@@ -55,8 +55,12 @@ def read(turn: Turn) -> Literal["new", "again", "evicted"] | None:
     history, asked_on = turn.match.history, turn.context.previous
     if asked_on is None or asked_on.length >= len(history.entries):
         return None
-    if not may_act(history.pages[history.page_at(asked_on.length) :]):
+    if not may_act(new := history.pages[history.page_at(asked_on.length) :]):
         return None
+    # Results that are too short to be recognised need no look at the earlier steps.
+    calls = [action for step in steps(new, set()) for action in step.actions]
+    if calls and not any(one.is_withheld or harm.sample(unnumbered(one.result)) for one in calls):
+        return "new"
     pages = history.pages[-_READ_PAGES:]
     known = steps(pages, text_results(pages))
     earlier = [action for step in reversed(known) if step.position < asked_on.length for action in step.actions]
