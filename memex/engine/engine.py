@@ -1,4 +1,4 @@
-"""The engine's front: `prepare` turns a call into what to send, and `finish` stores the reply."""
+"""The engine's entry point: `prepare` turns a client's request into what to send, and `finish` stores the reply."""
 
 import asyncio
 import logging
@@ -37,25 +37,25 @@ T = TypeVar("T")
 
 _MOST_REMEDIES = 4
 _VIEW = "view"
-"""The degraded part, where the upstream has refused the view that was planned."""
+"""The part that is reported as degraded when the upstream has refused the planned view."""
 
 
 @dataclass(frozen=True, slots=True)
 class Prepared:
-    """What to send for a call."""
+    """What to send upstream for one client request."""
 
     call: Call
     outbound: Outbound
     rendered: Rendered | None = None
-    """The view. None where the history goes without having been planned."""
+    """The view, or None if the history is sent unpaged because planning failed or its view was refused."""
     tokens: int = 0
     """The size of `outbound`, or 0 if it was not counted."""
     degraded: tuple[str, ...] = ()
     """The parts of Memex that it had to do without."""
     retried: tuple[str, ...] = ()
-    """The remedies that it already has for the upstream's refusals."""
+    """The names of the remedies that have already been tried after the upstream's refusals."""
     replaces: Plan | None = None
-    """The refused plan, where this is a plain view in its place."""
+    """The plan that was refused, if this is a simpler view sent in its place."""
 
 
 class CannotPage(ArchiveError):
@@ -107,10 +107,10 @@ class Engine:
             return await self._unplanned(call, "planner", error)
 
     async def replan(self, refused: Prepared, status: int, error: str) -> Prepared | None:
-        """What to send after the upstream's refusal, or None where nothing else would help.
+        """What to send after the upstream's refusal, or None if nothing else would help.
 
-        A known cause has its remedy. After any other, a view that Memex changed gives way to a plain one, and that to
-        the client's own request.
+        A recognised cause has its own remedy. After any other, a view that Memex changed is replaced by a simpler one,
+        and if that is refused too, by the client's own request.
         """
         before, tried = refused.rendered, refused.retried
         if before is None:
@@ -132,7 +132,11 @@ class Engine:
         return None
 
     async def confirm(self, prepared: Prepared, *, accepted: bool) -> Prepared:
-        """Call before replying: a reply acknowledges the request, so the history is on disk or `degraded` says so."""
+        """Make sure that the history is on disk, or mark the result as degraded.
+
+        Call it before replying, since a reply tells the client that its request was archived. If the upstream
+        `accepted` a retry, what the retry changed is remembered.
+        """
         call, rendered, refused = prepared.call, prepared.rendered, prepared.replaces
         if not accepted:
             prepared = replace(prepared, degraded=tuple(part for part in prepared.degraded if part != _VIEW))
@@ -149,7 +153,7 @@ class Engine:
         return prepared
 
     async def keep_unshared(self, call: Call, turn: Turn) -> None:
-        """Call before passing on a refusal to authenticate, so that no workspace gets what came with the request."""
+        """Keep a request's new messages out of workspaces. Call it before passing on a refusal of the request's key."""
         with suppress(ArchiveError):  # The mark is then saved with the history, once the archive takes writes again.
             await self.blocking(turn.match.mark_refused, call)
             await self._saved(await self.blocking(turn.match.save, call))
@@ -173,7 +177,7 @@ class Engine:
 
         if not loop.rounds and sum(map(len, echo)) <= INLINE_BYTES and turn.match.record_at_once(store):
             return
-        # Shielded: a client may hang up the moment that it has the last word.
+        # Shield the write, because a client may disconnect as soon as it has the last word.
         await asyncio.shield(self.blocking(store, call))
         if commit := self.archive.commit_reply(has_rounds=bool(loop.rounds)):
             await self._saved(commit)
@@ -191,7 +195,10 @@ class Engine:
         return await self.blocking(work)
 
     async def as_it_came(self, call: Call) -> Outbound:
-        """A request that is not paged. Where deleted text will be cut out of it, its thinking is no longer signed."""
+        """The client's request, unpaged.
+
+        If deleted text will be cut out of it, the signatures of its thinking no longer match, so that is handled too.
+        """
         request = call.request
         if call.profile.binds_thinking and request.messages:
             body = await self.screened(call.tenant, request.user, call.caller.session, call.dialect.route, request.body)
@@ -201,14 +208,17 @@ class Engine:
         return Outbound(request.as_it_came)
 
     def may_send(self, rendered: Rendered) -> bool:
-        """Whether nothing that an earlier request's view holds or quotes has been deleted since. Blocking."""
+        """Whether an earlier request's view may still be sent, because none of its text was deleted since.
+
+        It blocks.
+        """
         tree = rendered.turn.match.tree
         with suppress(ArchiveError), self.archive.trees.open(tree.tenant, tree.id) as current:
             return current is tree and not tree.outdated
         return False
 
     def view(self, call: Call) -> Rendered:
-        """The view, once it is saved, for a caller with no event loop. Any fault is raised."""
+        """Plan, save and return a view, for a caller with no event loop. Faults are raised, with no fallback."""
         rendered = self._render(call)
         rendered.turn.saved.result()
         self.memory.observe(rendered.turn.pool, paged=not rendered.turn.plan.view.untouched)
@@ -219,7 +229,7 @@ class Engine:
         return render(call, self.planner.plan(call, self.planner.match(call, keep=False), call.policy)).outbound()
 
     async def blocking(self, work: Callable[[], T], call: Call | None = None) -> T:
-        """Run `work` off the event loop, in its tenant's turn and, with a `call`, in its conversation's."""
+        """Run `work` in a worker thread, queued behind its tenant's work and, given a `call`, its conversation's."""
         return await self._workers.run(work, call)
 
     def drain(self) -> None:

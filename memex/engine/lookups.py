@@ -1,4 +1,4 @@
-"""What a view copies from the archive besides its own history: facts, pins, the profile, digests and recall."""
+"""What a view copies besides its own history: facts, pins, the user profile, catalog digests and recall."""
 
 import logging
 from collections.abc import Sequence
@@ -53,7 +53,7 @@ class ArchiveLookups(Lookups):
     def digested(self, history: History) -> History:
         settings, pool = self.call.config.storage.digests, self.pool
         if settings and sum(entry.tokens for entry in history.entries) >= settings.range_tokens:
-            with suppress(ArchiveError):  # The catalog does without them, and the commit reports the archive.
+            with suppress(ArchiveError):  # The catalog works without digests, and the commit will report the failure.
                 found = digests.along(self.archive.log, pool.tenant, pool.tree, history.entries)
                 return replace(history, digests=found)
         return history
@@ -61,7 +61,7 @@ class ArchiveLookups(Lookups):
     def recall(self, situation: Situation) -> Recall:
         try:
             return self.memory.recall(self.pool, situation, self.context.budget.policy.recall)
-        except Exception:  # Whatever is wrong with search costs recall and nothing else.
+        except Exception:  # A fault in search must cost only the recall, and never the request.
             logger.exception("recall failed", extra={"request": self.call.id})
             return Recall(degraded="recall")
 
@@ -74,7 +74,7 @@ class ArchiveLookups(Lookups):
         try:
             statements = self.memory.profile(pool.tenant, pool.user, pool.workspace, asker=pool)
             block, page_ids = user_profile.render(statements, limit)
-        except Exception:  # Whatever is wrong with search costs the profile and nothing else.
+        except Exception:  # A fault in search must cost only the user profile, and never the request.
             logger.exception("the profile could not be read", extra={"request": self.call.id})
             self.profile_failed = True
             return ""
@@ -95,7 +95,7 @@ class ArchiveLookups(Lookups):
 
 
 def _quoted(pin: Pin) -> str:
-    """A page that is pinned for other sessions too has its secrets masked, like all else that they see of it."""
+    """A pinned page's text. If other sessions see it too, its secrets are masked, as in all that sessions share."""
     return pin.text if pin.session else redact(pin.text)
 
 

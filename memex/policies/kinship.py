@@ -14,7 +14,10 @@ _TITLE = re.compile(
 
 
 def summarises(reply: str, new: Sequence[Message]) -> bool:
-    """Whether a third or more of the last reply comes back. Clients drop its preface and reword its frame."""
+    """Whether `new` quotes a third or more of the last reply, as it does when that reply was a compaction summary.
+
+    An exact match would fail, because clients drop the summary's preface and wrap it in their own words.
+    """
     lines = [line for line in map(str.strip, reply.splitlines()) if len(line) > 8]
     total = sum(map(len, lines))
     text = "\n".join(message.text for message in new)
@@ -27,13 +30,13 @@ def asks_for_title(texts: Sequence[str]) -> bool:
 
 
 def opening(pages: Sequence[Page]) -> str:
-    """The id of the first reply. Chats without a name that share it are edits of one another, not look-alikes."""
+    """The id of the first reply. Unnamed chats that share it are edits of one chat, not chats that just open alike."""
     return next((page.id for page in pages[:_OPENING_PAGES] if page.role != "user"), "")
 
 
 def is_same_conversation(name: str, first_reply: str, other_first_replies: Callable[[], Iterable[str]]) -> bool:
-    """Whether one of some other branches of its tree is an edit of this session, and no chat of its own.
+    """Whether any of some other branches of this session's tree is an edit of it, and not a separate chat.
 
-    A workspace shares neither what an edit has abandoned nor a session's own other branches.
+    A workspace needs to know, because it shares neither what an edit abandoned nor a session's own other branches.
     """
     return bool(name) or (bool(first_reply) and first_reply in other_first_replies())

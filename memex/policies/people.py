@@ -56,9 +56,10 @@ def machine(name: str) -> str | None:
 
 @lru_cache(maxsize=4096)
 def person(stored: str, *, keyless: bool) -> str:
-    """Who a stored name is. Archives of format 1 have Claude Code's whole id, so one person may be several names.
+    """The person that a stored name stands for.
 
-    A server without keys has one Unix user for a caller, so there all coding clients are the unnamed user.
+    Archives of format 1 hold Claude Code's whole id, so one person may have several stored names. A server without keys
+    serves a single Unix user, so there all coding clients count as the unnamed user.
     """
     if (found := machine(stored)) is None:
         return stored

@@ -1,11 +1,13 @@
-"""Lining a history up with an earlier one that its client has since rewritten.
+"""Lines a history up with an earlier one that its client has since rewritten.
 
-Clients put context on the newest message only, move a note along, strip old reasoning, or keep a window of their own.
-An edit throws the later replies away, and a rewrite keeps them. So a history is *anchored* by a reply that was relayed.
+Clients rewrite histories in several ways: they put context on the newest message only, move a note along, strip old
+reasoning, or keep a window of their own. A user's edit discards the later replies, whereas a rewrite keeps them. So a
+rewritten history is recognised by a reply that Memex relayed, its *anchor*. A message that the client has inserted is
+called a *note*.
 
-One reply proves little where a chat has no name: an application may give two people the same greeting, or serve the
-second from a cache of its own. So the more a history would gain by joining an earlier one, the more exchanges it has to
-share with it. One that falls short starts a session of its own, which costs it nothing while it is still short.
+One reply proves little if a chat has no name: an application may give two people the same greeting, or serve the second
+from its own cache. So the more a history would gain by joining an earlier one, the more exchanges it has to share with
+it. One that falls short starts a session of its own, which costs nothing while it is still short.
 """
 
 import hashlib
@@ -21,7 +23,7 @@ from memex.policies.text.tags import outside_tags
 _ANCHOR_CHARS = 200
 _LEAST_ANCHOR_CHARS = 40
 _MOST_ABSENT, _MOST_NOTES = 64, 8
-"""In a row."""
+"""The most consecutive messages that a rewrite may have dropped, and the most that it may have inserted."""
 _NEAR = 3
 _HEAD_MESSAGES = 4
 _LIKENESS = 0.6
@@ -40,7 +42,10 @@ class Alignment:
 
 
 def anchor(reply: Sequence[Message], *, named: bool) -> str | None:
-    """A hash of a reply's end, which outlasts the loss of its reasoning. A short one, which chats share, has none."""
+    """A hash of a reply's last words and its tool calls, which survives the removal of its reasoning.
+
+    Returns None for a reply so short that other chats may have it too.
+    """
     words = "".join("".join(message.text[-8 * _ANCHOR_CHARS :].split()) for message in reply)[-_ANCHOR_CHARS:]
     calls = [(call.id, call.name) for message in reply for call in message.calls]
     enough = calls or len(words) >= (1 if named else _LEAST_ANCHOR_CHARS)
@@ -55,7 +60,7 @@ def replies(messages: Sequence[Message]) -> Iterator[range]:
 
 
 def align(old: Sequence[Message], new: Sequence[Message]) -> Alignment | None:
-    """Both end where the anchor's reply begins. Walks back from there, and gives None if the two part for good."""
+    """Align two histories that both end just before the anchor, walking backwards. None if they cannot be aligned."""
     positions: list[int | None] = [None] * len(new)
     left, sent = len(old), len(new)
     while left and sent:
@@ -80,7 +85,10 @@ def align(old: Sequence[Message], new: Sequence[Message]) -> Alignment | None:
 def is_convincing(
     old: Sequence[Message], new: Sequence[Message], found: Alignment, reply: Sequence[Message], *, named: bool
 ) -> bool:
-    """Whether so much is the same that nobody could have guessed it. To inherit replies that it lacks takes more."""
+    """Whether two aligned histories share more text than anybody could have guessed.
+
+    More is required if the new history would inherit replies that it does not have itself.
+    """
     pairs = [(old[at], message) for at, message in zip(found.positions, new, strict=True) if at is not None]
     same = [message for before, message in pairs if _alike(before, message)]
     said = sum(message.role != "assistant" for message in same)
@@ -102,10 +110,10 @@ def is_proven(
     reply: Sequence[Message],
     was_relayed: Callable[[Sequence[Message]], bool],
 ) -> bool:
-    """Whether a history without a name shares enough with an earlier one for what it would gain from it.
+    """Whether an unnamed history shares enough with an earlier one to justify what it would gain by joining it.
 
-    To inherit messages that it lacks, it needs several exchanges behind them, word for word, since all chats of an
-    application may open alike. To replace somebody's words, it needs a few replies that came through Memex.
+    To inherit messages that it lacks, it must share several exchanges after them word for word, since all chats of an
+    application may open alike. To replace somebody's words, it must hold a few replies that came through Memex.
     """
     new = history[: len(found.positions)]
     wording = {at: message for at, message in zip(found.positions, new, strict=True) if at is not None}
@@ -138,7 +146,8 @@ def is_kept(old: Message, worded: Message | None, new: Sequence[Message]) -> boo
         return True
     if old.results:
         return worded is not None
-    # A block in tags that has gone was the client's. One that another has replaced may be a form with a person's data.
+    # A tagged block that has vanished was the client's own. One that was replaced by another may be a form with a
+    # person's data, so it counts.
     is_replaced = worded is not None and outside_tags(worded.text) != worded.text
     lines = [_plain(line) for line in (old.text if is_replaced else outside_tags(old.text)).splitlines()]
     texts = [_plain(one.text) for one in ([worded] if worded else new[-2 * _MOST_NOTES :])]
@@ -162,7 +171,7 @@ def _next_pair(old: Sequence[Message], left: int, new: Sequence[Message], sent: 
 def _pair_leftovers(
     old: Sequence[Message], skipped: range, new: Sequence[Message], added: range, positions: list[int | None]
 ) -> None:
-    """Messages of one kind in one place are one message in other words."""
+    """Pair unmatched messages that have the same kinds at the same place: they are the same messages, reworded."""
     if len(skipped) == len(added) and all(_same_kind(old[a], new[b]) for a, b in zip(skipped, added, strict=True)):
         positions[added.start : added.stop] = skipped
 

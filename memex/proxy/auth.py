@@ -23,16 +23,19 @@ from memex.proxy import peers
 
 KEY_HEADERS = ("x-memex-key", "authorization", "x-api-key", "api-key")
 TRUSTED = "memex.trusted"
-"""In an ASGI scope: the `Principal` and `Config` of a request for which middleware in this process vouches."""
+"""The ASGI scope key for the `Principal` and `Config` of a request that in-process middleware has authenticated."""
 LINKED = "memex.config"
-"""In an ASGI scope: the `Config` of the link whose secret id the request's path has shown."""
+"""The ASGI scope key for the `Config` of a link, set when the request's path holds that link's secret id."""
 _OWNER_KEY_FILE = "owner.key"
 _KEY_ID_CHARS = 12
 
 
 @dataclass(frozen=True, slots=True)
 class Principal:
-    """`chat` may only chat, `tenant` also reads and deletes its tenant's data, and `admin` does that for all."""
+    """An authenticated caller.
+
+    The role `chat` may only chat, `tenant` may also read and delete its tenant's data, and `admin` any tenant's.
+    """
 
     role: Literal["chat", "tenant", "admin"]
     tenant: str = ""
@@ -41,7 +44,7 @@ class Principal:
     user: str = ""
     """The end user, where a host application has authenticated one. It overrides every name in the request."""
     chat_key: str = ""
-    """The name or id of the chat key that was shown. Nothing is shared between two of them."""
+    """The name or id of the chat key that was used. Callers with different chat keys share nothing."""
 
 
 class Keys:
@@ -95,7 +98,7 @@ class Keys:
         key = (rest if scheme.lower() == "bearer" else header).strip(" \t")
         if not key:
             return None
-        # Every key is compared, so the time says nothing of which one matched.
+        # Compare every key, so that the time taken does not reveal which one matched.
         shown, holder = hashlib.sha256(key.encode("latin-1", "replace")).digest(), None
         for digest, principal in self._known:
             if hmac.compare_digest(digest, shown):
@@ -104,7 +107,10 @@ class Keys:
 
 
 def owner_key(data_dir: Path) -> str | None:
-    """The key that a server without keys asks for where the system cannot name the caller. It is made at first use."""
+    """The key that a keyless server asks for on systems that cannot identify a caller's Unix user.
+
+    It is created at first use. On other systems this returns None.
+    """
     if peers.can_tell():
         return None
     path = data_dir / _OWNER_KEY_FILE
@@ -152,5 +158,5 @@ def _stored(key: str) -> bytes:
 
 
 def _key_id(digest: bytes) -> str:
-    """A name for a chat key that may be stored and shown, since it opens nothing."""
+    """A name for a chat key that is safe to store and show, since it cannot be used to authenticate."""
     return hashlib.sha256(b"chat key " + digest).hexdigest()[:_KEY_ID_CHARS]

@@ -35,7 +35,7 @@ _ALIAS = re.compile(rb"(?=/w/|/openai/)(?:/w/(?P<workspace>[^/]+))?(?:/openai(?:
 
 
 def identify(headers: Mapping[str, str]) -> Caller:
-    """Read headers whose names are in lower case."""
+    """Read the session, the subagent and the compaction flag from headers, whose names must be in lower case."""
     return Caller(
         session=_first(headers, *_SESSION_HEADERS),
         agent=_first(headers, "x-memex-agent", "x-claude-code-agent-id"),
@@ -52,7 +52,10 @@ def origin(headers: Mapping[str, str]) -> Origin:
 
 
 def end_user(principal: Principal, headers: Mapping[str, str], request: Request, *, keyless: bool) -> str:
-    """Who a request is from, as the archive spells it. Nothing else decides that. Raises `BadInput`."""
+    """The stored name of the end user that a request is from. This is the only place that decides it.
+
+    Raises `BadInput` for a name that is too long.
+    """
     if principal.user:
         return people.spell([principal.user])
     given = (*(named(headers, header) for header in _USER_HEADERS), *_names_in(request))

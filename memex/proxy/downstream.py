@@ -1,4 +1,4 @@
-"""The client's end of one request: its body under the limits, and a reply that stops when it leaves."""
+"""The client's side of one request: reading its body within the limits, and replying until it disconnects."""
 
 import asyncio
 import gzip
@@ -71,10 +71,13 @@ class Downstream:
         return plain.getvalue()
 
     async def raw_body(self, cap_mib: int, limit_name: str, *, trusted: bool) -> bytes:
-        """The whole body as it came. Only a `trusted` client may take room for more than it has sent."""
+        """Read the whole body without decompressing it.
+
+        Only a `trusted` client may reserve memory for its declared length before it has sent that much.
+        """
         length, claim = self.headers.get("content-length", ""), claim_of(self.scope)
         declared = int(length) if length.isdigit() else 0
-        # It grows in place and hands its buffer over, where joining parts would need twice the memory.
+        # A BytesIO grows in place and hands over its buffer. Joining parts would need twice the memory.
         body, part, more = io.BytesIO(), b"", True
         while True:
             size = body.tell() + len(part)

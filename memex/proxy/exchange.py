@@ -24,13 +24,13 @@ from memex.proxy.upstream.client import Target, returned_headers
 logger = logging.getLogger(__name__)
 
 UNAUTHENTICATED = (401, 403)
-"""With these statuses an upstream says that the caller is nobody whom it knows."""
+"""The statuses with which an upstream rejects the caller's credentials."""
 _ERROR_CHARS = 4000
 _LEAST_PEEKED_TOKENS = 1000
 
 
 class Exchange:
-    """One call, from its parsed body to the last byte of its reply."""
+    """One client request, from its parsed body to the last byte of its reply."""
 
     def __init__(self, services: Forwarding, call: Call, target: Target, client: Downstream, outcome: Outcome) -> None:
         self._services, self._engine, self._call = services, services.engine, call
@@ -64,7 +64,7 @@ class Exchange:
                 await self._response.aclose()
 
     def own_headers(self) -> list[tuple[bytes, bytes]]:
-        """What Memex did, for the client."""
+        """The `x-memex-` response headers, which tell the client what Memex did."""
         outcome, rendered = self._outcome, self._prepared.rendered
         values = {"action": outcome.action, "session": self._call.caller.session, "budget": "ok"}
         if rendered:
@@ -111,7 +111,7 @@ class Exchange:
         return prepared
 
     async def _forward(self, prepared: Prepared) -> tuple[httpx.Response, Prepared]:
-        """Send the view, and another for as long as the engine has an answer to the upstream's refusal."""
+        """Send the view. If the upstream refuses it, retry for as long as the engine has something else to try."""
         while True:
             response = await self._send(self._note(prepared).outbound)
             if response.is_success and not await self._overflows(response):
@@ -166,7 +166,7 @@ class Exchange:
                 outcome.degraded += ["recall"] if loop.failed else []
                 if said.client_calls or last_rounds > 1:
                     break
-                # Some servers ignore the order to answer, and are then offered the tools no more.
+                # Some servers ignore the instruction to answer. The next round then takes the tools away.
                 last_rounds += loop.spent
                 outcome.sent_tokens.append(loop.rendered.tokens + loop.tokens)
                 response = await self._send(
@@ -201,7 +201,7 @@ class Exchange:
             relay.feed_body(await upstream.read(response, self._call.config.limits.max_body_mib << 20))
         said = relay.end_round()
         self._outcome.usages.append(said.usage)
-        # SDKs take a stream that just stops for a finished one.
+        # SDKs treat a stream that just stops as finished, so turn that into an error.
         if not said.complete and not said.failed:
             raise UpstreamError(f"The upstream '{upstream.name}' closed the stream before the reply was finished.")
         return said
@@ -218,7 +218,10 @@ class Exchange:
             logger.warning("a reply was not archived", extra={"request": call.id, "cause": type(error).__name__})
 
     def _is_stream(self, response: httpx.Response) -> bool:
-        """SDKs read what they asked for whatever its type, so some servers send events under another, or none."""
+        """Whether a reply is an event stream.
+
+        SDKs ignore the content type, so some servers send a wrong one or none.
+        """
         kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
         return kind == "text/event-stream" or (self._call.request.stream and not kind.endswith(("/json", "/html")))
 

@@ -166,7 +166,10 @@ class _Visit:
         return call, Target(upstream, self.client.scope["query_string"].decode("latin-1"), outgoing)
 
     async def _name(self, caller: Caller, request: Request) -> str:
-        """What stays the same all through a conversation. An id of ours will not do: the first request lacks it."""
+        """A key that stays the same throughout a conversation, by which it is assigned to one side of a trial.
+
+        A session id that Memex made would not do, because the first request lacks it.
+        """
         if caller.session and not caller.session.startswith(SESSION_PREFIX):
             return caller.session
         first = next(iter(request.messages), b"")
@@ -208,7 +211,7 @@ class _Visit:
         if turn := outcome.turn:
             view = turn.plan.view
             refused = outcome.status in UNAUTHENTICATED
-            # Its pages may have been deleted meanwhile, or have been taken for part of a workspace.
+            # Rescan if its pages were deleted meanwhile, or were shared with a workspace before its key was refused.
             if turn.match.tree.outdated or (refused and turn.pool.workspace):
                 services.memory.rescan()
             elif not refused:

@@ -17,19 +17,19 @@ _SLICE_BYTES = 1 << 20
 MAX_NAME_CHARS = 512
 _MAX_ADMIN_BODY_MIB = 4
 _IMPORT_ROUTES = ("/memex/v1/archive", "/memex/v1/sessions")
-"""They check the key before they read, and have limits of their own."""
+"""The import routes, which check the key before they read the body, and have size limits of their own."""
 _NAME_HEADERS = ("x-memex-session", "x-memex-workspace", "x-memex-agent")
 
 
 def check_values(body: bytes, limits: Limits) -> None:
-    """Raises `BadInput` for JSON with too many values: parsed, `{},` takes twenty times its size."""
+    """Raise `BadInput` for JSON with too many values. Once parsed, a run of `{},` takes twenty times its size."""
     cap = limits.max_json_values
     if len(body) > 2 * cap and sum(map(body.count, _BEFORE_VALUES)) > cap and _has_more_values(body, cap):
         raise BadInput(f"The body is over limits.max_json_values ({cap}).")
 
 
 def _has_more_values(body: bytes, cap: int) -> bool:
-    """Counts the marks that lead to a value, outside strings, a slice at a time."""
+    """Estimate the number of values without parsing, by counting `,`, `[` and `{` outside strings."""
     quoted = values = 0
     escape = b""
     for start in range(0, len(body), _SLICE_BYTES):
@@ -53,7 +53,7 @@ def check_request(request: Request, headers: Mapping[str, str], limits: Limits) 
 
 
 class SmallBodies:
-    """Reads bodies under the limits for Memex's own routes. FastAPI would read any, before it looks at the key."""
+    """Limits body sizes on Memex's own routes. FastAPI would read a body of any size before checking the key."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app

@@ -21,7 +21,7 @@ from memex.proxy.upstream.client import Target, Upstream, choose, returned_heade
 logger = logging.getLogger(__name__)
 
 COUNTING_ROUTES = ("messages/count_tokens", "responses/input_tokens")
-# Routes that leave nothing at the upstream for the next caller to find. Any other might.
+# Routes that store nothing at the upstream that another caller could read. Any other route might.
 _STATELESS_POST = re.compile(
     r"(chat/)?completions|embeddings|moderations|rerank|score|(de)?tokenize|messages(/count_tokens)?"
     r"|audio/(speech|transcriptions|translations)|images/\w+|responses(/compact|/input_tokens)?"
@@ -31,7 +31,10 @@ _STORED_STATE = ("previous_response_id", "conversation")
 
 
 def check_stateful(config: Config, policy: Policy, principal: Principal, upstream: Upstream, what: str) -> None:
-    """Tenants and chat keys that share an upstream key would see each other's stored objects there."""
+    """Raise `Forbidden` for a stateful request if its upstream account is shared and the policy does not allow it.
+
+    Tenants or chat keys that share an upstream key could read each other's stored objects there.
+    """
     shares_account = upstream.settings.api_key is not None or upstream.settings.kind == "vllm"
     if shares_account and (len(config.tenants) > 1 or principal.chat_key) and not policy.stateful_routes:
         raise Forbidden(

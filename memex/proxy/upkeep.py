@@ -1,4 +1,4 @@
-"""The archive's work beside the requests: the cold tier, digests, and deleting by age where that is asked for."""
+"""Background work on the archive: the cold tier, catalog digests, and deleting old sessions if that is configured."""
 
 import asyncio
 import logging
@@ -30,11 +30,11 @@ _ASK = "Say in one line of at most 20 words what this part of a conversation cov
 
 
 async def keep_archive(services: Keeping) -> None:
-    """Runs until it is cancelled."""
+    """Run a round of upkeep at each interval, until cancelled."""
     every_s = services.config.storage.upkeep_every_s
     wait_s = min(every_s, _FIRST_ROUND_S)
     while True:
-        # Replicas that started together drift apart, so that they seldom do the same work.
+        # The jitter makes replicas that started together drift apart, so that they seldom do the same work.
         await asyncio.sleep(wait_s * random.uniform(0.75, 1))
         wait_s = every_s
         for task in (expire, cool, write_digests):

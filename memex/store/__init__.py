@@ -1,16 +1,18 @@
-"""All that Memex keeps, and the locks and SQL that go with it.
+"""Everything that Memex stores, and the locks and SQL that go with it.
 
-Everything is an *event* in one log. A *session* is one branch of a conversation's tree, and a *plan* is a stored view.
-The *cold tier* holds old messages compressed.
+Every record is an *event* in one log. A conversation's messages form a tree, and a *session* is one branch of it. A
+*plan* is a stored view. The *cold tier* holds old messages compressed.
 
-- `archive`: admits histories, and reads sessions and pages. Start here. `previews` reads how sessions begin
-- `log`: the event log, on DuckDB or PostgreSQL
-- `tree`: conversations in memory, and their plans
-- `traces`, `labels`, `pins`, `chains`, `digests`: the other records. A digest here is one line on a cold range
-- `deletions`: what is remembered of deletions, so that they last. `pinning` makes a pin
-- `maintenance`: forgetting sessions, deleting pages, verifying, export and import
+- `archive` matches incoming histories, and reads sessions and pages. Start here. `previews` reads how sessions begin.
+- `log` is the event log, on DuckDB or PostgreSQL.
+- `tree` holds conversations and their plans in memory.
+- `traces`, `labels`, `pins`, `chains`, `purges` and `digests` are the other records. `pinning` makes a pin.
+- `deletions` remembers what was deleted, so that it cannot come back.
+- `maintenance` forgets sessions, deletes pages, verifies, exports and imports.
+
+The word *digest* has two uses here. A *catalog digest* is a one-line summary of a range of old messages; a round of
+upkeep writes at most 100 for each tenant, and forgetting deletes them. A `digest` field is a message hash.
 
 A view is committed before it is forwarded, and a reply before its last byte is sent. So a commit that a crash cut short
-can be dropped: no client was told that it was saved. A round of upkeep writes at most 100 digests for each tenant, and
-forgetting deletes them.
+can be dropped: no client was told that it was saved.
 """

@@ -25,7 +25,7 @@ from memex.store.tree.matching import SESSION_PREFIX, Match, match, node_id
 from memex.store.tree.rewriting import Parted
 from memex.store.tree.tree import Branch, Decode, Node, Tree, as_sent, entry_of
 
-# PostgreSQL would read every row for a DISTINCT; this hops along its index.
+# PostgreSQL would read every row for a DISTINCT. This query jumps from one tenant to the next in its index.
 _TENANTS_BY_INDEX = """WITH RECURSIVE found (tenant) AS (SELECT min(tenant) FROM events UNION ALL
     SELECT (SELECT min(tenant) FROM events WHERE tenant > found.tenant) FROM found WHERE tenant IS NOT NULL)
     SELECT tenant FROM found WHERE tenant IS NOT NULL"""
@@ -39,12 +39,12 @@ class SessionInfo:
 
     id: str
     name: str
-    """The client's session header. Edits give one name several branches."""
+    """The name from the client's session header. After edits, several branches have the same name."""
     tree: str
     tenant: str
     user: str
     workspace: str | None
-    """None for a side call, and while the upstream has refused to authenticate every request of the session."""
+    """None for a side call such as a title request, and while the upstream has never accepted the session's key."""
     agent: str
     head: str
     messages: int
@@ -77,13 +77,13 @@ class SessionInfo:
 
 @dataclass(frozen=True, slots=True)
 class Located:
-    """A page, and where it lies."""
+    """A page, together with where it was found."""
 
     page: Page
     session: SessionInfo
-    """The newest that holds it."""
+    """The newest session that holds the page."""
     asked: str
-    """The id of the message before it."""
+    """The id of the message before the page."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,7 +113,7 @@ class Archive:
         self.deletions = Deletions(self.log, self.person, decode, blank)
 
     def person(self, user: str) -> str:
-        """Who a stored name is. Sessions under an older name of the same person share that person's workspaces."""
+        """The person that a stored user name stands for, so that their older names share their workspaces."""
         return people.person(user, keyless=self._keyless)
 
     def close(self) -> None:
@@ -121,13 +121,14 @@ class Archive:
 
     @contextmanager
     def admit(self, arrival: Arrival, *, keep: bool = True) -> Iterator[Match]:
-        """Match a history, and hold its tree for the block. Nothing is saved before the tree's `commit`.
+        """Match a history to its place in its tree, and hold that tree's lock for the block.
 
-        With `keep` false the tree is a private copy that never saves.
+        Nothing is saved before the tree's `commit`. With `keep=False` the tree is a private copy that never saves.
         """
         scope, first = arrival.scope, read_message(self.decode, arrival, 0)
         if scope.name.startswith(SESSION_PREFIX):
-            # A client may send our response header back. That names a branch, and must not move the chat.
+            # A client may echo the session id from our response header. That id picks a branch of the chat's existing
+            # tree. Treating it as a session name would move the chat to a new tree.
             unnamed = replace(scope, name="")
             with self.trees.open(scope.tenant, unnamed.tree_id(first)) as tree:
                 if scope.name in tree.branches:
@@ -141,7 +142,7 @@ class Archive:
                 return
         except Parted as parted:
             arrival, found = replace(arrival, read=parted.messages), None
-            # Without the archive's help it is a history of its own.
+            # If the archive cannot be searched, treat it as a new conversation and not as a rewrite.
             with suppress(ArchiveError):
                 found = None if self.log.stalled else rewriting.find(self.trees, self.log, arrival, parted.index)
         with self._tree(scope.tenant, found.tree if found else own, keep) as tree:
@@ -159,7 +160,7 @@ class Archive:
             yield copy
 
     def lost_race(self, commit: Future[None]) -> bool:
-        """In a shared archive, wait for a commit and say whether another replica took the step first."""
+        """In a shared archive, wait for a commit, and say whether another replica saved the same request first."""
         if not self.log.database.has_replicas:
             return False
         while not self.log.stalled:
@@ -168,12 +169,12 @@ class Archive:
         return False
 
     def commit_reply(self, *, has_rounds: bool) -> Future[None] | None:
-        """The commit that a reply's end has to wait for, or None if the next request can do without it."""
+        """The commit to wait for before ending a reply, or None if the next request does not depend on it."""
         # The next view replays hidden rounds, and only the archive has them. Another replica may plan that view.
         return self.log.append(()) if has_rounds or self.log.database.has_replicas else None
 
     def is_newest(self, head: Event) -> bool:
-        """Whether nothing has been said in a conversation since this head, through whichever process."""
+        """Whether this head event is still the conversation's latest, counting what other processes have added."""
         with self.trees.open(head.tenant, head.tree) as tree:
             branch = next(reversed(tree.branches.values()), None)
             if not (branch and branch.head and (branch.id, branch.head.parent) == (head.session, head.parent)):
@@ -213,7 +214,7 @@ class Archive:
         return alike[0] if alike else name
 
     def _having(self, tenant: str, field: str, value: str) -> list[SessionInfo]:
-        # Only plain ASCII is spelled alike by every encoder.
+        # Narrow the query by a substring only for plain ASCII, which every JSON encoder writes the same way.
         spelled = f'"{field}":{json.dumps(value)}' if value.isascii() and value.isprintable() else ""
         return [info for info in self._heads(tenant, "strpos(meta, ?) > 0", spelled) if getattr(info, field) == value]
 
@@ -246,7 +247,7 @@ class Archive:
         return sorted(found, key=lambda info: (info.side_call, bool(info.agent)))
 
     def opening(self, info: SessionInfo) -> tuple[int, str] | None:
-        """The position and id of the reply by which the edits of a session without a name are known."""
+        """The position and id of an unnamed session's first distinctive reply, by which its edits are recognised."""
         with self.trees.open(info.tenant, info.tree) as tree:
             reply = None if info.name else tree.first_own_reply(info.head)
         return (reply.position, reply.id) if reply else None
@@ -258,8 +259,8 @@ class Archive:
         return [pin for pin in self.pins.of(info.tenant) if self.pins.is_for(pin, info.user) and pin.holds_in(*place)]
 
     def attach(self, event: Event, quoted: str = "") -> bool:
-        """Save a session's trace or label soon. False if the session, or the message with the id `quoted`, is gone."""
-        # Under the tree's lock, so that it cannot slip in behind a deletion.
+        """Queue a session's trace or label. Returns False if the session, or the message with id `quoted`, is gone."""
+        # Hold the tree's lock, so that the event cannot be written just after a deletion has looked for it.
         with self.trees.open(event.tenant, event.tree) as tree:
             deleted = quoted in tree.nodes and "deleted" in tree.nodes[quoted].record.meta
             if stands := event.session in tree.branches and not deleted:
@@ -283,9 +284,9 @@ class Archive:
             return Transcript(SessionInfo.of(head), system, messages, tools, self._reply(branch, head))
 
     def pages(self, tenant: str, session: str, user: str | None = None, *, refused: bool = False) -> list[Page]:
-        """All that the session has said, what its client dropped and the last reply included.
+        """All of a session's pages, including those that its client has dropped, and the last reply.
 
-        What came only in a request that the upstream refused to authenticate is left out, unless `refused` is set.
+        Messages that came only in a request whose key the upstream rejected are left out, unless `refused` is set.
         """
         with self._branch(tenant, session, user) as (tree, branch, head):
             entries = tree.read(_path(tree, head))
@@ -294,7 +295,7 @@ class Archive:
             return paginate(entries if refused else entries[: head.meta.get("accepted") or None])
 
     def _reply_entries(self, asked: Event, reply: Event, raws: Sequence[bytes]) -> list[Entry]:
-        """A reply under the ids that its echo would have."""
+        """A reply's messages, with the ids that they will have when the client sends them back as history."""
         entries, key = [], asked.key
         for position, raw in enumerate(raws, asked.position + 1):
             message = self.decode(asked.meta["dialect"], raw)
@@ -327,7 +328,7 @@ class Archive:
         return None
 
     def _among_replies(self, tenant: str, wanted: str) -> Located | None:
-        """A reply that was never sent back is stored under no page's id."""
+        """Find a page among the newest replies. One that no client has sent back is not yet stored as a message."""
         sql = f"SELECT max(seq) FROM events WHERE kind = '{Kind.REPLY}' AND tenant = ? GROUP BY session"
         for reply in self.log.reader.select(f"kind = '{Kind.REPLY}' AND seq IN ({sql})", [tenant]):
             key = message_key(reply.parent, bytes.fromhex(reply.meta["digest"]))
@@ -338,7 +339,7 @@ class Archive:
         return None
 
     def places(self, tenant: str, tree_id: str, pages: Sequence[Page]) -> list[tuple[int, ...]]:
-        """Where each page lies, as a hint for `pages_at`; empty for one that is not saved."""
+        """Each page's event numbers, for a later call to `pages_at`. Empty for a page that is not saved."""
         with self.trees.open(tenant, tree_id) as tree:
             found = [_place(tree, page) for page in pages]
         return [seqs if all(seqs) else () for seqs in found]
@@ -371,7 +372,7 @@ class Archive:
         return self.parts(branch.reply) if branch.reply and branch.reply.parent == head.parent else []
 
     def parts(self, event: Event | None) -> list[bytes]:
-        """The messages that an event holds joined."""
+        """The separate messages of an event whose body holds several joined together."""
         return split_parts(event, self.log.bodies([event])[0]) if event else []
 
 
@@ -387,7 +388,7 @@ def open_database(config: Config) -> Database:
         raise ConfigError(
             "database_url needs the PostgreSQL driver: install Memex with its extra [postgres]."
         ) from None
-    with suppress(OSError):  # A replica can do without: it only spools imports there.
+    with suppress(OSError):  # A replica can run without the folder, which it uses only to buffer imports.
         config.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     storage = config.storage
     return PostgresDatabase(config.database_url.get_secret_value(), storage.timeout_s, storage.connections)
@@ -407,7 +408,7 @@ def _path(tree: Tree, head: Event) -> list[Node]:
 
 
 def _around(node: Node) -> list[Node]:
-    """A stretch of one path that holds all of the span which goes by this message's id."""
+    """A run of nodes that is sure to contain the whole page that takes its id from this message."""
     nodes = node.path()[-_SPAN_MESSAGES if "fork" in node.record.meta else -1 :]
     for _ in range(_SPAN_MESSAGES):
         after = (one for one in node.children.values() if one.parent is node and "fork" not in one.record.meta)
@@ -419,7 +420,7 @@ def _around(node: Node) -> list[Node]:
 
 
 def _place(tree: Tree, page: Page) -> tuple[int, ...]:
-    """The `seq` of each message; for a reply that was never sent back, that of the question and then its own."""
+    """The `seq` of each of a page's messages. For a reply that was never sent back: its question's, then its own."""
     first = page.entries[0]
     if first.id in tree.nodes:
         return tuple(tree.nodes[entry.id].record.seq if entry.id in tree.nodes else 0 for entry in page.entries)

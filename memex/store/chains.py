@@ -1,4 +1,4 @@
-"""Replies that the upstream keeps. A client that goes on from one by its id sends no history, so that is read here."""
+"""Rebuilds the history of a Responses request that names a `previous_response_id` and sends no history itself."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,11 +9,11 @@ from memex.store.tree.matching import Match
 
 
 class Chain(NamedTuple):
-    """All that led to a reply, and the reply."""
+    """The items of a stored reply, preceded by all the history that led to it."""
 
     items: list[bytes]
     intact: bool
-    """Whether the upstream holds these very items, and not a view of them."""
+    """Whether the upstream's own copy has exactly these items. It does not if Memex sent it a paged view."""
 
 
 def record(

@@ -1,7 +1,7 @@
 """What the archive remembers of its deletions, so that neither a client nor an import brings the text back.
 
-A deleted page leaves a *fingerprint*, by which `policies.deletion` knows it again. Any deletion on request leaves an
-*erasure*, which lists the ids that went. Both hold only hashes and ids.
+A deleted page leaves a *fingerprint*, by which `policies.deletion` recognises its text. Every deletion that a user asks
+for also leaves an *erasure*, which lists the ids that were deleted. Both hold only hashes and ids.
 """
 
 import secrets
@@ -22,30 +22,33 @@ from memex.store.log.events import Event, Kind, derive_key
 
 _SCREENS = 64
 _Known = dict[str, tuple[Fingerprint, ...]]
-"""A tenant's fingerprints, by the hash of their person."""
+"""A tenant's fingerprints, keyed by the hash of the end user that they belong to."""
 
 
 class Erasure(msgspec.Struct, frozen=True):
-    """What one deletion took. It is a stored format: add fields with defaults, and rename none."""
+    """A record of what one deletion removed. It is a stored format: give new fields defaults, and rename none."""
 
     time: float
     user: str = ""
     """The hash of the end user, if all of their data went."""
     sessions: tuple[str, ...] = ()
     heads: tuple[str, ...] = ()
-    """The id of each session's last message, by which a log of it is known."""
+    """The id of each session's last message, by which the same session is recognised in an imported log."""
     pages: tuple[str, ...] = ()
     """Pages that were deleted one by one."""
     trees: tuple[str, ...] = ()
 
 
 def user_key(tenant: str, user: str) -> str:
-    """Stands for an end user in records that outlast their erasure."""
+    """A hash that identifies an end user in the records that remain after their data is erased."""
     return derive_key("user", tenant, user)
 
 
 class Deletions:
-    """Thread-safe. The fingerprints are held in memory, so that they are in force while the archive is broken."""
+    """The archive's fingerprints and erasures. It is thread-safe.
+
+    Fingerprints are held in memory, so that deleted text stays out of requests even while the archive is failing.
+    """
 
     def __init__(self, log: EventLog, person: Callable[[str], str], decode: Decode, blank: Blank | None) -> None:
         self._log, self._person, self._decode, self._blank = log, person, decode, blank
@@ -60,7 +63,10 @@ class Deletions:
         return tenant in self._known or self._log.database.has_replicas
 
     def screen(self, tenant: str, user: str) -> Screen | None:
-        """What finds this end user's deleted pages, or None if they have none. It blocks only in a shared archive."""
+        """The screen that finds this end user's deleted pages, or None if they have none.
+
+        It blocks only in a shared archive, where it checks for other replicas' deletions.
+        """
         if self._log.database.has_replicas and self._log.state == "ok":
             with suppress(ArchiveError):  # No replica can delete anything while the database is down.
                 self._catch_up(tenant)

@@ -54,7 +54,10 @@ def pin(
 
 
 def _from_page(archive: Archive, tenant: str, page_id: str, line: str | None, user: str | None) -> tuple[str, str]:
-    """The text to pin, and the page's user: a page stays with its own, even in a workspace that others name too."""
+    """The text to pin and the page's end user.
+
+    The pin is for that user alone, even in a workspace that others share.
+    """
     if (found := archive.locate(tenant, page_id, user)) is None:
         raise NotFound(f"There is no page {page_id!r}.")
     if line is not None and line not in found.page.text:

@@ -22,7 +22,7 @@ _PINS = f"kind = '{Kind.PIN}'"
 
 
 class Pin(msgspec.Struct, frozen=True):
-    """A pinned text. It holds in the sessions that match all of the `user`, `workspace` and `session` that it names."""
+    """A text that a user has pinned. It applies to the sessions that match all of `user`, `workspace` and `session`."""
 
     id: str
     tenant: str
@@ -36,14 +36,17 @@ class Pin(msgspec.Struct, frozen=True):
     name: str = ""
     """The session's name. All of that name's branches and subagents have the pin."""
     opening: tuple[int, str] | None = None
-    """For a session without a name: the position and id of a reply that no other chat has, and that its edits keep."""
+    """For an unnamed session: the position and id of a reply that no other chat has.
+
+    An edited branch of the chat keeps the pin as long as it still holds that reply.
+    """
 
     @property
     def scope(self) -> tuple[str | None, ...]:
         return self.user, self.workspace, self.name or self.session
 
     def holds_in(self, workspace: str | None, name: str, session: str, path: Sequence[Entry | Node]) -> bool:
-        """Whether it holds in this session of one of its users."""
+        """Whether the pin applies to this session. The caller checks the end user, with `Pins.is_for`."""
         if self.workspace not in (None, workspace):
             return False
         if self.name:
@@ -68,7 +71,7 @@ class Pins:
 
     @property
     def are_at_hand(self) -> bool:
-        """Whether `of` needs no read."""
+        """Whether `of` can answer from memory, without reading the database."""
         return self._known is not None and not self._log.database.has_replicas
 
     def of(self, tenant: str) -> Sequence[Pin]:
@@ -121,7 +124,7 @@ class Pins:
         return ids
 
     def reread(self) -> None:
-        """Take in what this process has changed in the archive. A replica sees that by the stamp."""
+        """Reload the pins after a change. In a shared archive this is not needed, since `of` checks the stamp."""
         if self._log.database.has_replicas:
             return
         with self._lock:
@@ -131,7 +134,7 @@ class Pins:
             self._known = {tenant: tuple(pins) for tenant, pins in found.items()}
 
     def _read(self, events: Sequence[Event]) -> tuple[Pin, ...]:
-        """A damaged one is left out, and `verify` reports it."""
+        """Decode pin events. A damaged one is left out, and `verify` reports it."""
         bodies = self._log.reader.salvage(events)
         return tuple(
             msgspec.structs.replace(msgspec.convert(event.meta, Pin), text=body.decode())

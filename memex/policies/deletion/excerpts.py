@@ -10,7 +10,7 @@ _STEM_CHARS = 3
 
 
 class Excerpts:
-    """Knows a page's words for the length of its deletion. Nothing of it is stored."""
+    """The words that only a deleted page has. They are held in memory during the deletion, and never stored."""
 
     def __init__(self, page: Iterable[str], others: Iterable[str]) -> None:
         """`others` are the texts that remain of its conversation."""
@@ -34,7 +34,7 @@ class Excerpts:
         return text.without(excerpt, _outside_own_tags(words, runs))
 
     def _gives_away(self, word: str) -> bool:
-        """A hint may end in the middle of a word, and a keyword may be a stem."""
+        """Whether a word, or a longer one that it begins, is only in the page. Hints and keywords may be cut short."""
         nearest = self._only_here[(at := bisect_left(self._only_here, word)) : at + 1]
         is_cut = len(word) >= _STEM_CHARS and word not in self._others
         return any(one == word or (is_cut and one.startswith(word)) for one in nearest)
@@ -45,6 +45,9 @@ def _runs(words: Sequence[str], count: int) -> Iterator[tuple[str, ...]]:
 
 
 def _outside_own_tags(words: Sequence[str], runs: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    """Tags such as `<memex-recall>` tell the dashboard where a block begins, and earlier deletions have left marks."""
+    """Leave alone the words of our own tags and of earlier `[deleted]` marks.
+
+    The dashboard finds blocks by the tags.
+    """
     kept = {at + step for at, word in enumerate(words) if word == "memex" for step in (0, 1)}
     return [(start, end) for start, end in runs if end > start + 1 or (start not in kept and words[start] != "deleted")]

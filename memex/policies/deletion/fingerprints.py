@@ -22,7 +22,7 @@ class Clause(msgspec.Struct, frozen=True, array_like=True):
     words: int
     size: int
     typed: bool
-    """Whether it is among the words of a user or a reply, and not of tool traffic or of a block that a client added."""
+    """Whether it is in a user's or an assistant's own words, and not in tool traffic or a block that a client added."""
     shared: bool
     """Whether its conversation also has it outside the page, so that finding it proves nothing."""
 
@@ -33,12 +33,12 @@ class Fingerprint(msgspec.Struct, frozen=True):
     digests: tuple[str, ...]
     clauses: tuple[Clause, ...] = ()
     session: int = 0
-    """The session's name, or 0 if it had none."""
+    """A hash of the session's name, or 0 if it had none."""
     landmarks: tuple[int, ...] = ()
-    """The nearest messages that are long enough, and said once only, to identify the conversation."""
+    """Hashes of the nearest messages that identify the conversation, being long enough and said only once."""
     before: int = 0
     after: int = 0
-    """The nearest messages with any words, or 0 for none."""
+    """Hashes of the nearest messages with any words on each side of the page, or 0 where there is none."""
     ordinal: int = 0
     """How many messages with words came before it."""
     repeated: bool = False
@@ -77,7 +77,7 @@ def fingerprint(
         return list(islice((key for key, words in once if text.size(words) >= _LANDMARK_BYTES), _LANDMARKS_A_SIDE))
 
     calls = tuple(dict.fromkeys(one for message in page for one in call_ids(message)))
-    # What a model says beside a call is a stock phrase more often than not.
+    # Leave out what a model says beside a tool call, which is usually a stock phrase.
     own = [text.typed(message) for message in page if message.from_user or not calls]
     return Fingerprint(
         digests=tuple(message.digest.hex() for message in page),

@@ -1,15 +1,18 @@
-"""Finding one person's deleted pages in a request, and taking them out.
+"""Finds one person's deleted pages in a request, and takes them out.
 
-A message holds a deleted page by any of three rules. The less a text says, the more its surroundings have to agree,
-since deleting one "yes" must not take every other.
+A message counts as holding a deleted page if any of three rules applies. The less a text says, the more its
+surroundings have to agree, because deleting one "yes" must not remove every other.
 
-1. *Anywhere.* It has most of the page's typed words, which are enough not to recur by chance, or one of its
-   attachments. That holds in any conversation and on any route, but not for a single line: somebody who has struck a
-   rule out of their profile may well state it again.
-2. *In the same conversation*, known by its name or by the messages near the page. It has half of the page, or half of
-   it is from the page. The result of a later tool call is new, though, and the model gets it.
-3. *At the page's own place*, known by the id of its tool call, or by its position and its neighbours. There it is
-   enough that it says the same.
+1. *Anywhere.* The message has one of the page's attachments, or most of its typed words, and those are too many to
+recur by chance. This applies in any conversation and on any route. It does not apply to a single deleted line: somebody
+who has removed a rule from their user profile may well state it again.
+
+2. *In the same conversation*, which is recognised by its name or by the messages near the page. The message has half of
+the page, or half of the message is from the page. The result of a later tool call is exempt: it is new, and the model
+gets it.
+
+3. *At the page's own place*, which is recognised by the id of its tool call, or by its position and its neighbours.
+There it is enough that the message says the same thing.
 """
 
 import json
@@ -32,10 +35,10 @@ Blank = Callable[[str, bytes, str], bytes]
 """A message without any of its text, given its dialect's name and what to say in its place."""
 
 _TELLING_BYTES = 16
-"""About four words. Fewer recur by chance, so they are taken only at the page's own place."""
+"""The least text that identifies a page, about four words. Less can recur by chance, so only rule 3 applies to it."""
 _ANYWHERE_SHARE = 0.6
 _UNIQUE_ID_CHARS = 16
-"""Some servers number their calls, so a shorter id recurs in every conversation."""
+"""The shortest tool call id that identifies a conversation. Some servers just number their calls."""
 _REMEMBERED_MESSAGES = 50_000
 
 
@@ -145,9 +148,9 @@ class Screen:
         self._decode, self._blank = decode, blank
         self._pages = [_Page(kept) for kept in fingerprints]
         self._holders = defaultdict[int | str, list[_Page]](list)
-        """The pages that have a clause's key or a message's digest."""
+        """The deleted pages, indexed by their clauses' keys and their message hashes."""
         self._lengths = defaultdict[int, set[int]](set)
-        """For each opening, how many words the clauses have that open so."""
+        """For each hash of opening words, the lengths in words of the deleted clauses that start with them."""
         for page in self._pages:
             for key in list[int | str]([*page.clauses, *page.kept.digests]):
                 self._holders[key].append(page)

@@ -17,7 +17,7 @@ WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
 """Chinese and Japanese have no spaces, so each of their characters counts as a word."""
 _CLAUSE_END = re.compile(r"[\n<>\]。！？：]|[.!?:](?=\s)")
 _CLAUSE_WORDS = 12
-"""Longer ones are split, so that most of a line is still found after a client has cut its end off."""
+"""Longer clauses are split, so that most of a line is still found after a client has cut off its end."""
 _OPENING_MASK = 0xFFFF
 _STRUCTURE = frozenset(
     {"type", "role", "id", "call_id", "tool_call_id", "tool_use_id", "name", "namespace", "status", "phase", "model"}
@@ -40,7 +40,7 @@ def clauses(text: str) -> Iterator[list[str]]:
 
 
 def hashed(parts: Sequence[str]) -> int:
-    """48 bits for some words."""
+    """A 48-bit hash of a sequence of words."""
     return int.from_bytes(hashlib.blake2b(" ".join(parts).encode(errors="replace"), digest_size=6).digest())
 
 
@@ -58,7 +58,7 @@ def openings(parts: Sequence[str]) -> Iterator[tuple[int, int]]:
 
 
 def size(parts: Sequence[str]) -> int:
-    """How much some words say, in bytes of UTF-8, which is about as fair to Chinese as to English."""
+    """The size of some words in UTF-8 bytes, which measures Chinese and English content about equally."""
     return len("".join(parts).encode(errors="replace"))
 
 

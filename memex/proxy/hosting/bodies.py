@@ -1,4 +1,8 @@
-"""The memory for request bodies in flight. A request claims room before it reads, and keeps it until it is answered."""
+"""Limits the memory that request bodies take.
+
+A request reserves room for its body before it reads it, and keeps that room until it is answered. The reservation is
+called a *claim*.
+"""
 
 import asyncio
 from collections import Counter
@@ -14,10 +18,13 @@ from memex.errors import OverQuota
 from memex.proxy.hosting import machine
 
 FREE_BYTES = 64 << 10
-"""Bodies up to this size take no room, so a short chat never waits. The cap on requests bounds them."""
+"""Bodies up to this size need no reservation, so a short chat never waits. The cap on open requests bounds them."""
 _PATIENCE_S = 5.0
 _MEMORY_PER_BYTE = 10
-"""A body takes a few times its size while it is read, and the caches need their part."""
+"""By default bodies may take one part in this many of the memory.
+
+A body takes a few times its size while it is parsed, and the caches need their share.
+"""
 _SCOPE_KEY = "memex.claim"
 
 
@@ -37,7 +44,7 @@ class Bodies:
 
     async def take(self, tenant: str, size: int, held: int) -> None:
         """Take `size` bytes for a request that has `held` already. Raises `OverQuota`."""
-        # One that holds room does not wait for more: two of them would wait for each other.
+        # A request that already holds room must not wait for more, or two such requests could deadlock.
         if not held and not self._fits(tenant, size, held):
             with suppress(TimeoutError):
                 async with asyncio.timeout(min(_PATIENCE_S, self._config().limits.client_timeout_s)):
@@ -58,7 +65,7 @@ class Bodies:
 
     def _fits(self, tenant: str, size: int, held: int) -> bool:
         cap, total = self._cap_mib << 20, self._held.total()
-        # Outside a tenant's requests, a body may be read before its key is checked.
+        # With no tenant, the key may not have been checked yet, so such bodies get only a quarter of the room.
         own_cap = share_of(cap, len(self._config().tenants)) if tenant else cap // 4
         alone = self._held[tenant] == held
         return total == held or (total + size <= cap and (alone or self._held[tenant] + size <= own_cap))

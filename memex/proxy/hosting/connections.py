@@ -1,7 +1,8 @@
-"""Accepting connections while there are files for them, and dropping those that stall.
+"""Accepts connections while file descriptors are available, and drops those that stall.
 
-uvicorn would accept until the files run out, after which clients are reset. It has no limit on the size of a request's
-head or on the time that it takes. This module adds those; the time for a body is `downstream`'s to limit.
+uvicorn alone would accept until the descriptors ran out, after which clients are reset. It also has no limit on the
+size of a request's *head* (its request line and headers) or on the time that the head takes to arrive. This module adds
+those limits. `downstream` limits the time for the body.
 """
 
 import asyncio
@@ -26,15 +27,15 @@ logger = logging.getLogger(__name__)
 
 _MAX_HEAD_KIB = 256
 _CHECKS = 4
-"""How often a connection is looked at within `client_timeout_s`."""
+"""How many times a connection is checked within `client_timeout_s`."""
 _GRACE_S = 1.0
-"""With no file to spare, this is all the time that a connection has for the head of a request."""
+"""When file descriptors have run out, a connection gets only this long to send a request's head."""
 _RETRY_S = 0.02
 _WARN_AGAIN_S = 60.0
 
 
 class Server(uvicorn.Server):
-    """Serves one listening socket. Clients for which there is no file wait in the system's queue."""
+    """Serves one listening socket. While no file descriptor is free, new clients wait in the system's backlog."""
 
     def __init__(self, settings: uvicorn.Config, limits: Callable[[], Limits]) -> None:
         super().__init__(settings)
@@ -101,15 +102,19 @@ class Server(uvicorn.Server):
 
 
 class _Connection(HttpToolsProtocol):
-    """Between requests it waits for a head, and for the rest of any body that was refused before it had all come."""
+    """One HTTP connection, with timeouts.
+
+    Between requests it waits for the next head, and for the rest of any body that was refused before it had all
+    arrived.
+    """
 
     def __init__(self, server: Server) -> None:
         super().__init__(server.config, server.server_state, server.lifespan.state)
         self._server = server
         self._since = self._read_at = time.monotonic()
-        """When the wait for a head began, and when the client last took some of a reply."""
+        """When the wait for a head began, and when the client last read some of a reply."""
         self._head_bytes: int | None = None
-        """None unless a head has begun and not ended."""
+        """The size so far of the head that is being received, or None if there is none."""
         self._unsent_bytes = 0
         self._last_request = self._dismissed = False
         self._timer = self.loop.call_later(server.limits().client_timeout_s / _CHECKS, self._check)
@@ -153,7 +158,10 @@ class _Connection(HttpToolsProtocol):
             self.dismiss(TooLarge(f"The request's headers are over {_MAX_HEAD_KIB} KiB."))
 
     def _offers_http2(self) -> bool:
-        """Java's client does so by default. The parser then skips the body, so the request is read again without it."""
+        """Whether the client offers an upgrade to HTTP/2, as Java's does by default.
+
+        The parser then skips the body, so the request is parsed again without the `upgrade` header.
+        """
         return self.parser.should_upgrade() and (b"upgrade", b"h2c") in self.headers
 
     def on_message_begin(self) -> None:
@@ -165,7 +173,7 @@ class _Connection(HttpToolsProtocol):
         if self._offers_http2():
             return
         super().on_headers_complete()
-        # For the same reason, a connection is never closed before the end of its request.
+        # Never close a connection before its request has ended: that would reset a client that is still sending.
         self._last_request = not (self.cycle.keep_alive and self.parser.should_keep_alive()) or self._server.crowded
         self.cycle.keep_alive = True
         if self._last_request:  # Older versions of uvicorn look at the header again when they reply.
@@ -187,7 +195,7 @@ class _Connection(HttpToolsProtocol):
         super().on_response_complete()
 
     def timeout_keep_alive_handler(self) -> None:
-        """`_check` does this, by the configuration in force."""
+        """Disable uvicorn's idle timeout. `_check` enforces ours, which follows configuration reloads."""
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()

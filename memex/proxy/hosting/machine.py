@@ -12,12 +12,12 @@ if sys.platform != "win32":
 _MOST_FILES = 1 << 20
 _MOST_FILES_ON_MACOS = 10_240
 _OWN_FILES = 256
-"""Kept for the archive, the index and the log."""
+"""File descriptors that are set aside for the archive, the index and the log."""
 _CGROUP_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def raise_file_limit() -> None:
-    """Many systems start a process with 256 or 1,024 files, and give more to one that asks."""
+    """Raise the limit on open files as far as allowed. Many systems start a process with only 256 or 1,024."""
     if sys.platform != "win32":
         _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         for wanted in (_MOST_FILES, hard, _MOST_FILES_ON_MACOS):
@@ -47,7 +47,7 @@ def memory_bytes() -> int:
         with suppress(OSError, ValueError):
             caps.append(int(Path(path).read_text()))
     if sys.platform == "linux":
-        # These count what is only reserved, such as the stacks of threads, and that is much from the start.
+        # These limits also count memory that is merely reserved, such as thread stacks, so subtract what is taken.
         used = psutil.Process().memory_info()
         for kind, taken in ((resource.RLIMIT_AS, used.vms), (resource.RLIMIT_DATA, used.data)):
             if (soft := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:

@@ -1,4 +1,4 @@
-"""Several processes behind one socket. This one only watches over them."""
+"""Runs several worker processes behind one socket. The parent process only supervises them."""
 
 import logging
 import multiprocessing
@@ -38,7 +38,7 @@ def supervise(count: int, work: Callable[[], None], stop_accepting: Callable[[],
     try:
         while not stopping:
             if len(processes) < count and hasattr(signal, "SIGHUP"):
-                # A new process inherits this, and so outlives the signal until it has a handler of its own.
+                # A new process inherits the ignored SIGHUP, so the signal cannot kill it before it sets a handler.
                 signal.signal(signal.SIGHUP, signal.SIG_IGN)
             while len(processes) < count:
                 processes.append(context.Process(target=_run, args=(work,), name="memex-worker"))

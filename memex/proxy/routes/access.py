@@ -27,7 +27,7 @@ class Access:
     tenants: tuple[str, ...]
     admin: bool
     user: str | None = None
-    """From `?user=`: only this end user's data is meant. "" is that of the sessions which name none."""
+    """The end user from `?user=`, to whose data the route is limited. "" means the sessions that name no user."""
 
     @property
     def tenant(self) -> str:
@@ -72,7 +72,7 @@ class Access:
         return sorted(found, key=lambda info: info.updated, reverse=True)
 
     def request(self, request_id: str) -> Record:
-        """A request's trace. Waits for those of the requests that are over."""
+        """Find a request's trace, after waiting for the traces of finished requests to be written."""
 
         def lookup(tenant: str) -> Record:
             record = traces.find(self.archive.log, tenant, request_id)
@@ -154,7 +154,7 @@ async def _memory(request: Request) -> Memory:
 
 
 Data = Annotated[Access, Depends(data_access)]
-# These check no key, so a route takes them beside `Data`.
+# These dependencies check no key, so a route that takes one must also take `Data`.
 Search = Annotated[Memory, Depends(_memory)]
 Keeper = Annotated[Keeping, Depends(_services)]
 Settings = Annotated[Configured, Depends(_services)]

@@ -22,7 +22,7 @@ _BUDGET_TOKENS = 4000
 
 @dataclass(frozen=True, slots=True)
 class Reach:
-    """What the tools may see. With none of these, all that the tenant has."""
+    """The scope that the memory tools may see. If no field is set, they see all of the tenant's data."""
 
     session: str | None = None
     workspace: str | None = None
@@ -41,7 +41,7 @@ def answer(access: Access, memory: Memory, reach: Reach, tool: Tool, arguments: 
         return secrets_in(access.archive.pages(tenant, other))
 
     def masked(text: str, other: str) -> str:
-        """A workspace has masked its secrets already, and a session that the caller has named keeps its own."""
+        """Mask secrets in a tenant-wide result. A workspace's are masked already, and a named session keeps its own."""
         return text if session or reach.workspace else redact(without(text, secrets_of(other)))
 
     if tool == "memory_open":

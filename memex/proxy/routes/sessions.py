@@ -53,7 +53,10 @@ def sessions(
 def _matching(
     access: Access, memory: Memory, found: list[SessionInfo], query: str
 ) -> tuple[list[SessionInfo], dict[str, dict[str, object]]]:
-    """The sessions with that request, id, name, user or workspace, or else with those words; and what matched."""
+    """Filter sessions by a request id, session id, name, user or workspace, or else by a search of their text.
+
+    Returns the sessions, and for each one what matched.
+    """
     if query.startswith("req_"):
         try:
             record = access.request(query)
@@ -133,7 +136,7 @@ def users(access: Data) -> Json:
 
 @router.get("/profile")
 def profile(access: Data, memory: Search, workspace: str | None = None) -> Json:
-    """What `user` has said that is meant to last, in each of their workspaces, strongest first."""
+    """The user profile: the lasting statements that `user` has made, for each workspace, strongest first."""
     user = access.user or ""
     own = {(info.tenant, info.workspace) for info in access.of_user(user).sessions()}
     rows = [
@@ -154,13 +157,13 @@ async def forget(access: Data, services: Keeper, session: str, branches: bool = 
 
 @router.delete("/users", dependencies=[known_filters("tenant", "user")])
 async def erase_by_filter(access: Data, services: Keeper) -> Json:
-    """The name is in the query, since clients and proxies rewrite a path that holds a name such as `..`."""
+    """Erase the end user in `?user=`. A name such as `..` needs this form, since clients rewrite it in a path."""
     return await erase(access, services, access.user or "")
 
 
 @router.delete("/users/{name:path}", dependencies=[known_filters("tenant")])
 async def erase(access: Data, services: Keeper, name: str) -> Json:
-    """`namesakes` are the people who go by the same name and remain."""
+    """Erase an end user. The reply's `namesakes` lists other people of the same name, who were kept."""
     if not name:
         raise BadInput("Name the end user.", param="user")
 
@@ -184,7 +187,7 @@ async def delete_page(access: Data, services: Keeper, page_id: str) -> Json:
 
 @router.post("/pages/{page_id}/delete-line", dependencies=[known_filters("tenant", "user")])
 async def delete_line(access: Data, services: Keeper, page_id: str, request: Request) -> Json:
-    """The line is the `text` of the body, so that it gets into no log of URLs."""
+    """Delete one line of a page. The line comes as `text` in the body, to keep it out of logs of URLs."""
     found = await services.blocking(lambda: access.page(page_id))
     line = wire.field(wire.split_object(await request.body()), "text", str)
     gone, purged = await upkeep.delete_page(services, found, line or "")

@@ -55,10 +55,13 @@ class Upstream:
     model: str = ""
     """The model that it was chosen for."""
     screen: Screen | None = field(default=None, compare=False)
-    """Every body passes through it in `send`, which is the one place where bytes leave for an upstream."""
+    """The filter for deleted text. `send` applies it to every body, and is the only way out to an upstream."""
 
     def profile(self, known: Profile) -> Profile:
-        """Anthropic's rules hold behind its API whatever the model is called there, unless a profile says otherwise."""
+        """The model profile with Anthropic's rules added, if this upstream is of that kind.
+
+        They apply whatever the model is called there, unless its model profile says otherwise.
+        """
         if self.settings.kind != "anthropic" or known.wants_reasoning:
             return known
         unset = {key: value for key, value in _ANTHROPIC_RULES.items() if key not in known.model_fields_set}
@@ -73,7 +76,7 @@ class Upstream:
         if key:
             headers[style] = ("Bearer " if style == "authorization" else "") + key.get_secret_value()
         elif style == "api-key" and scheme.lower() == "bearer" and not token.startswith("eyJ"):
-            # Azure takes a bearer token for a login, which is a JWT. Anything else is a key.
+            # Azure treats a bearer token as a login, which is always a JWT. Anything else must go as `api-key`.
             del headers["authorization"]
             headers.setdefault(style, token)
         if self.settings.kind == "anthropic":
@@ -116,7 +119,7 @@ class Upstream:
             raise self._failure("could not be reached" if _never_arrived(error) else "did not answer", error) from error
 
     async def _deliver(self, request: httpx.Request) -> httpx.Response:
-        """Only a request that never arrived is sent again. The first try spares itself tenacity's bookkeeping."""
+        """Send a request, and retry only if it never arrived. The first try bypasses tenacity, which is slower."""
         try:
             return await self.client.send(request, stream=True)
         except _FAILURES as error:
@@ -186,7 +189,10 @@ class Target:
 
 @dataclass(frozen=True, slots=True)
 class _Slices:
-    """A large body, which can be sent again. Given it whole, aiohttp would copy it behind the headers."""
+    """A large body as a repeatable stream of slices.
+
+    Given it whole, aiohttp would copy it to join it to the headers.
+    """
 
     body: bytes = field(repr=False)
 
@@ -196,9 +202,9 @@ class _Slices:
 
 
 class _Client(httpx.AsyncClient):
-    """Sends straight to a pool: one for direct connections, and one for each outbound proxy.
+    """An HTTP client that sends straight to a connection pool: one for direct use, and one for each outbound proxy.
 
-    So it follows no redirect and, since tenants share it, remembers no cookie.
+    It therefore follows no redirects and keeps no cookies, which matters because all tenants share it.
     """
 
     def __init__(self) -> None:

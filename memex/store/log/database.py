@@ -1,8 +1,10 @@
 """What the event log needs of a SQL database, and the schema that it keeps there.
 
-`events` has a row for each message, view, reply, trace and so on, in the order of `seq`. `blobs` has images, long
-system prompts and pieces of very long messages, compressed, once for each tenant. `frames` is the cold tier, and
-`settings` has the format version, the secret and, in a shared archive, stamps for each tenant's pins and fingerprints.
+- `events` has a row for each message, view, reply, trace and so on, in the order of `seq`.
+- `blobs` has images, long system prompts and pieces of very long messages, compressed and stored once per tenant.
+- `frames` is the cold tier.
+- `settings` has the format version and the archive's secret. In a shared archive it also has *stamps*: values that
+  change whenever a tenant's pins or fingerprints do, so that other replicas know to reload them.
 """
 
 import secrets
@@ -21,10 +23,10 @@ EVENT_COLUMNS = (
 )
 
 VALUE_BYTES = 64 << 10
-"""About the most that one stored body holds. DuckDB keeps 2,048 values of a column in memory to read any of them."""
+"""The approximate size limit of one stored body. To read any value, DuckDB loads 2,048 of that column at once."""
 
-# Only ever appended to: an archive's format version is the number of these that it has had.
-# Each back end fills in its own column types and indexes.
+# Only append to this list: an archive's format version is the number of these migrations that it has had. Each back end
+# fills in its own column types and indexes.
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (
         # `frame` is 0 while the body is in the row.
@@ -57,7 +59,7 @@ class Database(Protocol):
 
     @property
     def problem(self) -> str | None:
-        """Why it cannot be reached just now."""
+        """Why the database cannot be reached at the moment, or None if it can."""
 
     def query(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
         """Run one statement with `?` placeholders."""
@@ -66,7 +68,10 @@ class Database(Protocol):
         """Make this thread's statements inside the block atomic. Transactions that name the same lock take turns."""
 
     def snapshot(self) -> AbstractContextManager[Query]:
-        """For long reads: they see one moment's rows, and hold up no write. Any one thread at a time may use it."""
+        """A query function for long reads, which sees the rows of one moment and blocks no write.
+
+        Any thread may use it, but only one at a time.
+        """
 
     def insert_events(self, rows: Sequence[Row]) -> Sequence[int]:
         """Add rows of `EVENT_COLUMNS` atomically and return their `seq`, which only rises."""
@@ -81,7 +86,7 @@ class Database(Protocol):
 
 
 def migrate(database: Database, name: str, types: Mapping[str, str]) -> None:
-    """Bring a database up to this format, all or nothing. `name` is what messages call it."""
+    """Migrate a database to the current format in one transaction. `name` is what error messages call it."""
     with database.transaction(["migration"]):
         database.query(SETTINGS_TABLE)
         found = database.query("SELECT value FROM settings WHERE name = 'format_version'")
@@ -102,7 +107,7 @@ def migrate(database: Database, name: str, types: Mapping[str, str]) -> None:
 
 
 def statements(types: Mapping[str, str], version: int = 0) -> list[str]:
-    """What takes a database from that version to this one."""
+    """The SQL statements that migrate a database from `version` to the current format."""
     return [part for step in MIGRATIONS[version:] for sql in step for part in sql.format_map(types).split(";")]
 
 

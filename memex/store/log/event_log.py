@@ -28,12 +28,12 @@ _MAX_QUEUED_EVENTS = 2_000_000
 _FILTER_SLOTS = 1 << 22
 _TEXT_COLUMNS = ("kind", "key", "tenant", "tree", "session", "parent", "role", "meta", "quotes", "checksum", "blobs")
 _ROW_BYTES = 64
-"""A row's numbers, and its entries in the indexes."""
+"""The estimated size of a row's numeric columns and its index entries."""
 _REPEATED = (Kind.PREAMBLE, Kind.SPELLING, Kind.NOTES)
 _STEPS = (Kind.MESSAGE, Kind.JUMP, Kind.PLAN)
-"""Their keys are derived, so two processes that take the same step collide."""
+"""Kinds whose keys are deterministic, so that two replicas that handle the same request write the same key."""
 _STAMPED = (Kind.PIN, Kind.FINGERPRINT)
-"""Every process holds these in memory, and so has to learn of a change."""
+"""Kinds that every process holds in memory. Changing one renews a stamp, which tells the others to reload."""
 _ANSWERS = (Kind.REPLY, Kind.ROUNDS, Kind.CHAIN)
 
 
@@ -55,9 +55,9 @@ class EventLog:
         self._closing = False
         self._rewriting = threading.RLock()
         self._trees = bytearray(_FILTER_SLOTS)
-        """Marks the hash of each tree that has events, so that a new chat costs no query."""
+        """A hash filter of the trees that have events. If a tree's slot is clear, it is new and needs no query."""
         self._replies = bytearray(_FILTER_SLOTS)
-        """The same for how the key of each reply begins."""
+        """The same kind of filter for the prefixes of reply keys."""
         self._trees_read = self._replies_read = False
         self._writer = threading.Thread(target=self._write_forever, name="memex-archive", daemon=True)
         self._writer.start()
@@ -69,7 +69,7 @@ class EventLog:
 
     @property
     def stalled(self) -> bool:
-        """Whether one write has already taken longer than anybody should wait."""
+        """Whether the current write has been running for longer than the timeout."""
         since = self._busy_since
         return since is not None and time.monotonic() - since > self.timeout_s
 
@@ -79,9 +79,9 @@ class EventLog:
         return "stalled" if self.stalled else "failing" if self.problem or self.database.problem else "ok"
 
     def append(self, events: Iterable[Event]) -> Future[None]:
-        """Save the events now. Any that are saved already are skipped, so a failed append can be repeated.
+        """Queue events for an immediate commit. Saved ones are skipped, so a failed append can be repeated.
 
-        Fails with `ArchiveConflict` where they came through a copy of a shared tree that was out of date.
+        The future fails with `ArchiveConflict` if they were added through an outdated copy of a shared tree.
         """
         events = self._noted(events)
         done: Future[None] = Future()
@@ -147,12 +147,12 @@ class EventLog:
 
     def _try_write(self, events: list[Event]) -> ArchiveError | None:
         try:
-            # Parents come before children, so each batch leaves a sound archive behind it.
+            # Parents come before their children, so the archive is consistent after every batch.
             for batch in _portions(events):
                 self._busy_since = time.monotonic()
                 self._write(batch)
                 self.problem = None
-        except Exception as error:  # The writer must outlive any fault; the waiting requests are told.
+        except Exception as error:  # The writer thread must survive any fault. The waiting requests get the error.
             self.problem = str(error)
             logger.error("archive write failed", extra={"cause": self.problem})
             return error if isinstance(error, ArchiveError) else ArchiveError(f"The archive failed: {error!r}")
@@ -179,7 +179,7 @@ class EventLog:
             event.body = b""
 
     def _renew_stamps(self, changed: Sequence[Event]) -> None:
-        """Call in the transaction that adds or removes these events."""
+        """Tell other replicas of changed pins or fingerprints. Call it in the transaction that makes the change."""
         if self.database.has_replicas:
             for kind, tenant in sorted({(event.kind, event.tenant) for event in changed if event.kind in _STAMPED}):
                 sql = "INSERT INTO settings VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
@@ -227,7 +227,7 @@ class EventLog:
         return self.select("kind = ?", [str(kind)])
 
     def replies(self, tenant: str, prefix: str, limit: int | None) -> list[Event]:
-        """The replies whose keys begin so, oldest first."""
+        """The tenant's reply events whose keys start with `prefix`, oldest first."""
         if not self.database.has_replicas:
             if not self._replies_read:
                 for (key,) in self.database.query(f"SELECT key FROM events WHERE kind = '{Kind.REPLY}'"):
@@ -271,16 +271,16 @@ class EventLog:
         return self.stored_bytes(tenant) + int(self.survey(sql, [tenant])[0][0])
 
     def survey(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
-        """A query that may read the whole archive. It has no deadline, and holds up no write."""
+        """Run a query that may read the whole archive. It has no deadline, and blocks no write."""
         self.flush()
         with self.database.snapshot() as query:
             return query(sql, params)
 
     @contextmanager
     def rewriting(self, tenants: Iterable[str], tree: str | None = None) -> Iterator[None]:
-        """A transaction in which these tenants' rows may change or go. Inside it, read through `reader` only.
+        """A transaction in which these tenants' rows may be changed or deleted. Inside it, read only through `reader`.
 
-        With a `tree`, no process adds to it meanwhile, and every other process drops its copy afterwards.
+        With a `tree`, no process adds to that tree meanwhile, and every other process drops its copy afterwards.
         """
         tenants = list(tenants)
         with self._rewriting, self.database.transaction([*map(_bodies_lock, tenants), *filter(None, [tree])]):
@@ -291,7 +291,7 @@ class EventLog:
                 self.database.insert_events([_row(reset, b"", ())])
 
     def delete(self, events: Sequence[Event]) -> None:
-        """Remove saved events that no tree is made of, all or nothing."""
+        """Delete saved events atomically. Use it only for kinds that are not part of a tree in memory."""
         with self.rewriting({event.tenant for event in events}):
             self.remove(events)
 
@@ -335,7 +335,7 @@ class EventLog:
 
 
 def _bodies_lock(tenant: str) -> str:
-    """Blobs and frames are shared by a tenant's trees."""
+    """The name of the lock on a tenant's blobs and frames, which all of its trees share."""
     return f"bodies of {tenant}"
 
 

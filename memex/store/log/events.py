@@ -1,4 +1,4 @@
-"""The archive's one record type. Everything that Memex knows is a fold over these, in `seq` order."""
+"""The archive's one record type. All of Memex's state is rebuilt by applying these events in `seq` order."""
 
 import hashlib
 import json
@@ -9,30 +9,30 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 REPLY_PREFIX_CHARS = 20
-"""So much of a reply's key follows from its words, so that a history which holds the reply can find it."""
+"""The length of the part of a reply's key that is derived from its text, so that a history can look it up."""
 
 
 class Kind(StrEnum):
-    """What an event records. Its `parent` is the message that it hangs on."""
+    """What an event records. An event's `parent` is the id of the message that it is attached to."""
 
     MESSAGE = "message"
     """A node of a conversation tree, as first sent. `key` is its id."""
     SPELLING = "spelling"
-    """The bytes in which one session now sends a message."""
+    """The bytes that one session now sends for a message, where they differ from those first stored."""
     JUMP = "jump"
-    """Where a trimmed or compacted history resumes."""
+    """A link to the message at which a history resumes after its client trimmed or compacted it."""
     HEAD = "head"
     """A session's newest message."""
     PREAMBLE = "preamble"
     """A session's system prompt and tool schemas."""
     NOTES = "notes"
-    """Messages that a session's client puts into its history for now. Its head says where."""
+    """Temporary messages that a client has inserted into a session's history. The head event has their positions."""
     PLAN = "plan"
-    """A view, as a difference from an earlier plan. `role` is its lane."""
+    """A view, stored as its difference from an earlier plan. `role` holds its lane, which keeps shadow views apart."""
     REPLY = "reply"
     """A reply as the client saw it."""
     ROUNDS = "rounds"
-    """The memory-tool rounds behind a reply."""
+    """The hidden rounds of memory-tool calls that led to a reply."""
     CHAIN = "chain"
     """A reply that the upstream keeps, under a key made of its id there."""
     TRACE = "trace"
@@ -42,17 +42,17 @@ class Kind(StrEnum):
     PURGE = "purge"
     """Forgotten sessions that an upstream has yet to be told about."""
     DIGEST = "digest"
-    """A model's summary of the messages from `position` up to its parent."""
+    """A catalog digest: a model's one-line summary of the messages from `position` up to its parent."""
     PIN = "pin"
-    """A text that every view of some scope holds. It belongs to no tree."""
+    """A user's pin: a text for every view of a session, an end user or a workspace. It belongs to no tree."""
     FINGERPRINT = "fingerprint"
     """Hashes by which a deleted page is known again. It belongs to no tree."""
     ERASURE = "erasure"
     """The ids of what was deleted on request, so that an import does not bring it back. It belongs to no tree."""
     RESET = "reset"
-    """In a shared archive: events of this tree were deleted, so copies of it in memory are void.
+    """In a shared archive, a notice that events of this tree were deleted, so copies of it in memory are invalid.
 
-    With no tree it is a tombstone for the pages that it `quotes`.
+    With no tree, it is a tombstone for the pages in its `quotes`: see `tree.copies`.
     """
 
 
@@ -61,16 +61,16 @@ class Origin:
     """What the writer knows of the copy of a shared tree through which an event was added."""
 
     seen: int = 0
-    """The newest event that it has folded in."""
+    """The `seq` of the newest event that the copy has applied."""
     stale: bool = False
-    """Another process took one of its steps first. It may still save replies."""
+    """Another process wrote one of the copy's messages or plans first. The copy may now save only replies."""
     reset: bool = False
-    """Events were deleted under it. It may save nothing."""
+    """Events of the tree were deleted after the copy was loaded. It may save nothing more."""
 
 
 @dataclass(slots=True, eq=False)
 class Event:
-    """One row. Once it is saved, `seq` is set and `body` is let go; `EventLog.bodies` brings it back."""
+    """One row of the log. Once it is saved, `seq` is set and `body` is freed; `EventLog.bodies` reads it back."""
 
     kind: str
     key: str
@@ -100,7 +100,7 @@ def checksum(data: bytes) -> str:
 
 
 def message_key(parent_id: str, digest: bytes) -> str:
-    """The id of a message, which so covers all that came before it."""
+    """A message's id: a hash of its parent's id and its own message hash, which thus covers all earlier messages."""
     return checksum(parent_id.encode() + digest)
 
 
@@ -108,7 +108,7 @@ EMPTY = checksum(b"")
 
 
 def derive_key(*parts: object) -> str:
-    """A key that is the same wherever the same parts meet."""
+    """A deterministic key: the same parts give the same key in every process."""
     return checksum(json.dumps(parts).encode())
 
 
@@ -118,5 +118,5 @@ def split_parts(event: Event, body: bytes) -> list[bytes]:
 
 
 def sizes(parts: Sequence[bytes]) -> list[int]:
-    """What `split_parts` needs."""
+    """The value of `meta["sizes"]` for a body joined from these parts, which `split_parts` needs."""
     return [len(part) for part in parts]

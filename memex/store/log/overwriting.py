@@ -1,4 +1,4 @@
-"""Replacing what saved events say, while they keep their place in the log."""
+"""Replaces the content of saved events, while they keep their place in the log."""
 
 import json
 from collections.abc import Sequence

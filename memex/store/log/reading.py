@@ -1,4 +1,4 @@
-"""Reading events and their bodies, wherever those lie, and checking them."""
+"""Reads events and their bodies, whether in rows, blobs or frames, and verifies their checksums."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,7 +22,7 @@ _META = msgspec.json.Decoder(dict[str, object])
 
 
 class Reader:
-    """Sees what is committed. `EventLog` has the same reads, and waits first for what is queued."""
+    """Reads committed events only. `EventLog` has the same reads, but first waits for queued writes."""
 
     def __init__(self, query: Query) -> None:
         self.query = query
@@ -75,13 +75,14 @@ class Reader:
         try:
             found = self._unchecked(events)
         except ArchiveDamaged:
-            # The database refuses a whole query for one bad block.
+            # The database fails a whole query for one bad block, so bisect to find the damaged events.
             half = len(events) // 2
             return [*self._salvage(events[:half]), *self._salvage(events[half:])] if half else [None]
         return [body if checksum(body) == event.checksum else None for event, body in zip(events, found, strict=True)]
 
     def _unchecked(self, events: Sequence[Event]) -> list[bytes]:
-        held = [event.body for event in events]  # Before `seq` is looked at: the writer sets that first.
+        # Read the bodies before `seq`: the writer thread sets `seq` first, and only then clears the body.
+        held = [event.body for event in events]
         wanted = [e.seq for e, body in zip(events, held, strict=True) if not body and e.checksum != EMPTY]
         stored: dict[int, bytes] = {}
         for batch in batches(wanted):
@@ -115,7 +116,7 @@ def batches(items: Sequence[T], size: int = BATCH_ROWS) -> Iterator[Sequence[T]]
 
 
 def among(numbers: Sequence[int], column: str = "seq") -> str:
-    """A condition for these rows. Join no other column's to it: DuckDB would then scan the table."""
+    """A SQL condition that selects these rows. Do not add one on another column, or DuckDB scans the whole table."""
     return f"{column} IN ({', '.join(f'{number:d}' for number in numbers)})"
 
 

@@ -1,8 +1,8 @@
-"""Deleting one page, or one line of it, out of sessions that go on.
+"""Deletes one page, or one line of it, from sessions that continue.
 
-Its messages keep their ids and digests, and get *blanks* for bodies. A client that sends them again is matched to the
-blanks, so nothing is archived anew, and the views hold the blanks too. Its fingerprint covers all other ways in which
-the text can come back.
+The page's messages keep their ids and message hashes, but their bodies are replaced by placeholders, called *blanks*.
+When a client sends those messages again they are matched to the blanks, so the text is not archived again and the views
+hold the blanks too. The page's fingerprint catches every other way in which the text can come back.
 """
 
 import math
@@ -36,7 +36,7 @@ class _Cut:
     """What a deletion takes out of a page."""
 
     line: str | None
-    """None for all of its text."""
+    """The line to delete, or None to delete all of the page's text."""
     blank: Blank
     excerpts: Excerpts
 
@@ -53,7 +53,7 @@ class _Cut:
 def delete_page(archive: Archive, found: Located, blank: Blank, purge: Purge, line: str | None = None) -> Forgotten:
     """Blank a page, or one `line` of a user's message, and remove its copies. Raises `BadInput` or `NotFound`.
 
-    The sessions that held it go on, and are among `quoting_sessions`.
+    The sessions that held it continue, and are listed in the result's `quoting_sessions`.
     """
     info, page, raw = found.session, found.page, found.page.messages[0].raw
     if line is not None and (page.role != "user" or not words(line) or without_line(raw, line) == raw):
@@ -81,14 +81,14 @@ def delete_page(archive: Archive, found: Located, blank: Blank, purge: Purge, li
 
 
 def _messages(pages: Sequence[Page]) -> list[Message]:
-    """As their client has them, as far as that is known: a blank has words where a call most likely had none."""
+    """The pages' messages as their client probably has them. A deleted tool call loses its placeholder text."""
     return [replace(one, text="") if page.deleted and one.calls else one for page in pages for one in page.messages]
 
 
 def _in_other_branches(archive: Archive, found: Located, follows: bytes) -> list[Located]:
-    """The same page under other ids, as an edit further up or a move to a workspace has stored it.
+    """Find copies of a page under other ids, which an earlier edit or a move to a workspace has created.
 
-    The same words elsewhere in the chat are a page of their own.
+    The same words at another place in the chat are a different page, and are not included.
     """
     tenant, digests = found.session.tenant, [entry.message.digest for entry in found.page.entries]
     alike: dict[str, None] = {}
@@ -117,7 +117,7 @@ def _delete(archive: Archive, found: Located, cut: _Cut, purge: Purge) -> Forgot
                 event.role, event.meta = "assistant", {"dialect": found.session.dialect}
                 tree.add(cut.applied(archive, event, entry))
             parent = entry.id
-        # A call that another session has answered otherwise is part of that one's page too.
+        # If another session has different results for the same tool call, the call is part of its page too, and stays.
         nodes = [tree.nodes[entry.id] for entry in page.entries]
         own = max((at for at in range(1, len(nodes)) if _is_forked(nodes[at - 1])), default=0)
         with archive.trees.rewriting(tenant, tree_id) as events:
@@ -150,7 +150,8 @@ def _blank_out(archive: Archive, events: list[Event], entries: Sequence[Entry], 
             later.add(event.key)
     heads = {event.session: event.parent for event in events if event.kind == Kind.HEAD}
     holders = {session for session, head in heads.items() if head in later}
-    # Each reply was also stored as it was relayed. The row stays, since rewritten histories find their session by it.
+    # Each reply was also stored as it was relayed. Empty that row but keep it: rewritten histories find their session
+    # by it.
     answers = [e for e in events if e.parent == asked and entries[0].message.role == "assistant"]
     holders.update(
         e.session for e in answers if e.kind == Kind.REPLY and e.meta["digest"] == entries[0].message.digest.hex()

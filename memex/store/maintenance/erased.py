@@ -17,7 +17,7 @@ _FROM_PAGES = (Kind.SPELLING, Kind.PLAN, Kind.ROUNDS, Kind.CHAIN, Kind.DIGEST, K
 
 
 class Erasures:
-    """One tenant's erasures, as questions about a record."""
+    """One tenant's erasures, indexed to answer whether a record was erased."""
 
     def __init__(self, tenant: str, erasures: Sequence[Erasure]) -> None:
         self._tenant, by_time = tenant, sorted(erasures, key=lambda one: one.time)
@@ -29,7 +29,7 @@ class Erasures:
         self.with_deleted_pages = {tree: one.time for one in by_time if one.pages for tree in one.trees}
 
     def took_user(self, user: str | None, since: float) -> bool:
-        """Whether this user was erased after that time. What they have said since then is theirs again."""
+        """Whether this user was erased at or after that time. What they said after the erasure may be imported."""
         return user is not None and self._users.get(user_key(self._tenant, user), -1) >= since
 
     def took_session(self, head: Event) -> bool:
@@ -61,7 +61,7 @@ class Skipped:
             skipped._add_sessions(archive, skipped.erasures[tenant], own)
         for event in (event for own in trees.values() for event in own if event.kind == Kind.PIN):
             skipped._add_pin(event)
-        # A plan builds on earlier ones, so none of a tree's can come without the others. They are made again.
+        # A plan builds on earlier ones, so if one is skipped, all of its tree's are. Later requests make new ones.
         skipped._without_plans |= {
             tree
             for tree, own in trees.items()

@@ -18,7 +18,7 @@ _ON_MESSAGES = (Kind.PLAN, Kind.DIGEST)
 _OF_SESSIONS = (Kind.PREAMBLE, Kind.SPELLING, Kind.NOTES, Kind.REPLY, Kind.ROUNDS, Kind.CHAIN)
 
 Purge = Callable[[str, Sequence[str], Sequence[str]], None]
-"""Takes a tenant's sessions and pages out of the search index."""
+"""A callback that removes a tenant's sessions and pages from the search index."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +36,7 @@ class Forgotten:
 
 @dataclass(frozen=True, slots=True)
 class Share:
-    """The part of one tree that goes."""
+    """The events and pages of one tree that belong only to the sessions being forgotten."""
 
     events: list[Event]
     page_ids: set[str]
@@ -61,7 +61,10 @@ def forget(
 def remove(
     archive: Archive, tenant: str, found: Collection[SessionInfo], purge: Purge | None = None, user: str | None = None
 ) -> Forgotten:
-    """`forget`, with no record of it. Copies go first, so that it can be repeated if it is cut short."""
+    """Delete sessions as `forget` does, but record no erasure.
+
+    Copies are removed first, so that a deletion which is interrupted can be repeated.
+    """
     log, sessions, trees = archive.log, {info.id for info in found}, sorted({info.tree for info in found})
     pages = {page for tree in trees for page in share_of(archive, log.of_tree(tenant, tree), sessions).page_ids}
     names = {(info.user, info.name) for info in found if info.name}
@@ -102,7 +105,10 @@ def erase(archive: Archive, tenant: str, user: str, purge: Purge | None = None) 
 
 
 def other_branches(archive: Archive, found: Sequence[SessionInfo]) -> list[SessionInfo]:
-    """The rest of these sessions' conversation: those of the same name, or without one, with its first own reply."""
+    """The other branches of these sessions' conversation.
+
+    They are those with the same name or, for an unnamed session, those that share its first distinctive reply.
+    """
     first, ids = found[0], {info.id for info in found}
     if first.name:
         return [info for info in archive.named(first.tenant, first.name, first.user) if info.id not in ids]
@@ -119,7 +125,7 @@ def share_of(archive: Archive, events: list[Event], sessions: set[str]) -> Share
     reached = _reach(messages, [head for session, head in heads.items() if session not in sessions])
     shared = len(reached & _reach(messages, [head for session, head in heads.items() if session in sessions]))
     for key, event in messages.items():
-        # It stands where a deleted reply would come back, and keeps that out.
+        # Keep a blank under a surviving message: it stops the deleted reply from being archived again.
         if is_blank(event) and event.parent in reached:
             reached.add(key)
 
@@ -132,7 +138,7 @@ def share_of(archive: Archive, events: list[Event], sessions: set[str]) -> Share
         return event.session in sessions or (event.kind in _OF_SESSIONS and event.session not in heads)
 
     gone = set(messages)
-    # A reply that was never sent back is a page too, under the id that its echo would have had.
+    # A reply that was never sent back is a page too, under the id that it would have had in the history.
     replies = {e.session: e for e in events if e.kind == Kind.REPLY and e.session in sessions and e.session in heads}
     for reply, body in archive.log.reader.salvage(list(replies.values())):
         key = reply.parent
@@ -154,7 +160,10 @@ def _reach(messages: Mapping[str, Event], heads: Sequence[Event]) -> set[str]:
 
 
 def _shared_calls(messages: Mapping[str, Event], key: str, reached: set[str]) -> Iterator[str]:
-    """A result's page goes by the id of its call, which another session may share and answer otherwise."""
+    """The tool calls that a forgotten result answered, where another session keeps the calls with other results.
+
+    A result's page takes its id from the call, so those ids must be purged too.
+    """
     event = messages[key]
     if event.role == "tool" and event.parent in reached and "fork" not in event.meta:
         while (parent := messages.get(event.parent)) and parent.role in ("assistant", event.role):

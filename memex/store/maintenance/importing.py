@@ -54,7 +54,7 @@ def load(archive: Archive, file: IO[bytes], *, restore_erased: bool = False) -> 
     skipped_sessions: set[str] = set()
     for event in portable.read(file, portable.Contents()):
         known = overlaps[event.tenant, event.tree]
-        # A plan is a difference from an earlier one, so two archives' plans cannot mix. Ours stay.
+        # A plan is stored as a difference from an earlier one, so two archives' plans cannot be mixed. Keep ours.
         if known and (
             _name(event) in known.checksums or (known.other_plans and event.kind in (Kind.PLAN, Kind.ROUNDS))
         ):
@@ -123,7 +123,7 @@ def _overlap(events: list[Event]) -> _Overlap:
 
 
 def _name(event: Event) -> tuple[str, str, float]:
-    """A label keeps its key when it is revised."""
+    """What identifies an event across archives. A label's includes its time, since a revised label keeps its key."""
     return event.kind, event.key, event.time if event.kind == Kind.FEEDBACK else 0
 
 

@@ -1,4 +1,4 @@
-"""Fingerprints for the pages that were deleted under format 1, which kept only their messages' digests."""
+"""Makes fingerprints for the pages that were deleted under format 1, which kept only their message hashes."""
 
 from contextlib import suppress
 
@@ -37,6 +37,6 @@ def _adopt(archive: Archive, event: Event) -> None:
     if heads:
         at, about = event.position, heads[-1].meta
         kept = fingerprint(messages[:at], messages[at : at + 1], messages[at + 1 :], (), about["name"])
-        # The clauses would be those of the blank.
+        # The original text is gone, so any clauses would be the placeholder's. Drop them.
         kept = msgspec.structs.replace(kept, clauses=(), repeated=False)
         archive.deletions.add(event.tenant, about["user"], page_id(event.key), kept, old_at=event.time or 1.0)

@@ -1,6 +1,6 @@
-"""A whole archive as one file, the same from every back end: JSON Lines in Zstandard.
+"""Exports a whole archive as one file, which is the same for every back end: JSON Lines compressed with Zstandard.
 
-A line that opens, one line for each event in order, and a line that closes with a hash of all before it.
+The file has a header line, then one line for each event in order, and then a closing line with a hash of all the rest.
 """
 
 import base64
@@ -47,7 +47,7 @@ _META: dict[str, dict[str, Any]] = {
     Kind.FINGERPRINT: {"user": str},
     Kind.PURGE: {"upstream": str, "sessions": list[str]},
 }
-"""What readers take for granted."""
+"""The `meta` fields that the rest of the code relies on for each kind of event. An import checks for them."""
 _BODIES: dict[str, Any] = {Kind.FINGERPRINT: Fingerprint, Kind.ERASURE: Erasure}
 
 
@@ -64,7 +64,7 @@ class _Record(msgspec.Struct, tag_field="line", tag="event", omit_defaults=True)
     time: Annotated[float, msgspec.Meta(ge=0, le=1e11)]
     checksum: _Hash
     meta: str
-    """JSON, as text: it may hold a lone surrogate."""
+    """The event's `meta` as a string of JSON, because it may hold a lone surrogate."""
     session: _Name = ""
     parent: _Name = ""
     position: Annotated[int, msgspec.Meta(ge=0, lt=1 << 31)] = 0
@@ -75,7 +75,7 @@ class _Record(msgspec.Struct, tag_field="line", tag="event", omit_defaults=True)
     base64: bool = False
     """For a body that is not UTF-8."""
     damaged: bool = False
-    """Its body could not be read. It travels without one, so that every later check reports it too."""
+    """The body could not be read. The record is exported without one, so that every later check reports it too."""
 
 
 class _Closing(msgspec.Struct, tag_field="line", tag="end"):
@@ -134,7 +134,10 @@ def _record(e: Event, body: bytes | None) -> _Record:
 
 
 def read(file: IO[bytes], contents: Contents) -> Iterator[Event]:
-    """The events, from the file's start. Raises `BadInput`, at the latest after the last: read it once before use."""
+    """Yield a file's events from its start.
+
+    A bad file may raise `BadInput` only after its last event, so read it through once before acting on any.
+    """
     file.seek(0)
     unpacker = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True, closefd=False)
     stream, digest, number = io.BufferedReader(unpacker), hashlib.sha256(), 0

@@ -91,7 +91,10 @@ class _TreeCheck:
             yield own, f"{describe(event)} is damaged."
 
     def _is_itself(self, event: Event, body: bytes) -> bool:
-        """A message's id is a hash of it and of all before it, so this also proves their order."""
+        """Whether a message still hashes to its id.
+
+        The id covers all earlier messages, so this proves their order too.
+        """
         message, parent = self._decode(event.meta["dialect"], body), self.messages.get(event.parent)
         placed = parent is None or event.position == parent.position + 1
         if "deleted" in event.meta:
@@ -100,7 +103,10 @@ class _TreeCheck:
         return placed and node_id(event.parent, message) == event.key and message.digest.hex() == event.meta["digest"]
 
     def _needs(self, event: Event) -> list[str]:
-        """Receipts and catalogs name only messages above their plan, so an unbroken chain has them all."""
+        """The ids of the messages that must exist for this event.
+
+        A plan needs only its parent. Its receipts and catalog name only earlier messages, so an unbroken chain has all.
+        """
         if event.kind == Kind.JUMP:
             return [event.meta["to"]]
         if event.kind in _ON_MESSAGES or (event.kind == Kind.MESSAGE and event.position):

@@ -1,4 +1,4 @@
-"""A history as it arrives, and whose it is."""
+"""A request's history as it arrives, and the tenant, user and session that it belongs to."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,12 +23,16 @@ class Scope:
     dialect: str = "chat"
 
     def tree_id(self, first: Message) -> str:
-        """A named session is one tree, whatever it opens with. Other chats share one only if they open alike."""
+        """The id of this conversation's tree.
+
+        A named session has one tree, whatever it opens with. Unnamed chats share one only if their first messages
+        match.
+        """
         opening = ("named", self.name) if self.name else (self.workspace, first.digest.hex())
         return derive_key("tree", self.tenant, self.user, self.agent, *opening)
 
     def reply_prefix(self, reply: Sequence[Message]) -> str | None:
-        """How the key of this reply's event begins, so that a history which holds the reply can find it."""
+        """The start of this reply's event key, by which a rewritten history can find it. None if it is too short."""
         anchor = rewrites.anchor(reply, named=bool(self.name))
         place = self.name or ("", self.workspace)
         return (
@@ -41,7 +45,7 @@ class Scope:
 
 @dataclass(frozen=True, slots=True)
 class Arrival:
-    """A history as it came."""
+    """One request's history, with all that is needed to find its place in the archive."""
 
     scope: Scope
     messages: Sequence[bytes]
@@ -59,7 +63,7 @@ class Arrival:
     calls_tools: bool = False
     """Whether `tools` has any, and not only the schema of an answer."""
     most_note_tokens: int = 0
-    """A history with larger notes is taken for no rewrite, since notes never leave a view."""
+    """The most tokens of inserted messages that a rewrite may have. They are never evicted, so they must be few."""
     screened: Mapping[int, bytes] = field(default_factory=dict)
     """By index, what to store and to show in place of each message that holds deleted text."""
 

@@ -1,8 +1,8 @@
-"""Taking forgotten text out of the views and hidden rounds that have copied it.
+"""Takes forgotten text out of the views and hidden rounds that have copied it.
 
-A request may have read a page before it was forgotten, and store its copy long after. So forgetting leaves a
-*tombstone* and then looks for copies, while a request stores its copy and then looks for a tombstone. One of the two
-always sees the other.
+There is a race: a request may read a page before it is forgotten, and store its copy long afterwards. So forgetting
+first leaves a *tombstone* and then looks for copies, while a request first stores its copy and then looks for a
+tombstone. Whatever the timing, one of the two sees the other.
 """
 
 import json
@@ -23,11 +23,11 @@ from memex.store.log.events import Event, Kind
 from memex.store.log.overwriting import overwrite
 
 _TOMBSTONE_S = 86_400
-"""Longer than any reply takes."""
+"""How long a tombstone is kept, which is longer than any reply takes."""
 _CLOCK_SKEW_S = 2.0
 _TOMBSTONES = f"tenant = ? AND kind = '{Kind.RESET}' AND tree = ''"
 Redact = Callable[[str], str]
-"""Cuts the deleted text out of any other."""
+"""A function that returns a text with the deleted passages cut out."""
 
 
 class Copies:
@@ -37,12 +37,12 @@ class Copies:
         self._log, self._rewriting = log, rewriting
         self._lock = threading.Lock()
         self._tombstones: list[Event] = []
-        """Without replicas, no request outlives the process, so they need not be saved."""
+        """The tombstones of a single-process archive. No request outlives the process, so they need not be saved."""
 
     def remove(
         self, tenant: str, ids: Collection[str], *, but: Collection[str] = (), redact: Redact | None = None
     ) -> set[str]:
-        """Remove every copy of these pages and pins, `but` in those trees. Returns the sessions that had any."""
+        """Remove every copy of these pages and pins, except in the trees `but`. Returns the sessions that had any."""
         gone, sessions = set(ids), set[str]()
         where = f"tenant = ? AND quotes <> '' AND kind IN ('{Kind.PLAN}', '{Kind.ROUNDS}')"
         trees = {event.tree for event in self._log.select(where, [tenant]) if not gone.isdisjoint(event.quotes)}
@@ -65,13 +65,13 @@ class Copies:
         return self.remove(tenant, ids, redact=redact)
 
     def now(self) -> float:
-        """A time before any tombstone that is still to come, on whichever replica's clock."""
+        """The current time, less a margin for replicas' clocks, so that no future tombstone can be dated before it."""
         return time.time() - _CLOCK_SKEW_S * self._log.database.has_replicas
 
     def withdraw_late(self, tenant: str, ids: Collection[str], since: float) -> float | None:
-        """Call after storing a copy of what was read since that time. If that is forgotten by now, so is the copy.
+        """Remove a copy that was just stored, if any of `ids` has been forgotten since the time they were read.
 
-        Returns None if it stands, and else the time to give for a second attempt.
+        Returns None if the copy may stay. Otherwise it returns the `since` to use for a second attempt.
         """
         if not ids:
             return None
@@ -92,11 +92,11 @@ def scrub(
     redact: Redact | None = None,
     gone: Collection[str] = (),
 ) -> None:
-    """While their tree is being rewritten: delete these rounds, and void these plans and all that build on them.
+    """Delete the rounds that `holds_copy` picks, and invalidate the plans that it picks and all that build on them.
 
-    With `redact` a plan loses only the deleted text and its mention of the pages that are `gone`, so its trace still
-    shows what was sent. Otherwise it is emptied. It stays in either case, so that the next view on its path knows why
-    it starts an epoch. Other paths go on as before.
+    Call it inside `Trees.rewriting`. With `redact`, a plan loses only the deleted text and its mention of the pages
+    that are `gone`, so its trace still shows what was sent. Otherwise it is emptied. Its row stays in either case, so
+    that the next view on its branch knows why it starts an epoch. Other branches are not affected.
     """
     rounds = [event for event in events if event.kind == Kind.ROUNDS and holds_copy(event)]
     keys, plans = {event.meta["plan"] for event in rounds}, []

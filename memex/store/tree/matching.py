@@ -24,7 +24,7 @@ _MOST_RACES = 8
 
 @dataclass(frozen=True, slots=True)
 class Match:
-    """A history at its place in the tree."""
+    """The result of matching: a history, with the tree and the branch that it belongs to."""
 
     tree: Tree
     branch: Branch
@@ -33,26 +33,26 @@ class Match:
     workspace: str | None
     placement: Placement
     side_call: bool
-    """A one-off request under a conversation's name, such as one for a title."""
+    """Whether this is a one-off request under a conversation's name, such as one for a title."""
     began: float = 0.0
-    """What was forgotten before this time, the request has not read."""
+    """When it was matched. The request cannot have read anything that was forgotten before then."""
 
     @property
     def name(self) -> str:
         return self.scope.name
 
     def save(self) -> Future[None]:
-        """Start to write all that the conversation holds."""
+        """Start to commit all of the tree's unsaved events."""
         with self.tree.lock:
             return self.tree.commit()
 
     def save_soon(self) -> None:
-        """The same with no hurry, so that it can share another request's commit."""
+        """Queue the tree's unsaved events without waiting, so that they can share another request's commit."""
         with self.tree.lock:
             self.tree.log.append_soon(self.tree.unsaved())
 
     def mark_refused(self) -> None:
-        """The upstream has refused to authenticate this request, so what came with it is not to be shared."""
+        """Record that the upstream rejected this request's key, so that its new messages stay out of workspaces."""
         with self.current() as tree:
             branch, entries = tree.branches[self.branch.id] if tree else None, self.history.entries
             if not (tree and branch and branch.head and branch.head.parent == entries[-1].id):
@@ -68,7 +68,7 @@ class Match:
             tree.log.append_soon(tree.unsaved())
 
     def record_at_once(self, record: Callable[[], None]) -> bool:
-        """Have `record` add its answer now if that takes no waiting, and say whether it has."""
+        """Run `record` now if the tree can be used without blocking, and return whether it ran."""
 
         def work() -> bool:
             record()
@@ -78,7 +78,9 @@ class Match:
 
     @contextmanager
     def current(self) -> Iterator[Tree | None]:
-        """The locked tree, read anew if something in it was forgotten since the match. None if this session was."""
+        """Yield the locked tree, reloaded if something in it was forgotten since the match, or None if this session
+        was.
+        """
         with self.tree.lock:
             if not (home := self.tree.home) or not self.tree.outdated:
                 yield self.tree
@@ -105,15 +107,16 @@ class Match:
 
 
 def match(tree: Tree, arrival: Arrival, found: Found | None = None, *, may_be_rewritten: bool = False) -> Match:
-    """Place a history in a locked tree. `BadInput` has the index of the message at the start of its `param`.
+    """Find a history's place in a locked tree, and add its new messages.
 
-    With `may_be_rewritten` it can raise `Parted`, and is then called again with what `rewriting.find` has `found`.
+    A `BadInput` has the message's index at the start of its `param`. With `may_be_rewritten` this can raise `Parted`.
+    The caller then runs `rewriting.find`, and calls again with the result as `found`.
     """
     return _Matcher(tree, arrival, may_be_rewritten).run(found)
 
 
 def node_id(parent_id: str, message: Message) -> str:
-    """Each message is hashed together with all before it."""
+    """The id of the node for this message under this parent."""
     return message_key(parent_id, message.digest)
 
 
@@ -178,7 +181,7 @@ class _Matcher:
         return Placement(
             root=self.root,
             last=last,
-            # The tree's copies of the bytes, so that the request's own can be freed.
+            # Keep the tree's copies of the bytes, so that the request's own can be freed.
             raws=[*start.raws, *(entry.message.raw for entry in new)],
             history=History(self.entries, pages, floor, intact, rewrite=self.rewrite, blanks=blanks),
             sent=self.sent,
@@ -204,20 +207,24 @@ class _Matcher:
         return self.tree.decode(self.scope.dialect, raw) if raw else self._message(index)
 
     def _follow_screened(self, parent: Node, index: int) -> tuple[Node, Entry]:
-        """Deleted text leads to the blank that it has left. Where there is none, the message goes on without it."""
+        """Follow a message that holds deleted text: to its blank if there is one, else with that text removed."""
         message = self._message(index)
         node = parent.children.get(message.digest.hex())
         return self._follow(parent, index, message if node and "deleted" in node.record.meta else self._screened(index))
 
     def _follow(self, parent: Node, index: int, message: Message) -> tuple[Node, Entry]:
-        """The slow way from one message to the next: by meaning rather than by bytes."""
+        """Find or add the next node by the message hash.
+
+        This is the slow path, for bytes that differ from last time.
+        """
         node = parent.children.get(message.digest.hex())
         if node is None and self.scope.name and not self.diverged:
             node = self._reanchor(parent, index, message)
         if node is None:
             # Read the rest first: a request that is refused must leave nothing behind.
             rest = [self._message(at) for at in range(index, index if self.diverged else len(self.arrival.messages))]
-            # Where no request ended before a reply, the client has taken out what that reply answered.
+            # If no request ever ended at `parent`, the client has removed whatever the next reply answered, so the
+            # rewrite starts one message earlier.
             start = index - (not parent.visited)
             if self._may_be_rewrite(rest, start - index):
                 raise Parted(self._all_messages(), start)
@@ -235,7 +242,7 @@ class _Matcher:
         return node, replace(entry_of(event, message), tokens=count_message(message), original=original)
 
     def _may_be_rewrite(self, unknown: Sequence[Message], after: int = 0) -> bool:
-        """Whether one of the messages with which the history leaves its tree opens a reply, past the index `after`."""
+        """Whether the history may be a rewrite: its unknown messages hold a reply that starts after index `after`."""
         return self.may_be_rewritten and any(run.start > after for run in rewrites.replies(unknown))
 
     def _new_node(self, parent: Node, message: Message, index: int) -> Node:
@@ -285,7 +292,7 @@ class _Matcher:
         return next((b for b in reversed(self.tree.branches.values()) if b.head and not b.head.meta["side"]), None)
 
     def _is_summary(self, branch: Branch, old: Sequence[Node], new: Sequence[Message]) -> bool:
-        # A request for a title quotes the last reply too.
+        # A summary quotes the last reply. So does a request for a title, which is ruled out first.
         if branch.reply is None or len(new) >= len(old) or self._may_be_rewrite(new) or self._asks_for_title(new):
             return False
         raws = split_parts(branch.reply, self.tree.log.bodies([branch.reply])[0])
@@ -301,7 +308,7 @@ class _Matcher:
         main = self._main_branch()
         if main is None or main.head is None or main.head.parent == self.entries[-1].id:
             return self._asks_for_title([entry.message for entry in self.sent])
-        # A new opening under another system prompt; with the same one it is an edit of the first message.
+        # A new opening under another system prompt is a side call. Under the same one, it edits the first message.
         same_prompt = main.preamble is not None and main.preamble.checksum == self.preamble_checksum
         return not same_prompt or self._asks_for_title([entry.message for entry in self.sent])
 
@@ -342,7 +349,10 @@ class _Matcher:
         return paginate(self.entries, earlier.pages[:whole])
 
     def _record(self, branch: Branch, placement: Placement, side_call: bool) -> None:
-        """Add what an exact export needs. The head goes last, so that it never names what was not saved."""
+        """Record the session's system prompt, spellings, notes and head, which an exact export needs.
+
+        The head is added last, so that it never names something that was not saved.
+        """
         tree, scope, last = self.tree, self.scope, placement.last
         branch = tree.branches.setdefault(branch.id, branch)
         if branch.preamble is None or branch.preamble.checksum != self.preamble_checksum:

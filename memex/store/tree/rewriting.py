@@ -1,4 +1,8 @@
-"""Finding the session that a rewritten history continues, and laying the history over that session's path."""
+"""Finds the session that a rewritten history continues, and lines the history up with that session's messages.
+
+Some clients edit, drop or insert old messages between requests, so hashes no longer lead to the session. It is found
+instead by a recent reply that Memex itself relayed, called the *anchor*.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,12 +21,12 @@ from memex.store.tree.cache import Trees
 from memex.store.tree.tree import Branch, Node, Tree
 
 _REPLIES = 6
-"""Some clients write assistant messages of their own behind the last real one."""
+"""How many of the newest replies are tried as anchors. Some clients add their own after the last real one."""
 _CANDIDATES = 16
 
 
 class Parted(Exception):
-    """A history leaves its tree before its last reply, so it may be a rewrite. Nothing has been added for it."""
+    """Raised when a history leaves its tree before its last reply, and so may be a rewrite. Nothing was added yet."""
 
     def __init__(self, messages: Sequence[Message], index: int) -> None:
         self.messages, self.index = messages, index
@@ -34,14 +38,14 @@ class Found:
 
     tree: str
     asked: str
-    """The node that the anchor's reply answered."""
+    """The id of the message that the anchor answered."""
     session: str
     alignment: Alignment
-    """For the messages before that reply."""
+    """How the messages before the anchor line up with the stored ones."""
 
 
 def find(trees: Trees, log: EventLog, arrival: Arrival, parted_at: int) -> Found | None:
-    """The session that this history rewrites, if any. One without a name that fits two belongs to neither."""
+    """The session that this history rewrites, if any. An unnamed history that fits two sessions joins neither."""
     scope, messages = arrival.scope, arrival.read
     for run in islice(rewrites.replies(messages), _REPLIES):
         reply = messages[run.start : run.stop]
@@ -61,7 +65,7 @@ def find(trees: Trees, log: EventLog, arrival: Arrival, parted_at: int) -> Found
 def _fitting(
     trees: Trees, log: EventLog, arrival: Arrival, replies: Sequence[Event], messages: Sequence[Message], run: range
 ) -> Iterator[tuple[Found, bool]]:
-    """Each place that the history lines up with, and whether the session still stands there."""
+    """Yield each place that the history lines up with, and whether its session has not moved on from there."""
     new, reply = messages[: run.start], messages[run.start : run.stop]
 
     def was_relayed(said: Sequence[Message]) -> bool:
@@ -97,7 +101,10 @@ def _is_open(tree: Tree, branch: Branch, asked: Node) -> bool:
 
 
 def overlay(tree: Tree, found: Found, messages: Sequence[Message]) -> tuple[list[Entry], list[Entry], Rewrite]:
-    """The path in the client's new wording, the entries of it that were sent, and how the two differ."""
+    """Apply a rewritten history to its stored path.
+
+    Returns all of the path's entries in the client's new wording, those of them that it sent, and the differences.
+    """
     stored, (start, end) = tree.read(tree.nodes[found.asked].path()), found.alignment.gap
     last = tree.branches[found.session].history if found.session in tree.branches else None
     wording: dict[int, Message] = {}

@@ -1,4 +1,4 @@
-"""A conversation tree in memory: the fold of its events. It is a cache, and can be dropped at any time."""
+"""A conversation tree in memory, built by applying its events. It is a cache, and can be dropped at any time."""
 
 import threading
 from collections import OrderedDict
@@ -27,7 +27,7 @@ _OPENING_RUNS = 64
 
 @dataclass(slots=True, eq=False)
 class Node:
-    """A message, or the root above a namespace's first messages."""
+    """A message in the tree, or a root, which has no message and is the parent of first messages."""
 
     id: str
     parent: "Node | None" = None
@@ -35,9 +35,9 @@ class Node:
     entry: Entry | None = None
     """The message as first sent, once it has been read."""
     children: "dict[str, Node]" = field(default_factory=dict)
-    """By digest. A child that is not one position further is where a trimmed history resumes."""
+    """The next messages, by message hash. A child that is not at the next position is where a cut history resumes."""
     last_step: "tuple[bytes, Node, Entry] | None" = None
-    """The bytes that came next last time, so that matching them again is one comparison."""
+    """The bytes that came next last time, with their node and entry, so that matching them again is one comparison."""
     visited: bool = False
     """Whether a request has ever ended here."""
 
@@ -71,14 +71,18 @@ class Branch:
     """The newest reply; it is outdated once the head has moved past its parent."""
     spellings: dict[str, Event] = field(default_factory=dict)
     history: History | None = None
-    """The last request's, kept so that the next one can reuse its pages."""
+    """The last request's history, kept so that the next request can reuse its pages."""
     rendered: dict[object, tuple[bytes, int]] = field(default_factory=dict)
     """The bytes and sizes of the last view's edited messages. They are dropped with the rest of the tree's text."""
 
 
 @dataclass(slots=True, weakref_slot=True, eq=False)
 class Placement:
-    """Where a history lies in its tree. One that goes on from it costs a comparison of bytes and its new messages."""
+    """Where a history lies in its tree.
+
+    The last one is cached. A history that extends it is matched by comparing bytes, and only its new messages are
+    parsed.
+    """
 
     root: Node
     last: Node
@@ -90,15 +94,18 @@ class Placement:
     tokens: int = 0
     sent_tokens: int = 0
     media: Sequence[Media] = ()
-    """Those of `sent`, which the counts leave out."""
+    """The images and files in `sent`, which the token counts leave out."""
 
     def leads(self, messages: Sequence[bytes]) -> bool:
-        """Whether `messages` begin with these very bytes. A rewritten history is lined up anew each time."""
+        """Whether `messages` start with exactly these bytes.
+
+        Never for a rewritten history, which is realigned each time.
+        """
         return self.history.rewrite is None and list(messages[: len(self.raws)]) == self.raws
 
 
 class Home(Protocol):
-    """Where the current copies of the trees are."""
+    """The cache that holds the current copy of each tree."""
 
     copies: Copies
 
@@ -106,16 +113,19 @@ class Home(Protocol):
 
 
 class Tree:
-    """The messages, sessions and plans of chats that open alike, or have one name. Hold `lock` for all use."""
+    """The messages, sessions and plans of one named session, or of unnamed chats with the same first message.
+
+    Hold `lock` for any use.
+    """
 
     def __init__(self, log: EventLog, decode: Decode, tenant: str, tree_id: str) -> None:
         self.log, self.decode, self.tenant, self.id = log, decode, tenant, tree_id
         self.lock = threading.RLock()
         self.home: Home | None = None
-        """None for a private copy."""
+        """The cache that this tree belongs to, or None for a private copy."""
         self.loaded = False
         self.forgotten = False
-        """Set when events were deleted under it: nothing more may be written through this copy."""
+        """Set when some of the tree's events were deleted. Nothing more may be written through this copy."""
         self.nodes: dict[str, Node] = {}
         self._clear()
 
@@ -123,7 +133,7 @@ class Tree:
         self._unlink()
 
     def _unlink(self) -> None:
-        """Parents and children point at each other. Parted, they are freed at once and not by a full collection."""
+        """Break the cycles between parents and children, so that nodes are freed without a full garbage collection."""
         for node in self.nodes.values():
             node.children, node.last_step = {}, None
 
@@ -132,26 +142,26 @@ class Tree:
         self.size_bytes = EVENT_BYTES
         self.nodes = {}
         self.branches: dict[str, Branch] = {}
-        """Least recently moved first."""
+        """The sessions by id, ordered from the least recently used."""
         self.heads: dict[str, list[Branch]] = {}
         self.plans: dict[str, Event] = {}
         self.plans_at: dict[tuple[str, str], list[Event]] = {}
-        """By node and lane."""
+        """The plans by the id of their last message and their lane."""
         self.views: OrderedDict[str, View] = OrderedDict()
         self.rounds: dict[tuple[str, str], Event] = {}
-        """By plan and reply key."""
+        """The hidden rounds, by the keys of their plan and their reply."""
         self.workspace: str | None = None
         self.placement: Placement | None = None
-        """The last request's."""
+        """Where the last request's history lies."""
         self._pending: list[Event] = []
 
     @property
     def outdated(self) -> bool:
-        """Whether it is known that events were deleted under it, by this process or another."""
+        """Whether this copy is known to predate a deletion, by this process or another."""
         return self.forgotten
 
     def at_once(self, work: Callable[[], T]) -> T | None:
-        """Do `work` on this tree if that takes no waiting and no reading. None if it was not done."""
+        """Run `work` under the lock if that cannot block, as the event loop needs. Returns None if it was not run."""
         if self.log.database.has_replicas or not self.lock.acquire(blocking=False):
             return None
         try:
@@ -160,7 +170,7 @@ class Tree:
             self.lock.release()
 
     def continue_at_once(self, messages: Sequence[bytes], work: Callable[[Placement], T]) -> T | None:
-        """`at_once`, for `messages` outside a workspace that go on from the last request, whose place `work` gets."""
+        """Like `at_once`, but only if `messages` extend the last request outside a workspace. `work` gets its place."""
 
         def if_continued() -> T | None:
             last = self.placement
@@ -207,20 +217,20 @@ class Tree:
         return [node.entry for node in nodes if node.entry]
 
     def first_own_reply(self, head: str) -> Node | None:
-        """The end of the first reply on a path that only this chat and its edits can have."""
+        """The last node of the first distinctive reply on a path, which only this chat and its edits can have."""
         for is_reply, run in islice(
             groupby(self.node(head).path(), lambda n: n.record.role == "assistant"), _OPENING_RUNS
         ):
             nodes = list(run)
             asked = nodes[0].parent.event if nodes[0].parent else None
-            # One that came in the same request as its question may be the client's greeting or example.
+            # A reply that arrived in the same request as its question may be the client's own greeting or example.
             answers = is_reply and asked and asked.time != nodes[0].record.time
             if answers and rewrites.anchor([entry.message for entry in self.read(nodes)], named=False):
                 return nodes[-1]
         return None
 
     def remember(self, node: Node, message: Message) -> Entry:
-        """Keep the message as the node's first spelling."""
+        """Cache a node's message as it was first sent, and return its entry."""
         node.entry = entry_of(node.record, message)
         self.size_bytes += 2 * len(message.raw) + EVENT_BYTES
         return node.entry
@@ -230,7 +240,7 @@ class Tree:
         if event.kind == Kind.MESSAGE and event.key not in self.nodes:
             parent = self.node(event.parent)
             parent.children[event.meta["digest"]] = self.nodes[event.key] = Node(event.key, parent, event)
-            if "deleted" in event.meta:  # A history that was read from the archive has the blank.
+            if "deleted" in event.meta:  # Also find it by its blank's hash, which an exported history has.
                 parent.children[event.meta["deleted"]] = self.nodes[event.key]
         elif event.kind == Kind.JUMP and event.meta["to"] in self.nodes:
             self.node(event.parent).children[event.meta["digest"]] = self.nodes[event.meta["to"]]
@@ -261,7 +271,7 @@ class Tree:
             branch.spellings[event.parent] = event
         else:
             branch.reply = event
-            # The same words may have been reached before by way of the memory tools.
+            # An identical reply may earlier have come by way of the memory tools. Those rounds no longer apply.
             self.rounds.pop((event.meta["plan"], event.meta["reply"]), None)
 
 
