@@ -51,9 +51,8 @@ def test_a_session_goes_on_through_a_set_up_a_crash_and_an_undo(client, tmp_path
     drive("cli_setup", client, tmp_path)
 
 
-# Turns, reads in each, lines in a read, and the client's window. The session "4 5 300 100000" misses the 5 points: it
-# ends just where the client compacts again, and one compaction is a sixth of its bill.
-LONG_SESSIONS = ["12 6 300", "12 6 300 200000", "9 8 850", "50 2 400", "5 10 500 150000"]
+# Turns, reads in each, lines in a read, and the client's window.
+LONG_SESSIONS = ["4 5 300 100000", "12 6 300", "12 6 300 200000", "9 8 850", "50 2 400", "5 10 500 150000"]
 
 
 @pytest.mark.parametrize("session", ["8 5 300 100000", *(LONG_SESSIONS if LONG else ())])
