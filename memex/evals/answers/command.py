@@ -1,4 +1,4 @@
-"""A program in the place of an endpoint, such as a coding client with its owner's subscription."""
+"""Uses a program in place of an API endpoint, such as a coding client that runs on its owner's subscription."""
 
 import json
 import shlex
@@ -17,7 +17,10 @@ _LEAD = "Here is a conversation. Write the assistant's next message and nothing 
 
 
 class Command(httpx.BaseTransport):
-    """Each request runs it once, in an empty folder: the conversation is its input, and its output is the answer."""
+    """A transport that runs the program once per request, in an empty folder.
+
+    The conversation is the program's standard input, and its standard output is the answer.
+    """
 
     def __init__(self, line: str) -> None:
         try:

@@ -66,7 +66,7 @@ class Endpoint:
     first_wait_s: float = 2
 
     def complete(self, body: Json, dialect: str = "chat", *, sample: int = 0) -> Json:
-        """The reply's body. Another `sample` asks the same again, where the journal would answer otherwise."""
+        """Ask the model, or return the journal's reply to the same request. A new `sample` number forces a new one."""
         content = wire.dumps({**body, **self.params})
         key = hashlib.sha256(b"%s %d %s" % (dialect.encode(), sample, content)).hexdigest()
         if (reply := self.journal.get(key)) is None:
@@ -106,7 +106,7 @@ def said(reply: Json) -> str:
 def open_endpoint(
     config: Config, policy: Policy, key: str | None, params: Mapping[str, Any], journal: Journal
 ) -> Iterator[Endpoint]:
-    """Requests go through a proxy in mode `off`, so that every kind of upstream, key and route works as in `serve`."""
+    """Open the endpoint through a proxy in mode `off`, so that every upstream, key and route works as in `serve`."""
     if not config.upstreams:
         raise BadInput("Name the endpoint with --upstream URL or a --config that has one, or try --dry-run.")
     defaults = {"mode": "off", "upstream": policy.upstream, "routes": policy.routes}

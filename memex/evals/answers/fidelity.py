@@ -70,7 +70,7 @@ def _is_note(shown: Json) -> bool:
 
 
 def _tail_start(view: Sequence[Json]) -> int:
-    """The index from which no message may be missing: the first after the catalog that could have carried it."""
+    """The index from which the view must have no gaps: that of the first user or tool text after the last catalog."""
     texts = [_said(_read(shown)) if shown["role"] in ("user", "tool") else "" for shown in view]
     marks = ("<memex-catalog>", "<memex-trail>", "<memex-gap>")
     listed = next((at for at in reversed(range(len(view))) if any(mark in texts[at] for mark in marks)), -1)
@@ -110,9 +110,10 @@ class Checker:
         return faults if at < len(history) else [*faults, Fault("order", "the newest message is missing")]
 
     def _find(self, shown: Json, places: range) -> tuple[int, Json, Json | None] | None:
-        """The newest of these places that `shown` stands for, the part of it that does, and any part before that.
+        """Find the newest of these history positions that `shown` stands for.
 
-        A user message may be several that a gap has brought together.
+        A user message may be several that were merged across a gap. So this returns the position, the part of `shown`
+        that matches it, and any text before that part.
         """
         text = _read(shown).text if shown["role"] == "user" else ""
         for place in places:
@@ -128,7 +129,7 @@ class Checker:
         return None
 
     def _is_moved(self, shown: Json, before: int) -> bool:
-        """Whether it is a system message from further back, which may stand behind the user message that followed."""
+        """Whether it is an earlier system message, which a view may move to after the next user message."""
         return shown["role"] in _SYSTEM and any(_same(shown, sent) for sent in self._messages[self._lead : before - 1])
 
     def _message(self, place: int) -> Message:
@@ -146,7 +147,7 @@ class Checker:
         return self._added(text, _said(self._message(place))) is not None or self._is_updated(text, place)
 
     def _is_updated(self, text: str, place: int) -> bool:
-        """Whether it is a document that names later steps as its edits, and has no word but its own and theirs."""
+        """Whether this is a document with later edits applied, and has only words from the original and those edits."""
         if not (found := _EDITED.match(text)):
             return False
         steps = [self._lead + int(number) for number in re.findall(r"\d+", found[1])]

@@ -45,7 +45,7 @@ def sample(conversation: Conversation, count: int | None, seed: int) -> Conversa
 
 
 def _decoy(history: Sequence[Json], start: int, donors: Sequence[Conversation]) -> list[Json]:
-    """The real tail, behind as many tokens of other conversations as stood before it."""
+    """A control history: the real tail, with all before it replaced by as many tokens of other conversations."""
     supply = cycle([message for donor in donors for message in donor.messages()] or planted.chat().messages)
     room, archive = sum(map(size, history[1:start])), []
     while room > 0:

@@ -50,7 +50,7 @@ class Comparison:
 
     @property
     def winner(self) -> str:
-        """An answer wins only if it wins in both places."""
+        """`a`, `b` or `tie`. An answer wins only if it wins whether it is shown first or second."""
         return "a" if self.places == ("1", "2") else "b" if self.places == ("2", "1") else "tie"
 
     @property
@@ -63,7 +63,10 @@ class Comparison:
 
 
 def transcript(pages: Sequence[Json], trace: Json, limit_tokens: int) -> str:
-    """The history for the judge. Of a longer one: the newest pages, then what either view recalled or held."""
+    """The history as text for the judge.
+
+    If it is too long, the newest pages are kept first, and then those that either view recalled or held.
+    """
     lanes = [trace[name] for name in ("served", "shadow") if trace.get(name)]
     recalled, held = ({page for lane in lanes for page in lane[key]} for key in ("recalled", "page_ids"))
 
@@ -80,7 +83,7 @@ def transcript(pages: Sequence[Json], trace: Json, limit_tokens: int) -> str:
 
 
 def compare(case: Case, endpoint: Endpoint, judge_model: str) -> list[Comparison]:
-    """The two views; for a control, also the first view against a second answer of its own."""
+    """Judge the answers under a case's two views. For a control, also judge two answers under the first view."""
     judge = Judge(endpoint, judge_model, case.dialect)
 
     def answer(side: int, sample: int = 0) -> str:
@@ -114,7 +117,7 @@ def summarize(comparisons: Sequence[Comparison]) -> list[Row]:
 
 
 def conclusions(rows: Sequence[Row]) -> list[str]:
-    """What the rows allow one to say."""
+    """One sentence for each row, saying what can be concluded from it."""
 
     def finding(row: Row) -> str:
         rate, judged = row["win_rate"], row["wins"] + row["losses"] + row["ties"]

@@ -127,7 +127,10 @@ def _read_ms(archive: Archive, places: Sequence[tuple[int, ...]]) -> float:
 
 
 def _memex(**settings: object) -> Contender:
-    """By words alone: embedding has a benchmark of its own, and would hide the archive."""
+    """A Memex server that searches by words alone.
+
+    Embedding has its own benchmark, and would swamp the archive's cost.
+    """
     return memex("memex", {"index": {"encoder": None}, **settings})
 
 
@@ -151,7 +154,7 @@ async def long_session(scale: Scale) -> Figures:
                 figures["memory_mb"] = server.memory_bytes() / 1e6
             async with running(_memex(data_dir=folder), upstream.url) as server:
                 figures["restarted_cpu_s"] = await _cpu_of_turn(server, chat)
-            # What is left without the index that recall builds in memory.
+            # Restart again without recall, to show the cost apart from the index that recall builds in memory.
             async with running(
                 _memex(data_dir=folder, defaults={"recall": {"selector": "none"}}), upstream.url
             ) as server:

@@ -10,7 +10,7 @@ from memex.evals.harness.rig import run_proxy
 from memex.readers.conversation import Conversation
 
 _REPLY_TOKENS = 1
-"""The replies that go back are the saved ones, so the model need not write any."""
+"""The history continues with the saved replies, so the model need not write real ones."""
 
 
 def run(

@@ -1,7 +1,8 @@
-"""Whether time is linear in any text: each pattern and scanner takes hostile texts, then ten times as much of them.
+"""Checks that text processing takes linear time, by timing it on hostile texts and on ten times as much of them.
 
-They are found by walking the package, so a new one needs no entry here. A *scanner* is a function of the pure modules
-that takes text, and otherwise only numbers. Whole requests cover what takes more than that.
+It tests every regular expression and every *scanner*, which is a function of the pure modules whose arguments are text
+and numbers. Both are found by walking the package, so a new one needs no entry here. Code that takes other arguments is
+covered by timing whole requests.
 """
 
 import ast
@@ -27,7 +28,7 @@ from memex.evals.harness.rig import Rig, stage
 from memex.evals.harness.scripted import tool_call
 
 MOST_GROWTH = 30
-"""Linear time grows 10 times and quadratic 100 times. Caches and noise make up the rest."""
+"""The highest ratio that passes. Linear time grows 10 times and quadratic 100; the margin is for caches and noise."""
 _SEES_NO_TEXT = ("memex.__main__", "memex.cli", "memex.config", "memex.evals", "memex.kvbridge")
 _PURE = ("memex.policies", "memex.dialects", "memex.search.secrets", "memex.store.log.blobs", "memex.engine.refusals")
 _ANCHORED = {"match", "fullmatch", "pattern"}
@@ -85,7 +86,7 @@ def run(chars: int, say: Callable[[str], None], within: str = "") -> list[Growth
 
 
 def measure(subject: Subject, chars: int) -> Growth:
-    """Of the texts that it is slowest on, the one on which its time grows most."""
+    """Find the texts on which a subject is slowest, and report the one on which its time grows most."""
 
     def cpu_s(hostile: Hostile, size: int, repeats: int = 1) -> float:
         text, times = hostile.text(size), list[float]()
@@ -98,7 +99,7 @@ def measure(subject: Subject, chars: int) -> Growth:
     cpu_s(subject.texts[0], chars)  # It may have something to load.
     found = []
     for hostile in sorted(subject.texts, key=lambda hostile: -cpu_s(hostile, chars // 4))[:_FINALISTS]:
-        # What is slow already meets a smaller text first, since the larger one could take minutes.
+        # If it is slow already, try a smaller text first, since the larger one could take minutes.
         for size in (chars,) if cpu_s(hostile, chars) < _SLOW_S else (chars // 10, chars):
             small, large = cpu_s(hostile, size, _REPEATS), cpu_s(hostile, 10 * size, _REPEATS)
             growth = large / max(small, _NOISE_S)

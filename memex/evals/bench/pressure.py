@@ -84,7 +84,7 @@ def _memex() -> Contender:
 async def _beside(server: Server, bodies: Sequence[bytes]) -> dict[str, float]:
     await server.settle()
     waits, began = list[float](), time.perf_counter()
-    # On a loop of its own, so that sending it delays no short chat on this side.
+    # Send the load from a loop of its own, so that the sending does not delay the short chats being timed.
     crowd = asyncio.create_task(asyncio.to_thread(asyncio.run, _send_all(server.url, bodies)))
     while not crowd.done():
         waits.append(await server.turn(Chat(len(waits))) * 1000)

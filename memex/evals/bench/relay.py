@@ -1,4 +1,4 @@
-"""The floor: a FastAPI route that passes bytes on. It parses nothing, checks no key, and keeps no record."""
+"""The baseline for overhead: a FastAPI route that passes bytes on, and neither parses, authenticates nor records."""
 
 import sys
 from collections.abc import AsyncIterator

@@ -65,7 +65,7 @@ class Contender:
     name: str
     launch: Launch
     archives: bool = False
-    """Whether it is Memex, which has work left after the reply and says how much."""
+    """Whether it is Memex, which goes on indexing after a reply and reports its backlog."""
     model: str = MODEL
     """What it calls the upstream's model."""
     own_port: bool = False
@@ -141,11 +141,11 @@ class Server:
         return sum(map(_cpu_s, self._family()))
 
     def memory_bytes(self) -> int:
-        """Resident."""
+        """The resident memory of the server and all processes that it has started."""
         return sum(process.memory_info().rss for process in self._family())
 
     def own_memory_bytes(self) -> int:
-        """The same of the first process alone, which is quick enough to ask all the time."""
+        """The resident memory of the main process alone, which is cheap enough to sample continuously."""
         return self._process.memory_info().rss
 
     def _family(self) -> list[psutil.Process]:
@@ -190,7 +190,7 @@ class Server:
                 return
 
     async def settle(self) -> None:
-        """The same, and until it has stopped using the CPU."""
+        """Wait until the server has indexed everything and has stopped using the CPU."""
         deadline = time.monotonic() + _SETTLE_S
         while time.monotonic() < deadline:
             before = self.cpu_s()

@@ -68,7 +68,7 @@ async def run(rounds: int, turns: int, pause_s: float, vectors: bool, say: Calla
 
 
 async def _check_planned(server: Server, requests: int) -> None:
-    """A recorder that sheds its work would look fast."""
+    """Fail unless every shadow view was planned. A recorder that dropped work under load would look fast."""
     async with httpx.AsyncClient(trust_env=False) as http:
         families = text_string_to_metric_families((await http.get(server.url.removesuffix("/v1") + "/metrics")).text)
     samples = (sample for family in families for sample in family.samples if sample.name == "memex_shadow_plans_total")

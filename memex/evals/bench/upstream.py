@@ -1,7 +1,8 @@
-"""The model's stand-in: it answers at once and costs as little as it can, since it shares the machine.
+"""A stand-in for the model. It answers at once and uses as little CPU as it can, since it shares the machine.
 
-A stream has `max_tokens` chunks, `temperature` seconds apart. After the first, it waits until `seed` streams are open.
-Those three fields serve because every proxy passes them on, TensorZero the first as `max_completion_tokens`.
+Three ordinary request fields control a stream, because every proxy passes them on. It has `max_tokens` chunks
+(TensorZero sends that as `max_completion_tokens`), `temperature` seconds apart. After the first chunk, it waits until
+`seed` streams are open.
 """
 
 import asyncio

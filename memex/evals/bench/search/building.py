@@ -25,7 +25,7 @@ from memex.store.tree.arrival import Arrival, Scope
 _NEVER = 1 << 40
 _BULK_CHUNKS = 950_000
 _LATE_SHARE = 0.03
-"""This much is added at the usual settings, so that the index has the small segments and new rows of one in use."""
+"""The share that is indexed last at default settings, so that the index has small segments, as one in use does."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,7 +121,7 @@ def _cool(site: Site) -> None:
 
 
 def build(site: Site) -> None:
-    """Notes each finished stage, with its CPU seconds, in `built.json`."""
+    """Build the archive and its index. Each finished stage is noted in `built.json`, with its CPU seconds."""
     site.folder.mkdir(parents=True, exist_ok=True)
     note, early = site.folder / "built.json", site.sessions - round(site.sessions * _LATE_SHARE)
     done: dict[str, float] = json.loads(note.read_text()) if note.exists() else {}

@@ -21,7 +21,7 @@ RECORD = np.dtype([("key", np.int64), ("vector", np.float16, SIZE)])
 
 _FIELDS, _TOPICS, _TOPIC_WORDS, _TOPIC_TURNS = 200, 4000, 60, 6
 _FIELD_WEIGHT = 0.5
-"""With this, the cosines of a question's nearest chunks fall off as MiniLM's do over real conversations."""
+"""Chosen so that the cosines of a question's nearest chunks fall off as MiniLM's do on real conversations."""
 _COMMON_WORDS = 200
 _TOPIC_SHARE, _NAME_SHARE = 0.3, 0.01
 _USER_WORDS, _ASSISTANT_WORDS, _SENTENCE_WORDS = (8, 64), (150, 900), 16

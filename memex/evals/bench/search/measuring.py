@@ -50,7 +50,7 @@ def _spread(seconds: Sequence[float]) -> dict[str, float]:
 
 
 def latency(site: Site, tier: str, asked: Sequence[tuple[str, str, int]]) -> dict[str, Any]:
-    """For a process that has done nothing else. Each question is asked once, and again a few questions later."""
+    """Time searches, in a fresh process. Each question is asked once, and again a few questions later."""
     texts = [text for text, _, _ in asked]
     with opened(site.config(tier, catch_up_s=_CATCH_UP_S), BagEncoder()) as (archive, memory):
         sessions, pool = archive.sessions(TENANT), _ASKER
@@ -121,7 +121,7 @@ def _mib(*paths: Path) -> float:
 
 
 def sizes(site: Site) -> dict[str, Any]:
-    """On disk. The text's size is scaled up from ten sessions."""
+    """The sizes of the text and the index on disk. The text's is extrapolated from ten sessions."""
     sample = min(10, site.sessions)
     text = sum(len(text) for number in range(sample) for text in site.texts(number)) * site.sessions / sample
     found: dict[str, Any] = {"text_mib": round(text / (1 << 20), 1)}
