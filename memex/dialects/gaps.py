@@ -22,8 +22,7 @@ class Placed:
 
     raw: bytes
     source: int
-    """Its index in the view before reordering. An inserted or merged message takes that of the last one it depends on.
-    """
+    """Its index before reordering. An inserted or merged message takes that of the last one it depends on."""
     after_gap: bool = False
 
     @property

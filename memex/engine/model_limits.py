@@ -27,10 +27,9 @@ class ModelLimits:
     """What the upstream's errors and usage reports have revealed about one model, beyond its model profile."""
 
     context_tokens: int | None = None
-    """The context window that the upstream has stated in an error."""
+    """The context window that the upstream has stated, in an error or when it was asked."""
     ratios: tuple[float, ...] = ()
-    """For each of the last few requests, the tokens that the upstream reported divided by the tokens that we counted.
-    """
+    """For each of the last few requests, the upstream's token count divided by ours."""
     documents: tuple[tuple[str, int], ...] = ()
     """The sizes of the last few attached documents in o200k tokens, by `Media.key`, as inferred from reported usage."""
     max_bytes: int | None = None
@@ -48,8 +47,7 @@ class ModelLimits:
     refuses_markers: bool = False
     """The upstream has rejected the fields that mark cache breakpoints."""
     doubted_at: float = 0.0
-    """When a limit was last inferred, on the monotonic clock. Inferred limits expire; stated or measured ones do not.
-    """
+    """When a limit was last inferred, on the monotonic clock. Only inferred limits expire."""
     tools_suspected: bool = False
     """The current request was refused, perhaps for its tools. This says nothing about others, so it is not stored."""
 

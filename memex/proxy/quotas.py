@@ -27,8 +27,7 @@ class Quotas:
         self._most_for_files = machine.most_requests()
         self._buckets: dict[str, tuple[float, float]] = {}
         self._stored: dict[str, tuple[int, float]] = {}
-        """For each tenant: its measured size minus the log's count of bytes written by then, and when it was measured.
-        """
+        """For each tenant: its measured size minus the log's bytes written by then, and when it was measured."""
 
     @contextmanager
     def admit(self, config: Config, tenant: str) -> Iterator[None]:

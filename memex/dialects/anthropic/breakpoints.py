@@ -95,8 +95,7 @@ class _View:
         self._parsed: dict[int, Json] = {}
         self._blocks: dict[int, list[Json]] = {}
         self.respelled: set[int] = set()
-        """The indexes of messages whose marker stood outside their content, as some gateways allow, and was moved in.
-        """
+        """The indexes of messages whose marker was moved into their content. Some gateways allow it outside."""
 
     def message(self, at: int) -> Json:
         if at not in self._parsed:

@@ -4,15 +4,13 @@ A message counts as holding a deleted page if any of three rules applies. The le
 surroundings have to agree, because deleting one "yes" must not remove every other.
 
 1. *Anywhere.* The message has one of the page's attachments, or most of its typed words, and those are too many to
-recur by chance. This applies in any conversation and on any route. It does not apply to a single deleted line: somebody
-who has removed a rule from their user profile may well state it again.
-
+   recur by chance. This applies in any conversation and on any route. It does not apply to a single deleted line:
+   somebody who has removed a rule from their user profile may well state it again.
 2. *In the same conversation*, which is recognised by its name or by the messages near the page. The message has half of
-the page, or half of the message is from the page. The result of a later tool call is exempt: it is new, and the model
-gets it.
-
+   the page, or half of the message is from the page. The result of a later tool call is exempt: it is new, and the
+   model gets it.
 3. *At the page's own place*, which is recognised by the id of its tool call, or by its position and its neighbours.
-There it is enough that the message says the same thing.
+   There it is enough that the message says the same thing.
 """
 
 import json

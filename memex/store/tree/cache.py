@@ -24,8 +24,7 @@ class Trees:
         self._lock = threading.Lock()
         self._live: WeakValueDictionary[tuple[str, str], Tree] = WeakValueDictionary()
         self._recent = LRUCache[Tree, int](max(1, cap_bytes), getsizeof=lambda size: size)
-        """Keeps recently used trees in memory. One that is larger than the cap counts as the cap, and evicts the rest.
-        """
+        """Keeps recently used trees in memory. One larger than the cap counts as the cap, and evicts the rest."""
         self._needed: WeakKeyDictionary[Tree, int] = WeakKeyDictionary()
         """Each tree's size after its first use. A request needs that much, so shedding text could not get below it."""
         self.copies = Copies(log, self.rewriting)

@@ -78,9 +78,7 @@ class Match:
 
     @contextmanager
     def current(self) -> Iterator[Tree | None]:
-        """Yield the locked tree, reloaded if something in it was forgotten since the match, or None if this session
-        was.
-        """
+        """Yield the locked tree, reloaded if it has had a deletion since the match. None if the session is gone."""
         with self.tree.lock:
             if not (home := self.tree.home) or not self.tree.outdated:
                 yield self.tree
