@@ -101,7 +101,9 @@ class Holder:
         if page.position in outputs:
             yield index - 1
         elif page.role == "assistant" and index + 1 < len(self._pages):
-            yield index + 1
+            # The last page before a client's compaction may be its order to compact, which must never be sent again.
+            after = self._pages[index + 1]
+            yield index + 1 + (after.end == self._transcript.history.floor and after.role in ("user", "system"))
 
     def _step(self, index: int, limit_tokens: int | None) -> Hold:
         """A step with receipts for all results but the wanted ones."""

@@ -48,7 +48,7 @@ def lines(transcript: Transcript, gone: Sequence[Step], replaced: Collection[str
     pages, answered = transcript.history.pages, transcript.answered
     ages = {pages[answered[index]].position: age for age, index in enumerate(sorted(answered, reverse=True))}
     start, habits = transcript.recent_position, _habits(transcript.recent_steps)
-    # A subagent's findings are soon acted on, and would then describe code that has changed.
+    # A subagent's findings are soon acted on, and then describe code that has changed. Old ones keep only their end.
     earlier = (pages[index].position for index in transcript.typed)
     reports_from = max((position for position in earlier if position < transcript.task_position), default=0)
     found, looks = list[Line](), list[tuple[int, Action]]()
@@ -57,11 +57,11 @@ def lines(transcript: Transcript, gone: Sequence[Step], replaced: Collection[str
         if looks and (said or not all(map(_is_look, step.actions))):
             found, looks = [*found, _looked(looks)], []
         found += [said] if said else []
-        for action in step.actions if step.position >= start else ():
+        for action in (action for action in step.actions if step.position >= start or _reports(action, policy)):
             if _is_look(action):
                 looks.append((step.position, action))
-            elif _reports(action, policy) and step.position >= reports_from:
-                found.append(_report(step.position, action))
+            elif _reports(action, policy):
+                found.append(_report(step.position, action, is_old=step.position < reports_from))
             else:
                 found += _acted(step.position, action, transcript.folder, replaced, whole=action in habits)
     return sorted([*found, *([_looked(looks)] if looks else ())], key=lambda line: line.position)
@@ -119,14 +119,16 @@ def _looked(looks: Sequence[tuple[int, Action]]) -> Line:
     return Line(first, Kind.ACTION, f"#{first}{f'-#{last}' * (last > first)} You {' and '.join(parts)}.")
 
 
-def _report(position: int, action: Action) -> Line:
+def _report(position: int, action: Action, *, is_old: bool) -> Line:
     title = str(conventions.argument(action.given, "title") or next(iter(action.texts), ""))
     head, report = (
         f"#{position} {action.call.name}({wording.opening(title, tuning.OUTPUT_CHARS)}) reported",
         _unframed(action.result),
     )
-    end = wording.ending(report, 2 * tuning.ANSWERED_ENDING_CHARS)
-    return Line(position, Kind.REPORT, f"{head}:\n{report}", f"{head}, at its end:\n{end}")
+    end = wording.ending(report, tuning.ENDING_CHARS if is_old else 2 * tuning.ANSWERED_ENDING_CHARS)
+    whole = f"{head}:\n{report}"
+    ended = whole if end == report else f"{head}, at its end:\n{end}"
+    return Line(position, Kind.ANSWER, ended) if is_old else Line(position, Kind.REPORT, whole, ended)
 
 
 def _acted(position: int, action: Action, folder: Folder, replaced: Collection[str], *, whole: bool) -> Iterator[Line]:

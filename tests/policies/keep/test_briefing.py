@@ -245,3 +245,10 @@ def test_an_old_commit_is_state_and_a_passing_test_run_is_told_by_its_verdict():
     seen = after([*bash("git commit -m 'Round once'", "[main 1a2b3c] Round once"), *turns, *run])
     assert "Your last commit (#1): Bash: git commit -m 'Round once' → [main 1a2b3c]" in seen.blocks("state")
     assert "12 passed" in seen.blocks("state") and "git commit" not in seen.blocks("trail")
+
+
+def test_an_old_report_keeps_its_end():
+    turns = [m for n in range(6) for m in (*searches(1), *reply("Done."), *user(f"Now see to the ledger of year {n}."))]
+    report = call("Agent", {"prompt": "Who rounds?"}, f"First I looked. {FILLER * 20}Only the Azores round up.")
+    text = after([*report, *turns], budget_of(12_000), steps=30).text
+    assert "Only the Azores round up." in text and "First I looked" not in text
