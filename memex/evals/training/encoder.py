@@ -5,6 +5,7 @@ correction to a linear score: for each `Choice`, the softmax of that score plus 
 that were used. Only the top layers are trained, which halves the work and leaves few labels less to overfit.
 """
 
+import logging
 import random
 import warnings
 from collections.abc import Callable, Sequence
@@ -112,7 +113,12 @@ def _export(model: Any, tokenizer: Any, folder: Path) -> bytes:
             opset_version=_OPSET,
             dynamo=False,
         )
-    quantize_dynamic(folder / "exact.onnx", folder / MODEL_FILE, weight_type=QuantType.QUInt8, per_channel=True)
+    # It advises every caller, through the root logger, to run an optimiser that this model does not need.
+    logging.disable(logging.WARNING)
+    try:
+        quantize_dynamic(folder / "exact.onnx", folder / MODEL_FILE, weight_type=QuantType.QUInt8, per_channel=True)
+    finally:
+        logging.disable(logging.NOTSET)
     return (folder / MODEL_FILE).read_bytes()
 
 
