@@ -19,7 +19,7 @@ from tests.search.test_learned import cross_encoder
 from tests.support.chat import post, user
 
 needs_torch = pytest.mark.skipif(not find_spec("transformers"), reason="the extra `salience` is not installed")
-COLOURS = ("amber", "violet")
+COLOURS = ("orange", "violet")
 FLAT = json.dumps({"weights": {"bias": -2, "outline": -30}})
 """A linear score to which every whole function is worth keeping, and none more than another."""
 
@@ -87,11 +87,11 @@ def folder_that_likes(folder, word):
 @needs_torch
 def test_an_encoder_learns_what_the_linear_score_cannot_see_and_is_promoted(start, upstream, tmp_path):
     training, base = logs(tmp_path / "train", range(5)), tiny_bert(tmp_path / "base")
-    asked = ("--test", logs(tmp_path / "test", range(10, 17)), "--base", base, "--steps", 240)
+    asked = ("--test", logs(tmp_path / "test", range(10, 17)), "--base", base, "--steps", 600)
     (flat := tmp_path / "flat.json").write_text(FLAT)
     settings = config(tmp_path, defaults={"keep": {"model": str(flat)}})
     result = as_json("train", "--encoder", "--keep-score", training, *asked, "--config", settings)
-    assert result["promoted"], result
+    assert result["promoted"], result["reason"]
     linear, trained = (files_kept(start, upstream, model) for model in (flat, result["path"]))
     assert trained.count("violet") > linear.count("violet")
 
