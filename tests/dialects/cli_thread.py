@@ -1,7 +1,6 @@
 """Three tasks with a real coding agent: a skill, a plan, a subagent, a correction, "yes, continue" and a compaction.
 
-Run by `test_clis.py`. From the request that first holds one of these, every view must hold it,
-and the subagent's finding until the last task begins.
+Run by `test_clis.py`. From the request that first holds one of these, every view must hold it.
 """
 
 import json
@@ -200,9 +199,7 @@ def check(seen, window_tokens):
     views = [exchange.text for exchange in seen]
     for text in (*TASKS, RULE, PLANS[1], FINDING, CORRECTION, "yes, continue", SUMMARY):
         holding = [number for number, view in enumerate(views) if text in view]
-        # A subagent's finding may leave once the user has moved on, since it may then be out of date.
-        end = next(number for number, view in enumerate(views) if TASKS[2] in view) if text == FINDING else len(views)
-        assert holding and set(holding) >= set(range(holding[0], end)), (text, holding, len(views))
+        assert holding and holding == list(range(holding[0], len(views))), (text, holding, len(views))
     asked = next(number for number, view in enumerate(views) if SUMMARY in view) - 1
     order = next(
         block.text
