@@ -6,6 +6,7 @@ import random
 import subprocess
 import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
@@ -15,7 +16,8 @@ from memex.evals.harness.scripted import tool_call
 from memex.evals.recall.scoring import Estimate
 from memex.evals.training import promotion, salience
 from tests.evals.commands import as_json, config, run
-from tests.search.test_learned import cross_encoder
+from tests.evals.test_shipped import chat, write
+from tests.search.test_learned import ask, cross_encoder
 from tests.support.chat import post, user
 
 needs_torch = pytest.mark.skipif(not find_spec("transformers"), reason="the extra `salience` is not installed")
@@ -94,6 +96,16 @@ def test_an_encoder_learns_what_the_linear_score_cannot_see_and_is_promoted(star
     assert result["promoted"], result["reason"]
     linear, trained = (files_kept(start, upstream, model) for model in (flat, result["path"]))
     assert trained.count("violet") > linear.count("violet")
+
+
+@needs_torch
+def test_a_reranker_that_finds_no_more_is_not_promoted_but_can_be_saved_and_served(start, upstream, tmp_path):
+    labelled, saved = write(tmp_path, *(chat(seed, 24) for seed in range(7))), tmp_path / "saved"
+    asked = ("--base", tiny_bert(tmp_path / "base"), "--steps", 4, "--held-out", 0.1, "--save", saved)
+    result = as_json("train", "--encoder", labelled, *asked, "--config", config(tmp_path))
+    assert not result["promoted"] and not Path(result["path"]).exists()
+    degraded, scores = ask(start(recall={"reranker": str(saved)}), 40)
+    assert scores and not degraded
 
 
 @needs_torch
