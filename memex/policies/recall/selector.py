@@ -15,7 +15,7 @@ from memex.policies.recall.matches import Matches
 from memex.policies.recall.outline import outline
 from memex.policies.recall.packing import Assembler, Room, ValuePacker
 from memex.policies.recall.query import Query, is_step
-from memex.policies.recall.ranking import Filter, LinearReranker, RelevanceFilter, Reranker, by_lines
+from memex.policies.recall.ranking import Filter, LinearReranker, RelevanceFilter, Reranker, by_lines, odds_of
 from memex.policies.recall.tools import ROLES, Filters, Hit
 from memex.policies.recall.weights import shipped
 from memex.policies.situation import Recall, Situation
@@ -25,6 +25,7 @@ from memex.policies.text.dates import to_date
 _RESTATED_CHARS = 240
 _HIT_TOKENS = 140
 _LEAST_COSINE = 0.2
+_ALL_WORDS_ODDS = 50
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +85,10 @@ def hits(matches: Matches, query: Query, limit: int, session: str, filters: Filt
     candidates = RelevanceFilter(max(256, 2 * limit), among).keep(matches, query)
     confidence = by_lines(candidates, LinearReranker(shipped("search")).confidence(candidates))
     values = candidates.features
+    # Whoever searches expects a page with every word of the query to come first, whatever the vectors say.
+    complete = (matches.counts[:, candidates.pages] > 0).all(axis=0) & (values["coverage"] > 0)
+    odds = odds_of(confidence) * np.where(complete, _ALL_WORDS_ODDS, 1)
+    confidence = odds / (1 + odds)
     by_meaning = (values["cosine"] > _LEAST_COSINE) & (not query.is_gibberish)
     related = (values["coverage"] > 0) | by_meaning | (values["dated"] > 0)
     scores, found = candidates.chunk_scores(), dict[str, Hit]()
