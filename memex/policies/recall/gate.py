@@ -141,9 +141,10 @@ class NeedGate:
         if strength < limits.least_strength and need < limits.full_need:
             return nothing
         # In a window this small an epoch is a few turns long whatever recall does, so there is little cache to save.
-        if situation.window_tokens < 3 * budget and need >= (
-            limits.faint_need if situation.epoch_start else limits.least_need
-        ):
+        # But a whole budget brings on the next eviction, which a remark that asks nothing is seldom worth.
+        asks = candidates.query.asks or candidates.query.talks
+        enough = limits.full_need if not asks else limits.faint_need if situation.epoch_start else limits.least_need
+        if situation.window_tokens < 3 * budget and need >= enough:
             return Allowance(budget, 0.001 * best)
         if need < limits.least_need:
             return nothing

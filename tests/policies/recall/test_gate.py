@@ -113,3 +113,9 @@ def test_without_the_gate_every_turn_is_searched_for():
 def test_the_budget_follows_the_window_unless_it_is_set():
     assert [RecallPolicy().budget_for(window) for window in (4000, 32_000, 64_800, 10**6)] == [1800, 1800, 3600, 8000]
     assert [RecallPolicy(budget_tokens=size).budget_for(64_000) for size in (0, 1800)] == [0, 1800]
+
+
+def test_in_a_small_window_chatter_that_asks_nothing_does_not_fill_the_budget():
+    turns = filler(120)
+    sizes = [select(turns[:at], turns[at], window_tokens=4000, epoch_start=True).tokens for at in range(100, 120, 2)]
+    assert max(sizes) < 600
