@@ -80,9 +80,12 @@ def test_a_long_run_is_cheap_and_its_facts_come_back():
     planted = agent_run(seed=7, paraphrases=False)
     conversation, facts = replace(planted.conversation(), fields={"model": "gpt-5"}), planted.probes
     with replayer(conversation, SETTINGS) as player:
-        summary = player.run()[0].summary()
-        assert_sound(summary)
-        assert summary["cost_ratio"] <= 0.28
+        (result,) = player.run()
+        assert_sound(result.summary())
+        # Input alone, with cached tokens at a tenth.
+        sizes = [one.history_tokens for one in result.steps]
+        paged = sum(one.view_tokens - 0.9 * one.cached_tokens for one in result.steps)
+        assert paged / (sum(sizes) - 0.9 * sum(sizes[:-1])) <= 0.28
         for fact in facts:
             body = player.ask(fact.question).outbound().body
             assert fact.fact.encode() in body and size(json.loads(body)) <= WINDOW

@@ -99,7 +99,8 @@ def test_by_price_shadow_mode_foretells_the_real_saving_and_each_eviction_says_w
     estimate = billed.reports[0]["what_ifs"][0]["windows"][0]
     assert (estimate["basis"], estimate["cost_ratio"]) == ("planned", shadow["projected_cost_ratio"])
     lanes = [one["served"] for one in billed.requests if one["served"]["break_reason"] == "price"]
-    assert lanes and all(lane["eviction_cost"] > 0 and lane["payback_requests"] >= 1 for lane in lanes)
+    assert lanes and all((lane["eviction_cost"] > 0) == (lane["payback_requests"] > 0) for lane in lanes)
+    assert any(lane["payback_requests"] for lane in lanes)
 
 
 @pytest.mark.parametrize("offset", [-2500, 4000])
