@@ -36,11 +36,5 @@ def output_cost(profile: Profile, output_tokens: float, prompt_tokens: float = 0
     return output_tokens * price * (profile.long_context_output if _is_long(profile, prompt_tokens) else 1)
 
 
-def blind_cost(profile: Profile, view_tokens: float) -> float:
-    """The one more request with which a model reads again what a view of this size had lost."""
-    prompt = input_cost(profile, view_tokens + tuning.REREAD_TOKENS, view_tokens)
-    return prompt + output_cost(profile, tuning.REREAD_OUTPUT_TOKENS, view_tokens)
-
-
 def _is_long(profile: InputPrices, prompt_tokens: float) -> bool:
     return profile.long_context_tokens is not None and prompt_tokens > profile.long_context_tokens
