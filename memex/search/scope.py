@@ -62,6 +62,9 @@ class PoolSource(Protocol):
     def pages(self, tenant: str, session: str) -> Sequence[Page]:
         """The whole path, and the last reply if it was never sent back."""
 
+    def pages_in(self, tenant: str, tree_id: str, session: str) -> Sequence[Page]:
+        """The same for a session whose tree is known."""
+
     def moved(self, tenant: str, since: float) -> Sequence[Session]:
         """Those with a request since that time."""
 

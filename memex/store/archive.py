@@ -289,10 +289,20 @@ class Archive:
         Messages that came only in a request whose key the upstream rejected are left out, unless `refused` is set.
         """
         with self._branch(tenant, session, user) as (tree, branch, head):
-            entries = tree.read(_path(tree, head))
-            if branch.reply and (raws := self._reply(branch, head)):
-                entries += self._reply_entries(tree.nodes[head.parent].record, branch.reply, raws)
-            return paginate(entries if refused else entries[: head.meta.get("accepted") or None])
+            return self._pages(tree, branch, head, refused=refused)
+
+    def pages_in(self, tenant: str, tree_id: str, session: str) -> list[Page]:
+        """The same for a session whose tree is known, which spares the query that finds it."""
+        with self.trees.open(tenant, tree_id) as tree:
+            if (branch := tree.branches.get(session)) is None or branch.head is None:
+                raise NotFound(f"There is no session {session!r}.")
+            return self._pages(tree, branch, branch.head, refused=False)
+
+    def _pages(self, tree: Tree, branch: Branch, head: Event, *, refused: bool) -> list[Page]:
+        entries = tree.read(_path(tree, head))
+        if branch.reply and (raws := self._reply(branch, head)):
+            entries += self._reply_entries(tree.nodes[head.parent].record, branch.reply, raws)
+        return paginate(entries if refused else entries[: head.meta.get("accepted") or None])
 
     def _reply_entries(self, asked: Event, reply: Event, raws: Sequence[bytes]) -> list[Entry]:
         """A reply's messages, with the ids that they will have when the client sends them back as history."""

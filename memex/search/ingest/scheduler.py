@@ -190,7 +190,7 @@ class Ingestion:
 
     def _steps(self, job: Job) -> Iterator[None]:
         try:
-            pages = job.pages if job.pages is not None else self._source.pages(job.tenant, job.session)
+            pages = job.pages if job.pages is not None else self._source.pages_in(job.tenant, job.tree, job.session)
         except NotFound:
             return
         except ArchiveDamaged as error:

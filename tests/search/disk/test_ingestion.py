@@ -144,14 +144,14 @@ def test_a_failed_write_is_reported_and_made_up_for(embedded, monkeypatch, caplo
 def test_a_session_that_cannot_be_read_holds_up_no_other(embedded, monkeypatch, error):
     host = embedded()
     chatter(host, 2)
-    bad, real = host.say("bad", "Unreadable.").session, host.archive.pages
+    bad, real = host.say("bad", "Unreadable.").session, host.archive.pages_in
 
-    def pages(tenant, session):
+    def pages(tenant, tree, session):
         if session == bad:
             raise error
-        return real(tenant, session)
+        return real(tenant, tree, session)
 
-    monkeypatch.setattr(host.archive, "pages", pages)
+    monkeypatch.setattr(host.archive, "pages_in", pages)
     host.memory.start()
     eventually(lambda: len(_topics(host)) == 2, PATIENCE_S)
 
