@@ -240,7 +240,7 @@ class Archive:
 
         def work(engine: Engine) -> Forgotten:
             found = self._locate(page_id, session, user)
-            return deleting.delete_page(engine.archive, found, blank, engine.memory.index_again)
+            return deleting.delete_page(engine.archive, found, blank, engine.memory.index.index_again)
 
         return self._delete(work)
 
@@ -248,7 +248,9 @@ class Archive:
         """Delete a session with its pins. By its name, that is every version of it; by an id, only that one."""
 
         def work(engine: Engine) -> Forgotten:
-            return forgetting.forget(engine.archive, self._tenant, self._named(session, user), engine.memory.forget)
+            return forgetting.forget(
+                engine.archive, self._tenant, self._named(session, user), engine.memory.index.forget
+            )
 
         return self._delete(work)
 
@@ -259,7 +261,7 @@ class Archive:
 
         def work(engine: Engine) -> Forgotten:
             try:
-                return forgetting.erase(store, self._tenant, name, engine.memory.forget)
+                return forgetting.erase(store, self._tenant, name, engine.memory.index.forget)
             except NotFound:
                 return Forgotten((), (), ())
 

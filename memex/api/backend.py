@@ -49,7 +49,7 @@ class Standalone:
     def __init__(self, config: Config) -> None:
         self.config = config
         self._engine: Engine | None = Engine(config)
-        self._engine.memory.start()
+        self._engine.memory.index.start()
 
     def engine(self) -> Engine:
         if self._engine is None:

@@ -55,7 +55,7 @@ class Sessions:
             match = engine.planner.match(call)
             match.save().result()
             self._remember(session, user, call, match)
-        engine.memory.observe(pool_of(call, match), paged=False)
+        engine.memory.index.observe(pool_of(call, match), paged=False)
 
     def view_of_stored(
         self, session: str, user: str | None, workspace: str | None, fields: Mapping[str, bytes], policy: Policy

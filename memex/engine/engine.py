@@ -221,7 +221,7 @@ class Engine:
         """Plan, save and return a view, for a caller with no event loop. Faults are raised, with no fallback."""
         rendered = self._render(call)
         rendered.turn.saved.result()
-        self.memory.observe(rendered.turn.pool, paged=not rendered.turn.plan.view.untouched)
+        self.memory.index.observe(rendered.turn.pool, paged=not rendered.turn.plan.view.untouched)
         return rendered
 
     def preview(self, call: Call) -> Outbound:
@@ -238,7 +238,7 @@ class Engine:
 
     def close(self) -> None:
         self.drain()
-        self.memory.close()
+        self.memory.index.close()
         self.archive.close()
 
     async def _remedied(self, refused: Prepared, before: Rendered, remedy: refusals.Remedy) -> Prepared | None:

@@ -96,7 +96,7 @@ def create_app(services: Services, *, upkeep: bool = True) -> FastAPI:
 
 
 async def _keep_up(services: Services) -> None:
-    services.memory.start()
+    services.memory.index.start()
     await services.blocking(lambda: tokens.count(""))  # Loads the vocabulary before the first request needs it.
     while True:
         await services.vllm.purge(services.config)

@@ -213,9 +213,9 @@ class _Visit:
             refused = outcome.status in UNAUTHENTICATED
             # Rescan if its pages were deleted meanwhile, or were shared with a workspace before its key was refused.
             if turn.match.tree.outdated or (refused and turn.pool.workspace):
-                services.memory.rescan()
+                services.memory.index.rescan()
             elif not refused:
-                services.memory.observe(turn.pool, paged=not view.untouched)
+                services.memory.index.observe(turn.pool, paged=not view.untouched)
             reason = view.epoch.reason if turn.starts_epoch else None
             line |= {"session": turn.pool.session, "tokens_in": turn.history_tokens, "tokens_out": view.tokens}
             line |= {"epoch": view.epoch.number, "break_reason": reason, "over": view.shortfall}

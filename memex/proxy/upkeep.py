@@ -48,20 +48,20 @@ async def keep_archive(services: Keeping) -> None:
 
 async def forget(services: Keeping, tenant: str, sessions: Collection[SessionInfo]) -> tuple[Forgotten, bool]:
     """Delete sessions everywhere. Also says whether every vLLM server has purged them yet."""
-    work = partial(forgetting.forget, services.archive, tenant, sessions, services.memory.forget)
+    work = partial(forgetting.forget, services.archive, tenant, sessions, services.memory.index.forget)
     return await _remove(services, tenant, work)
 
 
 async def erase(services: Keeping, tenant: str, user: str) -> tuple[Forgotten, bool]:
     """Delete all that is kept of an end user. Also says whether every vLLM server has purged it yet."""
     return await _remove(
-        services, tenant, partial(forgetting.erase, services.archive, tenant, user, services.memory.forget)
+        services, tenant, partial(forgetting.erase, services.archive, tenant, user, services.memory.index.forget)
     )
 
 
 async def delete_page(services: Keeping, found: Located, line: str | None = None) -> tuple[Forgotten, bool]:
     """Delete one page, or a line of it, everywhere. Also says whether every vLLM server has purged it yet."""
-    work = partial(deleting.delete_page, services.archive, found, blank, services.memory.index_again, line)
+    work = partial(deleting.delete_page, services.archive, found, blank, services.memory.index.index_again, line)
     return await _remove(services, found.session.tenant, work)
 
 
@@ -83,7 +83,7 @@ async def expire(services: Keeping, now: float) -> None:
         for batch in batches([info for info in sessions if info.updated < now - days * cold.DAY_S], 100):
             moved = {info.id for info in await services.blocking(partial(services.archive.moved, tenant, now))}
             idle = [info for info in batch if info.id not in moved]
-            work = partial(forgetting.remove, services.archive, tenant, idle, services.memory.forget)
+            work = partial(forgetting.remove, services.archive, tenant, idle, services.memory.index.forget)
             gone, _ = await _remove(services, tenant, work)
             logger.info("sessions deleted by age", extra={"tenant": tenant, "sessions": len(gone.sessions)})
 

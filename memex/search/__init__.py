@@ -3,7 +3,8 @@
 A *pool* is what one request may search: its session, and any workspace. A *shelf* is the part of the persistent index
 that belongs to one end user, workspace and agent. A *mark* says how far a session has been stored there.
 
-- `service`: `Memory`, the way in
+- `service`: `Memory`, which answers questions. Start here
+- `indexes`: `Memory.index`, which takes in new pages and forgets deleted ones
 - `retrieval`: from a question to a recall, hits or a page. `gather` adds the pages of other sessions
 - `profiles`: what an end user has said that is meant to last
 - `scope`, `workspaces`, `secrets`: what a request may see
@@ -23,7 +24,8 @@ count a quarter, beside the candidate's own.
 """
 
 from memex.policies.recall.tools import Hit, ToolOutput
+from memex.search.indexes import Steps
 from memex.search.scope import Pool, PoolSource
-from memex.search.service import Memory, Steps
+from memex.search.service import Memory
 
 __all__ = ["Hit", "Memory", "Pool", "PoolSource", "Steps", "ToolOutput"]

@@ -153,10 +153,10 @@ class Recorder:
             if refused := outcome.status in (401, 403):  # What the upstream did not authenticate joins no workspace.
                 with suppress(MemexError):
                     match.mark_refused()
-                self._memory.rescan()
+                self._memory.index.rescan()
             lanes.served = self._plan(call, match, call.policy, plans.SERVED, lanes, behind)
             if lanes.served and not (refused or match.tree.forgotten):
-                self._memory.observe(lanes.served.pool, paged=not lanes.served.plan.view.untouched)
+                self._memory.index.observe(lanes.served.pool, paged=not lanes.served.plan.view.untouched)
             if lanes.served and (usage := next(iter(outcome.usages), None)):
                 self._planner.caches.observe(call, lanes.served, usage)
         elif outcome.action == "shadow":

@@ -26,7 +26,10 @@ def history():
 
 @pytest.fixture(scope="module")
 def real_view():
-    with stage({"defaults": {"window_tokens": 10_000, "low_water": 0.6}, "index": {"encoder": None}}) as (upstream, rig):
+    with stage({"defaults": {"window_tokens": 10_000, "low_water": 0.6}, "index": {"encoder": None}}) as (
+        upstream,
+        rig,
+    ):
         post(rig, history())
         return upstream.seen[-1].json["messages"]
 

@@ -127,8 +127,8 @@ class Replayer:
         turn = self._engine.planner.plan(call, match, policy, lane=f"window {window}")
         if self._config.index.encoder:
             turn.saved.result()
-            self._engine.memory.observe(turn.pool, paged=not turn.plan.view.untouched)
-            while self._engine.memory.status()["index_backlog"]:
+            self._engine.memory.index.observe(turn.pool, paged=not turn.plan.view.untouched)
+            while self._engine.memory.index.status()["index_backlog"]:
                 time.sleep(0.02)
         return render(call, turn)
 
@@ -139,7 +139,7 @@ def _temporary(settings: Mapping[str, Any]) -> Iterator[Callable[[Conversation],
         config = build_config({**settings, "data_dir": Path(folder)})
         with closing(Engine(config)) as engine:
             if config.index.encoder:
-                engine.memory.start()
+                engine.memory.index.start()
             yield lambda conversation: Replayer(engine, config, conversation)
 
 

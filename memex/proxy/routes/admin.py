@@ -51,7 +51,7 @@ async def ready(request: Request) -> Json:
 @router.get("/metrics")
 def metrics(services: Health) -> Response:
     services.metrics.open_requests.set(services.quotas.open_requests)
-    backlog = services.memory.status(waiting=False)["index_backlog"]
+    backlog = services.memory.index.status(waiting=False)["index_backlog"]
     services.metrics.index_backlog.set(backlog if isinstance(backlog, int) else 0)
     return Response(generate_latest(services.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
@@ -65,7 +65,7 @@ def status(services: Health) -> Json:
             "archive": services.archive.log.state,
             "open_requests": services.quotas.open_requests,
             "config_error": services.config_error,
-            **services.memory.status(),
+            **services.memory.index.status(),
         }
     )
 

@@ -43,7 +43,7 @@ def compact(services: Admin) -> Json:
     before = log.database.size_bytes()
     cooled = 0 if services.config.storage.cold_after_days is None else cold.cool_all(log)
     log.compact()
-    services.memory.compact()
+    services.memory.index.compact()
     return Json({"bytes_before": before, "bytes_after": log.database.size_bytes(), "cooled": cooled})
 
 
@@ -73,7 +73,7 @@ async def import_archive(services: Admin, request: Request, restore_erased: bool
         raise ArchiveError(f"Cannot hold the upload in {folder}: {error.strerror}.") from None
     except ClientDisconnect:
         raise BadInput("The upload was cut short.") from None
-    services.memory.rescan()
+    services.memory.index.rescan()
     services.vllm.purges_waiting = True
     return Json(asdict(imported))
 
@@ -91,7 +91,7 @@ async def import_conversation(access: Data, services: Keeper, request: Request, 
     answer = await services.blocking(
         lambda: _archive(access.archive, services.config.limits, tenant, access.user, body, restore_erased)
     )
-    services.memory.rescan()
+    services.memory.index.rescan()
     return Json(answer)
 
 

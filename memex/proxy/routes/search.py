@@ -63,5 +63,5 @@ def run_tool(
 
 @router.post("/memex/v1/reindex")
 def reindex(services: Admin) -> Json:
-    services.memory.reindex()
-    return Json(services.memory.status(), 202)
+    services.memory.index.reindex()
+    return Json(services.memory.index.status(), 202)

@@ -11,7 +11,7 @@ import numpy as np
 from memex.config.loader import build_config
 from memex.dialects import decode
 from memex.search import Memory, Pool, Steps
-from memex.search.service import open_store
+from memex.search.indexes import open_store
 from memex.store.archive import Archive
 from memex.store.maintenance import forgetting
 from memex.store.tree.arrival import Arrival, Scope
@@ -55,7 +55,7 @@ class Host:
     def close(self):
         if not self.closed:
             self.closed = True
-            self.memory.close()
+            self.memory.index.close()
             self.archive.close()
 
     def say(self, name, *texts, workspace="w", tenant="t", user="", agent="", observe=True):
@@ -68,12 +68,12 @@ class Host:
         saved.result()
         pool = Pool(tenant, user, workspace, agent, match.tree.id, match.branch.id, name, match.history.pages)
         if observe:
-            self.memory.observe(pool, paged=False)
+            self.memory.index.observe(pool, paged=False)
         return pool
 
     def settle(self):
-        self.memory.start()
-        eventually(lambda: not self.memory.status()["index_backlog"], PATIENCE_S)
+        self.memory.index.start()
+        eventually(lambda: not self.memory.index.status()["index_backlog"], PATIENCE_S)
         return self
 
     def find(self, query, workspace="w", tenant="t", user=""):
@@ -81,7 +81,7 @@ class Host:
 
     def forget(self, name, tenant="t"):
         gone = forgetting.forget(self.archive, tenant, self.archive.named(tenant, name))
-        self.memory.forget(tenant, gone.sessions, gone.page_ids)
+        self.memory.index.forget(tenant, gone.sessions, gone.page_ids)
 
     def segments(self, kind=""):
         return sorted(self.index.glob(f"{kind}*.lance"))

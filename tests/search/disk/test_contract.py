@@ -10,7 +10,7 @@ import pytest
 from memex.policies.recall.tools import Opening
 from memex.search.disk import builder
 from memex.search.disk.base import Batch, PageRow
-from memex.search.service import open_store
+from memex.search.indexes import open_store
 from tests.search.disk.rig import Encoder, chatter
 
 CAR = "The car needs tyres."
@@ -26,7 +26,7 @@ def test_old_pages_are_found_by_words_and_by_meaning_and_a_restart_embeds_nothin
     assert host.find("tyres")[0] == host.find("automobile")[0] == CAR
     assert host.find("保险单号")[0] == "保险单号是九八七"
     assert CAR in host.memory.open("t", Opening(page.id), 200, workspace="w", user="").text
-    assert host.memory.status()["degraded"] is None
+    assert host.memory.index.status()["degraded"] is None
 
 
 def test_nothing_crosses_tenants_users_or_workspaces_and_no_name_or_query_is_syntax(reopen):
@@ -40,7 +40,7 @@ def test_nothing_crosses_tenants_users_or_workspaces_and_no_name_or_query_is_syn
     for number, scope in enumerate(scopes):
         for query in ("automobile", "car AND NOT (number) OR * \"' ; -- \0 \ud83d terms:x~2 %s"):
             assert [text for text in host.find(query, **scope) if "car" in text] == [f"The car is number n{number}."]
-    assert host.memory.status()["degraded"] is None
+    assert host.memory.index.status()["degraded"] is None
 
 
 def test_agents_share_a_workspace_without_its_secrets_or_abandoned_branches(reopen):
@@ -65,7 +65,7 @@ def test_forgetting_spares_what_other_sessions_have_and_the_same_text_can_come_a
     assert host.settle().find("physician")[0] == "The doctor is in Graz."
     host.forget("gone")
     assert not any("Graz" in text for text in host.find("doctor Graz"))
-    host.memory.compact()
+    host.memory.index.compact()
     assert host.find("automobile")[0] == CAR
     host.say("back", "The doctor is in Graz.", "Noted.", "Bye.")
     chatter(host, 1, first=1)
@@ -80,7 +80,7 @@ def test_another_encoder_has_everything_embedded_again(reopen):
     host = reopen(encoder=Encoder("other", 32)).settle()
     host.find("anything")
     assert host.settle().find("automobile")[0] == CAR
-    assert host.memory.status()["degraded"] is None
+    assert host.memory.index.status()["degraded"] is None
     host = reopen(encoder=Encoder("other", 32), text_prefix="passage: ").settle()
     assert CAR in host.encoder.texts
 

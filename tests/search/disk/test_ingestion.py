@@ -26,9 +26,9 @@ def test_the_newest_session_is_embedded_first_and_words_never_wait_for_the_encod
     chatter(host, 5)
     entered, go = threading.Event(), threading.Event()
     host.encoder.before = lambda texts: threading.current_thread().daemon and (entered.set(), go.wait(PATIENCE_S))
-    host.memory.start()
+    host.memory.index.start()
     assert entered.wait(PATIENCE_S)
-    assert host.memory.status()["index_backlog"] == 5
+    assert host.memory.index.status()["index_backlog"] == 5
     assert host.find("topic0")[0] == "Notes on topic0 follow."
     go.set()
     assert _topics(host.settle()) == [4, 3, 2, 1, 0]
@@ -38,7 +38,7 @@ def test_a_growing_session_has_only_its_new_text_embedded(embedded):
     host = embedded().settle()
     texts = [f"Message number m{number}." for number in range(40)]
     host.say("long", *texts[:30])
-    host.settle().memory.forget("t", [], [])  # Empties the cache of vectors.
+    host.settle().memory.index.forget("t", [], [])  # Empties the cache of vectors.
     host.say("long", *texts)
     assert sorted(host.settle().encoder.texts) == sorted(texts)
     assert host.find("m35")[0] == texts[35]
@@ -136,7 +136,7 @@ def test_a_failed_write_is_reported_and_made_up_for(embedded, monkeypatch, caplo
     host = embedded()
     chatter(host, 3)
     host.settle()
-    assert "the index is not working" in caplog.text and host.memory.status()["degraded"] is None
+    assert "the index is not working" in caplog.text and host.memory.index.status()["degraded"] is None
     assert all(host.find(f"item{number}")[0] == f"Filed under item{number}." for number in range(3))
 
 
@@ -152,7 +152,7 @@ def test_a_session_that_cannot_be_read_holds_up_no_other(embedded, monkeypatch, 
         return real(tenant, tree, session)
 
     monkeypatch.setattr(host.archive, "pages_in", pages)
-    host.memory.start()
+    host.memory.index.start()
     eventually(lambda: len(_topics(host)) == 2, PATIENCE_S)
 
 
@@ -161,7 +161,7 @@ def test_a_failing_encoder_leaves_search_by_words_and_says_so(embedded):
     host.encoder.encode = lambda texts, query=False: 1 / 0
     chatter(host, 2)
     assert host.settle().find("topic0")[0] == "Notes on topic0 follow."
-    assert host.memory.status()["degraded"] == "encoder"
+    assert host.memory.index.status()["degraded"] == "encoder"
     assert _topics(embedded().settle()) == [1, 0]
 
 
@@ -170,8 +170,8 @@ def test_sessions_get_vectors_in_memory_while_the_index_cannot_be_written(embedd
     monkeypatch.setattr(LocalStore, "generation", lambda *_: open("/"))  # noqa: SIM115
     host = embedded(embed_after_tokens=0)
     chatter(host, 1)
-    host.memory.start()
-    eventually(lambda: host.memory.status()["degraded"] == "index", PATIENCE_S)
+    host.memory.index.start()
+    eventually(lambda: host.memory.index.status()["degraded"] == "index", PATIENCE_S)
     host.say("live", "The car needs tyres.", "Noted.", workspace=None)
     eventually(lambda: "The car needs tyres." in host.encoder.texts, PATIENCE_S)
     assert caplog.text.count("the index is not working") == 1
@@ -199,10 +199,10 @@ def test_memory_stays_capped_across_a_thousand_sessions(embedded, hot_indexes):
     for number in range(1000):
         held.add(pages := Path(page.pages))
         pool = type(page)("t", "", None, "", f"tree{number}", f"session{number}", "", pages)
-        host.memory.observe(pool, paged=True)
+        host.memory.index.observe(pool, paged=True)
         host.memory.run_tool(pool, "search", '{"query": "words"}', 500, frozenset())
         assert len(held) < 300
     host.settle()
     gc.collect()
-    assert 0 < host.memory.status()["index_hot_bytes"] <= 1 << 20
+    assert 0 < host.memory.index.status()["index_hot_bytes"] <= 1 << 20
     assert sum(index.size_bytes for index in hot_indexes) <= 1 << 20

@@ -59,7 +59,7 @@ def test_what_one_forgets_or_edits_away_the_other_stops_finding(hot_indexes, pai
 def test_both_may_index_the_same_backlog(pair, database_url):
     chatter(pair[0], 8, observe=False)
     for host in pair:
-        host.memory.rescan()
+        host.memory.index.rescan()
     for host in pair:
         assert host.settle().find("topic0")[0] == "Notes on topic0 follow."
     assert query(database_url, "SELECT count(*) FROM search_vectors") == [(17,)]
@@ -73,8 +73,8 @@ def test_a_replica_with_an_outdated_encoder_says_so_and_writes_nothing(pair, tmp
         new.find("anything")
         new.settle()
         chatter(old, 1)
-        eventually(lambda: "other `index` settings" in str(old.memory.status()["index_problems"]), PATIENCE_S)
-        new.memory.rescan()
+        eventually(lambda: "other `index` settings" in str(old.memory.index.status()["index_problems"]), PATIENCE_S)
+        new.memory.index.rescan()
         assert new.settle().find("automobile")[0] == CAR
         assert query(database_url, "SELECT DISTINCT vector_dims(vector) FROM search_vectors") == [(32,)]
 
@@ -85,4 +85,4 @@ def test_a_dropped_table_is_made_anew(pair, database_url):
     one.settle()
     query(database_url, "DROP TABLE search_words")
     assert CAR not in one.find("tyres")
-    assert one.settle().find("tyres")[0] == CAR and one.memory.status()["degraded"] is None
+    assert one.settle().find("tyres")[0] == CAR and one.memory.index.status()["degraded"] is None

@@ -23,7 +23,7 @@ def _filled(embedded):
     host = embedded(segment_chunks=10_000)
     host.say("old", CAR, "Noted.", "Bye.")
     chatter(host, 3)
-    host.settle().memory.compact()
+    host.settle().memory.index.compact()
     return host
 
 
@@ -41,7 +41,7 @@ def test_closing_ends_a_build_and_the_next_start_clears_away_what_it_left(embedd
     monkeypatch.setattr(builder_process, "COMMAND", ("sleep", "600"))
     host = embedded(segment_chunks=1)
     chatter(host, 2)
-    host.memory.start()
+    host.memory.index.start()
     (process,) = eventually(lambda: [one for one in psutil.Process().children() if one.name() == "sleep"], PATIENCE_S)
     (host.index / "vectors-half.lance").mkdir()
     host = embedded()
@@ -67,13 +67,13 @@ def test_requests_go_on_during_a_build_and_what_is_forgotten_meanwhile_stays_so(
     chatter(host, 2)
     host.settle()
     host = embedded(segment_chunks=1)
-    host.memory.start()
+    host.memory.index.start()
     assert built.wait(PATIENCE_S)
     assert host.find("automobile")[0] == CAR
     host.forget("old")
     chatter(host, 2, first=2)
     eventually(lambda: "Notes on topic2 follow." in host.find("topic2"), PATIENCE_S)
-    assert host.memory.status()["index_backlog"]
+    assert host.memory.index.status()["index_backlog"]
     go.set()
     assert CAR not in host.settle().find("tyres car")
     assert all(key_of("t", CAR) not in _keys(host, path) for path in host.segments())
@@ -129,9 +129,9 @@ def test_a_damaged_index_says_so_and_rebuilds_itself(embedded, in_process, caplo
     DAMAGE[damage](host)
     host = embedded()
     assert host.find("tyres bye")[0] == "Bye."  # What is in memory still comes back.
-    assert host.memory.status()["degraded"] == "index" and "the index is not working" in caplog.text
+    assert host.memory.index.status()["degraded"] == "index" and "the index is not working" in caplog.text
     assert host.settle().find("automobile")[0] == host.find("tyres")[0] == CAR
-    assert host.memory.status()["degraded"] is None
+    assert host.memory.index.status()["degraded"] is None
     # An index is made again from its segment's own rows.
     assert (CAR in host.encoder.texts) == (damage not in ("hnsw", "bm25"))
 

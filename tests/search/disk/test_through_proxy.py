@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from memex.cli.app import app
 from memex.config.loader import load_config
 from memex.evals.harness.scripted import Say
-from memex.search.service import open_store
+from memex.search.indexes import open_store
 from tests.search.disk.rig import PATIENCE_S
 from tests.support.chat import assistant, in_turn, post, user
 from tests.support.process import eventually
@@ -51,7 +51,7 @@ def test_a_request_is_served_and_says_degraded_while_the_index_is_damaged(start,
     rig.wait_for_index(PATIENCE_S)
     with monkeypatch.context() as patch:
         patch.setattr("memex.search.disk.embedded.LocalStore.repair", lambda self: 1 / 0)
-        rig.services.memory.close()
+        rig.services.memory.index.close()
         (tmp_path / "data" / "index" / "ledger.sqlite").write_bytes(b"no database" * 999)
         rig = start(settings)
         answer = post(rig, [user("In which city is the venue?")], IN_WORKSPACE)

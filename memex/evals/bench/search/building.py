@@ -60,7 +60,7 @@ class Site:
 def opened(config: Config, encoder: Encoder) -> Iterator[tuple[Archive, Memory]]:
     with (
         closing(Archive(config, decode)) as archive,
-        closing(Memory(config, archive, Steps(encoder=encoder))) as memory,
+        closing((memory := Memory(config, archive, Steps(encoder=encoder))).index),
     ):
         yield archive, memory
 
@@ -77,7 +77,7 @@ def admit(archive: Archive, name: str, texts: Sequence[str], workspace: str | No
 
 def _wait(memory: Memory, backlog: int) -> None:
     while True:
-        status: dict[str, Any] = memory.status()
+        status: dict[str, Any] = memory.index.status()
         if status["index_problems"]:
             raise MemexError(f"Indexing failed: {status['index_problems']}")
         if status["index_backlog"] <= backlog:
@@ -89,15 +89,15 @@ def _fill(site: Site, numbers: range, encoder: Encoder, **index: Any) -> None:
     config = site.config(cpu_share=1, embed_after_tokens=_NEVER, **index)
     with opened(config, encoder) as (archive, memory):
         have = {info.name for info in archive.sessions(TENANT)}
-        memory.start()
+        memory.index.start()
         for number in (number for number in numbers if str(number) not in have):
             pool = admit(archive, str(number), site.texts(number), WORKSPACE)
-            memory.observe(pool, paged=False)
+            memory.index.observe(pool, paged=False)
             _wait(memory, 8)
-        memory.rescan()
+        memory.index.rescan()
         _wait(memory, 0)
         if index:
-            memory.compact()
+            memory.index.compact()
 
 
 def _archive(site: Site) -> None:

@@ -23,8 +23,8 @@ from memex.policies.tokens import count
 from memex.search import Pool
 from memex.search.disk.sqlite import FILE_NAME
 from memex.search.gather import FAR_CHUNKS
+from memex.search.indexes import open_store
 from memex.search.models.encoder import OnnxEncoder, locate
-from memex.search.service import open_store
 from memex.search.workspaces import shelf_of
 
 WARM_UP, _TOP, _BUDGET_TOKENS = 30, 10, 4000
@@ -62,8 +62,8 @@ def latency(site: Site, tier: str, asked: Sequence[tuple[str, str, int]]) -> dic
             arguments, began, cpu = json.dumps({"query": text, "limit": _TOP}), time.perf_counter(), time.process_time()
             output = memory.run_tool(pool, "search", arguments, _BUDGET_TOKENS, frozenset())
             times = time.perf_counter() - began, time.process_time() - cpu
-            if not output.page_ids or memory.status()["degraded"]:
-                raise MemexError(f"Search failed: {output.text[:200]} {memory.status()['index_problems']}")
+            if not output.page_ids or memory.index.status()["degraded"]:
+                raise MemexError(f"Search failed: {output.text[:200]} {memory.index.status()['index_problems']}")
             found[text] = output.page_ids
             return times
 
