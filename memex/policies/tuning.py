@@ -112,7 +112,7 @@ WORDS_SHARE, DOCUMENTS_SHARE, STATE_SHARE = 0.25, 0.5, 0.125
 """Of the room: the most for the user's words and for documents, and what state may take even in a small window."""
 PROSE_SHARE = 0.2
 """Of the room, what the agent's own words in the current task may take even in a small window."""
-WINDOW_TAIL_SHARE = 0.4
+WINDOW_TAIL_SHARE = 0.3
 """With a window, the tail's share of `low_water`. The other parts seldom use more than the rest."""
 FULLEST_SHARE = 0.65
 """Of the room. An eviction fills no more than this with what is not promised, so that its epoch lasts."""

@@ -180,7 +180,7 @@ def test_sessions_get_vectors_in_memory_while_the_index_cannot_be_written(embedd
 def test_a_session_forgotten_behind_its_back_is_dropped_at_the_next_start(embedded, monkeypatch):
     host = embedded()
     chatter(host, 2)
-    monkeypatch.setattr(host.settle().memory, "forget", lambda *_: None)
+    monkeypatch.setattr(host.settle().memory.index, "forget", lambda *_: None)
     host.forget("chat0")
     assert len(embedded().settle().store.marks("t")) == 1
 
