@@ -18,7 +18,7 @@ TRICKY = "[bold red]markup[/] \x1b[2J the heron nests by the quarry"
 def test_init_writes_a_file_that_check_accepts_and_never_overwrites(tmp_path):
     assert memex("init", cwd=tmp_path).returncode == 0
     assert (
-        json.loads(memex("check", "memex.yaml", "--json", cwd=tmp_path).stdout)["defaults"]["window_tokens"] == 64_000
+        json.loads(memex("check", "memex.yaml", "--json", cwd=tmp_path).stdout)["defaults"]["window_tokens"] is None
     )
     again = memex("init", cwd=tmp_path)
     assert again.returncode == 1 and "--force" in again.stderr
@@ -37,7 +37,7 @@ def test_check_prints_no_key(tmp_path):
         " api_key: secret6, proxy_url: 'http://u:secret7@127.0.0.1:9'}}"
     )
     result = memex("check", tmp_path / "m.yaml")
-    assert "window_tokens: 64000" in result.stdout and "secret" not in result.stdout.replace("secrets", "")
+    assert "window_tokens: null" in result.stdout and "secret" not in result.stdout.replace("secrets", "")
 
 
 @pytest.mark.parametrize(
