@@ -1,5 +1,6 @@
 """The trail: what the agent said and did in the steps that left a view, as lines in order of time."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -120,7 +121,7 @@ def _looked(looks: Sequence[tuple[int, Action]]) -> Line:
 
 
 def _report(position: int, action: Action, *, is_old: bool) -> Line:
-    title = str(conventions.argument(action.given, "title") or next(iter(action.texts), ""))
+    title = str(conventions.argument(action.given, "title") or ", ".join(action.texts))
     head, report = (
         f"#{position} {action.call.name}({wording.opening(title, tuning.OUTPUT_CHARS)}) reported",
         _unframed(action.result),
@@ -173,8 +174,9 @@ def _made(path: str, changes: Sequence[Change]) -> str:
     )
     if changes[0].old is None:
         return f"Wrote {path}, {len(new.splitlines())} lines{told.replace('adding', 'defining')}"
-    olds, news = set(old.splitlines()), set(new.splitlines())
-    size = "every match" if changes[0].everywhere else f"+{len(news - olds)} -{len(olds - news)} lines"
+    olds = Counter(line for change in changes for line in (change.old or "").splitlines())
+    news = Counter(line for change in changes for line in change.new.splitlines())
+    size = "every match" if changes[0].everywhere else f"+{(news - olds).total()} -{(olds - news).total()} lines"
     return f"Edited {path} ({size}){told}"
 
 

@@ -117,7 +117,13 @@ def _ranges(found: Sequence[Piece]) -> Iterator[str]:
         span, text = run[0].span, "".join(piece.body.text for piece in run).rstrip("\n")
         first = span.first + run[0].start
         lines = f"lines {first}-{first + text.count(chr(10))}"
-        yield f"-- {lines}" if span.exact else f"-- about {lines}" if span.first else "-- lines that you wrote"
+        yield (
+            f"-- {lines}"
+            if span.exact
+            else f"-- once {lines}, which edits above may have moved"
+            if span.first
+            else "-- lines that you wrote"
+        )
         yield text
 
 

@@ -104,11 +104,11 @@ def test_the_trail_tells_what_each_edit_did_and_never_calls_a_doubt_a_success():
     work = [
         *read("a.py", source("a")),
         *read("b.py", source("b")),
-        *edit("a.py", "x = 1", "def rounded(x):\n    return 1"),
+        *edit("a.py", "x = 1", "def rounded(x):\n    x += 1\n    x += 1"),
     ]
     work += [*edit("a.py", "y", "z", "Kein Treffer."), *edit("b.py", "y", "z", "No match", failed=True)]
     trail = after(work).blocks("trail")
-    assert "#1-#3 You read a.py, b.py.\n#5 Edited a.py (+2 -1 lines), adding rounded\n" in trail
+    assert "#1-#3 You read a.py, b.py.\n#5 Edited a.py (+3 -1 lines), adding rounded\n" in trail
     assert "#7 Edit of a.py may or may not have been made. The tool said: Kein Treffer." in trail
     assert "#9 Edit of b.py failed. The tool said: No match" in trail
 
