@@ -1,10 +1,29 @@
 from contextlib import ExitStack
+from fnmatch import fnmatchcase
 
 import pytest
 
 from memex.evals.harness.rig import run_proxy
 from memex.evals.harness.scripted import ScriptedUpstream
 from tests.support.chat import strict
+from tests.support.process import LONG
+
+LONG_ONLY = (
+    "*test_bench.py::test_a_smoke_run_gives_every_figure*",
+    "*test_real_vllm.py::test_preempted_requests*",
+    "*test_clis.py::test_the_stated_saving*",
+    "*test_clis.py::test_a_coding_agent_finishes_a_long_task?codex?",
+    "*test_commands.py::test_an_export_can_be_piped_into_an_import?what[12]?",
+    "*test_litellm.py::test_a_chat_client_finishes_a_long_task_on_anthropic*False?",
+    "*tests/promises/test_promises.py::*-1?",
+)
+"""The slowest tests, and second seeds and variants of others. They would take CI past its 25 minutes."""
+
+
+def pytest_collection_modifyitems(items):
+    for item in items if not LONG else ():
+        if any(fnmatchcase(item.nodeid, pattern) for pattern in LONG_ONLY):
+            item.add_marker(pytest.mark.skip(reason="it runs with MEMEX_TEST_LONG=1"))
 
 
 @pytest.fixture(scope="session")

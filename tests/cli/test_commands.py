@@ -17,9 +17,7 @@ TRICKY = "[bold red]markup[/] \x1b[2J the heron nests by the quarry"
 
 def test_init_writes_a_file_that_check_accepts_and_never_overwrites(tmp_path):
     assert memex("init", cwd=tmp_path).returncode == 0
-    assert (
-        json.loads(memex("check", "memex.yaml", "--json", cwd=tmp_path).stdout)["defaults"]["window_tokens"] is None
-    )
+    assert json.loads(memex("check", "memex.yaml", "--json", cwd=tmp_path).stdout)["defaults"]["window_tokens"] is None
     again = memex("init", cwd=tmp_path)
     assert again.returncode == 1 and "--force" in again.stderr
 

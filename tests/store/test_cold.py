@@ -93,15 +93,15 @@ def test_only_the_opt_in_policy_deletes_by_age_and_only_idle_sessions(backend, s
     assert held(archive, fresh) == [*trunk, user("Lately")]
 
 
-def test_the_catalog_gives_digests_half_of_its_lines_and_covers_every_page(tmp_path):
+def test_the_catalog_gives_digests_half_of_its_lines_and_lists_the_later_turns(tmp_path):
     with open_archive(tmp_path) as archive:
-        pages = archive.pages("default", put(archive, long_chat(50)))[1:]
+        turns = archive.pages("default", put(archive, long_chat(50)))[2::2]
     lines = [Digest(start, start + 10, f"Topic{start} and such") for start in range(0, 80, 10)]
-    for limit_tokens, second in ((800, "#10-19: Topic10 and such"), (330, "#20-39: Topic20, Topic30")):
-        text = catalog(pages, limit_tokens, (), 1000, lines)
-        ranges = [(int(a), int(b or a)) for a, b in re.findall(r"^#(\d+)(?:-(\d+))?", text, re.M)]
-        assert second in text and count(text) <= limit_tokens
-        assert [at for first, last in ranges for at in range(first, last + 1)] == list(range(1, 100))
+    for limit_tokens, second in ((800, "#10-#19: Topic10 and such"), (330, "#20-#29: Topic20 and such")):
+        text = catalog(turns, limit_tokens, (), 1000, lines)
+        listed = [int(number) for number in re.findall(r"^#(\d+) .*The user: ", text, re.M)]
+        assert re.findall(r"^#\d+-#.*", text, re.M)[1] == second and count(text) <= limit_tokens
+        assert "from #2 to #98" in text and (listed[0], listed[-1]) == (80, 98)
 
 
 def test_a_digest_is_not_kept_if_a_page_of_it_was_deleted_while_it_was_written(tmp_path):

@@ -43,7 +43,7 @@ def test_a_step_made_on_a_paged_view_grades_nothing(start, upstream):
 
 def test_a_window_that_leaves_the_model_blind_pays_for_it_and_is_not_offered(start, upstream, tmp_path):
     chosen = {}
-    for back in (0, 1):
+    for back in (0, 4):
         rig = start({"data_dir": tmp_path / str(back)}, mode="shadow", window_tokens=4000, keep={"touch_tokens": 0})
         history = [user(TASK)]
         for n in range(70):
@@ -54,7 +54,7 @@ def test_a_window_that_leaves_the_model_blind_pays_for_it_and_is_not_offered(sta
         chosen[back] = report_of(rig, windows="16k")["what_ifs"][0]
     small = [found["windows"][1] for found in chosen.values()]
     assert small[0]["blind_step_share"] == 0 < small[1]["blind_step_share"]
-    assert small[1]["unfit"] and chosen[1]["verdict"]["offer"]["window_tokens"] != 4000
+    assert small[1]["unfit"] and chosen[4]["verdict"]["offer"]["window_tokens"] != 4000
     assert small[1]["cost_ratio"] > small[0]["cost_ratio"] + 0.1, "each blind step is charged a re-read"
 
 

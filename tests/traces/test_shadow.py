@@ -1,5 +1,6 @@
 """Shadow mode and shadow policies: recorded in full, and never felt by a reply."""
 
+import re
 import threading
 
 import pytest
@@ -67,8 +68,10 @@ def test_every_page_is_either_shown_or_omitted(start, upstream):
     served = trace_of(rig, reply)["served"]
     pages = rig.http.get(f"/memex/v1/sessions/{reply.headers['x-memex-session']}/pages").json()["pages"][:-1]
     assert sorted(served["page_ids"] + served["omitted_ids"]) == sorted(page["id"] for page in pages)
+    # A trail quotes the end of a reply that has left, which may be all of a short one.
+    shown = re.sub("<memex-trail>.*?</memex-trail>", "", upstream.seen[-1].text, flags=re.DOTALL)
     for page in pages:
-        assert (page["text"] in upstream.seen[-1].text) == (page["id"] in served["page_ids"])
+        assert (page["text"] in shown) == (page["id"] in served["page_ids"])
 
 
 @pytest.mark.parametrize("policy", [{"mode": "shadow"}, {"shadow": {"window_tokens": 900}}])
