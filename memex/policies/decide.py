@@ -89,8 +89,11 @@ def _evict_if_it_pays(context: Context, lookups: Lookups | None, view: View, mom
 
 
 def _spare_tokens(context: Context, view: View, moment: Moment) -> int:
-    """What may be paged in. A set window and a workspace are the user's own choices, so the account has no say."""
-    if not context.budget.by_price or context.has_workspace:
+    """What may be paged in. The account has no say over a set window or a workspace, which the user has chosen.
+
+    Nor has it where the history is too long to go direct, so that there is no direct bill to keep to.
+    """
+    if not context.budget.by_price or context.has_workspace or context.sent_tokens > context.budget.limit:
         return context.budget.limit
     return 0 if view.untouched else timing.spare_tokens(moment, costing.load(context, view))
 

@@ -3,7 +3,7 @@
 import random
 
 from memex.evals.harness.scripted import Say
-from tests.support.chat import post, prose, size, step, system, user
+from tests.support.chat import long_chat, post, prose, size, step, system, user
 
 MODELS = {"models": {"gpt-4o": {"context_tokens": 1_000_000, "cache_read": 0.02}}}
 
@@ -32,3 +32,9 @@ def test_a_cheap_cache_is_left_alone_and_an_upstream_that_shows_none_is_paged(st
 def test_a_view_stays_below_the_size_at_which_its_client_would_compact(start, upstream):
     sizes = list(run(start(MODELS, window_tokens=None), upstream, 11, 0.9, {"x-memex-compacts-at": "75000"}))
     assert max(view for view, _ in sizes) <= 75_000 - 33_000 < sizes[-1][1]
+
+
+def test_a_history_that_the_model_cannot_take_gets_recall_whatever_the_account_says(start, upstream):
+    rig, fact = start({"models": {"small": {"context_tokens": 1500}}}, window_tokens=None), "The garage code is 7391."
+    post(rig, [*long_chat(30, {7: fact}), user("What is the garage code?")], model="small", max_tokens=24)
+    assert fact in upstream.seen[-1].json["messages"][-1]["content"]
