@@ -32,7 +32,7 @@ def server(seen):
 def proxy(start, upstream):
     upstream.script = server
     settings = {
-        "upstreams": {"main": {"kind": "vllm", "base_url": upstream.url}},
+        "upstreams": {"main": {"kind": "vllm", "base_url": upstream.url, "warm_up": False}},
         "tenants": {name: {"keys": [f"{name}-dummy-key"]} for name in ("acme", "zeta")},
     }
     return lambda **policy: start(settings, **{"window_tokens": 64_000, **policy})

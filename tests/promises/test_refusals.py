@@ -134,7 +134,7 @@ def test_a_local_server_is_asked_for_its_window_and_the_cap_is_logged(start, ups
     path, card = LOADED[kind]
 
     upstream.script = lambda seen: Reply() if seen.method == "POST" else JSONResponse(card if seen.path == path else {})
-    local = {"kind": kind, "base_url": upstream.url.removesuffix("/v1")}
+    local = {"kind": kind, "base_url": upstream.url.removesuffix("/v1"), "warm_up": False}
     with caplog.at_level(logging.WARNING):
         rig = start({"upstreams": {"main": local}, "tenants": {kind: {"keys": ["k"]}}}, window_tokens=64_000)
         assert post(rig, [*long_chat(40), user("And?")], {"x-memex-key": "k"}, model="local").status_code == 200

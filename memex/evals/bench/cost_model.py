@@ -17,7 +17,8 @@ def run(
     url: str, model: str, conversation: Conversation, settings: Mapping[str, Any], advance: Callable[[], None]
 ) -> dict[str, Any]:
     """Replay it to a vLLM server. A new archive has a new cache salt, so the server's cache starts cold."""
-    upstreams = {"main": {"kind": "vllm", "base_url": url}}
+    # With no pauses, a warm-up would race the next request, and the counts would differ from run to run.
+    upstreams = {"main": {"kind": "vllm", "base_url": url, "warm_up": False}}
     fields = {**conversation.fields, "model": model, "max_tokens": _REPLY_TOKENS, "temperature": 0}
     with run_proxy(url, {**settings, "upstreams": upstreams, "index": {"encoder": None}}) as rig:
         headers = {"x-memex-session": secrets.token_hex(8)}
