@@ -14,7 +14,7 @@ from memex.policies.pages import Page
 from memex.policies.text.chunker import is_output
 from memex.policies.text.cues import spoken, states_rule
 from memex.policies.transcript import conventions
-from memex.policies.transcript.outcomes import Outcome
+from memex.policies.transcript.outcomes import NOT_DONE, Outcome
 from memex.policies.transcript.steps import Action, Step
 from memex.policies.transcript.turns import Transcript, is_mid_run, is_notice, is_slight
 from memex.policies.validity import Constraints
@@ -22,7 +22,6 @@ from memex.policies.validity import Constraints
 _ASIDE = re.compile(r"</([a-z]{2,20}[-_][\w-]{2,30})>\s*$")
 _DIGITS = re.compile(r"\d+")
 _REFERENCE = re.compile(r"https?://[^\s)>\"']+|\b[A-Za-z]*-?\d+\b")
-_NOT_DONE = (Outcome.FAILED, Outcome.REFUSED)
 
 
 class Why(StrEnum):
@@ -114,7 +113,7 @@ def _plans(transcript: Transcript, policy: KeepPolicy) -> Iterator[Candidate]:
     for step, action in _actions(transcript):
         name, proposes = action.call.name, action.uses("proposal")
         statuses = sum(key == "status" for key, _ in code.arguments(action.call.arguments))
-        if name in settled or action.outcome in _NOT_DONE or action.changes:
+        if name in settled or action.outcome in NOT_DONE or action.changes:
             continue
         if proposes or statuses > 1 or action.uses("plan", policy.plan_tools):
             unsure = proposes and action.outcome is not Outcome.SUCCEEDED
@@ -163,7 +162,7 @@ def _sources(transcript: Transcript) -> Iterator[tuple[Loaded, bool]]:
 
 
 def _is_source(action: Action, asked: str) -> bool:
-    if action.changes or action.outcome in _NOT_DONE or len(action.output) < tuning.SOURCE_CHARS:
+    if action.changes or action.outcome in NOT_DONE or len(action.output) < tuning.SOURCE_CHARS:
         return False
     if action.path:
         return action.reads and conventions.is_file(action.path, "document") and code.base_name(action.path) in asked

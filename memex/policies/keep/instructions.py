@@ -9,12 +9,11 @@ from memex.policies import tuning
 from memex.policies.transcript import conventions
 from memex.policies.transcript.changes import Change
 from memex.policies.transcript.files import Folder
-from memex.policies.transcript.outcomes import Outcome
+from memex.policies.transcript.outcomes import NOT_DONE, Outcome
 from memex.policies.transcript.readings import unnumbered
 from memex.policies.transcript.steps import Action, Step
 
 _NAME = re.compile(r"[\w:-]{3,64}")
-_NOT_DONE = (Outcome.FAILED, Outcome.REFUSED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +86,7 @@ def _is_whole(action: Action) -> bool:
 
 def _instructs(action: Action, beside: str, policy: KeepPolicy) -> bool:
     """By the name of the tool or the file, or by a call that gives one name and gets a document with that title."""
-    if action.changes or action.outcome in _NOT_DONE or not (action.result or beside):
+    if action.changes or action.outcome in NOT_DONE or not (action.result or beside):
         return False
     if action.uses("instructions", policy.instruction_tools):
         return True
@@ -102,7 +101,7 @@ def _instructs(action: Action, beside: str, policy: KeepPolicy) -> bool:
 def _edits(steps: Sequence[Step]) -> Iterator[tuple[Step, Action, Change]]:
     """Every change that may have been made. One that a command made has no text."""
     for step in steps:
-        for action in (action for action in step.actions if action.outcome not in _NOT_DONE):
+        for action in (action for action in step.actions if action.outcome not in NOT_DONE):
             named = (Change(name, "", "") for name in action.effects.names if not action.path or action.command)
             yield from ((step, action, change) for change in (*action.changes, *named))
 

@@ -12,7 +12,7 @@ from fnmatch import fnmatchcase
 from memex.policies import code, tuning
 from memex.policies.transcript import conventions, outcomes, shell, spans
 from memex.policies.transcript.changes import Change
-from memex.policies.transcript.outcomes import Outcome
+from memex.policies.transcript.outcomes import NOT_DONE, Outcome
 from memex.policies.transcript.readings import Reading
 from memex.policies.transcript.shell import Effects
 from memex.policies.transcript.spans import Span
@@ -89,7 +89,7 @@ def after(steps: Sequence[Step]) -> Folder:
 def replaced_lines(steps: Sequence[Step], folder: Folder) -> set[str]:
     """The lines that edits have taken out of files, and that no file is known to hold any longer."""
     gone = set[str]()
-    for action in (a for step in steps for a in step.actions if a.outcome not in (Outcome.FAILED, Outcome.REFUSED)):
+    for action in (a for step in steps for a in step.actions if a.outcome not in NOT_DONE):
         for change in action.changes:
             gone = (gone | spans.distinct(change.old or "")) - spans.distinct(change.new)
     return gone.difference(*(spans.distinct(span.text) for file in folder.files.values() for span in file.spans))

@@ -23,6 +23,10 @@ class Outcome(StrEnum):
     UNKNOWN = "unknown"
 
 
+NOT_DONE = (Outcome.FAILED, Outcome.REFUSED)
+"""The outcomes of a call that is known not to have done what was asked."""
+
+
 @dataclass(frozen=True, slots=True)
 class Ending:
     outcome: Outcome

@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 
 from memex.policies import tuning
 from memex.policies.transcript import conventions
-from memex.policies.transcript.outcomes import Outcome
+from memex.policies.transcript.outcomes import NOT_DONE, Outcome
 from memex.policies.transcript.steps import Action, Step
 
 _GIT = re.compile(r"\bgit (?:-\S+ \S+ )*(merge|rebase|cherry-pick|revert|pull|commit|reset)(?![\w-])([^&|;\n]*)")
-_NOT_DONE = (Outcome.FAILED, Outcome.REFUSED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,13 +55,13 @@ def read(steps: Sequence[Step]) -> State:
     events = [Event(step.position, action) for step in steps for action in step.actions]
     jobs, tests = _jobs(steps)
     changed = any(_may_change(event.action) for event in events if tests and event.position > tests.position)
-    made = (event for event in reversed(events) if event.action.outcome not in _NOT_DONE)
+    made = (event for event in reversed(events) if event.action.outcome not in NOT_DONE)
     commit = next((event for event in made if "git commit" in event.action.effects.programs), None)
     return State(list(_tasks(events)), jobs, _plan_mode(steps), _conflict(events), tests, changed, commit)
 
 
 def _may_change(action: Action) -> bool:
-    edits = bool(action.changes) and action.outcome not in _NOT_DONE
+    edits = bool(action.changes) and action.outcome not in NOT_DONE
     return edits or action.effects.anything or bool(action.effects.names)
 
 
@@ -73,7 +72,7 @@ def _text(action: Action, kind: str) -> str:
 
 def _tasks(events: Sequence[Event]) -> Iterator[Task]:
     tasks: dict[str, Task] = {}
-    for event in (event for event in events if event.action.outcome not in _NOT_DONE):
+    for event in (event for event in events if event.action.outcome not in NOT_DONE):
         action, given = event.action, event.action.given
         if action.uses("new_task") and (found := conventions.said("task_id", action.result[: tuning.STATUS_CHARS])):
             title, detail = _text(action, "title"), str(given.get("description") or "")
@@ -117,7 +116,7 @@ def _jobs(steps: Sequence[Step]) -> tuple[list[Event], Event | None]:
 
 def _started(action: Action) -> str:
     """The id of the job that an action started, if it did."""
-    asked = conventions.argument(action.given, "background") is True and action.outcome not in _NOT_DONE
+    asked = conventions.argument(action.given, "background") is True and action.outcome not in NOT_DONE
     if action.uses("job_output") or not (asked or action.outcome is Outcome.RUNNING):
         return ""
     opening = action.result[: tuning.STATUS_CHARS]
@@ -128,7 +127,7 @@ def _started(action: Action) -> str:
 
 def _ends(action: Action) -> bool:
     if action.uses("job_stop"):
-        return action.outcome not in _NOT_DONE
+        return action.outcome not in NOT_DONE
     return action.exit_code is not None or bool(conventions.said("job_over", action.result[: tuning.STATUS_CHARS]))
 
 
@@ -136,7 +135,7 @@ def _plan_mode(steps: Sequence[Step]) -> tuple[int, int | None] | None:
     mode: tuple[int, int | None] | None = None
     for step in steps:
         for action in step.actions:
-            if action.uses("plan_mode") and action.outcome not in _NOT_DONE:
+            if action.uses("plan_mode") and action.outcome not in NOT_DONE:
                 mode = step.position, None
             elif mode and action.uses("proposal") and action.outcome is Outcome.SUCCEEDED:
                 mode = mode[0], step.position
@@ -157,7 +156,7 @@ def _conflict(events: Sequence[Event]) -> Event | None:
         found = _GIT.findall(event.action.command)
         if found and conventions.said("conflict", event.action.output) and "--abort" not in found[-1][1]:
             conflict = event
-        elif conflict and found and event.action.outcome not in _NOT_DONE:
+        elif conflict and found and event.action.outcome not in NOT_DONE:
             # A commit finishes a merge, but a rebase goes on until it is told to.
             rebasing = "rebase" in conflict.action.command
             conflict = conflict if rebasing and all(verb != "rebase" for verb, _ in found) else None
