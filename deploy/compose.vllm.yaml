@@ -52,7 +52,7 @@ services:
       - models:/root/.cache/huggingface
     shm_size: 8gb
     ulimits:
-      memlock: -1 # The RAM tier is pinned.
+      memlock: -1 # The RAM tier is page-locked.
     deploy:
       resources:
         reservations:

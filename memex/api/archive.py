@@ -11,7 +11,7 @@ from memex.api.backend import Backend, Standalone, configuration
 from memex.api.requests import checked_name, checked_text
 from memex.api.sessions import ANY_MODEL, Sessions
 from memex.api.values import Deleted, Page, Pin, Session, Window
-from memex.config.profiles import LEAST_WINDOW_TOKENS, resolve_profile
+from memex.config.model_specs import LEAST_WINDOW_TOKENS, resolve_spec
 from memex.config.schema import DEFAULT_TENANT, Policy
 from memex.dialects import wire
 from memex.dialects.blanks import blank
@@ -274,9 +274,9 @@ class Archive:
     def _policy(self, model: str, window_tokens: int | None, memory_tools: bool) -> Policy:
         if window_tokens is not None and (not isinstance(window_tokens, int) or window_tokens < LEAST_WINDOW_TOKENS):
             raise BadInput(f"window_tokens must be {LEAST_WINDOW_TOKENS} or more.", param="window_tokens")
-        profile = resolve_profile(checked_name(model, "model"), self._backend.config.models)
-        policy = self._sessions.policy.for_model(profile)
-        fallback = None if profile.context_tokens else _UNKNOWN_MODELS_WINDOW_TOKENS
+        spec = resolve_spec(checked_name(model, "model"), self._backend.config.models)
+        policy = self._sessions.policy.for_model(spec)
+        fallback = None if spec.context_tokens else _UNKNOWN_MODELS_WINDOW_TOKENS
         window_tokens = window_tokens or policy.window_tokens or fallback
         changes = {"tools": memory_tools, "mode": "active", "window_tokens": window_tokens}
         return Policy.model_validate(policy.model_dump() | changes)

@@ -11,7 +11,7 @@ from cachetools import LRUCache
 from memex.api import requests
 from memex.api.backend import Backend
 from memex.api.requests import CHAT
-from memex.config.profiles import resolve_profile
+from memex.config.model_specs import resolve_spec
 from memex.config.schema import Policy
 from memex.dialects import wire
 from memex.dialects.base import Dialect, Outbound, Request, asks_long_cache
@@ -109,7 +109,7 @@ class Sessions:
 
     def _call(self, dialect: Dialect, request: Request, caller: Caller, workspace: str | None, policy: Policy) -> Call:
         config = self._backend.config
-        profile = resolve_profile(request.model, config.models)
+        spec = resolve_spec(request.model, config.models)
         return Call(
             id=secrets.token_hex(12),
             time=time.time(),
@@ -120,5 +120,5 @@ class Sessions:
             request=request,
             caller=caller,
             workspace=workspace or policy.workspace,
-            profile=profile.with_long_cache() if asks_long_cache(request.body) else profile,
+            spec=spec.with_long_cache() if asks_long_cache(request.body) else spec,
         )

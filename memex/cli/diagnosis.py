@@ -18,7 +18,7 @@ from memex.clients import linking
 from memex.clients.base import CodingClient, Endpoint, Surroundings, Survey
 from memex.config import links
 from memex.config.loader import config_path, load_config
-from memex.config.profiles import price_warning
+from memex.config.model_specs import price_warning
 from memex.config.schema import Config
 from memex.config.upstreams import LOCAL_HOSTS
 from memex.errors import MemexError

@@ -46,7 +46,7 @@ class Installation(Section):
     def write(self, where: Surroundings) -> None:
         """Save it, or delete its file once no client is left."""
         if self.clients:
-            return replace_file(_file(where), self.model_dump_json(indent=2))
+            return replace_file(_file(where), self.model_dump_json(indent=2, by_alias=True))
         _file(where).unlink(missing_ok=True)
         with suppress(OSError):
             _file(where).parent.rmdir()

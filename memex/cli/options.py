@@ -42,7 +42,7 @@ def policy_flags(window: str | None, shadow: bool | None) -> dict[str, Any]:
 def window_size(text: str, flag: str = "--window") -> int:
     """A window as people write it. Raises `BadInput`."""
     from memex.config.fields import parse_count
-    from memex.config.profiles import LEAST_WINDOW_TOKENS
+    from memex.config.model_specs import LEAST_WINDOW_TOKENS
 
     try:
         count = int(str(parse_count(text)))

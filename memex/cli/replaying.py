@@ -39,7 +39,7 @@ def replay(
     only: Annotated[str | None, typer.Option(metavar="NAME", help="Take the conversation that has this name.")] = None,
     config: ConfigFile = None,
     tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Use this tenant's policy.")] = None,
-    model: Annotated[str | None, typer.Option(help="The model whose profile applies, in place of the file's.")] = None,
+    model: Annotated[str | None, typer.Option(help="The model whose spec applies, in place of the file's.")] = None,
     chain: Annotated[bool, typer.Option("--chain", help="Join all conversations into one long history.")] = False,
     limit: Annotated[int | None, typer.Option(min=1, help="Take only the first so many conversations.")] = None,
     vectors: Annotated[
@@ -128,7 +128,7 @@ def trial_settings(config: Path | None, tenant: str | None, window: str | None, 
 
 def _count(text: str, flag: str) -> int:
     from memex.config.fields import parse_count
-    from memex.config.profiles import LEAST_WINDOW_TOKENS
+    from memex.config.model_specs import LEAST_WINDOW_TOKENS
 
     try:
         count = int(str(parse_count(text)))

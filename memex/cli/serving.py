@@ -81,14 +81,14 @@ def init(
 
 def check(
     file: Annotated[Path, typer.Argument(help="The configuration file.")] = Path("memex.yaml"),
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="Print this model's profile instead.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="Print this model's spec instead.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Validate a configuration and print it as resolved, with keys hidden."""
     import yaml
 
     from memex.config.loader import load_config
-    from memex.config.profiles import price_warning, resolve_profile
+    from memex.config.model_specs import price_warning, resolve_spec
     from memex.engine.model_limits import ModelLimits
 
     config = load_config(file)
@@ -100,13 +100,13 @@ def check(
         base, mark, _ = (upstream["base_url"] or "").partition("?")
         upstream["base_url"] = base + ("?**********" if mark else "")
     if model:
-        values = resolve_profile(model, config.models).model_dump(mode="json")
+        values = resolve_spec(model, config.models).model_dump(mode="json")
     for name in [model] if model else config.models:
-        profile = resolve_profile(name, config.models)
+        spec = resolve_spec(name, config.models)
         if not set(name) & set("*?|") and (note := price_warning(name, config.models)):
             warn(note)
-        capacity = ModelLimits().capacity(profile, None)
-        window = max(tenant.policy.for_model(profile).window_tokens or 0 for tenant in config.tenants.values())
+        capacity = ModelLimits().capacity(spec, None)
+        window = max(tenant.policy.for_model(spec).window_tokens or 0 for tenant in config.tenants.values())
         if capacity and capacity < window:
             warn(f"{name} takes {capacity:,} tokens beside its output, which caps window_tokens of {window:,}.")
     if as_json:

@@ -11,6 +11,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from pydantic import Field
+
 from memex.clients import settings_files
 from memex.clients.base import Key
 from memex.config.fields import Section
@@ -34,7 +36,7 @@ class Change(Section):
     settings: tuple[Setting, ...] = ()
     created: tuple[Path, ...] = ()
     """The file and its folders, as far as Memex made them, innermost first."""
-    digest: str = ""
+    text_hash: str = Field("", alias="digest")
     """A hash of the text that Memex wrote."""
     spans: tuple[tuple[int, int, str], ...] | None = ()
     """The start and end of each new span, with the text that it replaced. None once somebody else has edited too."""
@@ -60,10 +62,10 @@ class Change(Section):
             if spans is not None:
                 spans.append(_span(before, current))
         fields = {"settings": settings.values(), "created": self.created or missing, "spans": spans}
-        return Change.model_validate({"path": self.path, "digest": _digest(current), **fields}), current
+        return Change.model_validate({"path": self.path, "digest": _hash(current), **fields}), current
 
     def is_as_written(self, text: str | None) -> bool:
-        return text is not None and _digest(text) == self.digest
+        return text is not None and _hash(text) == self.text_hash
 
     def undone(self, text: str) -> str | None:
         """The file's text without Memex's values, or None if the file is to go. Raises `BadInput`."""
@@ -117,7 +119,7 @@ def replace_file(path: Path, text: str) -> None:
         Path(draft).unlink(missing_ok=True)
 
 
-def _digest(text: str) -> str:
+def _hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 

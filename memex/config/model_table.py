@@ -18,7 +18,7 @@ _TIER = re.compile(r"input_cost_per_token(_above_(\d+)k_tokens)")
 
 
 def distil(table: dict[str, dict[str, Any]]) -> dict[str, dict[str, float]]:
-    """Extract each model's window and prices as the fields of a model profile, keyed by the model's plain name."""
+    """Extract each model's window and prices as the fields of a model spec, keyed by the model's plain name."""
     found: dict[str, dict[str, float]] = {}
     for name, entry in sorted(table.items()):
         usable = entry.get("mode") in ("chat", "responses") and entry.get("max_input_tokens")

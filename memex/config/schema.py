@@ -10,7 +10,7 @@ from pydantic import Field, SecretStr
 from memex.config.fields import AnyCase, Count, Names, OneOrMany, Section
 from memex.config.keep import KeepPolicy
 from memex.config.limits import Limits, Quota
-from memex.config.profiles import LEAST_WINDOW_TOKENS, ProfileOverride
+from memex.config.model_specs import LEAST_WINDOW_TOKENS, ModelSpec
 from memex.config.recall import IndexSettings, RecallPolicy
 from memex.config.storage import Retention, StorageSettings
 from memex.config.traces import TraceSettings
@@ -44,9 +44,9 @@ class Policy(Section):
     shadow: "Policy | None" = None
     """Complete once loaded: the served policy with the `shadow:` keys laid over it."""
 
-    def for_model(self, profile: ProfileOverride) -> "Policy":
+    def for_model(self, spec: ModelSpec) -> "Policy":
         """With the model's own window, if it has been given one."""
-        return self.model_copy(update={"window_tokens": profile.window_tokens}) if profile.window_tokens else self
+        return self.model_copy(update={"window_tokens": spec.window_tokens}) if spec.window_tokens else self
 
     @cached_property
     def version(self) -> str:
@@ -80,7 +80,7 @@ class Config(Section):
     defaults: Policy = Policy()
     tenants: dict[str, Tenant] = Field(default_factory=dict)
     tenants_dir: Path | None = None
-    models: dict[str, ProfileOverride] = Field(default_factory=dict)
+    models: dict[str, ModelSpec] = Field(default_factory=dict)
     limits: Limits = Limits()
     index: IndexSettings = IndexSettings()
     storage: StorageSettings = StorageSettings()

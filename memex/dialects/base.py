@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from itertools import dropwhile
 from typing import Any, Protocol
 
-from memex.config.profiles import Profile
+from memex.config.model_specs import ModelSpec
 from memex.dialects import caching, wire
 from memex.dialects.caching import Heads
 from memex.dialects.gaps import Placed, is_system, leading
 from memex.dialects.sse import Event
 from memex.errors import MemexError
-from memex.policies.messages import Call, Message, Role
+from memex.policies.messages import Message, Role, ToolCall
 from memex.policies.views import Edit
 
 
@@ -49,12 +49,12 @@ class Request:
         """The body to forward when Memex has nothing to change."""
         return self.chained or self.body
 
-    def takes_tools_on(self, profile: Profile) -> bool:
+    def takes_tools_on(self, spec: ModelSpec) -> bool:
         """Whether the memory tools can be added for this model.
 
         Some models refuse tools while they reason. If the client sends tools itself, its upstream evidently does not.
         """
-        needs_other_api = self.may_reason and not profile.chat_tools_while_reasoning and not self.tool_names
+        needs_other_api = self.may_reason and not spec.chat_tools_while_reasoning and not self.tool_names
         return self.takes_tools and not needs_other_api
 
     @property
@@ -88,7 +88,7 @@ def asks_long_cache(body: bytes) -> bool:
 class Answer:
     """What a memory tool gives back for one call."""
 
-    call: Call
+    call: ToolCall
     text: str
     images: tuple[str, ...] = ()
     """URLs or data URLs."""
@@ -109,7 +109,7 @@ class Tool:
 class Changes:
     """What Memex changes in a request besides its messages, and what a dialect must know of the view's shape."""
 
-    profile: Profile
+    spec: ModelSpec
     tools: Sequence[Tool] = ()
     last_round: bool = False
     """The model must answer now: it may call no tool."""
@@ -166,7 +166,7 @@ class Round:
 
     messages: tuple[bytes, ...]
     """The model's output, in the form in which a client would send it back as history."""
-    hidden: tuple[Call, ...] = ()
+    hidden: tuple[ToolCall, ...] = ()
     """The model's calls to the memory tools, which the client does not see."""
     client_calls: bool = False
     usage: Usage | None = None
@@ -222,7 +222,7 @@ class Dialect(Protocol):
     def edit(self, raw: bytes, edit: Edit) -> bytes:
         """The message with `edit` made, and all else kept."""
 
-    def note(self, role: Role, text: str, profile: Profile) -> bytes:
+    def note(self, role: Role, text: str, spec: ModelSpec) -> bytes:
         """Build a plain text message that Memex adds to a view."""
 
     def results(self, answers: Sequence[Answer]) -> tuple[bytes, ...]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from memex.config.profiles import Profile
+from memex.config.model_specs import ModelSpec
 from memex.dialects import alternation, caching, documents, gaps, media, wire
 from memex.dialects.anthropic import breakpoints, thinking
 from memex.dialects.base import Answer, Changes, Outbound, Relay, Request, Tool
@@ -97,7 +97,7 @@ class Chat:
             media=tuple(found),
             thinking="".join(wire.text(value[key]) for key in _THINKING if value.get(key)),
             extra=" ".join([*extra, *(wire.text(item) for key, item in value.items() if item and key not in _KNOWN)]),
-            digest=wire.digest({key: item for key, item in value.items() if item != ""}),
+            content_hash=wire.content_hash({key: item for key, item in value.items() if item != ""}),
             raw=raw,
         )
 
@@ -115,8 +115,8 @@ class Chat:
             value = {key: item for key, item in value.items() if key not in _THINKING}
         return wire.dumps(value)
 
-    def note(self, role: Role, text: str, profile: Profile) -> bytes:
-        reasoning = {"reasoning_content": ""} if role == "assistant" and profile.wants_reasoning else {}
+    def note(self, role: Role, text: str, spec: ModelSpec) -> bytes:
+        reasoning = {"reasoning_content": ""} if role == "assistant" and spec.wants_reasoning else {}
         return wire.dumps({"role": role, "content": text, **reasoning})
 
     def results(self, answers: Sequence[Answer]) -> tuple[bytes, ...]:
@@ -138,10 +138,10 @@ class Chat:
         view = gaps.placed(messages, changes.gaps)
         if changes.gaps:
             view = gaps.with_systems_after_user(view, before_reply=False)
-            view = gaps.with_user_turns(view, self.note("user", gaps.NOTICE, changes.profile))
+            view = gaps.with_user_turns(view, self.note("user", gaps.NOTICE, changes.spec))
         marked = _with_markers(request, view, changes)
         joined = alternation.alternating(
-            gaps.respelled(view, marked[len(request.system) :]), self, changes.profile, "text"
+            gaps.respelled(view, marked[len(request.system) :]), self, changes.spec, "text"
         )
         fields["messages"] = wire.join_array([*marked[: len(request.system)], *joined])
         if changes.tools:
@@ -170,11 +170,11 @@ def end_user(fields: dict[str, bytes]) -> str:
 
 def _with_markers(request: Request, view: Sequence[gaps.Placed], changes: Changes) -> list[bytes]:
     """The system prompt and the view, with the cache markers that the model needs."""
-    messages, profile = [*request.system, *(message.raw for message in view)], changes.profile
+    messages, spec = [*request.system, *(message.raw for message in view)], changes.spec
     heads = changes.heads(view, len(request.system))
-    if changes.cache_markers and profile.cache_breakpoints:
+    if changes.cache_markers and spec.cache_breakpoints:
         return breakpoints.place(messages, request.fields, "chat", changes, heads)
-    if changes.cache_markers and profile.explicit_cache:
+    if changes.cache_markers and spec.explicit_cache:
         return caching.with_breakpoints(messages, request.fields, heads, "text", request.body)
     return messages
 

@@ -6,18 +6,18 @@ from typing import Any
 from memex.dialects import sse, wire
 from memex.dialects.base import Round, Usage
 from memex.dialects.replies import Json, add_total, as_object, number, objects, parse, unparsed
-from memex.policies.messages import Call
+from memex.policies.messages import ToolCall
 
 _TEXTS = ("content", "refusal", "reasoning_content", "reasoning")
 _LISTS = ("thinking_blocks", "reasoning_details")
 
 
-def read_call(call: Json) -> Call:
+def read_call(call: Json) -> ToolCall:
     """Convert an entry of `tool_calls` to the tool call type that all dialects share."""
     spec = as_object(call.get("function") or call.get("custom"))
     arguments = spec.get("arguments", spec.get("input")) or ""
     text = arguments if isinstance(arguments, str) else wire.dumps(arguments).decode()
-    return Call(str(call.get("id") or ""), str(spec.get("name") or ""), text)
+    return ToolCall(str(call.get("id") or ""), str(spec.get("name") or ""), text)
 
 
 def _add_thought(blocks: list[Json], piece: Json) -> None:

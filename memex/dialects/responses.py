@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from memex.config.profiles import Profile
+from memex.config.model_specs import ModelSpec
 from memex.dialects import alternation, caching, documents, gaps, media, reasoning, wire
 from memex.dialects.anthropic import breakpoints
 from memex.dialects.base import Answer, Changes, Outbound, Relay, Request
@@ -12,7 +12,7 @@ from memex.dialects.replies import Json, as_object, objects
 from memex.dialects.responses_relay import ResponsesRelay, read_call
 from memex.errors import BadInput, MemexError
 from memex.policies import tokens
-from memex.policies.messages import Call, Media, Message, Result, Role
+from memex.policies.messages import Media, Message, Result, Role, ToolCall
 from memex.policies.views import Edit
 
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user"}
@@ -84,7 +84,7 @@ class Responses:
             lasting=lasting,
             setting=_setting(item, kind),
             ties=(str(program),) if program else (),
-            digest=wire.digest(normal),
+            content_hash=wire.content_hash(normal),
             raw=raw,
         )
 
@@ -112,7 +112,7 @@ class Responses:
             holder[key] = f"{holder.get(key) or ''}\n\n{edit.append}"
         return wire.dumps(item)
 
-    def note(self, role: Role, text: str, profile: Profile) -> bytes:
+    def note(self, role: Role, text: str, spec: ModelSpec) -> bytes:
         return wire.dumps({"type": "message", "role": role, "content": text})
 
     def results(self, answers: Sequence[Answer]) -> tuple[bytes, ...]:
@@ -141,19 +141,19 @@ class Responses:
         if changes.last_round:
             fields["tool_choice"] = b'"none"'
         view = _ordered(list(_with_unique_ids(messages, set(request.messages))), changes.gaps)
-        items, profile = [*head, *(item.raw for item in view)], changes.profile
+        items, spec = [*head, *(item.raw for item in view)], changes.spec
         heads = changes.heads(view, len(head))
-        if changes.cache_markers and profile.cache_breakpoints:
+        if changes.cache_markers and spec.cache_breakpoints:
             # Some gateways to Claude read only a top-level `cache_control`, and others only a part's, so set both.
             own = sum(raw.count(b'"cache_control"') for raw in (fields.get("tools", b""), *head))
-            if own < profile.cache_breakpoints and not wire.field(fields, "cache_control"):
+            if own < spec.cache_breakpoints and not wire.field(fields, "cache_control"):
                 fields["cache_control"] = wire.dumps(changes.marker or breakpoints.USUAL)
             items = breakpoints.place(items, fields, self.name, changes, heads)
-        elif changes.cache_markers and profile.explicit_cache:
+        elif changes.cache_markers and spec.explicit_cache:
             items = caching.with_breakpoints(items, fields, heads, "input_text", request.body)
-        if not profile.any_role_order:
+        if not spec.any_role_order:
             view = gaps.respelled(view, items[len(head) :])
-            items[len(head) :] = alternation.alternating(view, self, profile, "input_text")
+            items[len(head) :] = alternation.alternating(view, self, spec, "input_text")
         return Outbound(wire.join_object({**fields, "input": wire.join_array(reasoning.without_void(items))}))
 
     def relay(self, request: Request, hidden: frozenset[str]) -> Relay:
@@ -264,7 +264,9 @@ def _read(item: Json, kind: str) -> Message:
     if call := read_call(item):
         return Message("assistant", calls=(call,))
     if kind == "program":
-        return Message("assistant", calls=(Call(str(item.get("call_id") or ""), kind, str(item.get("code") or "")),))
+        return Message(
+            "assistant", calls=(ToolCall(str(item.get("call_id") or ""), kind, str(item.get("code") or "")),)
+        )
     if kind == "image_generation_call":
         return Message("assistant", media=(media.image(str(item.get("result") or "")),))
     if kind == "mcp_call":
@@ -290,7 +292,7 @@ def _read_result(item: Json, kind: str) -> Message:
     extra = _rest(item)
     if kind == "computer_call_output":
         screenshot = media.image(str(as_object(output).get("image_url") or ""))
-        extra = media.filler(tokens.count_media(screenshot, Profile.model_validate({})))
+        extra = media.filler(tokens.count_media(screenshot, ModelSpec.model_validate({})))
     return Message("tool", results=(Result(call_id, "", _failed(item, kind)),), extra=extra)
 
 

@@ -6,20 +6,20 @@ from memex.dialects import sse, wire
 from memex.dialects.base import Round, Usage
 from memex.dialects.reasoning import is_reasoning, voided
 from memex.dialects.replies import Json, add_total, as_object, named, number, objects, parse, unparsed
-from memex.policies.messages import Call
+from memex.policies.messages import ToolCall
 
 _ENDINGS = ("response.completed", "response.incomplete")
 _ITEM_DONE = "response.output_item.done"
 
 
-def read_call(item: Json) -> Call | None:
+def read_call(item: Json) -> ToolCall | None:
     """Convert an item that awaits the client's answer, for any kind of tool, to the shared tool call type."""
     kind = str(item.get("type"))
     call_id = item.get("id") if kind == "mcp_approval_request" else item.get("call_id")
     if not call_id or kind.endswith("_output"):
         return None
     given = (item[key] for key in ("arguments", "input", "action", "actions", "operation", "code") if item.get(key))
-    return Call(str(call_id), str(item.get("name") or kind), wire.text(next(given, "")))
+    return ToolCall(str(call_id), str(item.get("name") or kind), wire.text(next(given, "")))
 
 
 @dataclass

@@ -157,7 +157,7 @@ def _normal(value: Any, room: int = _MAX_DEPTH) -> Any:
     return value
 
 
-def digest(value: object) -> bytes:
+def content_hash(value: object) -> bytes:
     """The message hash, which is the same for equivalent spellings of a message.
 
     It ignores key order, cache markers, whether a field is null, an empty list or absent, and whether content is a

@@ -54,7 +54,7 @@ def taken_up(call: Call, match: Match, lane: str, last: Plan | None, context: Co
     """
     if lane != SERVED or last is None or len(match.history.entries) <= last.view.length:
         return context
-    if call.upstream and call.upstream.warms_up and not call.profile.binds_thinking:
+    if call.upstream and call.upstream.warms_up and not call.spec.binds_thinking:
         context = replace(context, evicts_ahead=True)
     if (made := _made_after(match, last)) is None:
         return context
@@ -67,7 +67,7 @@ def next_step(call: Call, reply: Sequence[bytes]) -> list[bytes]:
     calls = [tool_call for raw in reply for tool_call in call.dialect.read(raw).calls]
     if calls:
         return [*reply, *call.dialect.results([Answer(tool_call, _STAND_IN) for tool_call in calls])]
-    return [*reply, call.dialect.note("user", _STAND_IN, call.profile)]
+    return [*reply, call.dialect.note("user", _STAND_IN, call.spec)]
 
 
 def _made_after(match: Match, last: Plan) -> Plan | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from cachetools import LRUCache
 
-from memex.config.profiles import Profile
+from memex.config.model_specs import ModelSpec
 from memex.dialects.base import Usage
 from memex.engine.model_limits import ModelKey
 from memex.engine.turn import Call, Turn
@@ -42,11 +42,11 @@ class KnownCaches:
         self._evidence = LRUCache[ModelKey, _Evidence](_MOST_ENTRIES)
         self._refreshes = LRUCache[str, _Refreshes](_MOST_ENTRIES)
 
-    def profile(self, call: Call) -> Profile:
-        """The model's profile, with every token at the fresh price if the upstream has shown no cache."""
+    def spec(self, call: Call) -> ModelSpec:
+        """The model's spec, with every token at the fresh price if the upstream has shown no cache."""
         if self._known(call).misses < _MISSES:
-            return call.profile
-        return call.profile.model_copy(update={"cache_read": 1.0, "cache_write": 1.0})
+            return call.spec
+        return call.spec.model_copy(update={"cache_read": 1.0, "cache_write": 1.0})
 
     def since(self, call: Call, plan_key: str, idle_s: float) -> Cache:
         """What has become of the cache in the time since the plan with this key was sent."""
@@ -76,7 +76,7 @@ class KnownCaches:
             known = _Evidence(0, max(known.outlived_s, context.idle_s))
         elif usage.cached_tokens:
             known = replace(known, misses=0)
-        elif call.profile.expired(context.idle_s):
+        elif call.spec.expired(context.idle_s):
             known = replace(known, outlived_s=0)
         else:
             known = replace(known, misses=known.misses + 1)
@@ -89,5 +89,5 @@ class KnownCaches:
 
     def _expired(self, call: Call, idle_s: float) -> bool:
         """A cache with explicit markers ends on time. Others often outlast what their providers promise."""
-        surely = not call.profile.cache_breakpoints
-        return idle_s > self._known(call).outlived_s and call.profile.expired(idle_s, surely=surely)
+        surely = not call.spec.cache_breakpoints
+        return idle_s > self._known(call).outlived_s and call.spec.expired(idle_s, surely=surely)

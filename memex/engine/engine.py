@@ -93,7 +93,7 @@ class Engine:
 
     async def prepare(self, call: Call) -> Prepared:
         """Archive the history and plan its view. Raises `BadInput` or `CannotPage`."""
-        call = replace(call, profile=call.model_limits.applied_to(call.profile))
+        call = replace(call, spec=call.model_limits.applied_to(call.spec))
         try:
             turn = self._short_chats.serve(call)
             rendered = render(call, turn) if turn else await self.blocking(lambda: self._render(call), call)
@@ -200,7 +200,7 @@ class Engine:
         If deleted text will be cut out of it, the signatures of its thinking no longer match, so that is handled too.
         """
         request = call.request
-        if call.profile.binds_thinking and request.messages:
+        if call.spec.binds_thinking and request.messages:
             body = await self.screened(call.tenant, request.user, call.caller.session, call.dialect.route, request.body)
             if body is not request.body:
                 with suppress(BadInput):
@@ -273,8 +273,8 @@ class Engine:
     async def _unplanned(self, call: Call, part: str, cause: Exception | None) -> Prepared:
         """The history as it is, if the model may be able to take it."""
         outbound, size = await self.blocking(lambda: self.planner.unpaged(call), call)
-        capacity = call.model_limits.capacity(call.profile, call.request.output_tokens)
-        if capacity is not None and size * call.model_limits.ratio(call.profile) > capacity:
+        capacity = call.model_limits.capacity(call.spec, call.request.output_tokens)
+        if capacity is not None and size * call.model_limits.ratio(call.spec) > capacity:
             raise CannotPage(part) from cause
         return Prepared(call, outbound, None, size, (part,))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from cachetools import FIFOCache
 
-from memex.config.profiles import Profile
+from memex.config.model_specs import ModelSpec
 from memex.dialects.base import Usage
 from memex.policies import tokens
 from memex.policies.messages import Media
@@ -24,7 +24,7 @@ _MESSAGES_SHARE = 0.9
 
 @dataclass(frozen=True, slots=True)
 class ModelLimits:
-    """What the upstream's errors and usage reports have revealed about one model, beyond its model profile."""
+    """What the upstream's errors and usage reports have revealed about one model, beyond its model spec."""
 
     context_tokens: int | None = None
     """The context window that the upstream has stated, in an error or when it was asked."""
@@ -55,36 +55,36 @@ class ModelLimits:
     def refuses_tools(self) -> bool:
         return self.lacks_tools or self.tools_suspected
 
-    def ratio(self, profile: Profile) -> float:
+    def ratio(self, spec: ModelSpec) -> float:
         """The model's tokens per o200k token. The lowest sample counts, since server-side tools inflate some."""
-        return max(profile.token_ratio, min(min(self.ratios, default=0), _MAX_RATIO))
+        return max(spec.token_ratio, min(min(self.ratios, default=0), _MAX_RATIO))
 
-    def capacity(self, profile: Profile, output_tokens: int | None) -> int | None:
+    def capacity(self, spec: ModelSpec, output_tokens: int | None) -> int | None:
         """The largest prompt that fits beside this much output, in the model's own tokens."""
-        context = self.context_tokens or self.guessed_tokens or profile.context_tokens
+        context = self.context_tokens or self.guessed_tokens or spec.context_tokens
         context = min(filter(None, (context, self.accepted_tokens)), default=None)
         if context is None:
             return None
         # An output maximum that leaves no room for a prompt is a client's way to say "no limit". Servers clamp or
         # refuse it, so it is not reserved.
         asked = output_tokens if output_tokens and output_tokens < context * 0.95 else None
-        return context - (asked or min(profile.output_tokens, context // 4))
+        return context - (asked or min(spec.output_tokens, context // 4))
 
-    def body_bytes(self, profile: Profile) -> int | None:
+    def body_bytes(self, spec: ModelSpec) -> int | None:
         """How many bytes the messages of a request may take, leaving a little for its other fields."""
-        most = self.max_bytes or (profile.max_request_mib or 0) << 20
+        most = self.max_bytes or (spec.max_request_mib or 0) << 20
         return int(most * _MESSAGES_SHARE) or None
 
     def with_cut(self, window_tokens: int) -> "ModelLimits":
         """The limits once the server's usage has shown that it cuts prompts to this window without an error."""
         return replace(self, guessed_tokens=window_tokens, doubted_at=time.monotonic())
 
-    def applied_to(self, profile: Profile) -> Profile:
-        """The model profile, with the measured sizes of documents added."""
-        return profile.model_copy(update={"document_tokens": self.documents}) if self.documents else profile
+    def applied_to(self, spec: ModelSpec) -> ModelSpec:
+        """The model spec, with the measured sizes of documents added."""
+        return spec.model_copy(update={"document_tokens": self.documents}) if self.documents else spec
 
     def with_usage(
-        self, usage: Usage, counted_tokens: int, documents: Sequence[Media] = (), profile: Profile | None = None
+        self, usage: Usage, counted_tokens: int, documents: Sequence[Media] = (), spec: ModelSpec | None = None
     ) -> "ModelLimits":
         """Update the limits from the prompt size that the upstream reported for a request with these documents.
 
@@ -94,30 +94,30 @@ class ModelLimits:
         """
         if counted_tokens < _LEAST_SAMPLE_TOKENS or usage.prompt_tokens <= 0:
             return self
-        if profile is None or not documents:
+        if spec is None or not documents:
             return replace(self, ratios=(*self.ratios, usage.prompt_tokens / counted_tokens)[-_SAMPLES:])
-        known, surplus = dict(self.documents), usage.prompt_tokens / self.ratio(profile) - counted_tokens
+        known, surplus = dict(self.documents), usage.prompt_tokens / self.ratio(spec) - counted_tokens
         unsized = [item for item in documents if not item.pages and item.key not in known]
-        dominate = sum(tokens.count_media(item, profile) for item in documents) > counted_tokens / 2
+        dominate = sum(tokens.count_media(item, spec) for item in documents) > counted_tokens / 2
         if not (unsized or dominate):
             return self.with_usage(usage, counted_tokens)
-        sizes = [(item.key, tokens.count_media(item, profile)) for item in unsized or documents]
+        sizes = [(item.key, tokens.count_media(item, spec)) for item in unsized or documents]
         factor = max(1 + surplus / sum(size for _, size in sizes), _LEAST_DOCUMENT_FACTOR if dominate else 1)
         measured = {key: max(1, int(size * factor)) for key, size in sizes}
         older = [(key, size) for key, size in self.documents if key not in measured]
         return replace(self, documents=(*older, *measured.items())[-_MOST_DOCUMENTS:])
 
     def with_overflow(
-        self, limit: int | None, prompt: int | None, counted_tokens: int, profile: Profile, output_tokens: int | None
+        self, limit: int | None, prompt: int | None, counted_tokens: int, spec: ModelSpec, output_tokens: int | None
     ) -> "ModelLimits":
         """Tighten the limits after a "too long" error, so that the same request would no longer be sent.
 
         `limit` and `prompt` are the window and the prompt size that the error states, if it states them.
         """
         limits = replace(self, context_tokens=limit or self.context_tokens)
-        if prompt and prompt / counted_tokens > self.ratio(profile):
+        if prompt and prompt / counted_tokens > self.ratio(spec):
             limits = replace(limits, ratios=(prompt / counted_tokens,))
-        capacity, sent = limits.capacity(profile, output_tokens), counted_tokens * limits.ratio(profile)
+        capacity, sent = limits.capacity(spec, output_tokens), counted_tokens * limits.ratio(spec)
         if capacity is not None and capacity < sent:
             return limits
         if limit and capacity:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cachetools import LRUCache, cached
+from msgspec import structs
 
 from memex.config.schema import Policy
 from memex.dialects import wire
@@ -109,7 +110,7 @@ class Planner:
 
     def history_tokens(self, call: Call, match: Match) -> int:
         """The size of the request as the client sent it."""
-        media_tokens = sum(tokens.count_media(item, call.profile) for item in match.placement.media)
+        media_tokens = sum(tokens.count_media(item, call.spec) for item in match.placement.media)
         return _preamble(call)[2] + match.placement.sent_tokens + media_tokens
 
     def without_archive(self, turn: Turn) -> Turn | None:
@@ -121,9 +122,9 @@ class Planner:
         view = pager.extend(context)
         if not isinstance(view, View):
             return None
-        if context.budget.profile.binds_thinking:
+        if context.budget.spec.binds_thinking:
             # Replies since that view may have been signed over additions that it lacks.
-            view = replace(view, epoch=replace(view.epoch, loose_thinking=not view.untouched))
+            view = replace(view, epoch=structs.replace(view.epoch, loose_thinking=not view.untouched))
         return replace(turn, context=context, plan=Plan(previous.event, view), recall=Recall(), durable=True)
 
     def plainer(self, turn: Turn) -> Turn | None:
@@ -138,36 +139,36 @@ class Planner:
 
     def unpaged(self, call: Call) -> tuple[Outbound, int]:
         """The whole history as a request, and its size, without the archive's help."""
-        request, profile = call.request, call.profile
+        request, spec = call.request, call.spec
         messages = [call.dialect.read(raw) for raw in request.messages]
-        size = _preamble(call)[2] + sum(tokens.measure(message, profile) for message in messages)
+        size = _preamble(call)[2] + sum(tokens.measure(message, spec) for message in messages)
         if (
-            profile.binds_thinking
+            spec.binds_thinking
             and not call.model_limits.refuses_binding
             and any(message.thinking for message in messages)
         ):
             # It was signed over views, which the whole history is not.
-            return call.dialect.render(request, request.messages, Changes(profile, loose_thinking=True)), size
+            return call.dialect.render(request, request.messages, Changes(spec, loose_thinking=True)), size
         return Outbound(request.as_it_came), size
 
     def _context(self, call: Call, match: Match, policy: Policy, pool: Pool, pins: Sequence[Pin]) -> Context:
-        request, profile, limits = call.request, self.caches.profile(call), call.model_limits
+        request, spec, limits = call.request, self.caches.spec(call), call.model_limits
         system, tools, preamble_tokens = _preamble(call)
-        possible = request.takes_tools_on(profile) and not limits.refuses_tools and not match.side_call
-        offered = possible and offers_tools(policy, profile, len(request.tool_names))
+        possible = request.takes_tools_on(spec) and not limits.refuses_tools and not match.side_call
+        offered = possible and offers_tools(policy, spec, len(request.tool_names))
         names = memory_tools.free_names(request.tool_names) if offered else ()
-        capacity = limits.capacity(profile, request.output_tokens)
+        capacity = limits.capacity(spec, request.output_tokens)
         window = window_of(policy, capacity, side_call=match.side_call)
         if policy.window_tokens is None and not match.side_call and (limit := call.origin.compacts_at_tokens):
             # The client's own compaction would cost more than an eviction, and lose more.
             window = min(window, max(limit - tuning.COMPACTION_MARGIN_TOKENS, limit // 2))
         scorer = keep_scores.load(policy.keep.model_path(call.config.data_dir))
-        ratio, tool_tokens = limits.ratio(profile), memory_tools.size(names, tools_edition(window))
+        ratio, tool_tokens = limits.ratio(spec), memory_tools.size(names, tools_edition(window))
         # A view is hardly larger than its history, so bytes matter only where the history nears the upstream's limit.
-        max_bytes = most if (most := limits.body_bytes(profile)) and len(request.body) > most * _NEAR else None
+        max_bytes = most if (most := limits.body_bytes(spec)) and len(request.body) > most * _NEAR else None
         budget = Budget(
             policy,
-            profile,
+            spec,
             window,
             ratio,
             preamble_tokens,
@@ -210,10 +211,10 @@ def _preamble(call: Call) -> tuple[str, str, int]:
     """Hashes of the system prompt and of the tools, and their size together."""
     request = call.request
     system = [_read_system(call, index) for index in range(len(request.system))]
-    size = sum(tokens.measure(message, call.profile) for message in system)
+    size = sum(tokens.measure(message, call.spec) for message in system)
     size += tokens.count(loaded_tools(request.tools).decode(errors="replace"))
-    tools = wire.digest(wire.loads(request.tools or b"[]") or []).hex()
-    return checksum(b"".join(message.digest for message in system)), tools, size
+    tools = wire.content_hash(wire.loads(request.tools or b"[]") or []).hex()
+    return checksum(b"".join(message.content_hash for message in system)), tools, size
 
 
 def _read_system(call: Call, index: int) -> Message:

@@ -70,7 +70,7 @@ def remedy(refused: Rendered, size_bytes: int, status: int, error: str) -> Remed
     limits, now = call.model_limits, time.monotonic()
     if says_too_long(status, error):
         named = _number(_LIMIT, error), _number(_PROMPT, error)
-        limits = limits.with_overflow(*named, refused.tokens, call.profile, call.request.output_tokens)
+        limits = limits.with_overflow(*named, refused.tokens, call.spec, call.request.output_tokens)
         return Remedy("overflow", limits, Reason.UPSTREAM_OVERFLOW)
     if status == _TOO_LARGE:
         smaller = replace(limits, max_bytes=int(size_bytes * _SMALLER), doubted_at=now)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from memex.config.profiles import Profile
+from memex.config.model_specs import ModelSpec
 from memex.dialects.base import Changes, Outbound, Usage
 from memex.engine import memory_tools
 from memex.engine.model_limits import ModelLimits
@@ -35,13 +35,13 @@ class Rendered:
         call, view = self.call, self.turn.plan.view
         if view.untouched and not rounds:
             return Outbound(call.request.as_it_came)
-        if call.profile.cache_breakpoints:
+        if call.spec.cache_breakpoints:
             # Setting `tool_choice` invalidates Claude's cached messages, and changing the tools invalidates its
             # thinking too. So the last tool result asks it to answer, `tool_choice` is set only if it ignores that, and
             # the tools always stay.
             last_round, tools = not tools, True
         limits = call.model_limits
-        loose = view.epoch.loose_thinking or (limits.checks_thinking and not call.profile.binds_thinking)
+        loose = view.epoch.loose_thinking or (limits.checks_thinking and not call.spec.binds_thinking)
         changes = replace(
             self._outline,
             tools=memory_tools.definitions(view.epoch.tool_names if tools else (), view.epoch.tools_edition),
@@ -57,7 +57,7 @@ class Rendered:
         """Return the model's limits, updated from the usage that the upstream reported for this view."""
         if window := self.cut_to(usage):
             return known.with_cut(window)
-        return known.with_usage(usage, self.tokens, self._documents(), self.call.profile)
+        return known.with_usage(usage, self.tokens, self._documents(), self.call.spec)
 
     def _documents(self) -> list[Media]:
         """The attached documents that are in view."""
@@ -86,7 +86,7 @@ class Rendered:
 
     @cached_property
     def _outline(self) -> Changes:
-        return outline(self.turn.match.history, self.turn.plan.view, self.call.profile)
+        return outline(self.turn.match.history, self.turn.plan.view, self.call.spec)
 
     @cached_property
     def _plain_tokens(self) -> int:
@@ -110,18 +110,18 @@ def render(call: Call, turn: Turn) -> Rendered:
     for item in layout(turn.match.history, view):
         if isinstance(item, Entry):
             messages.append(item.message.raw)
-            total += tokens.size(item, call.profile)
+            total += tokens.size(item, call.spec)
         elif isinstance(item, Splice):
             messages += item.raws
             total += item.tokens
         else:
-            key = (item, call.profile.wants_reasoning) if isinstance(item, Note) else (item[0].message.raw, item[1])
+            key = (item, call.spec.wants_reasoning) if isinstance(item, Note) else (item[0].message.raw, item[1])
             if (made := known.get(key)) is None:
                 if isinstance(item, Note):
-                    raw = dialect.note(item.role, item.text, call.profile)
+                    raw = dialect.note(item.role, item.text, call.spec)
                 else:
                     raw = dialect.edit(item[0].message.raw, item[1])
-                made = raw, tokens.measure(dialect.read(raw), call.profile)
+                made = raw, tokens.measure(dialect.read(raw), call.spec)
             used[key] = made
             messages.append(made[0])
             total += made[1]
@@ -129,7 +129,7 @@ def render(call: Call, turn: Turn) -> Rendered:
     return Rendered(call, turn, messages, total)
 
 
-def outline(history: History, view: View, profile: Profile) -> Changes:
+def outline(history: History, view: View, spec: ModelSpec) -> Changes:
     """Describe a view's shape for the dialect: where messages are missing, and where its cacheable prefixes end."""
     epoch, gaps, ends = view.epoch, set[int](), [0]
     prefix_messages, expected, after_note = 0, 0, False
@@ -149,7 +149,7 @@ def outline(history: History, view: View, profile: Profile) -> Changes:
         prefix_messages = ends[-1] if expected <= epoch.cut else prefix_messages
     stable, reused = (ends[min(items, len(ends) - 1)] for items in (epoch.stable, epoch.reused))
     return Changes(
-        profile,
+        spec,
         loose_thinking=epoch.loose_thinking,
         prefix_messages=prefix_messages,
         stable_messages=stable,

@@ -40,8 +40,8 @@ class ShortChats:
         if last not in self._untouched:
             return None
         match = self._planner.match(call)
-        capacity = call.model_limits.capacity(call.profile, call.request.output_tokens)
-        size = self._planner.history_tokens(call, match) * call.model_limits.ratio(call.profile)
+        capacity = call.model_limits.capacity(call.spec, call.request.output_tokens)
+        size = self._planner.history_tokens(call, match) * call.model_limits.ratio(call.spec)
         # Far from the window, and with too little to drop, nothing is evicted, so nothing is recalled.
         if 2 * size > min(window_of(call.policy, capacity), 2 * tuning.LEAST_DROP_TOKENS) or not self._planner.is_plain(
             match

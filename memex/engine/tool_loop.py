@@ -9,8 +9,7 @@ from memex.dialects.base import Answer, Round
 from memex.engine.rendering import Rendered
 from memex.policies import tokens
 from memex.policies.budget import NEXT_ROUND_TOKENS, RESULT_FRAME_TOKENS, result_budgets
-from memex.policies.messages import Call as ToolCall
-from memex.policies.messages import Media
+from memex.policies.messages import Media, ToolCall
 from memex.policies.recall.tools import ToolOutput
 from memex.policies.views import Splice
 from memex.search import Memory
@@ -62,7 +61,7 @@ class ToolLoop:
             room -= size
         self.rounds += 1
         self.spent = last or room < NEXT_ROUND_TOKENS
-        if self.spent and not said.client_calls and self.rendered.call.profile.cache_breakpoints:
+        if self.spent and not said.client_calls and self.rendered.call.spec.cache_breakpoints:
             answers[-1] = replace(answers[-1], text=answers[-1].text + _LAST_LOOKUP)
         self._add(dialect.results(answers))
         if not said.client_calls:
@@ -89,7 +88,7 @@ class ToolLoop:
     def _add(self, messages: tuple[bytes, ...]) -> None:
         call = self.rendered.call
         self.messages += messages
-        self.tokens += sum(tokens.measure(call.dialect.read(raw), call.profile) for raw in messages)
+        self.tokens += sum(tokens.measure(call.dialect.read(raw), call.spec) for raw in messages)
 
     def _run(self, call: ToolCall, budget_tokens: int, in_view: frozenset[str]) -> ToolOutput:
         searches, pool = call.name == self.names[0], self.rendered.turn.pool
@@ -122,6 +121,6 @@ class ToolLoop:
     def _size(self, item: Media) -> int:
         """An attachment's cost in tokens. If it takes a larger share of the byte limit, it is charged that share."""
         call, budget = self.rendered.call, self.rendered.turn.context.budget
-        most_bytes = call.model_limits.body_bytes(call.profile)
+        most_bytes = call.model_limits.body_bytes(call.spec)
         by_bytes = item.size_bytes * 4 // 3 * budget.limit // most_bytes if most_bytes else 0
-        return max(tokens.count_media(item, budget.profile), by_bytes) + RESULT_FRAME_TOKENS
+        return max(tokens.count_media(item, budget.spec), by_bytes) + RESULT_FRAME_TOKENS

@@ -3,7 +3,7 @@
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
-from memex.config.profiles import Profile
+from memex.config.model_specs import ModelSpec
 from memex.config.schema import Config, Policy
 from memex.config.upstreams import UpstreamSettings
 from memex.dialects.base import Dialect, Request, Usage
@@ -50,7 +50,7 @@ class Call:
     policy: Policy
     dialect: Dialect
     request: Request
-    profile: Profile
+    spec: ModelSpec
     caller: Caller = Caller()
     workspace: str | None = None
     model_limits: ModelLimits = field(default_factory=ModelLimits)

@@ -24,7 +24,7 @@ _FILES = ("adapter_*", "new_embeddings.*")
 class _Adapter:
     folder: Path
     status: str  # The files' sizes and times when they were read.
-    content: str  # Their digest.
+    content: str  # Their hash.
     label: str
 
 
@@ -66,14 +66,14 @@ class Adapters:
 
     def _read(self, path: str) -> _Adapter:
         folder = Path(self._locate(path))
-        status, digest = _status(folder), hashlib.sha256()
+        status, hasher = _status(folder), hashlib.sha256()
         try:
             for file in _files(folder):
                 with file.open("rb") as stream:
-                    digest.update(file.name.encode() + hashlib.file_digest(stream, "sha256").digest())
+                    hasher.update(file.name.encode() + hashlib.file_digest(stream, "sha256").digest())
         except OSError:
             status = ""
-        content = digest.hexdigest() if status else secrets.token_hex(32)
+        content = hasher.hexdigest() if status else secrets.token_hex(32)
         # Requests that ran across a reload have left mixed blocks in vLLM's cache, under the old content's label.
         return _Adapter(folder, status, content, secrets.token_hex(32) if content in self._replaced else content)
 

@@ -1,7 +1,7 @@
 """One block in one safetensors file, raw or compressed.
 
 The header is written here and not by the safetensors library, which can only read into memory of
-its own. Padded to one page, it lets a single read put the payload straight into a pinned buffer.
+its own. Padded to one page, it lets a single read put the payload straight into a page-locked buffer.
 """
 
 from __future__ import annotations
@@ -177,6 +177,6 @@ def _pack(header: Header) -> bytes:
 
 
 def _checksum(data: bytes | memoryview) -> str:
-    digest = xxhash.xxh3_128()
-    digest.update(data)  # Unlike the one-shot functions, this releases the GIL.
-    return digest.hexdigest()
+    hasher = xxhash.xxh3_128()
+    hasher.update(data)  # Unlike the one-shot functions, this releases the GIL.
+    return hasher.hexdigest()

@@ -1,7 +1,7 @@
 """Catches the sliding-window and recurrent blocks that are worth saving, before the engine lets them go.
 
 The engine frees such a block as soon as the request has moved past it, which can be before the planner's next turn.
-So the block is pinned when the step that fills it is scheduled, and handed over for saving when that step is over.
+So the block is retained when the step that fills it is scheduled, and handed over for saving when that step is over.
 
 Saving all of them would take several times the disk of the full-attention layers. Only *checkpoints* are kept, the
 places where a later request is likely to resume: the end of the prompt, and a prefix that the engine saw two prompts
@@ -31,7 +31,7 @@ class _Held(NamedTuple):
 
 
 class Checkpoints:
-    """The pinned blocks of one request, from its admission to its end or preemption."""
+    """The retained blocks of one request, from its admission to its end or preemption."""
 
     def __init__(self, request: Request, layout: Layout, pool: Pool) -> None:
         self._request, self._layout, self._pool = request, layout, pool
@@ -76,7 +76,7 @@ class Checkpoints:
             self._next[number] = stop
 
     def take_ready(self) -> dict[Place, int]:
-        """The block ids that can be saved now. They stay pinned, and the caller unpins them."""
+        """The block ids that can be saved now. They stay retained, and the caller releases them."""
         settled, hashes = settled_tokens(self._request), len(self._request.block_hashes)
         ready = [
             place
@@ -86,12 +86,12 @@ class Checkpoints:
         return {place: self._held.pop(place).block_id for place in ready}
 
     def release(self) -> None:
-        self._pool.unpin([held.block_id for held in self._held.values()])
+        self._pool.release([held.block_id for held in self._held.values()])
         self._held.clear()
 
     def _hold(self, place: Place, block_id: int) -> None:
         if place not in self._held:
-            self._pool.pin([block_id])
+            self._pool.retain([block_id])
             # Even a block of a native hit waits for one step: another request may only fill it in this one.
             ready_tokens = max(self._layout.end_tokens(place), self._request.num_computed_tokens + 1)
             self._held[place] = _Held(block_id, ready_tokens)

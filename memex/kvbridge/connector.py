@@ -64,10 +64,10 @@ class _Pool:
         self._pool, self._groups = pool, groups
         self.size: int = pool.num_gpu_blocks
 
-    def pin(self, block_ids: Sequence[int]) -> None:
+    def retain(self, block_ids: Sequence[int]) -> None:
         self._pool.touch([self._pool.blocks[i] for i in block_ids])
 
-    def unpin(self, block_ids: Sequence[int]) -> None:
+    def release(self, block_ids: Sequence[int]) -> None:
         # Tail first, which is the order in which vLLM will reuse them.
         self._pool.free_blocks([self._pool.blocks[i] for i in reversed(block_ids)])
 
@@ -170,7 +170,7 @@ class MemexKVConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
         return bool(self._planner.pending_jobs)
 
     def has_pending_block_frees(self) -> bool:
-        return self._planner.pins_blocks
+        return self._planner.retains_blocks
 
     def reset_cache(self) -> bool:
         self._planner.reset()
@@ -226,7 +226,7 @@ class MemexKVConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
         """Blocks are saved whole, after the step that filled them."""
 
     def wait_for_save(self) -> None:
-        """The planner pins the blocks of a save, so no step has to wait for one."""
+        """The planner retains the blocks of a save, so no step has to wait for one."""
 
     def get_transfer_results(self, finished_req_ids: set[str]) -> Any:
         # vLLM calls this first after a step, and then the two methods below. One poll serves all three, so that a

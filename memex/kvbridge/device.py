@@ -57,17 +57,19 @@ class TorchDevice:
         self.block_bytes = -(-max(self._used_bytes) // unit) * unit
 
     def allocate(self, slots: int, batch_blocks: int) -> memoryview:
-        # Whole pages of its own, as pinning and direct reads need. Zeroed, so that no load waits for them to exist.
+        # Page-locking and direct reads need whole memory pages. They are zeroed, so that no load waits for a fault.
         memory = mmap.mmap(-1, slots * self.block_bytes, flags=mmap.MAP_PRIVATE)
         with suppress(AttributeError, OSError):
             memory.madvise(mmap.MADV_HUGEPAGE)
         self._host = torch.frombuffer(memory, dtype=torch.uint8).zero_().view(slots, self.block_bytes)
         if self._cuda:
-            # torch's own pinned allocator would round the size up to a power of two.
+            # torch's own page-locked allocator would round the size up to a power of two.
             runtime = torch.cuda.cudart()
             status = runtime.cudaHostRegister(self._host.data_ptr(), self._host.numel(), 0)
             if status != runtime.cudaError.success:
-                raise UnsupportedError(f"CUDA could not pin {len(memory) >> 20} MiB ({status}); lower max_ram_mib")
+                raise UnsupportedError(
+                    f"CUDA could not page-lock {len(memory) >> 20} MiB ({status}); lower max_ram_mib"
+                )
         self._inbound, self._outbound = self._lane(batch_blocks), self._lane(batch_blocks)
         # NumPy copies by memcpy, and on the calling thread: torch would take the cores that the model runs on.
         self._host_array = self._host.numpy()

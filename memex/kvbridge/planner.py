@@ -52,7 +52,7 @@ class _State:
 class _Pending:
     """A save or purge, until every rank has reported on it."""
 
-    pinned: list[int]
+    retained: list[int]
     copies_due: int
     finishes_due: int
     failed: bool = False
@@ -80,15 +80,15 @@ class Planner:
         self._pending: dict[int, _Pending] = {}
         self._loading: dict[str, bytes] = {}  # For each load under way, the first hash after the native hit.
         self._reset: _Pending | None = None
-        self._pinned_blocks = 0
+        self._retained_blocks = 0
 
     @property
     def pending_jobs(self) -> int:
         return len(self._pending)
 
     @property
-    def pins_blocks(self) -> bool:
-        return self._pinned_blocks > 0
+    def retains_blocks(self) -> bool:
+        return self._retained_blocks > 0
 
     def add(self, request: Request) -> None:
         """Note a new request. Its parameters may come from anyone: what is malformed is ignored."""
@@ -215,8 +215,8 @@ class Planner:
             pending = self._pending[job_id]
             pending.copies_due -= 1
             if not pending.copies_due:
-                self._pinned_blocks -= len(pending.pinned)
-                self._pool.unpin(pending.pinned)
+                self._retained_blocks -= len(pending.retained)
+                self._pool.release(pending.retained)
         for job_id in report.finished:
             self._pending[job_id].finishes_due -= 1
             if not self._pending[job_id].finishes_due:
@@ -271,16 +271,16 @@ class Planner:
         if not filled and not caught:
             return
         # However slow the disk, the engine keeps blocks to work with. Full-attention blocks can wait for a later step.
-        if len(self._pending) >= MAX_SAVES or self._pinned_blocks > self._pool.size // 2:
-            self._pool.unpin(list(caught.values()))
+        if len(self._pending) >= MAX_SAVES or self._retained_blocks > self._pool.size // 2:
+            self._pool.release(list(caught.values()))
             self.counts["dropped_blocks"] += len(caught) + (len(filled) if last_chance else 0)
             return
         fresh = _block_ids(tables(), filled)
         state.saved_tokens = end
-        # Pinned, the blocks outlive the request's end, abort or preemption until they are copied.
-        self._pool.pin(list(fresh.values()))
+        # Retained, the blocks outlive the request's end, abort or preemption until they are copied.
+        self._pool.retain(list(fresh.values()))
         blocks = self._blocks(state, fresh | caught)
-        self._pinned_blocks += len(blocks.block_ids)
+        self._retained_blocks += len(blocks.block_ids)
         adapter = (request.lora_request.lora_int_id, tuple(state.labels)) if state.labels else None
         self._jobs.append(Save(self._expect(blocks.block_ids), blocks, state.owner, adapter))
 
@@ -298,9 +298,9 @@ class Planner:
         self._jobs.append(job := Purge(self._expect([]), sessions))
         return self._pending[job.job_id]
 
-    def _expect(self, pinned: list[int]) -> int:
+    def _expect(self, retained: list[int]) -> int:
         job_id, ranks = next(self._job_ids), len(self._in_ram)
-        self._pending[job_id] = _Pending(pinned, ranks, ranks)
+        self._pending[job_id] = _Pending(retained, ranks, ranks)
         return job_id
 
     def _count_miss(self, state: _State) -> None:

@@ -4,7 +4,7 @@
     sessions/TAG.past       the keys of earlier epochs
 
 A key names the same tokens under every model and rank, so one record covers all namespaces.
-`claim`, `forget` and `tidy` take the folder's lock.
+`record_use`, `forget` and `tidy` take the folder's lock.
 """
 
 from __future__ import annotations
@@ -33,14 +33,14 @@ class Owner:
 
 
 @dataclass(frozen=True)
-class Claim:
-    """The result of `claim`: whether the request's epoch is over, and the blocks that it has retired."""
+class Recorded:
+    """The result of `record_use`: whether the request's epoch is over, and the blocks that it has retired."""
 
     late: bool = False  # The session has already left this epoch.
     retired: Collection[bytes] = ()
 
 
-def claim(folder: Folder, owner: Owner, keys: Sequence[bytes]) -> Claim:
+def record_use(folder: Folder, owner: Owner, keys: Sequence[bytes]) -> Recorded:
     """Record that a session uses these blocks. A new epoch retires the blocks that only the old one used."""
     live, past = _paths(folder, owner.session)
     with folder.lock() as usage:
@@ -49,10 +49,10 @@ def claim(folder: Folder, owner: Owner, keys: Sequence[bytes]) -> Claim:
         epoch = int.from_bytes(marker, "big")
         if owner.epoch < epoch:
             _append(past, set(keys).difference(known, _read(past)))
-            return Claim(late=True)
+            return Recorded(late=True)
         if marker and owner.epoch == epoch:
             _append(live, set(keys).difference(known))
-            return Claim()
+            return Recorded()
         finished = set(known).difference(keys)
         _append(past, finished)
         _replace(live, [owner.epoch.to_bytes(KEY_BYTES, "big"), *keys])
@@ -60,7 +60,7 @@ def claim(folder: Folder, owner: Owner, keys: Sequence[bytes]) -> Claim:
             for other in tags(folder):
                 finished.difference_update(_read(_paths(folder, other)[0]))
             folder.retire(usage, finished)
-        return Claim(retired=finished)
+        return Recorded(retired=finished)
 
 
 def forget(folder: Folder, sessions: Collection[str]) -> set[bytes]:
@@ -90,13 +90,13 @@ def tidy(folder: Folder, idle_s: float = IDLE_S) -> None:
     """
     with folder.lock():
         stored = {block.key for block in folder.blocks()}
-        unclaimed = set(stored)
+        ownerless = set(stored)
         for used_s, tag in sorted(((_used_s(folder, t), t) for t in tags(folder)), reverse=True):
             keys = _keys(folder, tag)
-            if time.time() - used_s >= idle_s and unclaimed.isdisjoint(keys):
+            if time.time() - used_s >= idle_s and ownerless.isdisjoint(keys):
                 _delete(folder, tag)
                 continue
-            unclaimed -= keys
+            ownerless -= keys
             path = _paths(folder, tag)[1]
             if not stored.issuperset(past := _read(path)):
                 _replace(path, stored.intersection(past))

@@ -217,7 +217,7 @@ class BlockStore:
             blocks, to_disk = job.blocks, False
             # The record comes first: a file that its session cannot find could not be forgotten.
             with self.boundary("save_errors"):
-                blocks, to_disk = self._claim(job), True
+                blocks, to_disk = self._record_use(job), True
             missing = self._touch(blocks)
             fence()
             deadline = time.monotonic() + SAVE_PATIENCE_S
@@ -237,12 +237,12 @@ class BlockStore:
         # The pool takes tasks in order, so this one waits for writes that have already begun.
         self._writers.submit(self._report_after, writes, job.job_id)
 
-    def _claim(self, job: Save) -> Blocks:
+    def _record_use(self, job: Save) -> Blocks:
         if job.owner is None:
             return job.blocks
-        claim = sessions.claim(self.folder, job.owner, job.blocks.keys)
-        self.ram.retire(claim.retired)
-        if claim.late:
+        recorded = sessions.record_use(self.folder, job.owner, job.blocks.keys)
+        self.ram.retire(recorded.retired)
+        if recorded.late:
             return replace(job.blocks, used_ns=stamps.retire(job.blocks.used_ns))
         return job.blocks
 

@@ -2,7 +2,7 @@
 
 A *history* is what the client sent, and a *view* is what the upstream gets. A *page* is the least that can leave:
 one message, or a call with its results. A *receipt* stands in for a result that has left. An *eviction* cuts the view,
-and starts an *epoch*, within which each view extends the last. A message's *digest* is the hash of its normal form.
+and starts an *epoch*, within which each view extends the last. A message's `content_hash` ignores how it is spelled.
 
 - `decide`: the one loop from a history to its view. Start here. `context` is all that it is told
 - `pager`: extends the last view, or starts an epoch. `additions` adds recall and touches to it

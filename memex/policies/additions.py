@@ -30,7 +30,7 @@ def situation(context: Context, view: View, spare_tokens: int) -> Situation | No
         return None
     if any(entry.message.calls for entry in later) and not context.has_workspace:
         return None  # In a run, the working set and touches bring back what the session has.
-    if budget.profile.binds_thinking and not view.epoch.loose_thinking and any(e.message.thinking for e in later):
+    if budget.spec.binds_thinking and not view.epoch.loose_thinking and any(e.message.thinking for e in later):
         return None
     # Mid-epoch the whole budget is on offer: a recall that is worth more than the room left forces an eviction.
     most = min(spare_tokens, room(context, view) if fresh_epoch else budget.overview_tokens)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from memex.config.profiles import Profile
+from memex.config.model_specs import ModelSpec
 from memex.config.schema import Policy
 from memex.policies import tokens, tuning
 from memex.policies.messages import Entry
@@ -35,9 +35,9 @@ def window_of(policy: Policy, capacity: int | None, *, side_call: bool = False) 
     return capacity if side_call and capacity else min(window, capacity or window)
 
 
-def offers_tools(policy: Policy, profile: Profile, client_tools: int) -> bool:
+def offers_tools(policy: Policy, spec: ModelSpec, client_tools: int) -> bool:
     """Whether the memory tools may be added to so many of the client's own."""
-    return policy.tools and profile.tools and client_tools + _MEMORY_TOOLS <= profile.max_tools
+    return policy.tools and spec.tools and client_tools + _MEMORY_TOOLS <= spec.max_tools
 
 
 def tools_edition(window_tokens: int) -> int:
@@ -60,7 +60,7 @@ class Budget:
     """The room that one request has, and what may be added to it."""
 
     policy: Policy
-    profile: Profile
+    spec: ModelSpec
     window_tokens: int
     """The policy's window, capped by what the model takes."""
     ratio: float
@@ -135,8 +135,8 @@ class Budget:
     def size(self, entry: Entry, edit: Edit | None = None) -> int:
         """What a message takes in a view. One that takes more of the bytes than of the tokens counts by its bytes."""
         if edit and (edit.takes_out or edit.strip_thinking):
-            return tokens.measure(edit.apply(entry.message), self.profile)
-        size = tokens.size(entry, self.profile)
+            return tokens.measure(edit.apply(entry.message), self.spec)
+        size = tokens.size(entry, self.spec)
         if self.max_bytes:
             size = max(size, len(entry.message.raw) * self.limit // self.max_bytes)
         return size + tokens.count(edit.append) + 2 if edit and edit.append else size

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from cachetools import LRUCache, cached
 
-from memex.policies.messages import Call, Message
+from memex.policies.messages import Message, ToolCall
 
 _WORD = re.compile(r"[A-Za-z0-9_]{4,}")
 _COMPOUND = re.compile(r"[A-Za-z0-9]_|_[A-Za-z]|[a-z0-9][A-Z]")
@@ -112,19 +112,21 @@ def code_blocks(text: str) -> list[tuple[str, str]]:
     return [(a[1], text[a.end() + 1 : b.start()]) for a, b in zip(fences[::2], fences[1::2], strict=False)]
 
 
-def text_call(text: str) -> tuple[str, Call] | None:
+def text_call(text: str) -> tuple[str, ToolCall] | None:
     """A reply that ends in an element, a code block or labelled fields, as its words and that call."""
     text = text.rstrip()
     if (tag := _CLOSING_TAG.fullmatch(text, text.rfind("</"))) and (start := text.rfind(f"<{tag[1]}")) >= 0:
         body = text[start : tag.start()].partition(">")[2]
-        return text[:start], Call("", tag[1], json.dumps(_fields(body) or {"": body}))
+        return text[:start], ToolCall("", tag[1], json.dumps(_fields(body) or {"": body}))
     if blocks := code_blocks(text):
         language, code = blocks[-1]
-        return text[: text.rfind(code)].rpartition("```")[0], Call("", language or "code", json.dumps({"": code}))
+        return text[: text.rfind(code)].rpartition("```")[0], ToolCall("", language or "code", json.dumps({"": code}))
     labels = list(_LABELLED.finditer(text))
     if len(labels) >= 2:
         start = labels[1].start()
-        return text[:start], Call("", text[labels[1].end() :].partition("\n")[0][:40], json.dumps({"": text[start:]}))
+        return text[:start], ToolCall(
+            "", text[labels[1].end() :].partition("\n")[0][:40], json.dumps({"": text[start:]})
+        )
     return None
 
 

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from msgspec import structs
+
 from memex.policies import billing, timing, tokens
 from memex.policies.context import Context
 from memex.policies.materializer import view_tokens
@@ -27,7 +29,7 @@ def moment(context: Context, view: View) -> Moment:
     output, own = _output_cost(context), context.cache.refresh_cost + _rounds_cost(context)
     account = replace(account, direct=account.direct + output, spent=account.spent + output + own)
     tools = budget.tool_tokens if view.epoch.tool_names else 0
-    return Moment(budget.profile, budget.ratio, direct, extended, budget.preamble_tokens + tools, new, account)
+    return Moment(budget.spec, budget.ratio, direct, extended, budget.preamble_tokens + tools, new, account)
 
 
 def load(context: Context, view: View) -> Load:
@@ -41,7 +43,7 @@ def load(context: Context, view: View) -> Load:
         return Load(view.tokens, budget.preamble_tokens + (budget.tool_tokens if view.epoch.tool_names else 0))
     if history.rewrite is None or (end := history.rewrite.first_change) >= previous.length:
         return Load(view.tokens, previous.tokens)
-    epoch = replace(view.epoch, pinned=tuple(at for at in view.epoch.pinned if at < end))
+    epoch = structs.replace(view.epoch, retained=tuple(at for at in view.epoch.retained if at < end))
     return Load(view.tokens, view_tokens(history, replace(view, epoch=epoch, length=end), budget))
 
 
@@ -54,7 +56,7 @@ def settled(context: Context, view: View, before: Moment) -> View:
     if evicted:
         before = timing.noting(before, sent)
         price, payback = round(timing.price(before, sent)), timing.payback_requests(before, sent)
-        view = replace(view, epoch=replace(view.epoch, price=price, payback_requests=payback))
+        view = replace(view, epoch=structs.replace(view.epoch, price=price, payback_requests=payback))
     return replace(view, account=timing.charged(before, sent, evicted=evicted))
 
 
@@ -99,7 +101,7 @@ def _output_cost(context: Context) -> float:
     said = sum(
         entry.tokens - tokens.count(entry.message.thinking) for entry in new if entry.message.role == "assistant"
     )
-    return billing.output_cost(budget.profile, said * budget.ratio)
+    return billing.output_cost(budget.spec, said * budget.ratio)
 
 
 def _rounds_cost(context: Context) -> float:
@@ -108,4 +110,4 @@ def _rounds_cost(context: Context) -> float:
     if previous is None or splice is None:
         return 0.0
     rounds, view = max(1, (len(splice.raws) - splice.count) // 2), previous.tokens * budget.ratio
-    return rounds * billing.input_cost(budget.profile, view, view)
+    return rounds * billing.input_cost(budget.spec, view, view)

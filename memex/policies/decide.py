@@ -63,10 +63,10 @@ def _forced_epoch(context: Context, reason: Reason) -> View:
     if not budget.by_price or context.has_workspace:
         return pager.start_epoch(context, reason)
     small = budget.preamble_tokens <= tuning.SMALL_PREAMBLE_TOKENS and context.sent_tokens > budget.limit
-    cost = budget.preamble_tokens * budget.ratio * budget.profile.cache_write
+    cost = budget.preamble_tokens * budget.ratio * budget.spec.cache_write
     cold = context.previous is None or context.cache.expired
     add_tools = small or cold or cost <= tuning.TOOLS_SHARE_OF_SAVING * (account.direct - account.spent)
-    budget = replace(budget, spare_tokens=timing.carried_tokens(budget.profile, budget.ratio, account.slack))
+    budget = replace(budget, spare_tokens=timing.carried_tokens(budget.spec, budget.ratio, account.slack))
     return pager.start_epoch(replace(context, budget=budget), reason, add_tools=add_tools)
 
 

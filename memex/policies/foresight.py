@@ -38,7 +38,7 @@ class Pause:
 def foresee(context: Context, pause: Pause) -> Reason | None:
     """The reason to evict ahead, if there is one. `context.previous` is the view that has just been answered."""
     view, budget = context.previous, context.budget
-    if view is None or view.over or view.epoch.reason is Reason.UPSTREAM_REFUSED or budget.profile.binds_thinking:
+    if view is None or view.over or view.epoch.reason is Reason.UPSTREAM_REFUSED or budget.spec.binds_thinking:
         return None
     growth, high_water = _growth(context, view, pause), budget.high_water(bool(view.epoch.tool_names))
     if view.tokens + growth > high_water:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from memex.policies import code
-from memex.policies.messages import Call, Message
+from memex.policies.messages import Message, ToolCall
 from memex.policies.transcript.changes import changes
 
 LINE_CHARS = 30
@@ -40,7 +40,7 @@ def needs(reply: Sequence[Message]) -> Needs | None:
     texts = [text for call in calls for _, text in code.arguments(call.arguments)]
     if not calls:
         texts = [block for message in reply for _, block in code.code_blocks(message.text)]
-        calls = [Call("", "", text) for text in texts]
+        calls = [ToolCall("", "", text) for text in texts]
     if not calls:
         return None
     return Needs(

@@ -81,7 +81,7 @@ def view_tokens(history: History, view: View, budget: Budget) -> int:
 def _awkward_gaps(history: History, view: View) -> int:
     """The gaps that have a result before them and a user's message behind them."""
     entries, epoch = history.entries, view.epoch
-    gaps = ((at, after) for at, after in pairwise((*epoch.pinned, epoch.cut)) if at + 1 < after < len(entries))
+    gaps = ((at, after) for at, after in pairwise((*epoch.retained, epoch.cut)) if at + 1 < after < len(entries))
     roles = ((entries[at].message.role, entries[after].message.role) for at, after in gaps)
     return 0 if epoch.bridges else sum(pair == ("tool", "user") for pair in roles)
 
@@ -92,16 +92,16 @@ def view_texts(history: History, view: View) -> Iterator[str]:
         message, edit = history.entries[position].message, view.edits.get(position)
         yield from code.texts_of(edit.apply(message) if edit and edit.takes_out else message)
         yield from (edit.append, edit.lead) if edit else ()
-    held = set(view.epoch.pinned)
+    held = set(view.epoch.retained)
     yield from (edit.append for at, edit in view.edits.items() if at < view.epoch.cut and at not in held)
 
 
 def prefix_hash(history: History, epoch: Epoch, edits: Mapping[int, Edit]) -> str:
     """A name for the head of an epoch's views. It depends on content alone."""
-    first = [*epoch.pinned, epoch.cut]
+    first = [*epoch.retained, epoch.cut]
     parts = (
         (epoch.setup.model, epoch.setup.system, epoch.setup.tools, epoch.tool_names),
-        [history.entries[position].message.digest for position in first],
+        [history.entries[position].message.content_hash for position in first],
         sorted(edits.items()),
     )
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]

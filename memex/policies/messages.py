@@ -9,7 +9,7 @@ Role = Literal["system", "user", "assistant", "tool"]
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class ToolCall:
     """A tool call. `arguments` is the model's text, usually JSON."""
 
     id: str
@@ -55,7 +55,7 @@ class Message:
 
     role: Role
     text: str = ""
-    calls: tuple[Call, ...] = ()
+    calls: tuple[ToolCall, ...] = ()
     results: tuple[Result, ...] = ()
     media: tuple[Media, ...] = ()
     thinking: str = ""
@@ -75,7 +75,7 @@ class Message:
 
     The ids of its own tool calls and results tie it to others anyway, and need not be listed.
     """
-    digest: bytes = b""
+    content_hash: bytes = b""
     """The message hash. It is taken over the normal form, so it is the same for every spelling of the message."""
     raw: bytes = b""
     """The dialect's JSON, exactly as the client sent it."""

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from itertools import islice
 
+from msgspec import structs
+
 from memex.policies import tokens, validity
 from memex.policies.budget import tools_edition
 from memex.policies.context import Context
@@ -33,7 +35,7 @@ def extend(context: Context) -> View | Reason:
         splices = {**splices, previous.length: splice}
     if history.rewrite and previous.untouched:
         size = context.sent_tokens
-    elif history.rewrite or budget.max_bytes or budget.profile.document_tokens:
+    elif history.rewrite or budget.max_bytes or budget.spec.document_tokens:
         size = view_tokens(history, replace(previous, length=len(history.entries), splices=splices), budget)
     if size > budget.high_water(bool(previous.epoch.tool_names)):
         return Reason.WINDOW_SHRANK if shrank else Reason.WINDOW_FULL
@@ -68,20 +70,20 @@ def start_epoch(context: Context, reason: Reason, *, evict: bool = False, add_to
 def plain(context: Context, refused: View) -> View | None:
     """The thread and the newest steps with no text of Memex's own, for an upstream that has refused a view."""
     history, budget = context.history, replace(context.budget, tool_names=(), preamble_tokens=context.fixed_tokens)
-    chosen = select_plain(history, budget, refused.epoch.pinned)
+    chosen = select_plain(history, budget, refused.epoch.retained)
     if not chosen.cut:
         return None
     epoch = Epoch(
         refused.epoch.number + 1, Reason.UPSTREAM_REFUSED, context.setup, blanks=history.blanks, bridges=False
     )
     view = _with(View(epoch, refused.length, 0, budget.window_tokens, account=refused.account), chosen)
-    view = _unbind_thinking(history, view, refused) if budget.profile.binds_thinking else view
+    view = _unbind_thinking(history, view, refused) if budget.spec.binds_thinking else view
     return _finished(context, replace(view, tokens=view_tokens(history, view, context.budget)))
 
 
 def _with(view: View, chosen: Selection) -> View:
-    epoch = replace(view.epoch, cut=chosen.cut, pinned=chosen.pinned, why=chosen.why, lacks=chosen.lacks)
-    return replace(view, epoch=replace(epoch, stable=chosen.stable), edits=chosen.edits)
+    epoch = structs.replace(view.epoch, cut=chosen.cut, retained=chosen.retained, why=chosen.why, lacks=chosen.lacks)
+    return replace(view, epoch=structs.replace(epoch, stable=chosen.stable), edits=chosen.edits)
 
 
 def _finished(context: Context, view: View) -> View:
@@ -91,7 +93,7 @@ def _finished(context: Context, view: View) -> View:
     pairs = zip(layout(history, view), islice(layout(history, previous or view), stable), strict=False)
     reused = stable if sum(new == old for new, old in pairs) == stable else 0
     prefix = prefix_hash(history, view.epoch, view.edits)
-    epoch = replace(view.epoch, prefix=prefix, began=len(history.entries), reused=reused)
+    epoch = structs.replace(view.epoch, prefix=prefix, began=len(history.entries), reused=reused)
     over = _too_large(context) if view.tokens > budget.window_tokens / budget.ratio else None
     return replace(view, epoch=epoch, cleared=_cleared(history, view), over=over)
 
@@ -107,7 +109,7 @@ def _is_free_to_cut(context: Context, previous: View, size: int) -> bool:
 def _quotes_retracted(history: History, epoch: Epoch) -> bool:
     """Whether the client has taken words out of a message that has left, and that the prefix may therefore quote."""
     retracted = history.rewrite.retracted if history.rewrite else ()
-    return any(at < epoch.cut and at not in epoch.pinned for at in retracted)
+    return any(at < epoch.cut and at not in epoch.retained for at in retracted)
 
 
 def _changed(context: Context, previous: View) -> Reason | None:
@@ -129,13 +131,13 @@ def _changed(context: Context, previous: View) -> Reason | None:
 
 
 def _shows_dropped(history: History, view: View) -> bool:
-    """Whether the view rests on what the client has dropped. Its opening messages are pinned in any case.
+    """Whether the view rests on what the client has dropped. Its opening messages are retained in any case.
 
     Behind a client's own sliding window the head holds still, until most of the tail is what the client has dropped.
     """
     if history.rewrite and view.untouched:
         return False
-    if any(view.edits[at].append for at in view.epoch.pinned if at in view.edits and history.is_absent(at)):
+    if any(view.edits[at].append for at in view.epoch.retained if at in view.edits and history.is_absent(at)):
         return True
     dropped = history.entries[view.epoch.cut : min(history.floor, history.pages[-1].position)]
     if not any(entry.message.role != "user" for entry in dropped):
@@ -170,11 +172,11 @@ def _draft(context: Context, reason: Reason, tool_names: tuple[str, ...], evict:
     as_it_came = history.rewrite is not None and (previous is None or previous.untouched) and not history.blanks
     resumes = history.floor and not as_it_came
     if context.head or resumes or tool_names or evict or context.sent_tokens > budget.limit:
-        pinned = [at for at in previous.epoch.pinned if at < len(history.entries)] if previous else []
+        retained = [at for at in previous.epoch.retained if at < len(history.entries)] if previous else []
         offered = replace(budget, tool_names=tool_names, preamble_tokens=context.fixed_tokens)
-        chosen = select(history, offered, list(context.head.values()), pinned, evict=evict)
+        chosen = select(history, offered, list(context.head.values()), retained, evict=evict)
         view = _with(view, chosen)
-    if budget.profile.binds_thinking and not (view.untouched and (previous is None or previous.untouched)):
+    if budget.spec.binds_thinking and not (view.untouched and (previous is None or previous.untouched)):
         view = _unbind_thinking(history, view, previous)
     return replace(
         view, tokens=context.sent_tokens if as_it_came and view.untouched else view_tokens(history, view, budget)
@@ -196,7 +198,7 @@ def _unbind_thinking(history: History, view: View, previous: View | None) -> Vie
             edits[position] = replace(edits.get(position, Edit()), strip_thinking=True)
         else:
             loose = True
-    return replace(view, edits=edits, epoch=replace(view.epoch, loose_thinking=loose))
+    return replace(view, edits=edits, epoch=structs.replace(view.epoch, loose_thinking=loose))
 
 
 def _too_large(context: Context) -> str:

@@ -142,7 +142,7 @@ def is_kept(old: Message, worded: Message | None, new: Sequence[Message]) -> boo
 
     A client's own additions are no loss: a block in tags, the time of day, reasoning, and a note that has only moved.
     """
-    if worded and worded.digest == old.digest:
+    if worded and worded.content_hash == old.content_hash:
         return True
     if old.results:
         return worded is not None
@@ -163,7 +163,7 @@ def _next_pair(old: Sequence[Message], left: int, new: Sequence[Message], sent: 
     for distance in range(_MOST_ABSENT + 1):
         for notes in range(max(0, distance - left + 1), min(distance, _MOST_NOTES, sent - 1) + 1):
             before, message = old[left - 1 - (distance - notes)], new[sent - 1 - notes]
-            if before.digest == message.digest or (distance <= _NEAR and _alike(before, message)):
+            if before.content_hash == message.content_hash or (distance <= _NEAR and _alike(before, message)):
                 return distance - notes, notes
     return None
 
@@ -192,7 +192,7 @@ def _same_kind(one: Message, other: Message) -> bool:
 
 def _alike(one: Message, other: Message) -> bool:
     """The same calls, or the same text with something added, taken out or changed in one place."""
-    if one.digest == other.digest:
+    if one.content_hash == other.content_hash:
         return True
     if not _same_kind(one, other):
         return False

@@ -14,7 +14,7 @@ then evicts, provided that the account can pay. Costs are in fresh input tokens,
 import math
 from dataclasses import dataclass, replace
 
-from memex.config.profiles import Profile
+from memex.config.model_specs import ModelSpec
 from memex.policies import billing, tuning
 
 
@@ -48,7 +48,7 @@ class Load:
 class Moment:
     """One request, before it is decided whether to evict. Sizes are in o200k tokens."""
 
-    profile: Profile
+    spec: ModelSpec
     ratio: float
     """The model's tokens for each o200k token."""
     direct: Load
@@ -62,7 +62,7 @@ class Moment:
     """As it stood after the last request."""
 
     def cost(self, load: Load) -> float:
-        return billing.input_cost(self.profile, load.tokens * self.ratio, load.cached_tokens * self.ratio)
+        return billing.input_cost(self.spec, load.tokens * self.ratio, load.cached_tokens * self.ratio)
 
     def slack(self, load: Load) -> float:
         """What the account could still pay after sending this. Below zero, the conversation has become too dear."""
@@ -117,16 +117,16 @@ def affords_tools(moment: Moment, evicted: Load) -> bool:
 
 def spare_tokens(moment: Moment, sent: Load) -> int:
     """How much the account lets Memex add to this view."""
-    profile, slack = moment.profile, moment.slack(sent)
-    once = slack / moment.ratio / profile.long_context_input / max(profile.cache_write, 1)
+    spec, slack = moment.spec, moment.slack(sent)
+    once = slack / moment.ratio / spec.long_context_input / max(spec.cache_write, 1)
     # As far as the view stays shorter than the history, later requests still cost less than they would direct.
-    return max(int(min(once, moment.direct.tokens - sent.tokens)), carried_tokens(profile, moment.ratio, slack))
+    return max(int(min(once, moment.direct.tokens - sent.tokens)), carried_tokens(spec, moment.ratio, slack))
 
 
-def carried_tokens(profile: Profile, ratio: float, slack: float) -> int:
+def carried_tokens(spec: ModelSpec, ratio: float, slack: float) -> int:
     """How many tokens this much pays for, if they are written once and then read with each request."""
-    each = max(profile.cache_write, 1) + profile.cache_read * tuning.CARRIED_REQUESTS
-    return int(max(0, slack) / ratio / profile.long_context_input / each)
+    each = max(spec.cache_write, 1) + spec.cache_read * tuning.CARRIED_REQUESTS
+    return int(max(0, slack) / ratio / spec.long_context_input / each)
 
 
 def charged(moment: Moment, sent: Load, *, evicted: bool) -> Account:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from cachetools import FIFOCache, cached
 
-from memex.config.profiles import Profile
+from memex.config.model_specs import ModelSpec
 from memex.policies.messages import Entry, Media, Message
 
 if TYPE_CHECKING:
@@ -117,22 +117,22 @@ def _image_tokens(image: Media, formula: str) -> int:
     return max(_image_tokens(image, other) for other in ("tiles", "area", "gemini"))
 
 
-def count_media(media: Media, profile: Profile) -> int:
+def count_media(media: Media, spec: ModelSpec) -> int:
     """What the provider charges for an image or a document's pages. For sound and other files it is a guess."""
     if media.kind == "image":
-        return _image_tokens(media, profile.image_tokens)
+        return _image_tokens(media, spec.image_tokens)
     if media.kind == "audio":
         return 32 + media.size_bytes // 500
-    measured = dict(profile.document_tokens).get(media.key)
-    return measured or media.pages * profile.page_tokens or 1500 + min(media.size_bytes // 50, 30_000)
+    measured = dict(spec.document_tokens).get(media.key)
+    return measured or media.pages * spec.page_tokens or 1500 + min(media.size_bytes // 50, 30_000)
 
 
-def size(entry: Entry, profile: Profile) -> int:
+def size(entry: Entry, spec: ModelSpec) -> int:
     """Tokens that an entry takes in a view for this model."""
     media = entry.message.media
-    return entry.tokens + sum(count_media(item, profile) for item in media) if media else entry.tokens
+    return entry.tokens + sum(count_media(item, spec) for item in media) if media else entry.tokens
 
 
-def measure(message: Message, profile: Profile) -> int:
+def measure(message: Message, spec: ModelSpec) -> int:
     """Tokens that a message takes in a view for this model, where it has not been counted yet."""
-    return count_message(message) + sum(count_media(item, profile) for item in message.media)
+    return count_message(message) + sum(count_media(item, spec) for item in message.media)

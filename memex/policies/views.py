@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
+import msgspec
+
 from memex.policies.messages import Entry, Message
 from memex.policies.pages import Page
 from memex.policies.timing import Account
@@ -160,8 +162,7 @@ class Splice:
     tokens: int
 
 
-@dataclass(frozen=True, slots=True)
-class Epoch:
+class Epoch(msgspec.Struct, frozen=True):
     """What stays fixed between two evictions."""
 
     number: int
@@ -169,7 +170,7 @@ class Epoch:
     setup: Setup
     cut: int = 0
     """The tail starts here."""
-    pinned: tuple[int, ...] = ()
+    retained: tuple[int, ...] = msgspec.field(default=(), name="pinned")
     """Positions before the cut that stay."""
     tool_names: tuple[str, ...] = ()
     """The names under which the search and open tools are offered, if they are."""
@@ -194,7 +195,7 @@ class Epoch:
     payback_requests: int | None = None
     """After how many more requests the eviction should have paid for itself. None if never, or with no eviction."""
     why: tuple[str, ...] = ()
-    """For each of `pinned`, why it stayed: a value of `keep.candidates.Why`. Format 1 did not record it."""
+    """For each of `retained`, why it stayed: a value of `keep.candidates.Why`. Format 1 did not record it."""
     bridges: bool = True
     """Whether it is of format 1, whose views have a reply of Memex's own between two user messages."""
 
@@ -236,13 +237,13 @@ class View:
 
     def positions(self) -> Iterator[int]:
         """The history's positions that are in view, in order."""
-        yield from self.epoch.pinned
+        yield from self.epoch.retained
         yield from range(self.epoch.cut, self.length)
 
     def whole_pages(self, history: History) -> list[Page]:
         """The pages that are in view with nothing taken out."""
-        pinned = [history.pages[history.page_at(position)] for position in self.epoch.pinned]
-        pages = [*{page.id: page for page in pinned}.values(), *history.pages[history.page_index(self.epoch.cut) :]]
+        retained = [history.pages[history.page_at(position)] for position in self.epoch.retained]
+        pages = [*{page.id: page for page in retained}.values(), *history.pages[history.page_index(self.epoch.cut) :]]
         cut_short = {at for at, edit in self.edits.items() if edit.takes_out}
         cut_short.update(self.cleared)
         if not cut_short:

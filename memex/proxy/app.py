@@ -40,11 +40,11 @@ def application(services: Services, *, upkeep: bool = True, process_count: int =
 
     async def route(scope: Scope, receive: Receive, send: Send) -> None:
         # `/v1` bypasses FastAPI, whose layers would add a cost to each request and to each chunk of its reply.
-        direct, claim = scope["type"] == "http" and scope["path"].startswith("/v1/"), bodies.claim(scope)
+        direct, reservation = scope["type"] == "http" and scope["path"].startswith("/v1/"), bodies.reserve(scope)
         try:
             await (gateway if direct else app)(scope, receive, send)
         finally:
-            claim.release()
+            reservation.release()
 
     return route
 

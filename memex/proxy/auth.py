@@ -55,8 +55,8 @@ class Keys:
         self._known = [(_stored(key), Principal("admin")) for key in admin if key]
         for name, tenant in config.tenants.items():
             self._known += [(_stored(key.get_secret_value()), Principal("tenant", name)) for key in tenant.keys]
-            for digest in (_stored(key.get_secret_value()) for key in tenant.chat_keys):
-                self._known.append((digest, Principal("chat", name, chat_key=_key_id(digest))))
+            for key_hash in (_stored(key.get_secret_value()) for key in tenant.chat_keys):
+                self._known.append((key_hash, Principal("chat", name, chat_key=_key_id(key_hash))))
             for holder, keys in tenant.named_chat_keys.items():
                 self._known += [(_stored(k.get_secret_value()), Principal("chat", name, chat_key=holder)) for k in keys]
         self._owner: Principal | None = None
@@ -100,8 +100,8 @@ class Keys:
             return None
         # Compare every key, so that the time taken does not reveal which one matched.
         shown, holder = hashlib.sha256(key.encode("latin-1", "replace")).digest(), None
-        for digest, principal in self._known:
-            if hmac.compare_digest(digest, shown):
+        for key_hash, principal in self._known:
+            if hmac.compare_digest(key_hash, shown):
                 holder = principal
         return holder
 
@@ -157,6 +157,6 @@ def _stored(key: str) -> bytes:
     return hashlib.sha256(key.strip().encode()).digest()
 
 
-def _key_id(digest: bytes) -> str:
+def _key_id(key_hash: bytes) -> str:
     """A name for a chat key that is safe to store and show, since it cannot be used to authenticate."""
-    return hashlib.sha256(b"chat key " + digest).hexdigest()[:_KEY_ID_CHARS]
+    return hashlib.sha256(b"chat key " + key_hash).hexdigest()[:_KEY_ID_CHARS]

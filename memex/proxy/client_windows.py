@@ -6,7 +6,7 @@ are those that Claude Code 2.1.358 shows in `/context`, and that Codex 0.177.3 l
 
 from collections.abc import Mapping
 
-from memex.config.profiles import matches
+from memex.config.model_specs import matches
 
 _CLAUDE_CODE, _CODEX = "x-claude-code-session-id", "x-codex-window-id"
 _WINDOW_TOKENS: Mapping[str, Mapping[str, int]] = {

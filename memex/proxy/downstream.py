@@ -11,7 +11,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from memex.config.limits import Limits
 from memex.errors import BadInput, MemexError, TooLarge
-from memex.proxy.hosting.bodies import claim_of
+from memex.proxy.hosting.bodies import reservation_of
 
 Headers = Iterable[tuple[bytes, bytes]]
 _PART_BYTES = 1 << 20
@@ -66,7 +66,7 @@ class Downstream:
         while part := await asyncio.to_thread(next, parts, b""):
             if plain.tell() + len(part) > cap_mib << 20:
                 raise TooLarge(f"Decompressed, the body is over limits.max_body_mib ({cap_mib} MiB).")
-            await claim_of(self.scope).cover(plain.tell() + len(part))
+            await reservation_of(self.scope).cover(plain.tell() + len(part))
             plain.write(part)
         return plain.getvalue()
 
@@ -75,7 +75,7 @@ class Downstream:
 
         Only a `trusted` client may reserve memory for its declared length before it has sent that much.
         """
-        length, claim = self.headers.get("content-length", ""), claim_of(self.scope)
+        length, reservation = self.headers.get("content-length", ""), reservation_of(self.scope)
         declared = int(length) if length.isdigit() else 0
         # A BytesIO grows in place and hands over its buffer. Joining parts would need twice the memory.
         body, part, more = io.BytesIO(), b"", True
@@ -83,7 +83,7 @@ class Downstream:
             size = body.tell() + len(part)
             if max(size, declared) > cap_mib << 20:
                 raise TooLarge(f"The body is over {limit_name}.")
-            await claim.cover(max(size, declared) if trusted else size)
+            await reservation.cover(max(size, declared) if trusted else size)
             body.write(part)
             if not more:
                 return body.getvalue()

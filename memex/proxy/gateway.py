@@ -142,25 +142,25 @@ class _Visit:
         known = services.engine.model_limits.get(
             (self.tenant, upstream.settings.base_url, self.dialect.name, request.model)
         )
-        profile = upstream.profile(services.profile(request.model))
+        spec = upstream.spec(services.spec(request.model))
         compacts_at = self.origin.compacts_at_tokens or usual_window(headers, request.model)
         call = Call(
             id=self.id,
             time=time.time(),
             config=config,
             tenant=self.tenant,
-            policy=policy.for_model(profile),
+            policy=policy.for_model(spec),
             dialect=self.dialect,
             request=whole,
             caller=caller,
             workspace=clients.named(headers, "x-memex-workspace") or policy.workspace,
             upstream=upstream.settings,
-            profile=profile.with_long_cache() if asks_long_cache(request.body) else profile,
+            spec=spec.with_long_cache() if asks_long_cache(request.body) else spec,
             model_limits=await services.windows.inform(upstream, outgoing, known),
             origin=replace(self.origin, compacts_at_tokens=compacts_at),
             trial=on_trial,
         )
-        capacity = call.model_limits.capacity(profile, request.output_tokens)
+        capacity = call.model_limits.capacity(spec, request.output_tokens)
         if capacity and (window := call.policy.window_tokens) and capacity < window:
             _warn_of_cap(self.tenant, request.model[:200], window, capacity)
         return call, Target(upstream, self.client.scope["query_string"].decode("latin-1"), outgoing)
@@ -174,12 +174,12 @@ class _Visit:
             return caller.session
         first = next(iter(request.messages), b"")
 
-        def digest() -> str:
+        def content_hash() -> str:
             with suppress(BadInput):
-                return self.dialect.read(first).digest.hex()
+                return self.dialect.read(first).content_hash.hex()
             return ""
 
-        return digest() if len(first) < _INLINE_BYTES else await self.services.blocking(digest)
+        return content_hash() if len(first) < _INLINE_BYTES else await self.services.blocking(content_hash)
 
     def _headers(self) -> list[tuple[bytes, bytes]]:
         own = self.exchange.own_headers() if self.exchange else [(b"x-memex-action", b"passthrough")]

@@ -12,7 +12,7 @@ from typing import Protocol, TypeVar
 
 import httpx
 
-from memex.config.profiles import Profile, resolve_profile
+from memex.config.model_specs import ModelSpec, resolve_spec
 from memex.config.schema import Config
 from memex.engine.engine import Engine
 from memex.proxy.auth import Keys
@@ -30,7 +30,7 @@ from memex.traces.recorder import Recorder
 
 T = TypeVar("T")
 
-_MAX_PROFILES = 1024
+_MAX_MODELS = 1024
 
 
 class Forwarding(Protocol):
@@ -62,7 +62,7 @@ class Configured(Protocol):
 
     config: Config
     engine: Engine
-    profile: Callable[[str], Profile]
+    spec: Callable[[str], ModelSpec]
 
 
 class Services:
@@ -89,9 +89,7 @@ class Services:
         """Use this configuration from the next request on."""
         self.recorder.configure(config)
         self.config, self.keys = config, Keys(config, self.local_key)
-        self.profile: Callable[[str], Profile] = lru_cache(_MAX_PROFILES)(
-            lambda model: resolve_profile(model, config.models)
-        )
+        self.spec: Callable[[str], ModelSpec] = lru_cache(_MAX_MODELS)(lambda model: resolve_spec(model, config.models))
 
     async def blocking(self, work: Callable[[], T]) -> T:
         """Run `work` off the event loop, in its tenant's turn."""

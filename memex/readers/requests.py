@@ -23,7 +23,7 @@ class _Open:
     """A conversation that a later request may extend."""
 
     conversation: Conversation
-    digests: list[bytes]
+    hashes: list[bytes]
     size_bytes: int
     number: int
     """The index of the record that began the conversation."""
@@ -42,12 +42,12 @@ def read(records: Iterable[Json], skipped: Skipped) -> Iterator[Conversation]:
     for number, body in enumerate(_bodies(records, skipped)):
         one, raw = _conversation(body), wire.dumps(body)
         # Compare message hashes and not bytes, since clients move their cache markers.
-        digests = [wire.digest(message) for message in one.messages]
-        begun = [old for old in waiting if digests[: len(old.digests)] == old.digests]
+        hashes = [wire.content_hash(message) for message in one.messages]
+        begun = [old for old in waiting if hashes[: len(old.hashes)] == old.hashes]
         earlier = max(begun, key=lambda old: old.number, default=None)
         waiting = [old for old in waiting if old is not earlier]
         one = replace(one, long_cache=asks_long_cache(raw))
-        waiting.append(_Open(one, digests, len(raw), earlier.number if earlier else number))
+        waiting.append(_Open(one, hashes, len(raw), earlier.number if earlier else number))
         while len(waiting) > _MOST_OPEN or sum(old.size_bytes for old in waiting[:-1]) > _MOST_OPEN_BYTES:
             yield waiting.pop(0).conversation
     yield from (old.conversation for old in sorted(waiting, key=lambda old: old.number))

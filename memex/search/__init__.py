@@ -24,8 +24,8 @@ count a quarter, beside the candidate's own.
 """
 
 from memex.policies.recall.tools import Hit, ToolOutput
-from memex.search.indexes import Steps
+from memex.search.indexes import Components
 from memex.search.scope import Pool, PoolSource
 from memex.search.service import Memory
 
-__all__ = ["Hit", "Memory", "Pool", "PoolSource", "Steps", "ToolOutput"]
+__all__ = ["Components", "Hit", "Memory", "Pool", "PoolSource", "ToolOutput"]

@@ -28,8 +28,8 @@ _FORMAT = 2
 _SHAPING = {"encoder", "encoder_file", "pooling", "text_prefix", "chunk_tokens", "overlap_tokens", "triples"}
 
 
-class Steps(NamedTuple):
-    """Replacements for the built-in steps."""
+class Components(NamedTuple):
+    """Replacements for the built-in components."""
 
     chunker: "Chunker | None" = None
     encoder: "Encoder | None" = None
@@ -64,10 +64,10 @@ def open_store(config: Config) -> VectorStore:
 class Indexes:
     """Thread-safe. `observe` and `status` never block; the rest belongs in a worker thread."""
 
-    def __init__(self, config: Config, source: PoolSource, steps: Steps | None = None) -> None:
+    def __init__(self, config: Config, source: PoolSource, components: Components | None = None) -> None:
         settings = self.settings = config.index
-        self.source, self.steps, self._data_dir = source, steps or Steps(), config.data_dir
-        self._store = self.steps.store or open_store(config)
+        self.source, self.components, self._data_dir = source, components or Components(), config.data_dir
+        self._store = self.components.store or open_store(config)
         self.health, self.workspaces = Health(), Workspaces(source, self._store, self._forgotten_elsewhere)
         self._ingestion = Ingestion(
             settings, source, self._store, self.health, lambda *job: self.load().indexer.run(*job)
@@ -93,11 +93,11 @@ class Indexes:
         from memex.search.models.learned import Selectors
         from memex.search.retrieval import Retrieval
 
-        settings, steps = self.settings, self.steps
-        chunker = steps.chunker or LineChunker(settings.chunk_tokens, settings.overlap_tokens)
-        extractor = (steps.extractor or PatternExtractor()) if settings.triples else None
+        settings, components = self.settings, self.components
+        chunker = components.chunker or LineChunker(settings.chunk_tokens, settings.overlap_tokens)
+        extractor = (components.extractor or PatternExtractor()) if settings.triples else None
         hot = HotIndexes(chunker, extractor, settings.hot_mib << 20)
-        embeddings = Embeddings(settings, self._store, self.health, self._ingestion.rescan, steps.encoder)
+        embeddings = Embeddings(settings, self._store, self.health, self._ingestion.rescan, components.encoder)
         parts = self._store, hot, embeddings, self.health
         return Loaded(
             Indexer(*parts, self.source),

@@ -10,7 +10,7 @@ from memex.errors import BadInput, ConfigError, NotFound
 from memex.policies.recall import tools
 from memex.policies.recall.tools import Filters, Hit, Opening, ToolOutput
 from memex.policies.situation import Recall, Situation
-from memex.search.indexes import Indexes, Steps
+from memex.search.indexes import Components, Indexes
 from memex.search.scope import Pool, PoolSource
 
 if TYPE_CHECKING:
@@ -25,8 +25,8 @@ logger = logging.getLogger(__name__)
 class Memory:
     """Thread-safe, and blocking. It only reads: whatever changes an index goes through `index`."""
 
-    def __init__(self, config: Config, source: PoolSource, steps: Steps | None = None) -> None:
-        self.index = Indexes(config, source, steps)
+    def __init__(self, config: Config, source: PoolSource, components: Components | None = None) -> None:
+        self.index = Indexes(config, source, components)
 
     def has_workspace_pages(self, pool: Pool) -> bool:
         """Whether another session has put anything into the pool's workspace."""
@@ -60,7 +60,7 @@ class Memory:
         """Gate, search, rank and pack. Whatever is broken costs only what it would have found."""
         try:
             loaded = self.index.load()
-            given = (self.index.steps.selectors or {}).get(policy.selector)
+            given = (self.index.components.selectors or {}).get(policy.selector)
             selector, broken = (given, None) if given else loaded.selectors.choose(pool.tenant, policy, loaded.hybrid)
             recall = loaded.retrieval.recall(pool, self._around(pool, output=False), situation, policy, selector)
         except Exception:  # Recall is never the reason that a request fails.

@@ -54,7 +54,7 @@ def _replies(pages: Sequence[Page]) -> Iterator[tuple[str, Page]]:
     return ((asked.text[-_ENDING_CHARS:], page) for asked, page in pairs)
 
 
-@cached(LRUCache(_REMEMBERED_MESSAGES), lambda entry: (entry.message.digest, entry.tokens), threading.Lock())
+@cached(LRUCache(_REMEMBERED_MESSAGES), lambda entry: (entry.message.content_hash, entry.tokens), threading.Lock())
 def _values(entry: Entry) -> tuple[str, ...]:
     message = entry.original or entry.message
     return tuple(secrets.values(message.searchable, typed=message.role == "user"))
@@ -80,7 +80,7 @@ def _masked(message: Message, echoes: Sequence[str], is_output: bool) -> Message
         text=mask(message.text),
         calls=tuple(replace(call, arguments=mask(call.arguments)) for call in message.calls),
         results=tuple(replace(result, text=mask(result.text)) for result in message.results),
-        # An index tells the versions of a page apart by their digests.
-        digest=hashlib.sha256(message.digest + bytes([min(len(echoes), 255), is_output])).digest(),
+        # An index tells the versions of a page apart by their hashes.
+        content_hash=hashlib.sha256(message.content_hash + bytes([min(len(echoes), 255), is_output])).digest(),
     )
     return replace(message, role="tool", text="", results=(Result("", message.text),)) if is_output else message

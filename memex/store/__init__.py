@@ -10,8 +10,9 @@ Every record is an *event* in one log. A conversation's messages form a tree, an
 - `deletions` remembers what was deleted, so that it cannot come back.
 - `maintenance` forgets sessions, deletes pages, verifies, exports and imports.
 
-The word *digest* has two uses here. A *catalog digest* is a one-line summary of a range of old messages; a round of
-upkeep writes at most 100 for each tenant, and forgetting deletes them. A `digest` field is a message hash.
+A *digest* is a one-line summary of a range of old messages; a round of
+upkeep writes at most 100 for each tenant, and forgetting deletes them. In the `meta` of an event, the stored key
+"digest" holds a message's `content_hash`.
 
 A view is committed before it is forwarded, and a reply before its last byte is sent. So a commit that a crash cut short
 can be dropped: no client was told that it was saved.

@@ -435,7 +435,7 @@ def _place(tree: Tree, page: Page) -> tuple[int, ...]:
     if first.id in tree.nodes:
         return tuple(tree.nodes[entry.id].record.seq if entry.id in tree.nodes else 0 for entry in page.entries)
     for branch in reversed(tree.branches.values()):
-        reply, digest = branch.reply, first.message.digest.hex()
-        if reply and reply.meta["digest"] == digest and node_id(reply.parent, first.message) == first.id:
+        reply, content_hash = branch.reply, first.message.content_hash.hex()
+        if reply and reply.meta["digest"] == content_hash and node_id(reply.parent, first.message) == first.id:
             return tree.nodes[reply.parent].record.seq, reply.seq
     return ()

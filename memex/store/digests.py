@@ -1,7 +1,6 @@
 """Catalog digests: one-line summaries that a model writes for old stretches of a conversation.
 
-A catalog digest describes a range of messages in the cold tier, and never replaces the pages themselves. It has nothing
-to do with `Message.digest`, which is a message hash.
+A catalog digest describes a range of messages in the cold tier, and never replaces the pages themselves.
 """
 
 from collections.abc import Iterator, Sequence

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from memex.config.profiles import Profile
+from memex.config.model_specs import ModelSpec
 from memex.dialects.base import Usage
 from memex.policies import billing, tuning
 from memex.store.traces import Prices
@@ -30,21 +30,21 @@ _CODEX_SHARE = 0.9
 """Codex, the client of the Responses API, compacts at this share of its window."""
 
 
-def prices_of(profile: Profile, token_ratio: float) -> Prices:
-    """A profile's prices in the form in which a trace stores them."""
-    taken, given = profile.input_usd_per_mtok, profile.output_usd_per_mtok
+def prices_of(spec: ModelSpec, token_ratio: float) -> Prices:
+    """A spec's prices in the form in which a trace stores them."""
+    taken, given = spec.input_usd_per_mtok, spec.output_usd_per_mtok
     return Prices(
         round(token_ratio, 4),
-        profile.cache_read,
-        profile.cache_write,
-        profile.cache_min_tokens,
-        profile.cache_block_tokens,
+        spec.cache_read,
+        spec.cache_write,
+        spec.cache_min_tokens,
+        spec.cache_block_tokens,
         taken,
         round(given / taken, 4) if taken and given is not None else tuning.OUTPUT_PRICE,
-        profile.long_context_tokens,
-        profile.long_context_input,
-        profile.long_context_output,
-        profile.long_cache_write,
+        spec.long_context_tokens,
+        spec.long_context_input,
+        spec.long_context_output,
+        spec.long_cache_write,
     )
 
 

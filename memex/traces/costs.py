@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 from typing import Literal
 
+from msgspec import structs
+
 from memex.dialects.base import Usage
 from memex.engine.turn import Call, Outcome, Turn
 from memex.policies import tokens, tuning
@@ -62,14 +64,14 @@ def expected_prefix(outcome: Outcome, turn: Turn, cache: CacheState) -> int:
 
 def after_idling(call: Call, outcome: Outcome, turn: Turn, cache: CacheState) -> CacheState:
     """Decide whether the cache survived a pause: by the upstream's count if it gives one, or else as planned."""
-    if not call.profile.expired(turn.context.idle_s):
+    if not call.spec.expired(turn.context.idle_s):
         return cache
     assumed, usage = turn.context.cache, next(iter(outcome.usages), None)
     expired, expected = assumed.expired, expected_prefix(outcome, turn, cache)
     # Another session may have kept the system prompt warm, so only what follows it can tell.
     own = expected - turn.context.budget.preamble_tokens
-    if usage and usage.cached_tokens is not None and own >= max(call.profile.cache_min_tokens, 1):
-        expired = usage.cached_tokens < (expected - own / 2) * call.model_limits.ratio(call.profile)
+    if usage and usage.cached_tokens is not None and own >= max(call.spec.cache_min_tokens, 1):
+        expired = usage.cached_tokens < (expected - own / 2) * call.model_limits.ratio(call.spec)
     # The preamble may have been given a longer life than the messages.
     cache = replace(cache, preamble=cache.preamble or bool(usage and usage.cached_tokens))
     return replace(
@@ -97,8 +99,8 @@ def account(call: Call, outcome: Outcome, turn: Turn | None, cache: CacheState, 
         basis, cost, warm_cost, steps = "unbilled", 0, 0, []
     as_it_came = outcome.turn is None or outcome.turn.plan.view.untouched
     limits, pages = call.model_limits, turn.match.history.pages if turn else ()
-    capacity = limits.capacity(call.profile, call.request.output_tokens)
-    context_tokens = limits.context_tokens or limits.guessed_tokens or call.profile.context_tokens
+    capacity = limits.capacity(call.spec, call.request.output_tokens)
+    context_tokens = limits.context_tokens or limits.guessed_tokens or call.spec.context_tokens
     return Ledger(
         history_tokens=history,
         view_tokens=rounds[0],
@@ -149,10 +151,10 @@ def lane_cost(ledger: Ledger, turn: Turn, cache: CacheState) -> float:
 
 def _prices(call: Call, counted_tokens: int, usage: Usage | None, cache: CacheState) -> tuple[Prices, bool]:
     """The prices, and whether the usage is credible. If it is, it sets the size of the model's tokens."""
-    profile, (least, most) = call.profile, CREDIBLE_RATIOS
+    spec, (least, most) = call.spec, CREDIBLE_RATIOS
     ratio = usage.prompt_tokens / counted_tokens if usage and counted_tokens else 0
     credible = least <= ratio <= most
-    prices = bill.prices_of(profile, ratio if credible else call.model_limits.ratio(profile))
+    prices = bill.prices_of(spec, ratio if credible else call.model_limits.ratio(spec))
     return bill.uncached(prices) if cache.absent else prices, credible or not counted_tokens
 
 
@@ -195,7 +197,7 @@ def _before_rewrite(turn: Turn, view: View | None) -> int:
         # A window that slides changes all that follows what it keeps.
         kept = history.entries[: min(end, history.rewrite.kept) if history.floor else end]
         return budget.preamble_tokens + sum(map(budget.size, kept))
-    epoch = replace(view.epoch, pinned=tuple(at for at in view.epoch.pinned if at < end))
+    epoch = structs.replace(view.epoch, retained=tuple(at for at in view.epoch.retained if at < end))
     return view_tokens(history, replace(view, epoch=epoch, length=min(end, view.length)), budget)
 
 
@@ -205,8 +207,8 @@ def _same_preamble(old: Epoch, new: Epoch) -> bool:
 
 def _same_head(turn: Turn, previous: View) -> int:
     """The tokens of the opening messages that two epochs share. A cache with markers serves only the marked head."""
-    history, size, profile = turn.match.history, 0, turn.context.budget.profile
-    marked = turn.plan.view.epoch.reused if profile.cache_breakpoints or profile.explicit_cache else None
+    history, size, spec = turn.match.history, 0, turn.context.budget.spec
+    marked = turn.plan.view.epoch.reused if spec.cache_breakpoints or spec.explicit_cache else None
     for old, new in zip(layout(history, previous), islice(layout(history, turn.plan.view), marked), strict=False):
         entry = new[0] if isinstance(new, tuple) else new
         if old == new:

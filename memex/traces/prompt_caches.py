@@ -52,7 +52,7 @@ class PromptCaches:
             return CacheState()
         setup = turn.context.setup
         preamble = (call.model_key, setup.system, setup.tools)
-        known = preamble in self._seen and not call.profile.expired(call.time - self._seen[preamble], surely=True)
+        known = preamble in self._seen and not call.spec.expired(call.time - self._seen[preamble], surely=True)
         self._seen[preamble] = call.time
         cache = costs.after_idling(call, outcome, turn, CacheState(self._reply_tokens(call, outcome, turn), known))
         cache = replace(cache, growth_ratio=self._growth_ratio(call, outcome, turn))
@@ -79,9 +79,9 @@ class PromptCaches:
         if call.upstream and call.upstream.kind == "vllm":
             if previous and previous.length < len(entries):
                 asked, echoed = entries[previous.length - 1 : previous.length + 1]
-                size = echoed.tokens if (asked.id, echoed.message.digest) in self._seen else 0
+                size = echoed.tokens if (asked.id, echoed.message.content_hash) in self._seen else 0
             if outcome.echo:
-                self._seen[entries[-1].id, call.dialect.read(outcome.echo[0]).digest] = call.time
+                self._seen[entries[-1].id, call.dialect.read(outcome.echo[0]).content_hash] = call.time
         return size
 
     def _believed(self, call: Call, outcome: Outcome, turn: Turn, cache: CacheState) -> CacheState:
@@ -96,10 +96,10 @@ class PromptCaches:
             expected = costs.expected_prefix(outcome, turn, replace(cache, expired=False))
             evidence.hit |= bool(usage.cached_tokens or usage.cache_write_tokens)
             messages = expected - turn.context.budget.preamble_tokens
-            read = (usage.cached_tokens or 0) / call.model_limits.ratio(call.profile)
+            read = (usage.cached_tokens or 0) / call.model_limits.ratio(call.spec)
             evidence.message_hit |= messages >= _SURE_PREFIX_TOKENS and read > expected - messages / 2
-            if not call.profile.expired(turn.context.idle_s):
-                evidence.misses += expected >= max(call.profile.cache_min_tokens, _LEAST_PREFIX_TOKENS)
+            if not call.spec.expired(turn.context.idle_s):
+                evidence.misses += expected >= max(call.spec.cache_min_tokens, _LEAST_PREFIX_TOKENS)
                 evidence.message_misses += messages >= _SURE_PREFIX_TOKENS
         absent = not (theirs.hit or ours.hit) and bool(theirs.misses or ours.misses)
         unmarked = not theirs.message_hit and theirs.message_misses >= _SURE_MISSES

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from memex.config.profiles import Profile
+from memex.config.model_specs import ModelSpec
 from memex.dialects import DIALECTS, wire
 from memex.dialects.base import Dialect
 from memex.engine import memory_tools
@@ -31,7 +31,7 @@ class Past:
     tools: bytes
     sent: list[bytes]
 
-    def laid_out(self, view: View, profile: Profile) -> Iterator[tuple[Item, bytes]]:
+    def laid_out(self, view: View, spec: ModelSpec) -> Iterator[tuple[Item, bytes]]:
         """Yield each message of a view as a pair: the layout item that it came from, and its bytes."""
         # Chat Completions has no field that tells a provider to drop thinking, unless a gateway adds one.
         strips = view.epoch.loose_thinking and self.dialect.name == "chat"
@@ -41,7 +41,7 @@ class Past:
             elif isinstance(item, Splice):
                 raws = item.raws
             elif isinstance(item, Note):
-                raws = (self.dialect.note(item.role, item.text, profile),)
+                raws = (self.dialect.note(item.role, item.text, spec),)
             else:
                 raws = (self.dialect.edit(item[0].message.raw, item[1]),)
             yield from ((item, self.dialect.edit(raw, Edit(strip_thinking=True)) if strips else raw) for raw in raws)
@@ -66,7 +66,7 @@ def past(archive: Archive, record: Record) -> Past:
     return Past(scene, dialect, history, system, tools, sent)
 
 
-def views(archive: Archive, record: Record, profile: Profile, *, with_memory_tools: bool) -> bytes:
+def views(archive: Archive, record: Record, spec: ModelSpec, *, with_memory_tools: bool) -> bytes:
     """JSON with a body for each view. The prompt is as it was; sampling fields are not stored."""
     then = past(archive, record)
     scene, dialect = then.scene, then.dialect
@@ -74,8 +74,8 @@ def views(archive: Archive, record: Record, profile: Profile, *, with_memory_too
     request, bodies = dialect.parse(direct), {"direct": direct}
     for name, view in scene.views.items():
         ours = memory_tools.definitions(view.epoch.tool_names if with_memory_tools else (), view.epoch.tools_edition)
-        messages = [raw for _, raw in then.laid_out(view, profile)]
-        changes = replace(outline(then.history, view, profile), tools=ours)
+        messages = [raw for _, raw in then.laid_out(view, spec)]
+        changes = replace(outline(then.history, view, spec), tools=ours)
         bodies[name] = direct if view.untouched else dialect.render(request, messages, changes).body
     about = {
         "id": record.id,

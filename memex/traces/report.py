@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from memex.config.profiles import Profile
+from memex.config.model_specs import ModelSpec
 from memex.config.schema import Config
 from memex.store import labels, traces
 from memex.store.log.event_log import EventLog
@@ -91,7 +91,7 @@ class _Comparison:
 def build(
     log: EventLog,
     config: Config,
-    profile: Callable[[str], Profile],
+    spec: Callable[[str], ModelSpec],
     wanted: Selection,
     by: Sequence[str],
     windows: Sequence[int],
@@ -119,7 +119,7 @@ def build(
         modes[trace.mode].add(trace)
         if record.tenant not in what_ifs:
             policy = config.tenants[record.tenant].policy if record.tenant in config.tenants else config.defaults
-            what_ifs[record.tenant] = WhatIf(policy, profile, windows, latest[record.tenant])
+            what_ifs[record.tenant] = WhatIf(policy, spec, windows, latest[record.tenant])
         what_ifs[record.tenant].add(record)
         if trace.trial:
             trials[record.tenant].add(record)

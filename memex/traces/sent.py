@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from memex.config.profiles import Profile
+from memex.config.model_specs import ModelSpec
 from memex.dialects import reasoning
 from memex.engine import memory_tools
 from memex.errors import ArchiveError, BadInput, NotFound
@@ -54,7 +54,7 @@ _ADDED_FOR = {
 }
 
 
-def describe(archive: Archive, record: Record, name: ViewName | None, profile: Profile) -> Json:
+def describe(archive: Archive, record: Record, name: ViewName | None, spec: ModelSpec) -> Json:
     """One view of a request. With no `name`, the one that went upstream."""
     past, lanes = rebuild.past(archive, record), detail.lanes(record)
     forwarded: ViewName = "served" if "served" in lanes and record.trace.mode != "shadow" else "direct"
@@ -68,7 +68,7 @@ def describe(archive: Archive, record: Record, name: ViewName | None, profile: P
     messages: list[Json] = [_message(read(raw)) | {"why": "the system prompt"} for raw in past.system]
     if view and not view.untouched:
         kept = _kept(view)
-        for item, raw in past.laid_out(view, profile):
+        for item, raw in past.laid_out(view, spec):
             if not reasoning.is_void(raw):
                 messages.append(_placed(history, item, read(raw), kept))
     else:
@@ -130,8 +130,8 @@ def _kept(view: View) -> dict[int, str]:
     """Why each position is in view, as the eviction recorded it at the time."""
     epoch = view.epoch
     reasons = dict.fromkeys(range(epoch.cut, view.length), "recent" if epoch.cut else "")
-    reasons |= dict.fromkeys(epoch.pinned, "kept, for a reason that this older trace does not record")
-    return reasons | {at: _KEPT_FOR.get(why, why) for at, why in zip(epoch.pinned, epoch.why, strict=False)}
+    reasons |= dict.fromkeys(epoch.retained, "kept, for a reason that this older trace does not record")
+    return reasons | {at: _KEPT_FOR.get(why, why) for at, why in zip(epoch.retained, epoch.why, strict=False)}
 
 
 def _lines(page: Page) -> Iterator[str]:

@@ -21,8 +21,8 @@ _Z = 1.959964
 
 def is_active(share: float, *names: str) -> bool:
     """Whether the session with these names is in the active share. Raising the share only adds sessions to it."""
-    digest = hashlib.sha256(ascii(names).encode()).digest()
-    return int.from_bytes(digest[:6]) < share * (1 << 48)
+    hashed = hashlib.sha256(ascii(names).encode()).digest()
+    return int.from_bytes(hashed[:6]) < share * (1 << 48)
 
 
 class Trial:

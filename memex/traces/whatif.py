@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from memex.config.profiles import Profile
+from memex.config.model_specs import ModelSpec
 from memex.config.schema import Policy
 from memex.engine import memory_tools
 from memex.policies import timing, tuning
@@ -153,7 +153,7 @@ def _by_price(
     """Whether the pager would evict now. This also charges the session's account."""
     budget = limits.budget
     direct = Load(ledger.history_tokens, 0 if ledger.cache_expired else ledger.history_tokens - ledger.new_tokens)
-    moment = Moment(budget.profile, budget.ratio, direct, extended, limits.preamble, ledger.new_tokens, session.account)
+    moment = Moment(budget.spec, budget.ratio, direct, extended, limits.preamble, ledger.new_tokens, session.account)
     evicts = forced or timing.pays(moment, evicted)
     account = timing.charged(timing.noting(moment, evicted), evicted if evicts else extended, evicted=evicts)
     output = lines.output_cost(ledger, extended.tokens)
@@ -165,10 +165,10 @@ class WhatIf:
     """Takes one tenant's traces, oldest first. All but the window is as its policy now has it."""
 
     def __init__(
-        self, policy: Policy, profile: Callable[[str], Profile], windows: Sequence[int], latest: Sequence[Trace]
+        self, policy: Policy, spec: Callable[[str], ModelSpec], windows: Sequence[int], latest: Sequence[Trace]
     ) -> None:
         """The `latest` traces, newest first, show the setting in use, and how much evictions and recalls keep."""
-        self._policy, self._profile = policy, profile
+        self._policy, self._spec = policy, spec
         self._limits = lru_cache(4096)(self._work_out_limits)
         self._in_use = self._setting_in_use(latest)
         sizes = sorted({*(windows or _WINDOWS), *filter(None, [self._in_use])})
@@ -246,12 +246,12 @@ class WhatIf:
         self, model: str, prices: Prices, capacity: int | None, fixed_tokens: int, window_tokens: int | None
     ) -> _Limits:
         believed = {"cache_read": prices.cache_read, "cache_write": prices.cache_write}
-        profile = self._profile(model).model_copy(update=believed)
-        policy = self._policy.model_copy(update={"window_tokens": window_tokens}).for_model(profile)
-        window, token_ratio = window_of(policy, capacity), max(prices.token_ratio, profile.token_ratio)
-        names = memory_tools.free_names(()) if policy.tools and profile.tools else ()
+        spec = self._spec(model).model_copy(update=believed)
+        policy = self._policy.model_copy(update={"window_tokens": window_tokens}).for_model(spec)
+        window, token_ratio = window_of(policy, capacity), max(prices.token_ratio, spec.token_ratio)
+        names = memory_tools.free_names(()) if policy.tools and spec.tools else ()
         tool_tokens, by_price = memory_tools.size(names, tools_edition(window)), policy.window_tokens is None
-        budget = Budget(policy, profile, window, token_ratio, fixed_tokens, names, tool_tokens, by_price=by_price)
+        budget = Budget(policy, spec, window, token_ratio, fixed_tokens, names, tool_tokens, by_price=by_price)
         preamble = fixed_tokens + tool_tokens
         room = max(0, budget.high_water(bool(names)) - preamble)
         kept = shares(budget, room, evict=True)

@@ -36,8 +36,8 @@ def test_an_undo_restores_every_byte_and_no_key_is_kept_for_it(tmp_path, name, t
     before = values(text, name)
     assert values(new, name) == before | {"env": before.get("env", {}) | {"url": URL}, "top": URL}
     assert "\r" not in text or "\n" not in new.replace("\r\n", "")
-    assert "sk-secret" not in change.model_dump_json()
-    assert Change.model_validate_json(change.model_dump_json()).undone(new) == text
+    assert "sk-secret" not in change.model_dump_json(by_alias=True)
+    assert Change.model_validate_json(change.model_dump_json(by_alias=True)).undone(new) == text
 
 
 @pytest.mark.parametrize(("name", "text"), FILES)

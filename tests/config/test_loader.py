@@ -1,7 +1,7 @@
 import pytest
 
 from memex.config.loader import load_config
-from memex.config.profiles import resolve_profile
+from memex.config.model_specs import resolve_spec
 from memex.errors import ConfigError
 
 CLEAN = """\
@@ -121,8 +121,8 @@ def test_flags_win_over_the_file(load, tmp_path):
         "mistral-large",
     ],
 )
-def test_each_family_has_a_profile_that_users_can_override(load, model):
-    built_in = resolve_profile(model, {})
-    assert built_in != resolve_profile("never-heard-of", {})
-    overridden = resolve_profile(model, load(CLEAN + 'models: {"*": {context_tokens: 9k}}').models)
+def test_each_family_has_a_spec_that_users_can_override(load, model):
+    built_in = resolve_spec(model, {})
+    assert built_in != resolve_spec("never-heard-of", {})
+    overridden = resolve_spec(model, load(CLEAN + 'models: {"*": {context_tokens: 9k}}').models)
     assert overridden == built_in.model_copy(update={"context_tokens": 9000})

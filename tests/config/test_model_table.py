@@ -5,8 +5,8 @@ from importlib.resources import files
 
 import pytest
 
+from memex.config.model_specs import ModelSpec, price_warning, resolve_spec
 from memex.config.model_table import distil
-from memex.config.profiles import Profile, price_warning, resolve_profile
 
 
 @pytest.mark.parametrize(
@@ -23,8 +23,8 @@ from memex.config.profiles import Profile, price_warning, resolve_profile
         ("gemini/gemma-3-27b-it", "gemma-3-27b-it"),
     ],
 )
-def test_a_hosted_name_has_the_models_profile(hosted, plain):
-    assert resolve_profile(hosted, {}) == resolve_profile(plain, {}) != resolve_profile("unknown", {})
+def test_a_hosted_name_has_the_models_spec(hosted, plain):
+    assert resolve_spec(hosted, {}) == resolve_spec(plain, {}) != resolve_spec("unknown", {})
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_a_hosted_name_has_the_models_profile(hosted, plain):
     ],
 )
 def test_a_model_has_its_own_prices_or_its_nearest_relatives(model, prices):
-    found = resolve_profile(model, {})
+    found = resolve_spec(model, {})
     assert (found.input_usd_per_mtok, found.output_usd_per_mtok, found.cache_read, found.cache_write) == prices
     assert found.priced
 
@@ -61,22 +61,22 @@ def test_a_model_has_its_own_prices_or_its_nearest_relatives(model, prices):
     ],
 )
 def test_long_prompts_have_their_tier(model, tier):
-    found = resolve_profile(model, {})
+    found = resolve_spec(model, {})
     assert (found.long_context_tokens, found.long_context_input, found.long_context_output) == tier
 
 
 def test_a_relative_lends_its_window_only_to_its_own_line():
-    assert resolve_profile("gpt-6.3-astra", {}).context_tokens == resolve_profile("gpt-6.2-astra", {}).context_tokens
-    assert resolve_profile("gpt-4-32k", {}).context_tokens is None
+    assert resolve_spec("gpt-6.3-astra", {}).context_tokens == resolve_spec("gpt-6.2-astra", {}).context_tokens
+    assert resolve_spec("gpt-4-32k", {}).context_tokens is None
 
 
 @pytest.mark.parametrize("model", ["never-heard-of", "gpt-oss-120b", "qwen3-8b", "claude-novel-7", "", "5", "-"])
 def test_an_unknown_model_gets_cautious_prices_and_a_warning_until_the_user_sets_them(model):
-    found = resolve_profile(model, {})
+    found = resolve_spec(model, {})
     assert (found.priced, found.input_usd_per_mtok, found.cache_read, found.cache_write) == (False, None, 0.025, 1.25)
     assert "cautiously" in price_warning(model, {})
-    own = {"*": Profile(cache_read=0.3)}
-    assert resolve_profile(model, own).priced and price_warning(model, own) is None
+    own = {"*": ModelSpec(cache_read=0.3)}
+    assert resolve_spec(model, own).priced and price_warning(model, own) is None
 
 
 def test_borrowed_prices_name_their_source():
@@ -85,9 +85,9 @@ def test_borrowed_prices_name_their_source():
 
 
 def test_no_known_prices_make_an_eviction_pay_back_later_than_the_cautious_ones():
-    cautious = resolve_profile("unknown", {})
+    cautious = resolve_spec("unknown", {})
     for name in json.loads(files("memex.config").joinpath("models.json").read_bytes()):
-        known = resolve_profile(name, {})
+        known = resolve_spec(name, {})
         assert known.cache_write / known.cache_read <= cautious.cache_write / cautious.cache_read, name
 
 
@@ -99,11 +99,11 @@ def test_no_known_prices_make_an_eviction_pay_back_later_than_the_cautious_ones(
     ],
 )
 def test_only_newer_claude_models_bind_their_thinking(binds, models):
-    assert {resolve_profile(model, {}).binds_thinking for model in models} == {binds}
+    assert {resolve_spec(model, {}).binds_thinking for model in models} == {binds}
 
 
 def test_gemma_takes_tools_from_its_fourth_version():
-    assert [resolve_profile(m, {}).tools for m in ("gemma3:27b", "gemma4:31b", "google/gemma-4-31b-it")] == [0, 1, 1]
+    assert [resolve_spec(m, {}).tools for m in ("gemma3:27b", "gemma4:31b", "google/gemma-4-31b-it")] == [0, 1, 1]
 
 
 def test_only_the_makers_entries_are_taken_and_cache_prices_become_multiples():

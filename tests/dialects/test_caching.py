@@ -7,7 +7,7 @@ from itertools import pairwise
 import httpx
 import pytest
 
-from memex.config.profiles import resolve_profile
+from memex.config.model_specs import resolve_spec
 from memex.dialects import DIALECTS
 from memex.dialects.base import Changes, asks_long_cache
 from memex.dialects.caching import Caching
@@ -52,7 +52,7 @@ def test_a_stable_head_outlasts_an_eviction_that_adds_much_to_it(provider, diale
     system = [text("Rules.", cache_control=MINUTES), text(RULES, cache_control=MINUTES)]
     client = Conversation(dialect, system=system if dialect == "messages" else RULES, **fields)
     kept = [{"role": ("user", "assistant")[at % 2], "content": f"Kept {at}. " * 30} for at in range(49)]
-    changes = Changes(resolve_profile(fields["model"], {}))
+    changes = Changes(resolve_spec(fields["model"], {}))
 
     def send(messages, **outline):
         client.history = messages
@@ -151,7 +151,7 @@ def test_a_gateway_that_refuses_markers_gets_the_same_view_without_them(start, p
 def test_markers_beside_a_chat_messages_content_count_towards_the_limit():
     messages = [{"role": ("user", "assistant")[at % 2], "content": "m", "cache_control": HOUR} for at in range(9)]
     request = DIALECTS["chat"].parse(json.dumps({"messages": messages}).encode())
-    body = DIALECTS["chat"].render(request, request.messages, Changes(resolve_profile("claude-opus-5-5", {}))).body
+    body = DIALECTS["chat"].render(request, request.messages, Changes(resolve_spec("claude-opus-5-5", {}))).body
     assert body.count(b"cache_control") == body.count(b'"1h"') == 4
 
 

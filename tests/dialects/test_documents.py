@@ -7,7 +7,7 @@ import zlib
 
 import pytest
 
-from memex.config.profiles import resolve_profile
+from memex.config.model_specs import resolve_spec
 from memex.dialects import DIALECTS
 from memex.dialects.documents import pdf_pages
 from memex.policies import tokens
@@ -36,7 +36,7 @@ def part(dialect, content, kind="application/pdf"):
 
 def size(dialect, *parts):
     message = DIALECTS[dialect].read(json.dumps({"role": "user", "content": parts}).encode())
-    return sum(tokens.count_media(item, resolve_profile("claude-opus-5-5", {})) for item in message.media)
+    return sum(tokens.count_media(item, resolve_spec("claude-opus-5-5", {})) for item in message.media)
 
 
 @every_dialect

@@ -5,7 +5,7 @@ from itertools import product
 
 import pytest
 
-from memex.config.profiles import Profile
+from memex.config.model_specs import ModelSpec
 from memex.dialects import DIALECTS
 from memex.dialects.base import Changes
 from memex.dialects.gaps import NOTICE
@@ -35,8 +35,8 @@ def render(dialect, view, lenient=None):
             messages.append(json.dumps(SPECIAL.get(word) or {"role": role, "content": word}).encode())
     field = DIALECTS[dialect].history_field
     request = DIALECTS[dialect].parse(json.dumps({field: [{"role": "user", "content": "Hi"}]}).encode())
-    profile = Profile(any_role_order=dialect != "chat" if lenient is None else lenient)
-    body = DIALECTS[dialect].render(request, messages, Changes(profile, gaps=frozenset(gaps))).body
+    spec = ModelSpec(any_role_order=dialect != "chat" if lenient is None else lenient)
+    body = DIALECTS[dialect].render(request, messages, Changes(spec, gaps=frozenset(gaps))).body
     return json.loads(body)[field]
 
 
@@ -95,7 +95,7 @@ def test_only_a_model_that_needs_it_gets_a_message_in_its_own_role(dialect, resu
 def test_messages_of_two_people_are_not_joined():
     raws = [json.dumps({"role": "user", "name": name, "content": "Hi"}).encode() for name in ("ann", "bob")]
     request = DIALECTS["chat"].parse(b'{"messages":[%s]}' % raws[1])
-    body = DIALECTS["chat"].render(request, raws, Changes(Profile(), gaps=frozenset({1}))).body
+    body = DIALECTS["chat"].render(request, raws, Changes(ModelSpec(), gaps=frozenset({1}))).body
     assert [message.get("name") for message in json.loads(body)["messages"]] == ["ann", None, "bob"]
 
 

@@ -85,7 +85,7 @@ def test_any_rounds_make_one_reply_without_our_calls(name, seed):
         assert sum(len(read(raw).calls) for raw in done.messages) == len(said.calls)
     echoed = [read(json.dumps(message).encode()) for message in client.history[1:]]
     assert reply_key(echoed) == reply_key([read(raw) for raw in play.relay.echo()])
-    assert [message.digest for message in echoed] == [read(raw).digest for raw in play.relay.echo()]
+    assert [message.content_hash for message in echoed] == [read(raw).content_hash for raw in play.relay.echo()]
 
 
 @every_dialect

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from memex.config.profiles import resolve_profile
+from memex.config.model_specs import resolve_spec
 from memex.dialects import DIALECTS
 from memex.dialects.base import Changes, Tool
 from memex.errors import BadInput, Unauthorized
@@ -19,8 +19,8 @@ from tests.dialects.conversation import Conversation
 from tests.support import openai_schema
 
 MESSAGES, RESPONSES = DIALECTS["messages"], DIALECTS["responses"]
-CLAUDE = Changes(resolve_profile("claude-opus-5", {}))
-PLAIN = Changes(resolve_profile("gpt-5", {}))
+CLAUDE = Changes(resolve_spec("claude-opus-5", {}))
+PLAIN = Changes(resolve_spec("gpt-5", {}))
 OURS = (Tool("memory_search", "Search.", {"type": "object"}),)
 MARK = {"cache_control": {"type": "ephemeral"}}
 VERSION = {"anthropic-version": "2023-06-01"}
@@ -196,14 +196,18 @@ def test_a_receipt_keeps_the_outputs_shape(item, output):
 
 
 def test_spellings_of_one_message_hash_alike():
-    def digest(dialect, message):
-        return dialect.read(raw(message)).digest
+    def content_hash(dialect, message):
+        return dialect.read(raw(message)).content_hash
 
-    assert digest(MESSAGES, USER) == digest(MESSAGES, {"content": [text("Hi", citations=None, **MARK)], "role": "user"})
-    assert digest(RESPONSES, USER) == digest(RESPONSES, {**ITEMS[1], "type": "message", "id": "msg_9"})
-    assert digest(RESPONSES, ITEMS[2]) != digest(RESPONSES, {**ITEMS[2], "id": "rs_2"})
+    assert content_hash(MESSAGES, USER) == content_hash(
+        MESSAGES, {"content": [text("Hi", citations=None, **MARK)], "role": "user"}
+    )
+    assert content_hash(RESPONSES, USER) == content_hash(RESPONSES, {**ITEMS[1], "type": "message", "id": "msg_9"})
+    assert content_hash(RESPONSES, ITEMS[2]) != content_hash(RESPONSES, {**ITEMS[2], "id": "rs_2"})
     one, two = ([text(f"x-anthropic-billing-header: cch={n};"), text("Be good.")] for n in (1, 2))
-    assert digest(MESSAGES, {"role": "system", "content": one}) == digest(MESSAGES, {"role": "system", "content": two})
+    assert content_hash(MESSAGES, {"role": "system", "content": one}) == content_hash(
+        MESSAGES, {"role": "system", "content": two}
+    )
 
 
 @pytest.mark.parametrize("user_id", ['{"device_id":"d","session_id":"%s"}', "user_ab12_account__session_%s"])
@@ -235,7 +239,7 @@ def test_stripping_thinking_never_leaves_a_message_empty():
 )
 def test_thinking_bound_to_an_old_prefix_is_never_refused(model, setting, kept):
     request = MESSAGES.parse(raw({"messages": STEP, **({"thinking": setting} if setting else {})}))
-    sent = MESSAGES.render(request, request.messages, Changes(resolve_profile(model, {}), loose_thinking=True))
+    sent = MESSAGES.render(request, request.messages, Changes(resolve_spec(model, {}), loose_thinking=True))
     body = json.loads(sent.body)
     messages_api.read(body, VERSION | sent.headers)
     assert (THOUGHT in body["messages"][1]["content"]) == kept

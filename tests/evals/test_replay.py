@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from memex.config.profiles import Profile
+from memex.config.model_specs import ModelSpec
 from memex.dialects import DIALECTS, wire
 from memex.evals.harness.cost import Meter
 from memex.evals.harness.scripted import tool_call
@@ -29,13 +29,13 @@ def real_runs():
     return [*read_chats(DATA / "mini-swe-agent"), chain(read_chats(DATA / "tau-bench" / "gpt-4o-airline.json")[:25])]
 
 
-def grade(conversation, profile, views):
+def grade(conversation, spec, views):
     """A step for each request, where `views` maps the request's length to the messages that went upstream."""
-    recording, parse = Recording(conversation, profile), DIALECTS[conversation.dialect].parse
+    recording, parse = Recording(conversation, spec), DIALECTS[conversation.dialect].parse
     grader, steps = Grader(recording), []
     for end, view in views.items():
         sent, forwarded = (parse(wire.dumps({"messages": one})) for one in (conversation.messages[:end], view))
-        steps.append(grader.step(recording.ask(end, sent), forwarded, paged=sent.body != forwarded.body))
+        steps.append(grader.grade(recording.ask(end, sent), forwarded, paged=sent.body != forwarded.body))
     return steps
 
 
@@ -61,7 +61,7 @@ def test_a_real_run_survives_a_kill_in_the_middle(tmp_path, upstream, which):
                 server.http.post("/v1/chat/completions", content=body)
                 assert upstream.seen[-1].body == upstream.seen[-2].body
         archived = server.http.get(f"/memex/v1/sessions/{headers['x-memex-session']}/messages").json()["messages"]
-    steps = grade(conversation, Profile(), views)
+    steps = grade(conversation, ModelSpec(), views)
     assert archived == conversation.messages[:end] and not any(one.problems for one in steps)
     assert max(one.view_tokens for one in steps) <= WINDOW < steps[-1].history_tokens / 2
     assert sum(one.evicts for one in steps) * 10 <= len(steps)
@@ -113,15 +113,15 @@ LINE = "total = sum(row.price for row in rows)"
 def test_a_step_is_blind_if_it_uses_what_the_history_held_and_the_view_lost(arguments, missing, blind_edit):
     history = [user("Go."), *step("a", f"def load_rows():\n    {LINE}"), *step("b", "fine")]
     reply = {"role": "assistant", "tool_calls": [tool_call("c", "act", arguments)]}
-    (graded,) = grade(Conversation("c", [*history, reply]), Profile(), {5: [history[0], *history[3:]]})
+    (graded,) = grade(Conversation("c", [*history, reply]), ModelSpec(), {5: [history[0], *history[3:]]})
     assert (graded.missing, graded.blind_edit) == (missing, blind_edit)
 
 
 def test_the_whole_bill_is_input_output_and_one_more_request_for_a_blind_step():
-    profile = Profile(token_ratio=1, cache_read=0.05, cache_write=1.25)
+    spec = ModelSpec(token_ratio=1, cache_read=0.05, cache_write=1.25)
     history = [user("Go."), *step("a", "def load_rows(): pass"), *step("b", "fine")]
     reply = {"role": "assistant", "tool_calls": [tool_call("c", "act", {"command": "grep load_rows"})]}
-    first, blind = grade(Conversation("c", [*history, reply]), profile, {3: history[:3], 5: [history[0], *history[3:]]})
+    first, blind = grade(Conversation("c", [*history, reply]), spec, {3: history[:3], 5: [history[0], *history[3:]]})
     output = Meter().charge(wire.dumps({"messages": [reply]})).tokens * 5
     new = blind.history_tokens - first.history_tokens
     assert blind.direct_cost == pytest.approx(0.05 * first.history_tokens + 1.25 * new + output)
@@ -131,8 +131,8 @@ def test_the_whole_bill_is_input_output_and_one_more_request_for_a_blind_step():
 
 
 def test_a_pause_past_the_caches_life_is_billed_in_full_on_both_sides():
-    profile = Profile(cache_life_s=300, cache_write=1.25, token_ratio=1)
-    _, late = grade(Conversation("c", TALK[:4], times=[0, 1, 2, 400]), profile, {2: TALK[:2], 4: TALK[:4]})
+    spec = ModelSpec(cache_life_s=300, cache_write=1.25, token_ratio=1)
+    _, late = grade(Conversation("c", TALK[:4], times=[0, 1, 2, 400]), spec, {2: TALK[:2], 4: TALK[:4]})
     assert late.cache_expired and late.cost == late.direct_cost == pytest.approx(1.25 * late.view_tokens)
 
 
@@ -146,7 +146,7 @@ def test_an_eviction_keeps_only_the_cache_that_the_providers_rules_allow(marked,
             blocks[marked]["cache_control"] = {"type": "ephemeral"}
         return wire.dumps({"system": "Be brief.", "messages": [{"role": "user", "content": blocks}]})
 
-    meter = Meter("messages", Profile(cache_breakpoints=breakpoints))
+    meter = Meter("messages", ModelSpec(cache_breakpoints=breakpoints))
     meter.charge(body("old notes"))
     assert (meter.charge(body("new notes")).cached_tokens > 400) == survives
 
@@ -154,7 +154,7 @@ def test_an_eviction_keeps_only_the_cache_that_the_providers_rules_allow(marked,
 def test_a_history_past_the_models_window_is_compared_with_a_client_that_compacts():
     conversation = agent_run(60).conversation()
     views = {end: conversation.messages[:end] for end in conversation.request_ends()}
-    endless, bounded = (grade(conversation, Profile(context_tokens=window), views) for window in (None, 30_000))
+    endless, bounded = (grade(conversation, ModelSpec(context_tokens=window), views) for window in (None, 30_000))
     assert sum(one.direct_cost for one in endless) == pytest.approx(sum(one.cost for one in bounded))
     assert max(one.direct_cost for one in bounded[-15:]) > 20_000 > 3 * min(one.direct_cost for one in bounded[-15:])
 

@@ -35,11 +35,11 @@ class Engine:
         self.planner = Planner(self.rig.settings, [self.rig.store.namespace], self.layout, self)
         self.holders, self.ids, self.memory = Counter(), itertools.count(1), self.rig.device.cache
 
-    def pin(self, block_ids):
-        assert all(self.holders[block_id] for block_id in block_ids), "pinned after it was freed"
+    def retain(self, block_ids):
+        assert all(self.holders[block_id] for block_id in block_ids), "retained after it was freed"
         self.holders.update(block_ids)
 
-    def unpin(self, block_ids):
+    def release(self, block_ids):
         self.holders.subtract(block_ids)
         self.memory.update({block_id: bytes(8192) for block_id in block_ids if not self.holders[block_id]})
 
@@ -60,7 +60,7 @@ class Engine:
         loaded = self._admit(request)
         while (done := request.num_computed_tokens) < len(hashes) * HASH:
             if preempt_at is not None and done >= preempt_at and not request.num_preemptions:
-                self.unpin([block_id for table in self.tables for block_id in table if block_id])
+                self.release([block_id for table in self.tables for block_id in table if block_id])
                 request.num_preemptions, request.num_tokens = 1, max(prompt_tokens, done + 1)
                 self._run({}, {})
                 self._admit(request)
@@ -69,7 +69,7 @@ class Engine:
             stops = [self.layout.align(prompt_tokens - 1), prompt_tokens, self.layout.align(done) + chunk]
             self._step(request, min(stop for stop in stops if stop > done) if done < prompt_tokens else done + 1)
         self.planner.finish(request.request_id, self.tables)
-        self.unpin([block_id for table in self.tables for block_id in table if block_id])
+        self.release([block_id for table in self.tables for block_id in table if block_id])
         self._run({}, {})
         assert not +self.holders
         return loaded
@@ -90,7 +90,7 @@ class Engine:
     def _allocate(self, done, end):
         for group, table in zip(self.layout.groups, self.tables, strict=True):
             skipped = group.needed(done).start
-            self.unpin([block_id for block_id in table[:skipped] if block_id])
+            self.release([block_id for block_id in table[:skipped] if block_id])
             table[:skipped] = [0] * skipped
             while len(table) * group.block_tokens < end:
                 table.append(next(self.ids))

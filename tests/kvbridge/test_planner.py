@@ -22,15 +22,15 @@ class Engine:
     def __init__(self, rig, **options):
         self.ranks = [rig(rank=rank, min_prefix_tokens=4 * TOKENS, **options) for rank in (0, 1)]
         self.planner = Planner(self.ranks[0].settings, [rank.store.namespace for rank in self.ranks], LAYOUT, self)
-        self.pins = Counter()
+        self.references = Counter()
         self.evicted = set()
         self.tables = {}
 
-    def pin(self, block_ids):
-        self.pins += Counter(block_ids)
+    def retain(self, block_ids):
+        self.references += Counter(block_ids)
 
-    def unpin(self, block_ids):
-        self.pins -= Counter(block_ids)
+    def release(self, block_ids):
+        self.references -= Counter(block_ids)
 
     def evict(self, keys):
         self.evicted.update(keys)
@@ -166,7 +166,7 @@ def test_a_request_aborted_during_its_load_saves_nothing(engine):
     assert not any(isinstance(job, Save) for job in engine.step())
 
 
-def test_blocks_stay_pinned_until_every_rank_has_copied_them(engine):
+def test_blocks_stay_retained_until_every_rank_has_copied_them(engine):
     request = engine.add()
     engine.admit(request)
     engine.step(request)
@@ -174,9 +174,9 @@ def test_blocks_stay_pinned_until_every_rank_has_copied_them(engine):
     engine.finish(request)
     [job] = engine.step()
     engine.planner.absorb(Report(copied=[job.job_id]))
-    assert list(engine.pins) == engine.tables[request.request_id]
+    assert list(engine.references) == engine.tables[request.request_id]
     engine.planner.absorb(Report(copied=[job.job_id]))
-    assert not engine.pins and not engine.planner.pins_blocks
+    assert not engine.references and not engine.planner.retains_blocks
 
 
 def test_queues_are_bounded(engine, monkeypatch):
@@ -190,8 +190,8 @@ def test_queues_are_bounded(engine, monkeypatch):
         engine.step(request)
         request.num_computed_tokens = request.num_tokens
         engine.finish(request)
-    assert engine.pins.total() <= engine.size // 2 + len(KEYS)
-    assert engine.planner.counts["dropped_blocks"] == 20 * len(KEYS) - engine.pins.total()
+    assert engine.references.total() <= engine.size // 2 + len(KEYS)
+    assert engine.planner.counts["dropped_blocks"] == 20 * len(KEYS) - engine.references.total()
 
 
 def test_forget_answers_after_the_purge_and_stops_saves_in_flight(engine):

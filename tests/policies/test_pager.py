@@ -5,7 +5,7 @@ import random
 import msgspec
 import pytest
 
-from memex.config.profiles import Profile
+from memex.config.model_specs import ModelSpec
 from memex.config.schema import Policy
 from memex.policies import tokens
 from memex.policies.budget import Budget
@@ -13,7 +13,7 @@ from memex.policies.catalog import catalog
 from memex.policies.context import Context
 from memex.policies.decide import Lookups, decide
 from memex.policies.materializer import BRIDGE, Note, layout, view_tokens
-from memex.policies.messages import Call, Entry, Message, Result
+from memex.policies.messages import Entry, Message, Result, ToolCall
 from memex.policies.pages import paginate
 from memex.policies.views import History, Setup, View
 from tests.support.chat import prose
@@ -27,7 +27,7 @@ def generate(rng, steps):
     messages = [Message("user", prose(rng, rng.choice([10, 300])))]
     for step in range(steps):
         if rng.random() < 0.6:
-            calls = tuple(Call(f"{step}.{n}", "run", "{}") for n in range(rng.randint(1, 3)))
+            calls = tuple(ToolCall(f"{step}.{n}", "run", "{}") for n in range(rng.randint(1, 3)))
             messages.append(Message("assistant", calls=calls))
             sizes = [rng.choice([5, 100, 100, 600, 5000]) for _ in calls]
             messages += [
@@ -43,7 +43,7 @@ def test_views_are_bounded_whole_and_append_only(seed):
     rng = random.Random(seed)
     entries, window = generate(rng, 40), rng.choice([1500, 4000, 12_000])
     policy = Policy(window_tokens=window, low_water=rng.choice([0.1, 0.3, 0.9]))
-    budget = Budget(policy, Profile(), window, 1.0, rng.choice([0, window // 4]), rng.choice([(), ("s", "o")]), 100)
+    budget = Budget(policy, ModelSpec(), window, 1.0, rng.choice([0, window // 4]), rng.choice([(), ("s", "o")]), 100)
     previous, before, pages = None, [], []
     for end in [page.end for page in paginate(entries) if page.role != "assistant"]:
         pages = paginate(entries[:end], pages)
@@ -62,7 +62,7 @@ def test_views_are_bounded_whole_and_append_only(seed):
 
 
 def test_a_message_between_a_call_and_its_result_joins_the_span():
-    call, result = Message("assistant", calls=(Call("1", "f", ""),)), Message("tool", results=(Result("1", "x"),))
+    call, result = Message("assistant", calls=(ToolCall("1", "f", ""),)), Message("tool", results=(Result("1", "x"),))
     pages = paginate(entries_of([Message("user", "a"), call, Message("system", "note"), result, Message("user", "b")]))
     assert [len(page.entries) for page in pages] == [1, 3, 1]
 

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from memex.config.profiles import Profile
+from memex.config.model_specs import ModelSpec
 from memex.evals.replay import lengths
 from memex.policies import timing
 from memex.policies.timing import Account, Load, Moment
 
-CLAUDE = Profile(cache_read=0.05, cache_write=1.25, cache_life_s=300)
+CLAUDE = ModelSpec(cache_read=0.05, cache_write=1.25, cache_life_s=300)
 WARM = Moment(CLAUDE, 1, Load(121_000, 120_000), Load(121_000, 120_000), 40_000, 1000, Account(9e5, 9e5, 0, 19_000))
 
 
@@ -31,9 +31,9 @@ def test_a_cold_cache_evicts_at_once_unless_there_is_little_to_drop():
 
 
 def test_an_upstream_with_no_cache_and_a_long_context_tier_both_bring_it_on():
-    assert timing.pays(replace(WARM, profile=Profile(cache_read=1)), WARM.evicted())
+    assert timing.pays(replace(WARM, spec=ModelSpec(cache_read=1)), WARM.evicted())
     tiered = CLAUDE.model_copy(update={"long_context_tokens": 100_000, "long_context_input": 5})
-    assert timing.pays(replace(WARM, profile=tiered), WARM.evicted())
+    assert timing.pays(replace(WARM, spec=tiered), WARM.evicted())
 
 
 def test_the_memory_tools_wait_behind_a_large_preamble_until_they_are_cheap():

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from memex.config.profiles import resolve_profile
+from memex.config.model_specs import resolve_spec
 from memex.policies import tokens
 from memex.policies.messages import Media
 from tests.support.chat import DATA, needs_data
@@ -65,4 +65,4 @@ def test_clip_keeps_as_much_as_fits():
     ],
 )
 def test_images_cost_what_their_provider_says(model, width, height, low, expected):
-    assert tokens.count_media(Media("image", 0, width, height, low), resolve_profile(model, {})) == expected
+    assert tokens.count_media(Media("image", 0, width, height, low), resolve_spec(model, {})) == expected

@@ -5,7 +5,7 @@ import random
 import msgspec
 import pytest
 
-from memex.config.profiles import Profile
+from memex.config.model_specs import ModelSpec
 from memex.policies import code, harm, tokens
 from memex.policies.context import Cache, Context
 from memex.policies.decide import Lookups, decide
@@ -18,8 +18,8 @@ from tests.support.workdir import Workdir
 class Bill:
     """A provider's charges, by the messages that a request shares with the one before. It trusts no plan."""
 
-    def __init__(self, profile, preamble):
-        self.profile, self.preamble, self.last, self.total = profile, preamble, [], 0.0
+    def __init__(self, spec, preamble):
+        self.spec, self.preamble, self.last, self.total = spec, preamble, [], 0.0
 
     def charge(self, messages, tools, expired, output):
         parts = [(tools, self.preamble + 200 * bool(tools)), *((m, tokens.count_message(m)) for m in messages)]
@@ -28,7 +28,7 @@ class Bill:
         cached = (
             0 if expired else sum(size for _, size in parts[: len(self.last) if shared is None else min(shared, 1)])
         )
-        size, prices, self.last = sum(size for _, size in parts), self.profile, parts
+        size, prices, self.last = sum(size for _, size in parts), self.spec, parts
         tier = prices.long_context_input if size > (prices.long_context_tokens or size) else 1
         self.total += (cached * prices.cache_read + (size - cached) * prices.cache_write) * tier + 5 * output
         return size
@@ -41,10 +41,10 @@ class Greedy(Lookups):
         return Recall("word " * (situation.budget_tokens - 8))
 
 
-def billed(messages, profile, preamble, rng, pauses):
+def billed(messages, spec, preamble, rng, pauses):
     """For each request: what the model saw, and the two bills so far."""
-    budget, view = budget_of(None, preamble, profile, tools=("search", "open")), None
-    direct, paged = Bill(profile, preamble), Bill(profile, preamble)
+    budget, view = budget_of(None, preamble, spec, tools=("search", "open")), None
+    direct, paged = Bill(spec, preamble), Bill(spec, preamble)
     for history in requests(history_of(messages)):
         expired, new = rng.random() < pauses, history.entries[view.length if view else 0 :]
         if view and rng.random() < 0.2:  # A restart leaves only what was stored.
@@ -68,8 +68,8 @@ def test_it_holds_over_prices_preambles_pauses_and_restarts(seed):
         messages += (
             talk if rng.random() < (0.9 if seed % 4 == 0 else 0.1) else call("Grep", {"pattern": str(n)}, "hit " * size)
         )
-    profile, preamble = Profile(cache_read=read, cache_write=write, **tier), rng.choice([0, 9000, 47_500])
-    for seen, paged, direct in billed(messages, profile, preamble, rng, rng.choice([0, 0.02, 0.3])):
+    spec, preamble = ModelSpec(cache_read=read, cache_write=write, **tier), rng.choice([0, 9000, 47_500])
+    for seen, paged, direct in billed(messages, spec, preamble, rng, rng.choice([0, 0.02, 0.3])):
         assert paged.total <= 1.05 * direct.total
         assert code.readable(seen.history.entries[-1].message) in seen.text and not seen.view.shortfall
 
@@ -80,7 +80,7 @@ def test_a_long_run_costs_less_and_is_seldom_blind():
         folder.step()
     messages, blind, count, reasons = folder.messages, 0, 0, set()
     for seen, paged, direct in billed(
-        messages, Profile(cache_read=0.05, cache_write=1.25), 12_000, random.Random(1), 0.01
+        messages, ModelSpec(cache_read=0.05, cache_write=1.25), 12_000, random.Random(1), 0.01
     ):
         length, count = seen.view.length, count + 1
         reasons.add(seen.view.epoch.reason)

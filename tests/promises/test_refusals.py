@@ -242,7 +242,7 @@ def test_a_limit_that_no_refusal_names_is_tried_again_later(start, upstream):
     assert post(rig, [user("A third."), *history[2:]], model="local").headers["x-memex-action"] == "passthrough"
 
 
-def test_a_model_that_binds_its_thinking_against_its_profile_is_refused_once(world):
+def test_a_model_that_binds_its_thinking_against_its_spec_is_refused_once(world):
     world.settings = {"models": {"claude*": {"binds_thinking": False}}}
     world.start().provider.script = lambda _: Say("", [("read", {"path": "a"})], "Hm.")
     chat = Conversation("messages").user("Read on.")

@@ -5,14 +5,14 @@ import json
 import re
 from dataclasses import dataclass, replace
 
-from memex.config.profiles import Profile
+from memex.config.model_specs import ModelSpec
 from memex.config.schema import Policy
 from memex.policies import code, tokens
 from memex.policies.budget import Budget
 from memex.policies.context import Context
 from memex.policies.decide import Lookups, decide
 from memex.policies.materializer import Note, layout
-from memex.policies.messages import Call, Entry, Message, Result
+from memex.policies.messages import Entry, Message, Result, ToolCall
 from memex.policies.pages import paginate
 from memex.policies.transcript import steps
 from memex.policies.views import History, Setup, View
@@ -31,7 +31,7 @@ def reply(text):
 
 def call(name, arguments, result, failed=None, words="", beside=""):
     key, given = f"c{next(_ids)}", arguments if isinstance(arguments, str) else json.dumps(arguments)
-    asked = Message("assistant", words, (Call(key, name, given),))
+    asked = Message("assistant", words, (ToolCall(key, name, given),))
     return [asked, Message("tool", beside, results=(Result(key, result, failed),))]
 
 
@@ -69,10 +69,10 @@ def steps_of(messages):
     return steps.steps(pages, steps.text_results(pages))
 
 
-def budget_of(window=6000, preamble=0, profile=None, capacity=900_000, tools=(), **policy):
+def budget_of(window=6000, preamble=0, spec=None, capacity=900_000, tools=(), **policy):
     policy = Policy(window_tokens=window, **policy)
     fields = {"by_price": window is None, "capacity_tokens": capacity}
-    return Budget(policy, profile or Profile(), window or capacity, 1.0, preamble, tools, 200, **fields)
+    return Budget(policy, spec or ModelSpec(), window or capacity, 1.0, preamble, tools, 200, **fields)
 
 
 @dataclass

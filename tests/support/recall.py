@@ -15,7 +15,7 @@ from memex.policies.pages import Page
 from memex.policies.recall.query import from_situation
 from memex.policies.recall.selector import Selector
 from memex.policies.situation import Recall, Situation
-from memex.policies.text.analyzer import digest
+from memex.policies.text.analyzer import text_hash
 from memex.policies.text.chunker import LineChunker
 from memex.search.hot.index import Index
 from memex.search.hot.scoring import Part, match
@@ -36,7 +36,7 @@ def pages(*turns):
         role, text, time = (*((("user", "assistant")[at % 2], turn) if isinstance(turn, str) else turn), NOW)[:3]
         message = Message(role, text)
         made.append(
-            Page((Entry(f"{digest(f'{at}{text}'):016x}"[::-1], at, time, tokens.count_message(message), message),))
+            Page((Entry(f"{text_hash(f'{at}{text}'):016x}"[::-1], at, time, tokens.count_message(message), message),))
         )
     return made
 

@@ -53,7 +53,7 @@ def place(
         *([] if ahead else view.end(heads.system - 1) or view.markable(0)[:1]),
         *view.end(min(heads.prefix, last) - 1),
     ]
-    free = max(0, changes.profile.cache_breakpoints - ahead - bool(automatic))
+    free = max(0, changes.spec.cache_breakpoints - ahead - bool(automatic))
     chosen = dict(list({id(block): at for at, block in wanted}.items())[:free])
     chosen |= {id(block): at for at, block in own if at < heads.system}
     # A long-lived entry may not follow a short-lived one, so each of our markers copies the client's next marker.

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from memex.config.profiles import Profile
+from memex.config.model_specs import ModelSpec
 from memex.dialects import alternation, documents, gaps, media, wire
 from memex.dialects.anthropic import breakpoints, order, thinking
 from memex.dialects.anthropic.relay import MessagesRelay, read_call
@@ -12,7 +12,7 @@ from memex.dialects.anthropic.threads import ThreadNotKept
 from memex.dialects.base import Answer, Changes, Outbound, Relay, Request
 from memex.dialects.replies import Json, as_object, objects, parse
 from memex.errors import BadInput, MemexError
-from memex.policies.messages import Call, Media, Message, Result, Role
+from memex.policies.messages import Media, Message, Result, Role, ToolCall
 from memex.policies.views import Edit
 
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
@@ -91,7 +91,7 @@ class Messages:
             setting="compaction" if summary else "",
             opens=bool(summary.get("signature")),
             ties=tuple(content.ties),
-            digest=wire.digest(value),
+            content_hash=wire.content_hash(value),
             raw=raw,
         )
 
@@ -114,7 +114,7 @@ class Messages:
         blocks += [{"type": "text", "text": text} for text in (edit.text, edit.append) if text]
         return wire.dumps({**value, "content": blocks})
 
-    def note(self, role: Role, text: str, profile: Profile) -> bytes:
+    def note(self, role: Role, text: str, spec: ModelSpec) -> bytes:
         return wire.dumps({"role": role, "content": [{"type": "text", "text": text}]})
 
     def results(self, answers: Sequence[Answer]) -> tuple[bytes, ...]:
@@ -135,10 +135,10 @@ class Messages:
             messages = [self.edit(raw, strip) if b'thinking"' in raw else raw for raw in messages]
         placed = order.ordered(messages, changes.gaps, changes.prefix_messages)
         view = [message.raw for message in placed]
-        if changes.cache_markers and changes.profile.cache_breakpoints:
+        if changes.cache_markers and changes.spec.cache_breakpoints:
             view = breakpoints.place(view, fields, self.name, changes, changes.heads(placed))
-        if not changes.profile.any_role_order:
-            view = alternation.alternating(gaps.respelled(placed, view), self, changes.profile, "text")
+        if not changes.spec.any_role_order:
+            view = alternation.alternating(gaps.respelled(placed, view), self, changes.spec, "text")
         return Outbound(wire.join_object({**fields, "messages": wire.join_array(view)}), headers)
 
     def relay(self, request: Request, hidden: frozenset[str]) -> Relay:
@@ -155,7 +155,7 @@ class _Content:
     """The blocks of one message or one result, sorted by what they are."""
 
     texts: list[str] = field(default_factory=list)
-    calls: list[Call] = field(default_factory=list)
+    calls: list[ToolCall] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)
     media: list[Media] = field(default_factory=list)
     thinking: list[str] = field(default_factory=list)

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from memex.dialects import sse, wire
 from memex.dialects.base import Round, Usage
 from memex.dialects.replies import Json, add_total, as_object, named, number, objects, parse, unparsed
-from memex.policies.messages import Call
+from memex.policies.messages import ToolCall
 
 _PROMPT_KEYS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
 
-def read_call(block: Json) -> Call:
+def read_call(block: Json) -> ToolCall:
     """Convert a `tool_use` block to the tool call type that all dialects share."""
-    return Call(str(block.get("id") or ""), str(block.get("name") or ""), wire.text(block.get("input") or {}))
+    return ToolCall(str(block.get("id") or ""), str(block.get("name") or ""), wire.text(block.get("input") or {}))
 
 
 @dataclass

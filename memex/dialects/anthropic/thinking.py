@@ -20,7 +20,7 @@ def forgiving(fields: Mapping[str, bytes], changes: Changes) -> bytes | None:
 
     Returns None if thinking is off, or if the upstream does not accept this option.
     """
-    unasked = {"type": "adaptive"} if changes.profile.thinks_unasked else {}
+    unasked = {"type": "adaptive"} if changes.spec.thinks_unasked else {}
     setting = as_object(wire.field(fields, "thinking")) or unasked
     if changes.strip_thinking or setting.get("type") not in ("enabled", "adaptive"):
         return None

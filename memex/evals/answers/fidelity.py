@@ -59,7 +59,7 @@ def _part(text: str) -> Json:
 def _same(shown: Json, sent: Json) -> bool:
     """Whether two messages are equal but for cache markers, which need a text to be spelt as a list of parts."""
     marked = isinstance(shown.get("content"), list) or "cache_control" in sent
-    return shown == sent or (marked and wire.digest(shown) == wire.digest(sent))
+    return shown == sent or (marked and wire.content_hash(shown) == wire.content_hash(sent))
 
 
 def _is_note(shown: Json) -> bool:

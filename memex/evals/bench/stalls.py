@@ -46,7 +46,7 @@ class Plan:
 
 
 @dataclass(frozen=True, slots=True)
-class _Step:
+class _Timing:
     evicted: bool
     first_token_s: float
     computed_tokens: int | None
@@ -70,20 +70,20 @@ def run(plan: Plan, say: Callable[[str], None]) -> list[dict[str, Any]]:
     return rows
 
 
-def _chat(rig: Rig, plan: Plan, arm: Arm) -> list[_Step]:
-    """The steps after the first, which finds nothing cached."""
+def _chat(rig: Rig, plan: Plan, arm: Arm) -> list[_Timing]:
+    """The requests after the first, which finds nothing cached."""
     messages = [{"role": "system", "content": f"Chat {secrets.token_hex(4)}. Say what each note is about."}]
-    steps, prefix, pause_s = list[_Step](), None, 0.0
+    timings, prefix, pause_s = list[_Timing](), None, 0.0
     for note in islice(_notes(plan.step_words), _MOST_STEPS_AN_EPOCH * plan.evictions):
         messages.append({"role": "user", "content": note})
         text, first_token_s, computed, new_prefix = _ask(rig, plan.model, messages)
         messages.append({"role": "assistant", "content": text})
         if prefix is not None:
-            steps.append(_Step(new_prefix != prefix, first_token_s, computed, pause_s))
-        if sum(step.evicted for step in steps) == plan.evictions:
-            if all(step.evicted for step in steps):
+            timings.append(_Timing(new_prefix != prefix, first_token_s, computed, pause_s))
+        if sum(timing.evicted for timing in timings) == plan.evictions:
+            if all(timing.evicted for timing in timings):
                 raise MemexError("Every step was an eviction. Try a larger --window or fewer --step-words.")
-            return steps
+            return timings
         prefix, began = new_prefix, time.perf_counter()
         while arm.pauses and rig.services.pauses.busy:
             time.sleep(0.01)
@@ -125,13 +125,13 @@ def _notes(words: int) -> Iterator[str]:
         yield " ".join(islice(text, words))
 
 
-def _summary(arm: Arm, steps: list[_Step]) -> dict[str, Any]:
+def _summary(arm: Arm, timings: list[_Timing]) -> dict[str, Any]:
     row: dict[str, Any] = {"arm": arm.name}
     for name, evicted in (("ordinary", False), ("evicted", True)):
-        own = [step for step in steps if step.evicted == evicted]
-        counts = [step.computed_tokens for step in own if step.computed_tokens is not None]
-        row[f"{name}_s"] = statistics.median(step.first_token_s for step in own)
+        own = [timing for timing in timings if timing.evicted == evicted]
+        counts = [timing.computed_tokens for timing in own if timing.computed_tokens is not None]
+        row[f"{name}_s"] = statistics.median(timing.first_token_s for timing in own)
         row[f"{name}_computed_tokens"] = statistics.median(counts) if counts else None
-        row[f"{name}_samples_s"] = [step.first_token_s for step in own]
-    pause_s = statistics.median(step.pause_s for step in steps if step.evicted)
+        row[f"{name}_samples_s"] = [timing.first_token_s for timing in own]
+    pause_s = statistics.median(timing.pause_s for timing in timings if timing.evicted)
     return row | {"ratio": row["evicted_s"] / row["ordinary_s"], "pause_s": pause_s}

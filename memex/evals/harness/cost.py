@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from memex.config.profiles import Profile
+from memex.config.model_specs import ModelSpec
 from memex.dialects import DIALECTS, wire
 from memex.dialects.base import Request
 from memex.policies import tokens
@@ -30,14 +30,14 @@ class Charge:
 class Meter:
     """Compares each request with the one before it. The tools come first, then the system prompt, then the messages.
 
-    Without a profile, the cache serves the whole messages that the two share. With one it follows that model's rules
+    Without a spec, the cache serves the whole messages that the two share. With one it follows that model's rules
     where the prefix changes: a cache with breakpoints serves only up to the last one that the earlier request set in
     the shared part, and any other cache serves up to the first word that differs.
     """
 
-    def __init__(self, dialect: str = "chat", profile: Profile | None = None) -> None:
-        self._dialect, self._profile = DIALECTS[dialect], profile
-        self._marked = bool(profile and (profile.cache_breakpoints or profile.explicit_cache))
+    def __init__(self, dialect: str = "chat", spec: ModelSpec | None = None) -> None:
+        self._dialect, self._spec = DIALECTS[dialect], spec
+        self._marked = bool(spec and (spec.cache_breakpoints or spec.explicit_cache))
         self._keys: Sequence[bytes] = ()
         self._raws: Sequence[bytes] = ()
         self._known: dict[bytes, tuple[bytes, int]] = {}
@@ -53,7 +53,7 @@ class Meter:
         keys, sizes = zip(*map(self._part, raws), strict=True)
         shared = _common_length(keys, self._keys)
         extends, cached = shared == len(self._keys), sum(sizes[:shared])
-        if self._profile and not extends and (first := 1 + len(request.system)) <= shared < len(raws):
+        if self._spec and not extends and (first := 1 + len(request.system)) <= shared < len(raws):
             if self._marked:
                 cached = self._to_breakpoint(raws[shared], sizes, first, shared)
             else:
@@ -66,8 +66,8 @@ class Meter:
         """What a cache knows a message by, and its size. Moving a cache marker changes neither."""
         if raw not in self._known:
             message = self._dialect.read(raw)
-            key = message.digest if self._marked or self._dialect.name == "messages" else raw
-            self._known[raw] = key, tokens.measure(message, self._profile or Profile())
+            key = message.content_hash if self._marked or self._dialect.name == "messages" else raw
+            self._known[raw] = key, tokens.measure(message, self._spec or ModelSpec())
         return self._known[raw]
 
     def _to_breakpoint(self, changed: bytes, sizes: Sequence[int], first: int, shared: int) -> int:
@@ -76,8 +76,8 @@ class Meter:
             message = wire.loads(self._raws[at])
             blocks = same = _blocks(message)
             if at == shared:
-                digests = (list(map(wire.digest, side)) for side in (blocks, _blocks(wire.loads(changed))))
-                same = blocks[: _common_length(*digests)]
+                hashes = (list(map(wire.content_hash, side)) for side in (blocks, _blocks(wire.loads(changed))))
+                same = blocks[: _common_length(*hashes)]
             if ends := [n for n, block in enumerate(same, 1) if any(map(block.get, _MARKERS))]:
                 return sum(sizes[:at]) + self._part(wire.dumps({**message, "content": blocks[: ends[-1]]}))[1]
             if at < shared and any(map(message.get, _MARKERS)):

@@ -55,7 +55,7 @@ def _both_ways(facts: Sequence[Sequence[str]]) -> tuple[Probe, ...]:
 
 
 def _spread(facts: list[list[str]], places: int, rng: random.Random) -> tuple[dict[int, str], tuple[Probe, ...]]:
-    """Facts by place, clear of the pinned start and of the tail, and their questions, every other one paraphrased."""
+    """Facts by place, clear of the retained start and of the tail, and their questions, every other one paraphrased."""
     facts = rng.sample(facts, len(facts))[: max(0, places * 4 // 5 - 2)]
     where = rng.sample(range(2, places * 4 // 5), len(facts))
     probes = []

@@ -4,7 +4,7 @@ A summary cannot be known without a model. Its stand-in is as large as real ones
 then the newest of the steps that it replaces.
 """
 
-from memex.evals.replay.grading import Inspector, Step
+from memex.evals.replay.grading import Grade, Inspector
 from memex.evals.replay.recording import Asked, Recording
 from memex.policies import tokens
 
@@ -20,7 +20,7 @@ class Compactor:
         self._inspector = Inspector(recording)
         self._summaries: dict[int, str] = {}
 
-    def step(self, asked: Asked) -> Step:
+    def grade(self, asked: Asked) -> Grade:
         recording, forced = self._recording, self._recording.forced_window()
         window = min(self._window_tokens, forced or self._window_tokens)
         client = recording.compaction(window)
@@ -31,7 +31,7 @@ class Compactor:
         )
         costs = recording.cost(asked, window), recording.cost(asked, forced)
         action = "paged" if count else "passthrough"
-        step = Step(asked.end, asked.tokens, size, round(cached), *costs, asked.expired, compacts, action)
+        step = Grade(asked.end, asked.tokens, size, round(cached), *costs, asked.expired, compacts, action)
         if not count:
             return step
         cut = recording.position(client.summarised_tokens(asked.tokens))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from memex.evals.replay.grading import Step
+from memex.evals.replay.grading import Grade
 from memex.store.traces import Prices
 
 Json = dict[str, Any]
@@ -29,7 +29,7 @@ class Replay:
     sums: dict[str, float]
     problems: list[str]
     export_equal: bool
-    steps: Sequence[Step]
+    steps: Sequence[Grade]
     """May be dropped to save memory: no figure needs them."""
 
     @property
@@ -48,7 +48,7 @@ class Replay:
         }
 
 
-def sums(steps: Sequence[Step], window_tokens: int | None) -> dict[str, float]:
+def sums(steps: Sequence[Grade], window_tokens: int | None) -> dict[str, float]:
     """All that `totals` needs to know of one conversation's steps."""
     return {name: sum(getattr(step, name) for step in steps) for name in (*_COSTS, *_COUNTS)} | {
         "requests": len(steps),

@@ -18,7 +18,7 @@ _NAMED_MISSING = 5
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class Grade:
     """One request. Sizes are o200k, and costs are in the model's fresh input tokens."""
 
     messages: int
@@ -54,7 +54,7 @@ class Inspector:
     def _truth(self) -> Truth:
         return Truth(self._recording.messages)
 
-    def inspected(self, step: Step, asked: Asked, text: str) -> Step:
+    def inspected(self, step: Grade, asked: Asked, text: str) -> Grade:
         """The step with what the model would have lacked, had it seen only `text`."""
         recording, step = self._recording, replace(step, truth=self._truth.check(asked.end, text))
         if asked.needs is None:
@@ -68,17 +68,17 @@ class Grader:
     """Grades the successive views of one conversation under one policy."""
 
     def __init__(self, recording: Recording) -> None:
-        self._recording, self._meter = recording, Meter(recording.dialect.name, recording.profile)
+        self._recording, self._meter = recording, Meter(recording.dialect.name, recording.spec)
         self._loads, self._inspector = cache(wire.loads), Inspector(recording)
 
-    def step(self, asked: Asked, view: Request, *, paged: bool, budget: str = "ok") -> Step:
+    def grade(self, asked: Asked, view: Request, *, paged: bool, budget: str = "ok") -> Grade:
         """`view` is what went upstream, and `paged` says whether that differs from what the client sent."""
         recording, prices, charge = self._recording, self._recording.prices, self._meter.take(view)
         cached = 0 if asked.expired else charge.cached_tokens
         cost = bill.input_cost(prices, charge.tokens, cached)
         cost += bill.output_cost(prices, charge.tokens, asked.output_tokens)
         direct = recording.cost(asked, recording.forced_window())
-        step = Step(asked.end, asked.tokens, charge.tokens, cached, cost, direct, asked.expired, not charge.extends)
+        step = Grade(asked.end, asked.tokens, charge.tokens, cached, cost, direct, asked.expired, not charge.extends)
         if not paged:
             return step
         raws = [*view.system, *view.messages]

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
 
-from memex.config.profiles import resolve_profile
+from memex.config.model_specs import resolve_spec
 from memex.dialects import wire
 from memex.policies import tokens
 
@@ -30,7 +30,7 @@ def compactions(log: Path) -> Iterator[tuple[int, int, int]]:
         elif prompt and not record.get("isSidechain"):
             first = first or prompt
             if before:
-                yield before, prompt - first, round(summary * resolve_profile(message["model"], {}).token_ratio)
+                yield before, prompt - first, round(summary * resolve_spec(message["model"], {}).token_ratio)
             before = 0
 
 

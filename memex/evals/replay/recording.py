@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import accumulate, takewhile
 
-from memex.config.profiles import Profile
+from memex.config.model_specs import ModelSpec
 from memex.dialects import DIALECTS, wire
 from memex.dialects.base import Request
 from memex.evals.harness.cost import Meter
@@ -43,14 +43,14 @@ class Asked:
 class Recording:
     """Everything about a conversation that is the same under every policy, so that it is worked out only once."""
 
-    def __init__(self, conversation: Conversation, profile: Profile) -> None:
-        self.conversation, self.profile, self.dialect = conversation, profile, DIALECTS[conversation.dialect]
-        self.prices = bill.prices_of(profile, profile.token_ratio)
+    def __init__(self, conversation: Conversation, spec: ModelSpec) -> None:
+        self.conversation, self.spec, self.dialect = conversation, spec, DIALECTS[conversation.dialect]
+        self.prices = bill.prices_of(spec, spec.token_ratio)
         self.read = cache(self.dialect.read)
         self.text = cache(lambda raw: code.readable(self.read(raw)))
         self.raws = [wire.dumps(message) for message in conversation.messages]
         self.messages = [self.read(raw) for raw in self.raws]
-        self.sizes = [tokens.measure(message, profile) for message in self.messages]
+        self.sizes = [tokens.measure(message, spec) for message in self.messages]
         results = text_results(paginate([Entry("", at, 0, 0, message) for at, message in enumerate(self.messages)]))
         self.typed = [at for at, m in enumerate(self.messages) if m.from_user and m.text and at not in results]
         """The positions of the messages in which the user speaks."""
@@ -64,7 +64,7 @@ class Recording:
     def ask(self, end: int, request: Request) -> Asked:
         """Take the next request, which holds the first `end` messages."""
         if self._unlogged_tokens is None:
-            self._unlogged_tokens = Meter(self.dialect.name, self.profile).take(request).tokens - self._totals[end]
+            self._unlogged_tokens = Meter(self.dialect.name, self.spec).take(request).tokens - self._totals[end]
         previous, time_at = self._previous, self.conversation.time_at
         before, now = time_at(previous.end) if previous else None, time_at(end)
         reply = list(takewhile(lambda message: message.role == "assistant", self.messages[end:]))
@@ -72,7 +72,7 @@ class Recording:
             end,
             self._unlogged_tokens + self._totals[end],
             previous.tokens if previous else 0,
-            bool(before and now and self.profile.expired(now - before)),
+            bool(before and now and self.spec.expired(now - before)),
             (self._totals[end + len(reply)] - self._totals[end]) * self.prices.token_ratio,
             reply,
         )
@@ -92,7 +92,7 @@ class Recording:
 
     def forced_window(self) -> int | None:
         """The model's window, if the conversation outgrows it, so that its client cannot have sent it whole."""
-        size, window = (self._unlogged_tokens or 0) + self._totals[-1], self.profile.context_tokens
+        size, window = (self._unlogged_tokens or 0) + self._totals[-1], self.spec.context_tokens
         return window if window and size * self.prices.token_ratio > window else None
 
     def cost(self, asked: Asked, window_tokens: int | None) -> float:

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from memex.config.loader import build_config
-from memex.config.profiles import resolve_profile
+from memex.config.model_specs import resolve_spec
 from memex.config.schema import DEFAULT_TENANT, Config
 from memex.dialects import media, wire
 from memex.engine.engine import Engine
@@ -21,7 +21,7 @@ from memex.evals.replay import figures
 from memex.evals.replay.baselines import BASELINES
 from memex.evals.replay.compacting import Compactor
 from memex.evals.replay.figures import Replay
-from memex.evals.replay.grading import Grader, Step
+from memex.evals.replay.grading import Grade, Grader
 from memex.evals.replay.recording import Asked, Recording
 from memex.policies.views import View
 from memex.readers.conversation import Conversation
@@ -42,15 +42,15 @@ class Replayer:
     def __init__(self, engine: Engine, config: Config, conversation: Conversation) -> None:
         self._engine, self._config, self._conversation = engine, config, conversation
         fields = {"model": DEFAULT_MODEL, **conversation.fields}
-        self._model, profile = str(fields["model"]), resolve_profile(str(fields["model"]), config.models)
-        self._recording = Recording(conversation, profile.with_long_cache() if conversation.long_cache else profile)
+        self._model, spec = str(fields["model"]), resolve_spec(str(fields["model"]), config.models)
+        self._recording = Recording(conversation, spec.with_long_cache() if conversation.long_cache else spec)
         self._fields, self._session = {key: wire.dumps(value) for key, value in fields.items()}, ""
         self._user = secrets.token_hex(8)
         """An end user of its own keeps it apart from the other conversations in the archive."""
         self._graders: dict[Lane, Grader] = {}
         self._views: dict[Lane, View] = {}
         if conversation.unlogged_tokens:
-            filler = media.filler(int(conversation.unlogged_tokens / profile.token_ratio))
+            filler = media.filler(int(conversation.unlogged_tokens / spec.token_ratio))
             self._fields["system" if conversation.dialect == "messages" else "instructions"] = wire.dumps(filler)
 
     def run(self, lanes: Sequence[Lane] = (), on_step: Callable[[], None] = lambda: None) -> list[Replay]:
@@ -58,14 +58,14 @@ class Replayer:
         lanes, recording = lanes or [(MEMEX, self._config.defaults.window_tokens)], self._recording
         self._graders = {lane: Grader(recording) for lane in lanes if lane[0] != COMPACTION}
         clients = {lane: Compactor(recording, lane[1]) for lane in lanes if lane[0] == COMPACTION and lane[1]}
-        steps: dict[Lane, list[Step]] = {lane: [] for lane in lanes}
+        steps: dict[Lane, list[Grade]] = {lane: [] for lane in lanes}
         ends = self._conversation.request_ends()
         # A branch goes on from a request that another conversation was billed for, and finds that one cached.
         earlier = [end for end in replace(self._conversation, inherited=0).request_ends() if end < ends[0]]
         for end in (*earlier[-1:], *ends):
             call, match = self._arrive(recording.raws[:end], self._conversation.time_at(end))
             asked = recording.ask(end, call.request)
-            graded = self._grade(call, match, asked) | {lane: client.step(asked) for lane, client in clients.items()}
+            graded = self._grade(call, match, asked) | {lane: client.grade(asked) for lane, client in clients.items()}
             for lane, step in graded.items() if end >= ends[0] else ():
                 steps[lane].append(step)
             on_step()
@@ -87,7 +87,7 @@ class Replayer:
         raws = [*self._recording.raws, wire.dumps({"role": "user", "content": question})]
         return self._view(*self._arrive(raws, None), self._config.defaults.window_tokens)
 
-    def _grade(self, call: Call, match: Match, asked: Asked) -> dict[Lane, Step]:
+    def _grade(self, call: Call, match: Match, asked: Asked) -> dict[Lane, Grade]:
         planned = {window: self._view(call, match, window) for name, window in self._graders if name == MEMEX}
         steps = {}
         for lane, grader in self._graders.items():
@@ -98,12 +98,12 @@ class Replayer:
                 rendered = render(call, replace(turn, plan=replace(turn.plan, view=view)))
             paged = not rendered.turn.plan.view.untouched
             sent = call.dialect.parse(rendered.outbound().body) if paged else call.request
-            steps[lane] = grader.step(
+            steps[lane] = grader.grade(
                 asked, sent, paged=paged, budget=f"over; {rendered.over}" if rendered.over else "ok"
             )
         return steps
 
-    def _result(self, lane: Lane, steps: list[Step], equal: bool) -> Replay:
+    def _result(self, lane: Lane, steps: list[Grade], equal: bool) -> Replay:
         problems = sorted({problem for step in steps for problem in step.problems})
         name, prices, sums = self._conversation.name, self._recording.prices, figures.sums(steps, lane[1])
         return Replay(name, *lane, self._model, prices, sums, problems, equal, steps)
@@ -115,7 +115,7 @@ class Replayer:
         try:
             request = dialect.parse(wire.join_object({**fields, dialect.history_field: wire.join_array(raws)}))
             when, key, request = sent_at or time.time(), secrets.token_hex(12), replace(request, user=self._user)
-            call = Call(key, when, config, DEFAULT_TENANT, config.defaults, dialect, request, self._recording.profile)
+            call = Call(key, when, config, DEFAULT_TENANT, config.defaults, dialect, request, self._recording.spec)
             match = self._engine.planner.match(call)
         except BadInput as error:
             raise BadInput(f"{self._conversation.name}: {error}") from None

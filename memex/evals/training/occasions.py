@@ -3,17 +3,17 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from memex.config.profiles import resolve_profile
+from memex.config.model_specs import resolve_spec
 from memex.config.schema import DEFAULT_TENANT, Policy
 from memex.evals.recall.datasets import Conversation, Question, Utterance
 from memex.policies import tokens
 from memex.policies.budget import Budget, window_of
 from memex.policies.context import Context
 from memex.policies.decide import Lookups, decide
-from memex.policies.messages import Call, Entry, Message, Result
+from memex.policies.messages import Entry, Message, Result, ToolCall
 from memex.policies.pages import Page
 from memex.policies.situation import Recall, Situation
-from memex.policies.text.analyzer import digest
+from memex.policies.text.analyzer import text_hash
 from memex.policies.views import History, Setup, View
 from memex.search import Pool
 
@@ -46,11 +46,11 @@ def _page(conversation: Conversation, position: int, turn: Utterance) -> Page:
     """A tool's result comes with a call, as in a real history."""
     messages = [Message(turn.role, turn.text)]
     if turn.role == "tool":
-        call = Call(f"call_{position}", "run", "{}")
+        call = ToolCall(f"call_{position}", "run", "{}")
         messages = [Message("assistant", calls=(call,)), Message("tool", results=(Result(call.id, turn.text),))]
     entries = []
     for at, message in enumerate(messages, position):
-        key = f"{digest(f'{conversation.dataset} {conversation.name} {at} {turn.text}'):016x}"[::-1]
+        key = f"{text_hash(f'{conversation.dataset} {conversation.name} {at} {turn.text}'):016x}"[::-1]
         entries.append(Entry(key, at, 0, tokens.count_message(message), message))
     return Page(tuple(entries))
 
@@ -66,7 +66,7 @@ def pool_of(conversation: Conversation, pages: Sequence[Page] | None = None) -> 
 
 def occasions(conversation: Conversation, policy: Policy, *, by_turn: bool) -> Iterator[Occasion]:
     """Each question at the start of an epoch; or `by_turn`, as the chat goes on, and with its other turns too."""
-    budget = Budget(policy, resolve_profile(_MODEL, {}), window_of(policy, None), 1, 0)
+    budget = Budget(policy, resolve_spec(_MODEL, {}), window_of(policy, None), 1, 0)
     pages, previous = list(pool_of(conversation).pages), None
 
     def plan(path: list[Page], question: Question | None) -> tuple[View, list[Occasion]]:

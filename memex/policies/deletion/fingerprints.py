@@ -30,7 +30,7 @@ class Clause(msgspec.Struct, frozen=True, array_like=True):
 class Fingerprint(msgspec.Struct, frozen=True):
     """A deleted page and its place in its conversation, as hashes."""
 
-    digests: tuple[str, ...]
+    message_hashes: tuple[str, ...] = msgspec.field(name="digests")
     clauses: tuple[Clause, ...] = ()
     session: int = 0
     """A hash of the session's name, or 0 if it had none."""
@@ -80,7 +80,7 @@ def fingerprint(
     # Leave out what a model says beside a tool call, which is usually a stock phrase.
     own = [text.typed(message) for message in page if message.from_user or not calls]
     return Fingerprint(
-        digests=tuple(message.digest.hex() for message in page),
+        message_hashes=tuple(message.content_hash.hex() for message in page),
         clauses=_clauses(_contents(page), own, _contents([*system, *before, *after])),
         session=session_key(name),
         landmarks=(*landmarks(reversed(earlier)), *landmarks(later)),

@@ -47,7 +47,7 @@ class _Reading:
     found: frozenset[int]
     """The deleted clauses that it holds."""
     size: int
-    digest: str = ""
+    content_hash: str = ""
     spoken: int = 0
     calls: tuple[str, ...] = ()
 
@@ -77,7 +77,7 @@ class _Page:
     def says_the_same(self, message: _Reading) -> bool:
         size = sum(self.clauses[key].size for key in message.found & self.clauses.keys())
         whole = bool(self._typed) and self._typed <= message.found
-        return message.digest in self.kept.digests or whole or 0 < message.size <= 2 * size
+        return message.content_hash in self.kept.message_hashes or whole or 0 < message.size <= 2 * size
 
 
 class _Request:
@@ -102,7 +102,9 @@ class _Request:
             return self._is_its_call(page, message, known)
         if known and not message.calls and page.is_much_of(message):
             return True
-        same = message.digest in kept.digests if kept.is_line and not known else page.says_the_same(message)
+        same = (
+            message.content_hash in kept.message_hashes if kept.is_line and not known else page.says_the_same(message)
+        )
         return same and self._is_place(kept, index, known)
 
     def _is_its_call(self, page: _Page, message: _Reading, known: bool) -> bool:
@@ -150,7 +152,7 @@ class Screen:
         self._lengths = defaultdict[int, set[int]](set)
         """For each hash of opening words, the lengths in words of the deleted clauses that start with them."""
         for page in self._pages:
-            for key in list[int | str]([*page.clauses, *page.kept.digests]):
+            for key in list[int | str]([*page.clauses, *page.kept.message_hashes]):
                 self._holders[key].append(page)
             for clause in (clause for clause in page.kept.clauses if clause.words):
                 self._lengths[clause.opening].add(clause.words)
@@ -162,7 +164,9 @@ class Screen:
         request, replaced = _Request([self._reading(dialect, raw) for raw in raws], name), {}
         for index, message in enumerate(request.messages):
             if pages := [page for page in self._suspects(message) if request.holds(page, index)]:
-                whole = any(message.digest in page.kept.digests and not page.kept.is_line for page in pages)
+                whole = any(
+                    message.content_hash in page.kept.message_hashes and not page.kept.is_line for page in pages
+                )
                 blank = self._blank if whole else None
                 replaced[index] = blank(dialect, raws[index], text.MARK) if blank else self._cut(raws[index], pages)
         return replaced
@@ -174,7 +178,7 @@ class Screen:
         return self._cut(raw, pages) if pages else raw
 
     def _suspects(self, message: _Reading) -> Collection[_Page]:
-        keys: list[int | str] = [*message.found, message.digest]
+        keys: list[int | str] = [*message.found, message.content_hash]
         return {page for key in keys for page in self._holders.get(key, ())}
 
     def _reading(self, dialect: str, raw: bytes) -> _Reading:
@@ -196,7 +200,10 @@ class Screen:
         with suppress(BadInput):
             if message := self._decode(dialect, raw) if dialect else None:
                 return replace(
-                    reading, digest=message.digest.hex(), spoken=spoken_key(message), calls=call_ids(message)
+                    reading,
+                    content_hash=message.content_hash.hex(),
+                    spoken=spoken_key(message),
+                    calls=call_ids(message),
                 )
         return reading
 

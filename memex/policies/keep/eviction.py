@@ -22,19 +22,19 @@ class Selection:
     """The outcome of an eviction, in the terms of `views.Epoch`."""
 
     cut: int
-    pinned: tuple[int, ...]
+    retained: tuple[int, ...]
     why: tuple[str, ...]
     edits: Mapping[int, Edit]
     lacks: str
     stable: int
 
 
-def select(history: History, budget: Budget, head: Sequence[str], pinned: Sequence[int], *, evict: bool) -> Selection:
+def select(history: History, budget: Budget, head: Sequence[str], retained: Sequence[int], *, evict: bool) -> Selection:
     """Keep all that the client sent if it fits and `evict` is false, and else cut it down.
 
-    The blocks of `head` go behind the first message. `pinned` is what the last epoch kept ahead of its tail.
+    The blocks of `head` go behind the first message. `retained` is what the last epoch kept ahead of its tail.
     """
-    transcript, packer = _begin(history, budget, pinned, sum(tokens.count(text) + tuning.GAP_TOKENS for text in head))
+    transcript, packer = _begin(history, budget, retained, sum(tokens.count(text) + tuning.GAP_TOKENS for text in head))
     room, evict = packer.room, evict or not packer.fits_whole()
     sizes = shares(budget, room, evict=evict)
     if evict:
@@ -49,9 +49,9 @@ def select(history: History, budget: Budget, head: Sequence[str], pinned: Sequen
     return _selection(history, packed, head, briefing.write(transcript, packed, sizes, budget))
 
 
-def select_plain(history: History, budget: Budget, pinned: Sequence[int]) -> Selection:
+def select_plain(history: History, budget: Budget, retained: Sequence[int]) -> Selection:
     """What is promised, the user's words and a long tail, with no block of Memex's own."""
-    _, packer = _begin(history, budget, pinned, 0)
+    _, packer = _begin(history, budget, retained, 0)
     sizes = shares(budget, packer.room, evict=True)
     packer.keep_promises(sizes, _stretch(budget))
     packer.keep_wanted(sizes, sizes.headroom)
@@ -60,8 +60,8 @@ def select_plain(history: History, budget: Budget, pinned: Sequence[int]) -> Sel
     return _selection(history, packer.result(), (), Briefing({}, "", 0))
 
 
-def _begin(history: History, budget: Budget, pinned: Sequence[int], head_tokens: int) -> tuple[Transcript, Packer]:
-    transcript = turns.read(history, pinned, budget.policy.keep.answer_tools)
+def _begin(history: History, budget: Budget, retained: Sequence[int], head_tokens: int) -> tuple[Transcript, Packer]:
+    transcript = turns.read(history, retained, budget.policy.keep.answer_tools)
     constraints = validity.constraints(history.pages, history.floor)
     found = candidates.find(transcript, constraints, budget.policy.keep)
     with_tools = bool(budget.tool_names)
@@ -86,8 +86,8 @@ def _tail_tokens(transcript: Transcript, sizes: Shares, room: int, free: int) ->
 def _selection(history: History, packed: Packed, head: Sequence[str], written: Briefing) -> Selection:
     edits = {at: edit for hold in packed.holds.values() for at, edit in hold.edits.items()}
     ahead = sorted(index for index in packed.holds if index < packed.cut)
-    pinned = [(at, packed.why[index]) for index in ahead for at in packed.holds[index].positions]
-    cut, positions = history.pages[packed.cut].position, [at for at, _ in pinned]
+    retained = [(at, packed.why[index]) for index in ahead for at in packed.holds[index].positions]
+    cut, positions = history.pages[packed.cut].position, [at for at, _ in retained]
     first = next((page.position for page in history.pages if page.role == "user"), NO_TASK)
     first = first if (first in positions or first >= cut) and not history.is_absent(first) else NO_TASK
     carriers = [at for at in positions if _carries(history, at, edits.get(at))]
@@ -96,17 +96,17 @@ def _selection(history: History, packed: Packed, head: Sequence[str], written: B
     placed.append((max((*carriers, *(at for at, _ in placed)), default=first), written.closing))
     for at, text in (*((first, block) for block in head), *placed):
         edits |= {at: edits.get(at, Edit()).with_more(text)} if text else {}
-    if len(pinned) == cut:
+    if len(retained) == cut:
         return Selection(0, (), (), edits, packed.lacks, 0)
     # A later eviction may shorten an old answer, and writes a new briefing behind the last message that can carry one.
     changing = (
-        *(at for at, why in pinned if why in (Why.ANSWERED, Why.ANSWER)),
+        *(at for at, why in retained if why in (Why.ANSWERED, Why.ANSWER)),
         *carriers[-1:],
         written.settled,
         *(at for at, _ in placed if at not in carriers),
     )
     stable = bisect_left(positions, min(changing)) if NO_TASK not in edits and not history.rewrite else 0
-    return Selection(cut, tuple(positions), tuple(str(why) for _, why in pinned), edits, packed.lacks, stable)
+    return Selection(cut, tuple(positions), tuple(str(why) for _, why in retained), edits, packed.lacks, stable)
 
 
 def _carries(history: History, position: int, edit: Edit | None) -> bool:

@@ -45,7 +45,7 @@ _stemmer = Stemmer.Stemmer("english", 0)
 _stemming = threading.Lock()
 
 
-def digest(text: str) -> int:
+def text_hash(text: str) -> int:
     """A 63-bit hash of any string, lone surrogates included."""
     return xxh3_64_intdigest(text.encode("utf-8", "surrogatepass")) >> 1
 
@@ -79,7 +79,7 @@ class _Terms(dict[str, tuple[int, ...]]):
     def __missing__(self, run: str) -> tuple[int, ...]:
         words = _WORD.findall(run)
         if words == [run]:
-            found = tuple(digest(form) >> 32 for form in _forms(run))
+            found = tuple(text_hash(form) >> 32 for form in _forms(run))
         else:
             found = tuple(chain.from_iterable(map(self.__getitem__, words)))
         if "\\" in run and (plain := unescape(run)) != run:

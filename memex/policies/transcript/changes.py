@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from memex.policies import code
-from memex.policies.messages import Call
+from memex.policies.messages import ToolCall
 from memex.policies.transcript import conventions
 
 _OLD_KEY = re.compile(r"old|search|original|find", re.IGNORECASE)
@@ -28,7 +28,7 @@ class Change(NamedTuple):
     """Whether the file is deleted or moved away."""
 
 
-def fields(call: Call) -> dict[str, Any]:
+def fields(call: ToolCall) -> dict[str, Any]:
     """A call's arguments by name. A call that gives plain text has that under the empty name."""
     try:
         value = json.loads(call.arguments)
@@ -37,14 +37,14 @@ def fields(call: Call) -> dict[str, Any]:
     return value if isinstance(value, dict) else {"": call.arguments}
 
 
-def path_in(call: Call, given: dict[str, Any]) -> str:
+def path_in(call: ToolCall, given: dict[str, Any]) -> str:
     """The file that a call is about, by its key or else by its looks."""
     if isinstance(path := conventions.argument(given, "path"), str) and "\n" not in path:
         return path
     return next((text for _, text in code.arguments(call.arguments) if code.is_path(text)), "")
 
 
-def changes(call: Call) -> tuple[Change, ...]:
+def changes(call: ToolCall) -> tuple[Change, ...]:
     """In the order in which the call makes them."""
     texts, given = code.arguments(call.arguments), fields(call)
     path, content = path_in(call, given), conventions.argument(given, "content")

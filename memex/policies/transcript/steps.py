@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import Any
 
 from memex.policies import code, tuning
-from memex.policies.messages import Call, Result
+from memex.policies.messages import Result, ToolCall
 from memex.policies.pages import Page
 from memex.policies.text.chunker import is_output
 from memex.policies.transcript import changes, conventions, outcomes, readings, shell
@@ -27,7 +27,7 @@ _BOOKKEEPING = ("instructions", "plan", "proposal", "plan_mode", "answer", "new_
 class Action:
     """A call with its result."""
 
-    call: Call
+    call: ToolCall
     given: Mapping[str, Any]
     """Its arguments by name."""
     result: str
@@ -129,12 +129,12 @@ def _shape(page: Page) -> tuple[str, bool]:
     return frame[1] if frame else "", is_output(page.messages[0].text)
 
 
-def _written_call(page: Page) -> tuple[str, Call] | None:
+def _written_call(page: Page) -> tuple[str, ToolCall] | None:
     return code.text_call(page.text)
 
 
 def _answered(result: Page, reply: Page) -> Step:
-    words, call = reply.memo(_written_call) or ("", Call("", "", ""))
+    words, call = reply.memo(_written_call) or ("", ToolCall("", "", ""))
     return Step(reply.position, result.end, True, words.strip(), (_action(call, Result("", result.text)),))
 
 
@@ -142,7 +142,7 @@ def _step(page: Page) -> Step:
     messages = page.messages
     if page.deleted:
         # What it did is no longer known.
-        return Step(page.position, page.end, False, "", (_action(Call("", "", ""), None),) * (page.role == "tool"))
+        return Step(page.position, page.end, False, "", (_action(ToolCall("", "", ""), None),) * (page.role == "tool"))
     if page.role in ("user", "system"):
         return Step(page.position, page.end, False, messages[0].text, by_user=page.role == "user")
     results = {result.call_id: result for message in messages for result in message.results}
@@ -152,7 +152,7 @@ def _step(page: Page) -> Step:
     return Step(page.position, page.end, True, words.strip(), actions, beside)
 
 
-def _action(call: Call, result: Result | None) -> Action:
+def _action(call: ToolCall, result: Result | None) -> Action:
     given = changes.fields(call)
     command = _command(call, given)
     edits = changes.changes(call) if not command or command.lstrip().startswith("apply_patch") else ()
@@ -163,7 +163,7 @@ def _action(call: Call, result: Result | None) -> Action:
     return _ran(action, command) if command else _called(action)
 
 
-def _command(call: Call, given: Mapping[str, Any]) -> str:
+def _command(call: ToolCall, given: Mapping[str, Any]) -> str:
     if not conventions.is_tool(call.name, "shell"):
         return ""
     command = conventions.argument(given, "command")

@@ -67,12 +67,12 @@ class Transcript:
         return "\n".join(self.history.pages[index].text for index in (*self.task[:1], *self.task[1:][-3:]))
 
 
-def read(history: History, pinned: Sequence[int], answer_tools: tuple[str, ...] = ()) -> Transcript:
-    """`pinned` is what the last epoch kept. It is read however old it is, so that nothing leaves for its age alone."""
+def read(history: History, retained: Sequence[int], answer_tools: tuple[str, ...] = ()) -> Transcript:
+    """`retained` is what the last epoch kept. It is read however old it is, so that age alone evicts nothing."""
     pages = history.pages
     start = len(pages) - len(recent_pages(pages))
     speaking = [index for index in range(start) if pages[index].memo(_speaks)]
-    older = {*speaking[: tuning.OPENING_PAGES], *speaking[-tuning.READ_PAGES :], *map(history.page_at, pinned)}
+    older = {*speaking[: tuning.OPENING_PAGES], *speaking[-tuning.READ_PAGES :], *map(history.page_at, retained)}
     indexes = [*sorted(index for index in older if index < start), *range(start, len(pages))]
     outputs = text_results(pages[max(0, min(speaking[-tuning.READ_PAGES :], default=start) - 1) :])
     found = steps([pages[index] for index in indexes], outputs)

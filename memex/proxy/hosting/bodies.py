@@ -1,7 +1,6 @@
 """Limits the memory that request bodies take.
 
-A request reserves room for its body before it reads it, and keeps that room until it is answered. The reservation is
-called a *claim*.
+A request reserves room for its body before it reads it, and keeps that room until it is answered.
 """
 
 import asyncio
@@ -25,7 +24,7 @@ _MEMORY_PER_BYTE = 10
 
 A body takes a few times its size while it is parsed, and the caches need their share.
 """
-_SCOPE_KEY = "memex.claim"
+_SCOPE_KEY = "memex.reservation"
 
 
 class Bodies:
@@ -37,10 +36,10 @@ class Bodies:
         self._held = Counter[str]()
         self._freed = asyncio.Event()
 
-    def claim(self, scope: Scope) -> "Claim":
-        """An empty claim for this request, which `claim_of` finds. The caller must release it."""
-        claim = scope[_SCOPE_KEY] = Claim(self)
-        return claim
+    def reserve(self, scope: Scope) -> "Reservation":
+        """An empty reservation for this request, which `reservation_of` finds. The caller must release it."""
+        reservation = scope[_SCOPE_KEY] = Reservation(self)
+        return reservation
 
     async def take(self, tenant: str, size: int, held: int) -> None:
         """Take `size` bytes for a request that has `held` already. Raises `OverQuota`."""
@@ -71,7 +70,7 @@ class Bodies:
         return total == held or (total + size <= cap and (alone or self._held[tenant] + size <= own_cap))
 
 
-class Claim:
+class Reservation:
     """The room that one request holds."""
 
     __slots__ = ("_bodies", "_size", "_tenant")
@@ -92,7 +91,7 @@ class Claim:
             self._size = 0
 
 
-def claim_of(scope: Scope) -> Claim:
-    """The claim that the server has opened for this request."""
-    claim: Claim = scope[_SCOPE_KEY]
-    return claim
+def reservation_of(scope: Scope) -> Reservation:
+    """The reservation that the server has opened for this request."""
+    reservation: Reservation = scope[_SCOPE_KEY]
+    return reservation

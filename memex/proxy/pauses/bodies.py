@@ -28,7 +28,7 @@ def refresh(call: Call, outbound: Outbound) -> Outbound | None:
     if call.dialect.name == "messages":
         return _with(outbound, fields | {"max_tokens": b"1" if _dictates_reply(fields) else b"0"})
     fields[_limit_field(call, fields)] = wire.dumps(REFRESH_OUTPUT_TOKENS)
-    if call.dialect.name == "responses" and call.profile.explicit_cache:
+    if call.dialect.name == "responses" and call.spec.explicit_cache:
         options = as_object(wire.field(fields, "prompt_cache_options"))
         fields["prompt_cache_options"] = wire.dumps({**options, "prewarm": True})
     return _with(outbound, fields)

@@ -18,18 +18,18 @@ def is_wanted(answered: Answered) -> bool:
     call, headers = answered.call, answered.target.headers
     # A subscription is not billed by the token, so a refresh would only use up its allowance.
     subscription = "chatgpt-account-id" in headers or "sk-ant-oat" in headers.get("authorization", "")
-    return bool(call.policy.keep_alive and call.profile.cache_life_s and _cached_tokens(answered)) and not subscription
+    return bool(call.policy.keep_alive and call.spec.cache_life_s and _cached_tokens(answered)) and not subscription
 
 
 async def keep_alive(answered: Answered, sender: Sender, caches: KnownCaches) -> None:
     """Refresh the answered view until the policy's limit is reached, the account is spent or a refresh fails."""
-    call, turn, profile = answered.call, answered.turn, answered.call.profile
-    life_s, account, tokens = profile.cache_life_s or 0, turn.plan.view.account, answered.prompt_tokens
+    call, turn, spec = answered.call, answered.turn, answered.call.spec
+    life_s, account, tokens = spec.cache_life_s or 0, turn.plan.view.account, answered.prompt_tokens
     # The account is charged for memory rounds only at the next request, and each has read the view once more.
     left = tuning.DEAREST * account.direct - account.spent
-    left -= (len(answered.usages) - 1) * billing.input_cost(profile, tokens, tokens)
-    expected = billing.input_cost(profile, tokens, _cached_tokens(answered))
-    expected += billing.output_cost(profile, bodies.REFRESH_OUTPUT_TOKENS, tokens)
+    left -= (len(answered.usages) - 1) * billing.input_cost(spec, tokens, tokens)
+    expected = billing.input_cost(spec, tokens, _cached_tokens(answered))
+    expected += billing.output_cost(spec, bodies.REFRESH_OUTPUT_TOKENS, tokens)
     read_at = call.time  # A provider times the cache's life from the start of a request.
     for _ in range(call.policy.keep_alive):
         if expected > left:
@@ -50,13 +50,13 @@ async def keep_alive(answered: Answered, sender: Sender, caches: KnownCaches) ->
 
 def _cached_tokens(answered: Answered) -> int:
     """How much of the view the provider should now hold. One that caches only at markers says what it has."""
-    usage, profile, tokens = answered.usages[0], answered.call.profile, answered.prompt_tokens
-    if profile.cache_breakpoints:
+    usage, spec, tokens = answered.usages[0], answered.call.spec, answered.prompt_tokens
+    if spec.cache_breakpoints:
         return (usage.cached_tokens or 0) + usage.cache_write_tokens if usage else 0
-    return tokens if tokens >= profile.cache_min_tokens else 0
+    return tokens if tokens >= spec.cache_min_tokens else 0
 
 
 def _cost(answered: Answered, usage: Usage) -> float:
-    profile = answered.call.profile
-    prompt = billing.input_cost(profile, usage.prompt_tokens, usage.cached_tokens or 0)
-    return prompt + billing.output_cost(profile, usage.output_tokens, usage.prompt_tokens)
+    spec = answered.call.spec
+    prompt = billing.input_cost(spec, usage.prompt_tokens, usage.cached_tokens or 0)
+    return prompt + billing.output_cost(spec, usage.output_tokens, usage.prompt_tokens)

@@ -217,7 +217,7 @@ class Pauses:
     async def _expected(self, pause: _Pause, answered: Answered) -> foresight.Pause:
         call, budget, pace = answered.call, answered.turn.context.budget, self._pace(answered.call.model_key)
         reply_tokens = await self._engine.blocking(
-            lambda: sum(tokens.measure(call.dialect.read(raw), call.profile) for raw in answered.reply)
+            lambda: sum(tokens.measure(call.dialect.read(raw), call.spec) for raw in answered.reply)
         )
         kept = answered.turn.plan.view.account.kept_tokens or min(tuning.GUESSED_KEPT_TOKENS, budget.limit)
         own, other = (pace.hides(kind, round(kept * budget.ratio)) for kind in (pause.for_tools, not pause.for_tools))

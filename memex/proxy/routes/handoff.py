@@ -9,7 +9,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from memex.config.profiles import LEAST_WINDOW_TOKENS
+from memex.config.model_specs import LEAST_WINDOW_TOKENS
 from memex.dialects import DIALECTS, wire
 from memex.engine.rendering import render
 from memex.engine.turn import Call, Caller
@@ -66,7 +66,7 @@ def _call(services: Configured, transcript: Transcript, window_tokens: int) -> C
         policy=(tenant.policy if tenant else config.defaults).model_copy(update=changes),
         dialect=dialect,
         request=replace(dialect.parse(wire.join_object(fields)), user=info.user),
-        profile=services.profile(info.model),
+        spec=services.spec(info.model),
         caller=Caller(info.name or info.id, info.agent),
         workspace=info.workspace,
     )

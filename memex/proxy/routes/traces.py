@@ -12,7 +12,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Depends, Query, Request
 
 from memex.config.fields import parse_count
-from memex.config.profiles import LEAST_WINDOW_TOKENS
+from memex.config.model_specs import LEAST_WINDOW_TOKENS
 from memex.dialects import wire
 from memex.errors import BadInput, NotFound
 from memex.proxy.routes import feedback
@@ -87,14 +87,14 @@ def trace(access: Data, request_id: str, picture: bool = False) -> Json:
 @router.get("/requests/{request_id}/views")
 def views(access: Data, services: Settings, request_id: str, memory_tools: bool = False) -> Json:
     record = access.request(request_id)
-    profile = services.profile(record.trace.model)
-    return Json(rebuild.views(access.archive, record, profile, with_memory_tools=memory_tools))
+    spec = services.spec(record.trace.model)
+    return Json(rebuild.views(access.archive, record, spec, with_memory_tools=memory_tools))
 
 
 @router.get("/requests/{request_id}/sent")
 def as_read(access: Data, services: Settings, request_id: str, view: labels.ViewName | None = None) -> Json:
     record = access.request(request_id)
-    return Json(sent.describe(access.archive, record, view, services.profile(record.trace.model)))
+    return Json(sent.describe(access.archive, record, view, services.spec(record.trace.model)))
 
 
 @router.get("/glance")
@@ -116,7 +116,7 @@ def summed(access: Data, services: Settings, wanted: Wanted, by: str = "tenant,m
         raise BadInput(f"Cannot group by {unknown[0]!r}. Choose from {', '.join(report.GROUPS)}.", param="by")
     users = {info.id: info.user for info in access.sessions()} if "user" in groups else {}
     log, sizes = access.archive.log, _windows(windows)
-    return Json(report.build(log, services.config, services.profile, wanted, groups, sizes, users))
+    return Json(report.build(log, services.config, services.spec, wanted, groups, sizes, users))
 
 
 @router.post("/feedback")

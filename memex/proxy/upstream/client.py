@@ -15,7 +15,7 @@ from httpx_aiohttp import AiohttpTransport
 from pydantic import SecretStr
 from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt, wait_exponential
 
-from memex.config.profiles import Profile, matches
+from memex.config.model_specs import ModelSpec, matches
 from memex.config.schema import Config, Policy
 from memex.config.upstreams import UpstreamSettings
 from memex.dialects import DIALECTS
@@ -57,10 +57,10 @@ class Upstream:
     screen: Screen | None = field(default=None, compare=False)
     """The filter for deleted text. `send` applies it to every body, and is the only way out to an upstream."""
 
-    def profile(self, known: Profile) -> Profile:
-        """The model profile with Anthropic's rules added, if this upstream is of that kind.
+    def spec(self, known: ModelSpec) -> ModelSpec:
+        """The model spec with Anthropic's rules added, if this upstream is of that kind.
 
-        They apply whatever the model is called there, unless its model profile says otherwise.
+        They apply whatever the model is called there, unless its model spec says otherwise.
         """
         if self.settings.kind != "anthropic" or known.wants_reasoning:
             return known

@@ -16,7 +16,7 @@ from typing import Any
 import httpx
 from pydantic_core import to_jsonable_python
 
-from memex.config.profiles import resolve_profile
+from memex.config.model_specs import resolve_spec
 from memex.config.upstreams import UpstreamSettings
 from memex.dialects import DIALECTS, sse, wire
 from memex.dialects.base import Changes, Dialect
@@ -196,11 +196,11 @@ def _with_markers(dialect: Dialect, body: bytes) -> bytes:
     `cache_control` on to only some of Claude's hosts, so that is turned into a marker on the last message.
     """
     request = dialect.parse(body)
-    profile, automatic = resolve_profile(request.model, {}), as_object(wire.field(request.fields, "cache_control"))
-    if not profile.cache_breakpoints or request.stateful or (request.caching.messages != "none" and not automatic):
+    spec, automatic = resolve_spec(request.model, {}), as_object(wire.field(request.fields, "cache_control"))
+    if not spec.cache_breakpoints or request.stateful or (request.caching.messages != "none" and not automatic):
         return body
     request = replace(request, fields={key: raw for key, raw in request.fields.items() if key != "cache_control"})
-    return dialect.render(request, request.messages, Changes(profile, marker=automatic)).body
+    return dialect.render(request, request.messages, Changes(spec, marker=automatic)).body
 
 
 def _passed_on(headers: Mapping[str, object] | None) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """What the proxy says to an upstream of `kind: vllm`, and to the KV connector inside it.
 
-Tenant and session names never leave the proxy: the server sees keyed digests of them.
+Tenant and session names never leave the proxy: the server sees keyed hashes of them.
 """
 
 from __future__ import annotations
@@ -38,9 +38,9 @@ def request_fields(secret: bytes, tenant: str, session: str | None, epoch: int |
     """Top-level body fields that replace whatever the client sent under these names."""
     params = None
     if session is not None:
-        tag = _digest(secret, "session", tenant, session)
+        tag = _keyed_hash(secret, "session", tenant, session)
         params = {"memex": {"session": tag, "epoch": epoch or 0}}
-    return {"cache_salt": _digest(secret, "salt", tenant), "kv_transfer_params": params}
+    return {"cache_salt": _keyed_hash(secret, "salt", tenant), "kv_transfer_params": params}
 
 
 async def forget(
@@ -58,14 +58,14 @@ async def forget(
     """
     if not sessions:
         return True
-    tags = [_digest(secret, "session", tenant, session) for session in sessions]
+    tags = [_keyed_hash(secret, "session", tenant, session) for session in sessions]
     try:
         cards = await _model_cards(client, base_url, headers)
         body = {
             "model": next(iter(cards), None),
             "prompt": [0],
             "max_tokens": 1,
-            "cache_salt": _digest(secret, "salt", tenant),
+            "cache_salt": _keyed_hash(secret, "salt", tenant),
             "kv_transfer_params": {"memex": {"forget": tags}},
         }
         url = _route(base_url, "completions")
@@ -115,5 +115,5 @@ def _describes_body(header: str) -> bool:
     return header.lower().startswith(("content-", "transfer-encoding"))
 
 
-def _digest(secret: bytes, *parts: str) -> str:
+def _keyed_hash(secret: bytes, *parts: str) -> str:
     return hmac.digest(secret, json.dumps(parts).encode(), "sha256").hex()

@@ -54,7 +54,7 @@ class Tables(ABC):
     """The part of a `VectorStore` that is not search. A page on two shelves is two rows."""
 
     def __init__(self, layout: str) -> None:
-        """What was stored under another `layout`, a digest of the settings that shape the rows, is dropped."""
+        """What was stored under another `layout`, a hash of the settings that shape the rows, is dropped."""
         self._layout, self._encoder, self._unbound = layout, "", False
 
     @abstractmethod

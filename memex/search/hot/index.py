@@ -76,7 +76,7 @@ class Measured(NamedTuple):
 
 def _key(page: Page) -> tuple[str, str, int]:
     """A span keeps its id while results join it or its client rewords it, so more tells its versions apart."""
-    return page.id, page.entries[-1].id, hash((page.tokens, *(entry.message.digest for entry in page.entries)))
+    return page.id, page.entries[-1].id, hash((page.tokens, *(entry.message.content_hash for entry in page.entries)))
 
 
 def _signs(vectors: Vectors) -> NDArray[np.uint64]:

@@ -102,7 +102,7 @@ def _cool(
         # A conversation repeats itself, so its events compress best side by side.
         for batch in batches([seq for _, seq in sorted(found)], 128):
             rows = log.database.query(f"SELECT seq, checksum, body FROM events WHERE {among(batch)}")
-            read = {seq: (digest, body) for seq, digest, body in rows}
+            read = {seq: (stored_hash, body) for seq, stored_hash, body in rows}
             for seq in filter(read.__contains__, batch):
                 checksums[seq], bodies[seq] = read[seq]
                 if (size := size + len(bodies[seq])) >= group.frame_bytes:

@@ -61,13 +61,13 @@ class DuckDatabase:
         """A multiplier for the memory limit, doubled each time DuckDB runs out of memory."""
         self._journal: Journal | None = None
         # We hold a lock of our own, because DuckDB's is released whenever the file is reopened or replaced.
-        self._claim = filelock.FileLock(data_dir / "archive.lock", timeout=0, mode=0o600, thread_local=False)
+        self._file_lock = filelock.FileLock(data_dir / "archive.lock", timeout=0, mode=0o600, thread_local=False)
         try:
             data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not any(data_dir.iterdir()):
                 with suppress(OSError):  # A mounted volume may belong to another user.
                     data_dir.chmod(0o700)
-            self._claim.acquire()
+            self._file_lock.acquire()
             self._remove_fresh()
         except filelock.Timeout:
             raise self._in_use() from None
@@ -330,7 +330,7 @@ class DuckDatabase:
             self._disconnect()
             if self._journal:
                 self._journal.close()
-            self._claim.release()
+            self._file_lock.release()
 
 
 def _add_the_rest(cursor: duckdb.DuckDBPyConnection) -> None:

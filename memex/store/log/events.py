@@ -99,9 +99,9 @@ def checksum(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
-def message_key(parent_id: str, digest: bytes) -> str:
+def message_key(parent_id: str, content_hash: bytes) -> str:
     """A message's id: a hash of its parent's id and its own message hash, which thus covers all earlier messages."""
-    return checksum(parent_id.encode() + digest)
+    return checksum(parent_id.encode() + content_hash)
 
 
 EMPTY = checksum(b"")

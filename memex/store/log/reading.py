@@ -121,9 +121,9 @@ def among(numbers: Sequence[int], column: str = "seq") -> str:
 
 
 def _event(row: Row) -> Event:
-    seq, kind, key, tenant, tree, session, parent, position, role, tokens, when, meta, quotes, digest = row
+    seq, kind, key, tenant, tree, session, parent, position, role, tokens, when, meta, quotes, stored_hash = row
     header = (kind, key, tenant, tree, session, parent, position, role, tokens, when)
-    return Event(*header, meta=_meta(seq, meta), quotes=tuple(quotes.split()), checksum=digest, seq=seq)
+    return Event(*header, meta=_meta(seq, meta), quotes=tuple(quotes.split()), checksum=stored_hash, seq=seq)
 
 
 def _meta(seq: int, text: str) -> dict[str, object]:

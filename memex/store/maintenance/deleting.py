@@ -45,7 +45,12 @@ class _Cut:
         dialect, raw = event.meta["dialect"], entry.message.raw
         raw = without_line(raw, self.line) if self.line else self.blank(dialect, raw, f"[deleted {entry.id[-6:]}]")
         message, kept = archive.decode(dialect, raw), {key: one for key, one in event.meta.items() if key != "partly"}
-        meta = {"digest": entry.message.digest.hex(), **kept, "deleted": message.digest.hex(), "fingerprinted": True}
+        meta = {
+            "digest": entry.message.content_hash.hex(),
+            **kept,
+            "deleted": message.content_hash.hex(),
+            "fingerprinted": True,
+        }
         meta |= {"partly": True} if self.line else {}
         return replace(event, meta=meta, tokens=count_message(message), body=raw, checksum=checksum(raw))
 
@@ -64,7 +69,7 @@ def delete_page(archive: Archive, found: Located, blank: Blank, purge: Purge, li
     before = _messages([one for one in pages if one.end <= page.position])
     after = _messages([one for one in pages if one.position >= page.end])
     system = [archive.decode(info.dialect, raw) for raw in archive.transcript(info.tenant, info.id).system]
-    doomed = [*_in_other_branches(archive, found, before[-1].digest if before else b""), found]
+    doomed = [*_in_other_branches(archive, found, before[-1].content_hash if before else b""), found]
     ids, kept = tuple(one.page.id for one in doomed), fingerprint(before, page.messages, after, system, info.name)
     # The records come first and the page itself last, so that a deletion which is cut short can be repeated.
     archive.deletions.add(info.tenant, info.user, page.id, of_line(kept, line) if line else kept)
@@ -90,15 +95,17 @@ def _in_other_branches(archive: Archive, found: Located, follows: bytes) -> list
 
     The same words at another place in the chat are a different page, and are not included.
     """
-    tenant, digests = found.session.tenant, [entry.message.digest for entry in found.page.entries]
+    tenant, hashes = found.session.tenant, [entry.message.content_hash for entry in found.page.entries]
     alike: dict[str, None] = {}
     for info in other_branches(archive, [found.session]):
         pages = archive.pages(tenant, info.id, refused=True)
         if info.tree != found.session.tree or any(page.id == found.page.id for page in pages):
             continue
         for last, page in zip([None, *pages], pages, strict=False):
-            in_place = page.position == found.page.position or (last and last.entries[-1].message.digest == follows)
-            if in_place and not page.deleted and [entry.message.digest for entry in page.entries] == digests:
+            in_place = page.position == found.page.position or (
+                last and last.entries[-1].message.content_hash == follows
+            )
+            if in_place and not page.deleted and [entry.message.content_hash for entry in page.entries] == hashes:
                 alike[page.id] = None
     return list(filter(None, (archive.locate(tenant, page_id) for page_id in alike)))
 
@@ -154,7 +161,7 @@ def _blank_out(archive: Archive, events: list[Event], entries: Sequence[Entry], 
     # by it.
     answers = [e for e in events if e.parent == asked and entries[0].message.role == "assistant"]
     holders.update(
-        e.session for e in answers if e.kind == Kind.REPLY and e.meta["digest"] == entries[0].message.digest.hex()
+        e.session for e in answers if e.kind == Kind.REPLY and e.meta["digest"] == entries[0].message.content_hash.hex()
     )
     answers = [e for e in answers if e.session in holders]
     replies = [replace(e, meta={**e.meta, "sizes": []}, body=b"") for e in answers if e.kind == Kind.REPLY]

@@ -98,18 +98,18 @@ class Contents:
 
 def dump(database: Database, tenant: str | None = None) -> Generator[bytes, None, None]:
     """The file's bytes, for the archive as it stood at one moment. A failure half way is written into the file."""
-    packer, digest, failure = zstandard.ZstdCompressor(_LEVEL).compressobj(), hashlib.sha256(), ""
+    packer, hasher, failure = zstandard.ZstdCompressor(_LEVEL).compressobj(), hashlib.sha256(), ""
     pending = bytearray()
     try:
         for value in _values(database, tenant):
-            digest.update(line := msgspec.json.encode(value) + b"\n")
+            hasher.update(line := msgspec.json.encode(value) + b"\n")
             pending += packer.compress(line)
             if len(pending) >= _CHUNK_BYTES:
                 yield bytes(pending)
                 pending.clear()
     except ArchiveError as error:
         failure = str(error)
-    yield bytes(pending + packer.compress(msgspec.json.encode(_Closing(digest.hexdigest(), failure)) + b"\n"))
+    yield bytes(pending + packer.compress(msgspec.json.encode(_Closing(hasher.hexdigest(), failure)) + b"\n"))
     yield packer.flush()
 
 
@@ -140,7 +140,7 @@ def read(file: IO[bytes], contents: Contents) -> Iterator[Event]:
     """
     file.seek(0)
     unpacker = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True, closefd=False)
-    stream, digest, number = io.BufferedReader(unpacker), hashlib.sha256(), 0
+    stream, hasher, number = io.BufferedReader(unpacker), hashlib.sha256(), 0
     while True:
         with _at_line(number := number + 1):
             line = stream.readline(_MOST_LINE_BYTES)
@@ -150,11 +150,11 @@ def read(file: IO[bytes], contents: Contents) -> Iterator[Event]:
             if isinstance(value, _Closing):
                 if value.failure:
                     raise ArchiveError(f"The export was not finished. {value.failure}")
-                if value.sha256 != digest.hexdigest() or stream.read(1):
+                if value.sha256 != hasher.hexdigest() or stream.read(1):
                     raise ValueError("it is not as it was written")
                 return
             event = None if isinstance(value, _Opening) else _event(value)
-        digest.update(line)
+        hasher.update(line)
         if isinstance(value, _Opening):
             contents.secret = value.secret
         elif event:

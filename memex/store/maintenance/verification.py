@@ -98,9 +98,13 @@ class _TreeCheck:
         message, parent = self._decode(event.meta["dialect"], body), self.messages.get(event.parent)
         placed = parent is None or event.position == parent.position + 1
         if "deleted" in event.meta:
-            placed &= message.digest.hex() == event.meta["deleted"]
-            message = replace(message, digest=bytes.fromhex(event.meta["digest"]))
-        return placed and node_id(event.parent, message) == event.key and message.digest.hex() == event.meta["digest"]
+            placed &= message.content_hash.hex() == event.meta["deleted"]
+            message = replace(message, content_hash=bytes.fromhex(event.meta["digest"]))
+        return (
+            placed
+            and node_id(event.parent, message) == event.key
+            and message.content_hash.hex() == event.meta["digest"]
+        )
 
     def _needs(self, event: Event) -> list[str]:
         """The ids of the messages that must exist for this event.

@@ -31,7 +31,7 @@ def overlap(old: Sequence[Node], new: Sequence[Message]) -> tuple[int, int] | No
     Returns where the run starts in each, or None if it is too short to trust.
     """
     known = [node.record.meta.get("results") or node.record.meta["digest"] for node in old]
-    sent = [results_key(message) or message.digest.hex() for message in new]
+    sent = [results_key(message) or message.content_hash.hex() for message in new]
     best = (0, 0)
     ends = [at for at, key in enumerate(sent) if known and key == known[-1]]
     for end in ends[-8:]:

@@ -28,7 +28,7 @@ class Scope:
         A named session has one tree, whatever it opens with. Unnamed chats share one only if their first messages
         match.
         """
-        opening = ("named", self.name) if self.name else (self.workspace, first.digest.hex())
+        opening = ("named", self.name) if self.name else (self.workspace, first.content_hash.hex())
         return derive_key("tree", self.tenant, self.user, self.agent, *opening)
 
     def reply_prefix(self, reply: Sequence[Message]) -> str | None:

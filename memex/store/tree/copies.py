@@ -15,6 +15,7 @@ from contextlib import AbstractContextManager
 from dataclasses import fields, replace
 
 import msgspec
+from msgspec import structs
 
 from memex.policies.deletion.text import rewritten
 from memex.policies.views import Edit, View
@@ -116,7 +117,7 @@ def _is_empty(plan: Event) -> bool:
 
 
 def _emptied(plan: Event, view: View) -> Event:
-    view = replace(view, epoch=replace(view.epoch, blanks=True), edits={}, splices={}, recalled={})
+    view = replace(view, epoch=structs.replace(view.epoch, blanks=True), edits={}, splices={}, recalled={})
     meta = {key: value for key, value in plan.meta.items() if key != "redacted"}
     meta |= {"base": "", "adds": False, "withdrawn": True, "forgotten": True}
     return replace(plan, meta=meta, quotes=(), body=msgspec.json.encode(view))
@@ -135,7 +136,7 @@ def _redacted(plan: Event, view: View, redact: Redact, gone: Collection[str]) ->
 
     view = replace(
         view,
-        epoch=replace(view.epoch, blanks=True),
+        epoch=structs.replace(view.epoch, blanks=True),
         edits={at: edit(old) for at, old in view.edits.items()},
         splices={at: replace(old, raws=tuple(map(message, old.raws))) for at, old in view.splices.items()},
         recalled={page: score for page, score in view.recalled.items() if page not in gone},

@@ -115,7 +115,7 @@ def match(tree: Tree, arrival: Arrival, found: Found | None = None, *, may_be_re
 
 def node_id(parent_id: str, message: Message) -> str:
     """The id of the node for this message under this parent."""
-    return message_key(parent_id, message.digest)
+    return message_key(parent_id, message.content_hash)
 
 
 class _Matcher:
@@ -207,7 +207,7 @@ class _Matcher:
     def _follow_screened(self, parent: Node, index: int) -> tuple[Node, Entry]:
         """Follow a message that holds deleted text: to its blank if there is one, else with that text removed."""
         message = self._message(index)
-        node = parent.children.get(message.digest.hex())
+        node = parent.children.get(message.content_hash.hex())
         return self._follow(parent, index, message if node and "deleted" in node.record.meta else self._screened(index))
 
     def _follow(self, parent: Node, index: int, message: Message) -> tuple[Node, Entry]:
@@ -215,7 +215,7 @@ class _Matcher:
 
         This is the slow path, for bytes that differ from last time.
         """
-        node = parent.children.get(message.digest.hex())
+        node = parent.children.get(message.content_hash.hex())
         if node is None and self.scope.name and not self.diverged:
             node = self._reanchor(parent, index, message)
         if node is None:
@@ -234,7 +234,7 @@ class _Matcher:
         if event.checksum == checksum(message.raw):
             return node, node.entry or self.tree.remember(node, message)
         self.tree.size_bytes += 2 * len(message.raw)
-        if event.meta["digest"] == message.digest.hex():
+        if event.meta["digest"] == message.content_hash.hex():
             return node, entry_of(event, message)
         original = self.tree.read([node])[0].message
         return node, replace(entry_of(event, message), tokens=count_message(message), original=original)
@@ -246,7 +246,7 @@ class _Matcher:
     def _new_node(self, parent: Node, message: Message, index: int) -> Node:
         key = node_id(parent.id, message)
         if key not in self.tree.nodes:
-            meta: dict[str, object] = {"dialect": self.scope.dialect, "digest": message.digest.hex()}
+            meta: dict[str, object] = {"dialect": self.scope.dialect, "digest": message.content_hash.hex()}
             if message.calls:
                 meta["calls"] = [call.name for call in message.calls]
             if results := anchoring.results_key(message):
@@ -282,7 +282,7 @@ class _Matcher:
             target = self._new_node(path[-1], message, index)
         else:
             return None
-        meta: dict[str, object] = {"to": target.id, "digest": message.digest.hex()}
+        meta: dict[str, object] = {"to": target.id, "digest": message.content_hash.hex()}
         self.tree.add(self._event(Kind.JUMP, derive_key("jump", parent.id, target.id), parent.id, meta))
         return target
 
@@ -331,7 +331,7 @@ class _Matcher:
         return self.tree.branches[branch.id]
 
     def _echoes(self, reply: Event, node: Node) -> bool:
-        return bool(reply.meta["digest"] == self.entries[node.position + 1].message.digest.hex())
+        return bool(reply.meta["digest"] == self.entries[node.position + 1].message.content_hash.hex())
 
     def _pages(self, branch: Branch) -> list[Page]:
         """Reuse the pages of an earlier history, as far as it is the same."""

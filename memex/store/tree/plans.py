@@ -188,7 +188,7 @@ def record_reply(
 ) -> None:
     """Add a finished reply, and the hidden rounds that led to it, and save them soon."""
     tree, node = match.tree, match.history.entries[-1].id
-    meta = {"plan": plan.event.key if plan else "", "reply": reply_key(echo), "digest": echo[0].digest.hex()}
+    meta = {"plan": plan.event.key if plan else "", "reply": reply_key(echo), "digest": echo[0].content_hash.hex()}
 
     def event(kind: Kind, raws: Sequence[bytes], tokens: int, quoted: Sequence[str]) -> Event:
         key = ((match.scope.reply_prefix(echo) or "") + secrets.token_hex(16))[:32]

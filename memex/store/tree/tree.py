@@ -283,7 +283,7 @@ def is_blank(message: Event) -> bool:
 def entry_of(event: Event, message: Message) -> Entry:
     """A stored message at its place."""
     if "deleted" in event.meta:
-        message = replace(message, digest=bytes.fromhex(event.meta["digest"]))
+        message = replace(message, content_hash=bytes.fromhex(event.meta["digest"]))
     if not (deleted := is_blank(event)) and "fork" not in event.meta:
         return Entry(event.key, event.position, event.time, event.tokens, message)
     return MarkedEntry(event.key, event.position, event.time, event.tokens, message, deleted=deleted)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from memex.config.profiles import Profile
+from memex.config.model_specs import ModelSpec
 from memex.policies import pager
 from memex.policies.context import Context
 from memex.policies.messages import Media, Message
@@ -47,7 +47,7 @@ def test_options_outlast_a_day_of_heartbeats_which_count_once():
         m for n in range(150) for m in (*user(f"[10:{n:03}] Heartbeat: say if anything is due."), *reply("Nothing."))
     ]
     seen = last_view([*TASK, *options, *beats, *user("the second one")], budget_of(3000))
-    assert options[0] in seen.messages and len([at for at in seen.view.epoch.pinned if at > 1]) <= 2
+    assert options[0] in seen.messages and len([at for at in seen.view.epoch.retained if at > 1]) <= 2
 
 
 def test_a_refusals_reason_stays_in_its_result():
@@ -221,7 +221,7 @@ def test_the_plan_records_why_each_message_stayed():
 
 def test_the_view_after_a_refusal_keeps_the_thread_and_has_no_text_of_ours():
     seen = after([*read("AGENTS.md", "Be brief.\n"), *searches(9), *user("Leave March alone.")])
-    plain = Seen(seen.history, pager.plain(Context(seen.history, SETUP, budget_of(profile=Profile())), seen.view))
+    plain = Seen(seen.history, pager.plain(Context(seen.history, SETUP, budget_of(spec=ModelSpec())), seen.view))
     assert (
         all(text in plain.text for text in (TASK[0].text, "Be brief.", "Leave March alone."))
         and "<memex" not in plain.text

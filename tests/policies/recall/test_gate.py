@@ -2,7 +2,7 @@
 
 import pytest
 
-from memex.config.profiles import Profile
+from memex.config.model_specs import ModelSpec
 from memex.config.recall import RecallPolicy
 from memex.config.schema import Policy
 from memex.policies.budget import Budget
@@ -85,7 +85,7 @@ def test_a_summary_gets_more_than_a_question_does_unless_the_budget_is_set():
     assert select(MANY, "Which forms did the dentist want?", **wide).tokens <= 1800
     assert select(MANY, "Can you give me a summary of what we discussed about the dentist?", **wide).tokens > 1800
     limits = [
-        Budget(Policy(recall=RecallPolicy(budget_tokens=size)), Profile(), window, 1.0, 0, (), 0).overview_tokens
+        Budget(Policy(recall=RecallPolicy(budget_tokens=size)), ModelSpec(), window, 1.0, 0, (), 0).overview_tokens
         for size, window in ((None, 8000), (None, 64_000), (1800, 64_000))
     ]
     assert limits[0] == limits[2] == 1800 and 10_000 < limits[1] <= 64_000 // 6

@@ -10,7 +10,7 @@ import numpy as np
 
 from memex.config.loader import build_config
 from memex.dialects import decode
-from memex.search import Memory, Pool, Steps
+from memex.search import Components, Memory, Pool
 from memex.search.indexes import open_store
 from memex.store.archive import Archive
 from memex.store.maintenance import forgetting
@@ -49,7 +49,7 @@ class Host:
         self.encoder, self.index = encoder or Encoder(), Path(folder) / "index"
         self.archive = Archive(self.config, decode)
         self.store = open_store(self.config)
-        self.memory = Memory(self.config, self.archive, Steps(encoder=self.encoder, store=self.store))
+        self.memory = Memory(self.config, self.archive, Components(encoder=self.encoder, store=self.store))
         self.closed = False
 
     def close(self):

@@ -16,7 +16,7 @@ from memex.dialects import decode
 from memex.errors import MemexError
 from memex.evals.bench.search import corpus
 from memex.evals.bench.search.corpus import TENANT, WORKSPACE, BagEncoder
-from memex.search import Memory, Pool, Steps
+from memex.search import Components, Memory, Pool
 from memex.search.models.encoder import Encoder
 from memex.store.archive import Archive
 from memex.store.log.duck import FILE_NAME
@@ -60,7 +60,7 @@ class Site:
 def opened(config: Config, encoder: Encoder) -> Iterator[tuple[Archive, Memory]]:
     with (
         closing(Archive(config, decode)) as archive,
-        closing((memory := Memory(config, archive, Steps(encoder=encoder))).index),
+        closing((memory := Memory(config, archive, Components(encoder=encoder))).index),
     ):
         yield archive, memory
 

@@ -1,4 +1,4 @@
-# Built-in model profiles. Keys are globs over the lower-case model name; every match applies, later over earlier.
+# Built-in model specs. Keys are globs over the lower-case model name; every match applies, later over earlier.
 # A family gets a window only where all of its members have at least that much. Elsewhere the upstream's first
 # "too long" teaches it. Cache prices are multiples of the fresh input price. A model that gets no `cache_read` here
 # or in models.json counts as unpriced, and is planned for at cautious prices.

@@ -1,6 +1,6 @@
-"""Model profiles: what differs between providers, as data.
+"""Model specs: what differs between providers, as data.
 
-`profiles.yaml` has the families and their quirks. `models.json` has the windows and prices of single models.
+`model_families.yaml` has the families and their quirks. `models.json` has the windows and prices of single models.
 """
 
 import json
@@ -22,8 +22,8 @@ _CAUTIOUS = {"cache_read": 0.025, "cache_write": 1.25}
 """The cache prices assumed when a model's are unknown. Of all known prices, these make an eviction pay back slowest."""
 
 
-class Profile(Section):
-    """A model profile: one model's limits, prices and quirks."""
+class ModelSpec(Section):
+    """A model spec: one model's limits, prices and quirks."""
 
     context_tokens: Count | None = None
     """The model's real context window, or None if it is unknown until the upstream states it."""
@@ -82,8 +82,8 @@ class Profile(Section):
     wants_reasoning: bool = False
     """Assistant messages must carry `reasoning_content` once tools are present."""
 
-    def with_long_cache(self) -> "Profile":
-        """The profile for a request that asks for the longer cache."""
+    def with_long_cache(self) -> "ModelSpec":
+        """The spec for a request that asks for the longer cache."""
         write = self.cache_write if self.long_cache_write is None else self.long_cache_write
         return self.model_copy(
             update={"cache_life_s": self.long_cache_life_s or self.cache_life_s, "cache_write": write}
@@ -97,15 +97,11 @@ class Profile(Section):
         return self.cache_life_s is not None and idle_s > self.cache_life_s * (2 if surely else 1)
 
 
-ProfileOverride = Profile
-"""An entry of `models:`. Only the keys that it sets count."""
-
-
 @cache
 def _built_in() -> dict[str, dict[str, Any]]:
-    text = files("memex.config").joinpath("profiles.yaml").read_text("utf-8")
-    profiles: dict[str, dict[str, Any]] = yaml.safe_load(text)
-    return profiles
+    text = files("memex.config").joinpath("model_families.yaml").read_text("utf-8")
+    specs: dict[str, dict[str, Any]] = yaml.safe_load(text)
+    return specs
 
 
 @cache
@@ -121,19 +117,19 @@ def matches(pattern: str, model: str) -> bool:
     return any(fnmatchcase(name, glob) or fnmatchcase(short, glob) for glob in pattern.lower().split("|"))
 
 
-def resolve_profile(model: str, overrides: Mapping[str, ProfileOverride]) -> Profile:
-    """Build a model's profile in layers: the defaults, each matching family, its listed figures, the user's entries."""
+def resolve_spec(model: str, overrides: Mapping[str, ModelSpec]) -> ModelSpec:
+    """Build a model's spec in layers: the defaults, each matching family, its listed figures, the user's entries."""
     merged = _families(model)
     merged |= _listed(model)[1] | _configured(model, overrides)
-    return Profile.model_validate(({"priced": True} if "cache_read" in merged else _CAUTIOUS) | merged)
+    return ModelSpec.model_validate(({"priced": True} if "cache_read" in merged else _CAUTIOUS) | merged)
 
 
-def price_warning(model: str, overrides: Mapping[str, ProfileOverride]) -> str | None:
+def price_warning(model: str, overrides: Mapping[str, ModelSpec]) -> str | None:
     """A sentence for the user, if the prices by which Memex plans for this model are borrowed or guessed."""
-    profile, (source, _) = resolve_profile(model, overrides), _listed(model)
+    spec, (source, _) = resolve_spec(model, overrides), _listed(model)
     advice = "Set cache_read, cache_write, input_usd_per_mtok and output_usd_per_mtok under models: if you know them."
-    if not profile.priced:
-        prices = f"a cached token at {profile.cache_read:g} of the input price and a write at {profile.cache_write:g}"
+    if not spec.priced:
+        prices = f"a cached token at {spec.cache_read:g} of the input price and a write at {spec.cache_write:g}"
         return f"The cache prices of {model} are not known, so Memex cautiously counts {prices}. {advice}"
     if source and lineage(source) != lineage(plain_name(model)) and "cache_read" not in _configured(model, overrides):
         return f"The prices of {model} are not known, so Memex takes those of its nearest relative, {source}. {advice}"
@@ -158,6 +154,6 @@ def _listed(model: str) -> tuple[str | None, dict[str, float]]:
     return relative, {key: value for key, value in table[relative].items() if same_line or key != "context_tokens"}
 
 
-def _configured(model: str, overrides: Mapping[str, ProfileOverride]) -> dict[str, Any]:
+def _configured(model: str, overrides: Mapping[str, ModelSpec]) -> dict[str, Any]:
     entries = (entry for pattern, entry in overrides.items() if matches(pattern, model))
     return {key: value for entry in entries for key, value in entry.model_dump(exclude_unset=True).items()}
