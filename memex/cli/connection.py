@@ -88,7 +88,7 @@ def connect(
             services = Services(config.model_copy(update={"storage": storage}), database)
             # On PostgreSQL a real server may be running beside this one, so leave its address file alone.
             server = in_background(services, upkeep=False, announce=database is not None)
-            url, key = stack.enter_context(server), services.local_key
+            url, key = stack.enter_context(server), services.settings.local_key
         yield Connection(stack.enter_context(_client(url, key, {"tenant": tenant, "user": user}, None)), config)
 
 

@@ -7,7 +7,8 @@ with its own archive and policy.
 - `auth`, `clients`, `guards` and `quotas` work out who is calling, in which session, and within which limits.
 - `downstream` talks to the client, and `upstream` to the model's server.
 - `routes` is Memex's own API, and `dashboard` is its web page.
-- `server`, `app`, `services`, `runtime` and `upkeep` set up the process and its long-lived parts.
+- `server`, `app`, `services`, `settings` and `runtime` set up the process and its long-lived parts.
+- `keeper` deletes from the archive on request, and `upkeep` does the background work on it.
 - `embedded` runs the same application inside another program, as `memex.Middleware`.
 - `pauses` sends the requests that Memex makes by itself between a client's requests.
 - `hosting` manages connections, open files, memory for request bodies, and worker processes.

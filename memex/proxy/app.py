@@ -25,7 +25,7 @@ from memex.proxy.routes import search as search_routes
 from memex.proxy.routes import traces as evidence_routes
 from memex.proxy.routes.admin import Json
 from memex.proxy.services import Services
-from memex.proxy.upkeep import keep_archive
+from memex.proxy.upkeep import Upkeep
 
 _PURGE_RETRY_S = 15
 
@@ -36,7 +36,7 @@ def application(services: Services, *, upkeep: bool = True, process_count: int =
     `process_count` is the number of such servers that share this machine's memory for request bodies.
     """
     gateway, app = Gateway(services), create_app(services, upkeep=upkeep)
-    bodies = Bodies(lambda: services.config, process_count)
+    bodies = Bodies(lambda: services.settings.config, process_count)
 
     async def route(scope: Scope, receive: Receive, send: Send) -> None:
         # `/v1` bypasses FastAPI, whose layers would add a cost to each request and to each chunk of its reply.
@@ -52,7 +52,8 @@ def application(services: Services, *, upkeep: bool = True, process_count: int =
 @asynccontextmanager
 async def keeping_up(services: Services) -> AsyncIterator[None]:
     """Index, prune and purge in the background, for the length of the block."""
-    keepers = [asyncio.create_task(keep(services)) for keep in (_keep_up, keep_archive)]
+    upkeep = Upkeep(services.settings, services.engine, services.keeper, services.upstreams)
+    keepers = [asyncio.create_task(_keep_up(services)), asyncio.create_task(upkeep.run())]
     try:
         yield
     finally:
@@ -96,11 +97,11 @@ def create_app(services: Services, *, upkeep: bool = True) -> FastAPI:
 
 
 async def _keep_up(services: Services) -> None:
-    services.memory.index.start()
-    await services.blocking(lambda: tokens.count(""))  # Loads the vocabulary before the first request needs it.
+    services.engine.memory.index.start()
+    await services.engine.blocking(lambda: tokens.count(""))  # Loads the vocabulary before the first request needs it.
     while True:
-        await services.vllm.purge(services.config)
-        await services.blocking(lambda: services.recorder.prune(services.config))
+        await services.upstreams.vllm.purge(services.settings.config)
+        await services.engine.blocking(lambda: services.recorder.prune(services.settings.config))
         await asyncio.sleep(_PURGE_RETRY_S)
 
 

@@ -129,7 +129,7 @@ class Exchange:
 
     async def _send(self, outbound: Outbound) -> httpx.Response:
         call, target = self._call, self._target
-        body = self._services.vllm.stamp(target.upstream, call.tenant, outbound.body, self._outcome.turn)
+        body = self._services.upstreams.vllm.stamp(target.upstream, call.tenant, outbound.body, self._outcome.turn)
         headers, self._chunks = target.headers_for(outbound), None
         if self._response is not None:
             await self._response.aclose()

@@ -46,7 +46,7 @@ class Gateway:
         self._services = services
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        principal, config = scope.get(TRUSTED) or (None, scope.get(LINKED) or self._services.config)
+        principal, config = scope.get(TRUSTED) or (None, scope.get(LINKED) or self._services.settings.config)
         await _Visit(self._services, config, Downstream(scope, receive, send, config.limits), principal).run()
 
 
@@ -81,7 +81,7 @@ class _Visit:
 
     async def _serve(self) -> None:
         services, client = self.services, self.client
-        principal = self.trusted or services.keys.identify(client.headers, client.scope)
+        principal = self.trusted or services.settings.keys.identify(client.headers, client.scope)
         self.tenant = principal.tenant
         if not self.tenant:
             raise Forbidden("The admin key belongs to no tenant. Chat with a tenant's key.")
@@ -102,7 +102,7 @@ class _Visit:
                 request = (
                     self._parse(principal, body)
                     if len(body) < _INLINE_BYTES
-                    else await services.blocking(lambda: self._parse(principal, body))
+                    else await services.engine.blocking(lambda: self._parse(principal, body))
                 )
             except BadInput:
                 # Outside active mode Memex must change nothing, errors included.
@@ -128,7 +128,7 @@ class _Visit:
     async def _call(self, principal: Principal, request: Request) -> tuple[Call, Target]:
         services, config, headers = self.services, self.config, self.client.headers
         policy = config.tenants[self.tenant].policy
-        upstream = choose(config, policy, request.model, services.http, self.dialect.name)
+        upstream = choose(config, policy, request.model, services.upstreams.http, self.dialect.name)
         whole = request if policy.mode == "off" else await services.engine.unchain(self.tenant, request)
         caller, on_trial = clients.identify(headers), policy.mode == "shadow" and policy.active_share > 0
         if on_trial and trial.is_active(policy.active_share, self.tenant, whole.user, await self._name(caller, whole)):
@@ -142,7 +142,7 @@ class _Visit:
         known = services.engine.model_limits.get(
             (self.tenant, upstream.settings.base_url, self.dialect.name, request.model)
         )
-        spec = upstream.spec(services.spec(request.model))
+        spec = upstream.spec(services.settings.spec(request.model))
         compacts_at = self.origin.compacts_at_tokens or usual_window(headers, request.model)
         call = Call(
             id=self.id,
@@ -156,7 +156,7 @@ class _Visit:
             workspace=clients.named(headers, "x-memex-workspace") or policy.workspace,
             upstream=upstream.settings,
             spec=spec.with_long_cache() if asks_long_cache(request.body) else spec,
-            model_limits=await services.windows.inform(upstream, outgoing, known),
+            model_limits=await services.upstreams.windows.inform(upstream, outgoing, known),
             origin=replace(self.origin, compacts_at_tokens=compacts_at),
             trial=on_trial,
         )
@@ -179,7 +179,7 @@ class _Visit:
                 return self.dialect.read(first).content_hash.hex()
             return ""
 
-        return content_hash() if len(first) < _INLINE_BYTES else await self.services.blocking(content_hash)
+        return content_hash() if len(first) < _INLINE_BYTES else await self.services.engine.blocking(content_hash)
 
     def _headers(self) -> list[tuple[bytes, bytes]]:
         own = self.exchange.own_headers() if self.exchange else [(b"x-memex-action", b"passthrough")]
@@ -213,9 +213,9 @@ class _Visit:
             refused = outcome.status in UNAUTHENTICATED
             # Rescan if its pages were deleted meanwhile, or were shared with a workspace before its key was refused.
             if turn.match.tree.outdated or (refused and turn.pool.workspace):
-                services.memory.index.rescan()
+                services.engine.memory.index.rescan()
             elif not refused:
-                services.memory.index.observe(turn.pool, paged=not view.untouched)
+                services.engine.memory.index.observe(turn.pool, paged=not view.untouched)
             reason = view.epoch.reason if turn.starts_epoch else None
             line |= {"session": turn.pool.session, "tokens_in": turn.history_tokens, "tokens_out": view.tokens}
             line |= {"epoch": view.epoch.number, "break_reason": reason, "over": view.shortfall}

@@ -61,7 +61,7 @@ class SmallBodies:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["method"] == "GET" or not scope["path"].startswith(("/memex/", "/mcp")):
             return await self._app(scope, receive, send)
-        limits: Limits = scope["app"].state.services.config.limits
+        limits: Limits = scope["app"].state.services.settings.config.limits
         if scope["path"] in _IMPORT_ROUTES:
             return await self._app(scope, partial(next_part, receive, limits), send)
         client = Downstream(scope, receive, send, limits)

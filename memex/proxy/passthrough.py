@@ -59,7 +59,7 @@ async def forward(
     with suppress(BadInput):  # Uploads are not JSON.
         fields = wire.split_object(body) if body else {}
         model = wire.field(fields, "model", str) or ""
-    upstream = choose(config, policy, model, services.http)
+    upstream = choose(config, policy, model, services.upstreams.http)
     stateless = (_STATELESS_POST if method == "POST" else _STATELESS_GET).fullmatch(route)
     if not stateless or method == "DELETE" or any(fields.get(key, b"null") != b"null" for key in _STORED_STATE):
         if principal.role == "chat" and not config.keyless:
@@ -68,7 +68,7 @@ async def forward(
     user, session = _sender(config, principal, client, fields)
     upstream = replace(upstream, screen=partial(services.engine.screened, principal.tenant, user, session))
     if fields:
-        body = services.vllm.stamp(upstream, principal.tenant, body)
+        body = services.upstreams.vllm.stamp(upstream, principal.tenant, body)
     with services.pauses.using(upstream) if method == "POST" else nullcontext():
         await _relay(upstream, client, route, upstream.headers(client.headers, principal.spent_headers), body, own)
 

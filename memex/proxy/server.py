@@ -96,7 +96,7 @@ def serve(
         _prepare()
         with turn(config.data_dir):
             services = Services(config)
-            stack.enter_context(_announced(config, services.local_key, sock, source))
+            stack.enter_context(_announced(config, services.settings.local_key, sock, source))
         _log_addresses(config, sock)
         _run(services, sock, host, source)
 
@@ -176,7 +176,7 @@ def in_background(services: Services, *, upkeep: bool = True, announce: bool = T
     """
     with (
         listen("127.0.0.1", 0) as sock,
-        _announced(services.config, services.local_key, sock) if announce else nullcontext(),
+        _announced(services.settings.config, services.settings.local_key, sock) if announce else nullcontext(),
         run_thread(_uvicorn(services, upkeep), sock),
     ):
         yield url_of(sock)
@@ -198,7 +198,7 @@ def run_thread(server: uvicorn.Server, sock: socket.socket) -> Iterator[None]:
 
 def _uvicorn(services: Services, upkeep: bool = True, process_count: int = 1) -> uvicorn.Server:
     settings = uvicorn.Config(
-        Linked(application(services, upkeep=upkeep, process_count=process_count), lambda: services.config),
+        Linked(application(services, upkeep=upkeep, process_count=process_count), lambda: services.settings.config),
         interface="asgi3",
         log_config=None,
         access_log=False,
@@ -206,7 +206,7 @@ def _uvicorn(services: Services, upkeep: bool = True, process_count: int = 1) ->
         proxy_headers=False,
         ws="none",
     )
-    return connections.Server(settings, lambda: services.config.limits)
+    return connections.Server(settings, lambda: services.settings.config.limits)
 
 
 @contextmanager
@@ -227,11 +227,11 @@ async def _watch(services: Services, source: Source, host: str, port: int) -> No
     hangup = asyncio.Event()
     if hasattr(signal, "SIGHUP"):
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hangup.set)
-    loaded = seen = _stamps(source.path, services.config)
+    loaded = seen = _stamps(source.path, services.settings.config)
     while True:
         with suppress(TimeoutError):
             await asyncio.wait_for(hangup.wait(), _WATCH_S / 2)
-        before, seen = seen, _stamps(source.path, services.config)
+        before, seen = seen, _stamps(source.path, services.settings.config)
         # A file is read once it has stood still, so that half of a save is never taken for the whole.
         if hangup.is_set() or seen == before != loaded:
             hangup.clear()
@@ -252,14 +252,14 @@ def _reloaded(old: Config, source: Source, host: str, port: int) -> Config:
 
 async def _reload(services: Services, source: Source, host: str, port: int) -> None:
     try:
-        config = await asyncio.to_thread(_reloaded, services.config, source, host, port)
+        config = await asyncio.to_thread(_reloaded, services.settings.config, source, host, port)
     except ConfigError as error:
-        services.config_error = "the configuration on disk was refused; the log says why"
+        services.settings.reload_error = "the configuration on disk was refused; the log says why"
         services.metrics.config_reloads.labels("refused").inc()
         logger.error("configuration refused; keeping the old one", extra={"cause": str(error)})
         return
     services.configure(config)
-    services.config_error = None
+    services.settings.reload_error = None
     services.metrics.config_reloads.labels("applied").inc()
     logger.info("configuration reloaded")
 

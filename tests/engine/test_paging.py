@@ -124,7 +124,7 @@ def test_the_same_request_twice_is_stored_once_and_gets_the_same_view(start, ups
     responses.append(post(rig, history))
     assert len({seen.body for seen in upstream.seen}) == 1 and "4471" in upstream.seen[0].text
     assert len({(r.headers["x-memex-session"], r.headers["x-memex-prefix"]) for r in responses}) == 1
-    assert len(rig.services.archive.log.select("kind = 'message'")) == len(history) - 1
+    assert len(rig.services.engine.archive.log.select("kind = 'message'")) == len(history) - 1
 
 
 def test_recall_stays_in_place_for_the_rest_of_the_epoch(start, upstream):
@@ -178,7 +178,7 @@ def test_an_attachment_is_stored_once_and_comes_back(start):
     for number in range(3):
         history = [user([{"type": "text", "text": f"Picture {number}"}, png(64, 64)])]
         session = post(rig, history).headers["x-memex-session"]
-    assert rig.services.archive.log.stored_bytes("default") < 450_000
+    assert rig.services.engine.archive.log.stored_bytes("default") < 450_000
     assert start().http.get(f"/memex/v1/sessions/{session}/messages").json() == {"messages": history}
 
 
@@ -274,4 +274,4 @@ def test_mode_off_forwards_and_stores_nothing(start, upstream):
     rig, history = start(mode="off"), [*long_chat(), user("hi")]
     assert post(rig, history).headers["x-memex-action"] == "passthrough"
     assert upstream.seen[0].json["messages"] == history
-    assert rig.services.archive.tenants() == []
+    assert rig.services.engine.archive.tenants() == []

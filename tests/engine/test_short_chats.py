@@ -55,7 +55,7 @@ def test_what_may_search_read_or_take_long_goes_to_a_worker(start, monkeypatch, 
 def test_a_locked_tree_holds_up_its_own_chat_only(start):
     rig = start()
     session = post(rig, OPENING).headers["x-memex-session"]
-    archive = rig.services.archive
+    archive = rig.services.engine.archive
     with ThreadPoolExecutor(1) as pool:
         with archive.trees.open("default", archive.named("default", session)[0].tree):
             waiting = pool.submit(post, rig, NEXT)

@@ -19,7 +19,7 @@ def chat(name, tenant):
 def test_requests_that_wait_on_one_conversation_hold_up_no_other(start):
     rig = start(TENANTS)
     post(rig, [user("hi")], chat("busy", "a"))
-    archive, history = rig.services.archive, [user("hi"), assistant("OK."), user("and?")]
+    archive, history = rig.services.engine.archive, [user("hi"), assistant("OK."), user("and?")]
     with ThreadPoolExecutor(CROWD) as pool:
         with archive.trees.open("a", archive.named("a", "busy")[0].tree):
             waiting = [pool.submit(post, rig, history, chat("busy", "a")) for _ in range(CROWD)]
@@ -32,7 +32,7 @@ def test_requests_that_wait_on_one_conversation_hold_up_no_other(start):
 def test_a_tenant_with_many_stuck_conversations_holds_up_no_other_tenant(start):
     rig = start(TENANTS)
     post(rig, [user("hi")], {"x-memex-key": "a"})
-    archive = rig.services.archive
+    archive = rig.services.engine.archive
     with ThreadPoolExecutor(CROWD) as pool:
         # Chats that open alike share a tree, and so all of these wait for its lock.
         with archive.trees.open("a", archive.sessions("a")[0].tree):

@@ -134,7 +134,7 @@ def test_no_refresh_follows_a_deletion_a_new_configuration_or_a_machines_sleep(s
         page = rig.http.get("/memex/v1/sessions/chat/pages").json()["pages"][0]
         rig.http.delete(f"/memex/v1/pages/{page['id']}").raise_for_status()
     elif event == "reload":
-        rig.services.configure(rig.services.config.model_copy())
+        rig.services.configure(rig.services.settings.config.model_copy())
     else:
         clock.ahead_s += 1000
     clock.pause(rig, 3600)

@@ -67,7 +67,7 @@ def test_forgetting_among_workspaces_replies_in_flight_and_restarts(world, diale
             due += [rng.choice([other, other, asker])] if move == "in flight" else []
             send(asker, f"What is the code of vault {other}?")
             due.clear()
-        assert not forgotten & set(re.findall(r"secret\d+x", texts_in(world.rig.services.archive)))
+        assert not forgotten & set(re.findall(r"secret\d+x", texts_in(world.rig.services.engine.archive)))
     assert len(forgotten) > 3 and "forgotten" in reasons
     assert world.rig.http.get("/memex/v1/verify").json()["ok"]
     world.rig.http.post("/memex/v1/compact").raise_for_status()
@@ -89,17 +89,17 @@ def proxies(request, upstream, tmp_path):
 def test_a_page_that_is_forgotten_between_its_recall_and_the_commit_goes_nowhere(proxies, upstream, monkeypatch):
     talking, forgetting = proxies
     post(talking, [user("The vault code is zanzibar.")], TEAM | {"x-memex-session": "b"})
-    recall, found = talking.services.memory.recall, []
+    recall, found = talking.services.engine.memory.recall, []
 
     def slow_recall(*arguments):
         found.append(recall(*arguments))
         forgetting.http.delete("/memex/v1/sessions/b")
         return found[-1]
 
-    monkeypatch.setattr(talking.services.memory, "recall", slow_recall)
+    monkeypatch.setattr(talking.services.engine.memory, "recall", slow_recall)
     reply = post(talking, [user("What is the vault code?")], TEAM)
     assert "zanzibar" in found[0].text and "x-memex-degraded" not in reply.headers
-    assert "zanzibar" not in upstream.seen[-1].text + texts_in(talking.services.archive)
+    assert "zanzibar" not in upstream.seen[-1].text + texts_in(talking.services.engine.archive)
 
 
 def test_a_reply_is_archived_though_a_chat_that_opens_alike_is_forgotten_meanwhile(proxies, upstream):
@@ -128,7 +128,7 @@ def test_forget_wins_under_traffic(proxies, upstream):
             forgetting.http.delete("/memex/v1/sessions/b").raise_for_status()
             assert {job.result().status_code for job in asking} == {200}
     assert any("secret" in seen.text and "what is" in seen.text for seen in upstream.seen)
-    assert "secret" not in texts_in(talking.services.archive)
+    assert "secret" not in texts_in(talking.services.engine.archive)
 
 
 @pytest.mark.parametrize(
@@ -172,7 +172,7 @@ def test_a_deleted_page_stays_out_though_the_client_sends_it_again(world, dialec
     world.rig.wait_for_index()
     world.rig.http.post("/memex/v1/compact").raise_for_status()
     found = world.rig.http.post("/memex/v1/search", json={"query": " ".join(words)}).text
-    assert [word for word in words if word in seen.text + found + texts_in(world.rig.services.archive)] == []
+    assert [word for word in words if word in seen.text + found + texts_in(world.rig.services.engine.archive)] == []
     assert [word for word in words if files_with(world.folder, word)] == []
     exported = world.rig.http.get("/memex/v1/archive").content
     world.folder /= "restored"

@@ -114,7 +114,7 @@ def test_degrades_in_the_open_and_recovers(world, dialect, seed):
     world.start(seed + 200)
     chat = world.chat(dialect)
     *_, (_, _, healthy) = world.talk(chat, 12)
-    world.rig.services.archive.log.flush()
+    world.rig.services.engine.archive.log.flush()
     saved = {page for exchange in world.provider.exchanges for page in named_pages(exchange)}
     world.database.fails = lambda number: True
     for sent, response, rounds in world.talk(chat, 12):

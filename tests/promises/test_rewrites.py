@@ -51,7 +51,7 @@ def test_a_rewritten_chat_is_one_session_with_few_epochs_and_each_body_once(worl
     )
     fitting = [(sent, seen) for sent, response, seen in run if response.headers["x-memex-action"] == "passthrough"]
     assert len(fitting) > 30 and all(seen.body["messages"][1:] == sent for sent, seen in fitting)
-    log = world.rig.services.archive.log
+    log = world.rig.services.engine.archive.log
     stored = b"".join(log.bodies(log.select("kind IN ('message', 'notes')")))
     assert [stored.count(b"Turn %d:" % number) for number in range(TURNS)] == [1] * TURNS
 

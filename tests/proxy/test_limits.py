@@ -57,7 +57,7 @@ def test_the_storage_quota_counts_whole_rows_as_they_are_written(start):
     chats = ([message for turn in range(100) for message in (user(f"{n} {turn}"), assistant("k"))] for n in range(50))
     refused = next(reply for chat in chats if (reply := post(rig, [*chat, user("?")])).status_code != 200)
     assert refused.status_code == 429 and "storage_mib" in refused.text
-    assert 2**20 <= rig.services.archive.log.used_bytes("a") < 1.2 * 2**20
+    assert 2**20 <= rig.services.engine.archive.log.used_bytes("a") < 1.2 * 2**20
 
 
 def test_requests_past_the_concurrency_limit_get_a_429(start, upstream):

@@ -191,4 +191,4 @@ def test_a_malformed_request_gets_a_400_that_names_the_field_and_stores_nothing(
         found = response.json()["error"]
         assert (response.status_code, found["type"]) == (400, "invalid_request_error"), body
         assert param is None or found["param"] == param
-    assert upstream.seen == [] and rig.services.archive.tenants() == []
+    assert upstream.seen == [] and rig.services.engine.archive.tenants() == []

@@ -34,7 +34,7 @@ def test_pin_correct_and_delete_act_on_the_one_line_that_they_show(start, upstre
     post(rig, [user("Good morning.")], user="ann")
     words = ("tabs", "liver", "Oslo", "Lisbon", "French", "Tr0ub4dor")
     assert [word for word in words if word in upstream.seen[-1].text] == ["tabs", "liver", "Oslo"]
-    assert "Lisbon" not in texts_in(rig.services.archive)
+    assert "Lisbon" not in texts_in(rig.services.engine.archive)
 
 
 def test_every_user_can_be_found_and_erased_and_a_forget_says_what_stays(start, visit):
@@ -57,7 +57,7 @@ def test_every_user_can_be_found_and_erased_and_a_forget_says_what_stays(start, 
 def test_the_owners_link_opens_it_where_the_server_has_made_a_key(start, visit, monkeypatch):
     monkeypatch.setattr(peers, "can_tell", lambda: False)
     rig = start()
-    page = visit(rig, auth.dashboard_link(rig.url, rig.services.config).partition("/dashboard")[2])
+    page = visit(rig, auth.dashboard_link(rig.url, rig.services.settings.config).partition("/dashboard")[2])
     go_to(page, "Users")
     expect(page.get_by_text("No end users yet")).to_be_visible()
     assert "key" not in page.url

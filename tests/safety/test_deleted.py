@@ -82,7 +82,7 @@ def test_no_edit_wrapping_or_workspace_brings_it_back(start, upstream, headers, 
     ):
         post(rig, changed, headers | more).raise_for_status()
         without_secret(upstream)
-    assert "zanzibar" not in texts_in(rig.services.archive) and rig.http.get("/memex/v1/verify").json()["ok"]
+    assert "zanzibar" not in texts_in(rig.services.engine.archive) and rig.http.get("/memex/v1/verify").json()["ok"]
 
 
 @pytest.mark.parametrize(
@@ -191,7 +191,7 @@ def test_the_copy_that_an_edit_has_stored_goes_too(start):
     rig = start()
     post(rig, HISTORY, NAMED)
     delete(rig, post(rig, [user("Help with the move."), assistant("Sure."), *HISTORY[2:]], NAMED), "zanzibar")
-    assert "zanzibar" not in texts_in(rig.services.archive)
+    assert "zanzibar" not in texts_in(rig.services.engine.archive)
 
 
 def test_traces_lose_only_the_deleted_text(start, upstream):
@@ -212,13 +212,13 @@ def test_traces_lose_only_the_deleted_text(start, upstream):
         assert sum(line in new for line in old.splitlines()) >= 0.8 * sum(
             "vault" not in one for one in old.splitlines()
         )
-    assert "zanzibar" not in texts_in(rig.services.archive)
+    assert "zanzibar" not in texts_in(rig.services.engine.archive)
 
 
 def test_a_page_that_was_deleted_under_format_1_stays_out(start, upstream):
     rig = start()
     delete(rig, post(rig, HISTORY, user="ann"), "zanzibar")
-    query = rig.services.archive.log.database.query
+    query = rig.services.engine.archive.log.database.query
     query("DELETE FROM events WHERE kind IN ('fingerprint', 'erasure')")
     query("""UPDATE events SET meta = replace(meta, ',"fingerprinted":true', '')""")
     query("UPDATE settings SET value = '1' WHERE name = 'format_version'")
@@ -247,7 +247,7 @@ def test_an_import_does_not_undo_an_erasure_and_says_so(start, upstream):
     answer = rig.http.post("/memex/v1/archive", content=whole).json()
     assert answer["skipped_sessions"] == 2 and answer["skipped_records"] > 2
     assert all(rig.http.post("/memex/v1/sessions", json=one).json()["skipped"] for one in (*singles, log, undated))
-    assert [word for word in ("walrus", "heron", "zanzibar") if word in texts_in(rig.services.archive)] == []
+    assert [word for word in ("walrus", "heron", "zanzibar") if word in texts_in(rig.services.engine.archive)] == []
     assert rig.http.get("/memex/v1/verify").json()["ok"]
     assert rig.http.post("/memex/v1/archive?restore_erased=true", content=whole).json()["skipped_records"] == 0
     assert "walrus" in rig.http.get("/memex/v1/sessions/ann's/pages").text

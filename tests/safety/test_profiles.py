@@ -118,7 +118,7 @@ def test_deleting_a_line_spares_the_rest_of_its_message_and_its_pins(start, upst
     assert [rig.http.post(url, json=body).status_code for body in ({}, {"text": "I live in Oslo."})] == [400, 400]
     for line in ("I live in Lisbon.", FRENCH):
         rig.http.post(url, json={"text": line}).raise_for_status()
-    assert standing(rig, "ann") == {OWN} and "Lisbon" not in texts_in(rig.services.archive)
+    assert standing(rig, "ann") == {OWN} and "Lisbon" not in texts_in(rig.services.engine.archive)
     assert [OWN in pin["text"] for pin in rig.http.get("/memex/v1/pins").json()["pins"]] == [True, True]
     for mode in ("off", "active"):
         post(

@@ -95,7 +95,7 @@ def test_where_the_system_cannot_tell_the_server_makes_a_lasting_key(start, upst
     assert refused.status_code == 401 and "owner.key" in refused.text and upstream.seen == []
     file = tmp_path / "data" / "owner.key"
     key = file.read_text().strip()
-    assert file.stat().st_mode & 0o077 == 0 and auth.dashboard_link(rig.url, rig.services.config).endswith(
+    assert file.stat().st_mode & 0o077 == 0 and auth.dashboard_link(rig.url, rig.services.settings.config).endswith(
         f"#key={key}"
     )
     rig = start()

@@ -18,13 +18,13 @@ def say(rig, *texts, name="ann", headers=TEAM):
 
 
 def standing(rig, name="ann", workspace="team"):
-    return {one.text for one in rig.services.memory.profile("default", name, workspace)}
+    return {one.text for one in rig.services.engine.memory.profile("default", name, workspace)}
 
 
 def test_lasting_sentences_are_kept_verbatim_with_their_source(start):
     rig = start()
     session = say(rig, "It rained all day. Always answer in French. Is it too late to never give up?")
-    [found] = rig.services.memory.profile("default", "ann", "team")
+    [found] = rig.services.engine.memory.profile("default", "ann", "team")
     assert (found.text, found.session) == ("Always answer in French.", session)
     assert "It rained all day." in rig.http.get(f"/memex/v1/pages/{found.page_id}").json()["text"]
 

@@ -57,7 +57,7 @@ def test_views_go_cold_after_an_hour_share_what_they_repeat_and_read_the_same(st
     rig, history = start(), long_chat(60)
     for end in range(40, len(history), 2):
         request = post(rig, history[:end], {"x-memex-session": "chat"}).headers["x-memex-request"]
-    shown, archive = rig.http.get(f"/memex/v1/requests/{request}/sent").json(), rig.services.archive
+    shown, archive = rig.http.get(f"/memex/v1/requests/{request}/sent").json(), rig.services.engine.archive
     hot_bytes = sum(map(len, archive.log.bodies(archive.log.select("kind = 'plan'"))))
     monkeypatch.setattr(cold, "_VIEWS", replace(cold._VIEWS, frame_bytes=hot_bytes))
     assert cool(archive, time.time()) == 0 < cool(archive, time.time() + 3601)
@@ -82,13 +82,13 @@ def test_real_text_takes_under_four_tenths_of_its_size(tmp_path):
 
 def test_only_the_opt_in_policy_deletes_by_age_and_only_idle_sessions(backend, start):
     storage = {"upkeep_every_s": 0.05, "session_hot_tokens": 0}
-    archive = start(backend | {"storage": storage}).services.archive
+    archive = start(backend | {"storage": storage}).services.engine.archive
     trunk = [user("Hello"), assistant("Yes?")]
     idle = put(archive, [*trunk, user("Long ago")], now=time.time() - 40 * DAY_S)
     fresh = put(archive, [*trunk, user("Lately")], now=time.time() - 20 * DAY_S)
     eventually(lambda: not hot_positions(archive, idle))
     assert len(archive.sessions("default")) == 2
-    archive = start(backend | {"storage": storage | {"delete_after_days": 30}}).services.archive
+    archive = start(backend | {"storage": storage | {"delete_after_days": 30}}).services.engine.archive
     eventually(lambda: [info.id for info in archive.sessions("default")] == [fresh])
     assert held(archive, fresh) == [*trunk, user("Lately")]
 
@@ -129,7 +129,7 @@ def test_digests_of_cold_ranges_join_the_next_catalog_and_go_with_forget(backend
     rig = start(backend | {"storage": storage}, recall={"selector": "none"}, window_tokens=4000)
     history = [*long_chat(40, {0: "The first task."}), user("Go on.")]
     session = post(rig, history).headers["x-memex-session"]
-    log = rig.services.archive.log
+    log = rig.services.engine.archive.log
     eventually(lambda: len(log.select("kind = 'digest'")) == 2)
     assert len(asked) == 3 and "The first task." in asked[1] and "The first task." not in asked[2]
 
@@ -140,6 +140,6 @@ def test_digests_of_cold_ranges_join_the_next_catalog_and_go_with_forget(backend
     assert "Orchids" not in view()
     text = view(model="gpt-4.1")
     assert "Orchids, part" in text and text.count("</memex-catalog>") == 1
-    assert held(rig.services.archive, session) == history[1:]
+    assert held(rig.services.engine.archive, session) == history[1:]
     rig.http.delete(f"/memex/v1/sessions/{session}").raise_for_status()
     assert not log.select("kind = 'digest'")

@@ -86,7 +86,7 @@ def test_views_traces_and_histories_outlast_a_restart_cooling_and_compaction(bac
     rig = start(backend)
     post(rig, history, {"x-memex-session": "chat"})
     assert upstream.seen[-1].body == view
-    archive = rig.services.archive
+    archive = rig.services.engine.archive
     assert history[1:] in [held(archive, info.id) for info in archive.named("default", "chat")]
     assert rig.http.get(f"/memex/v1/requests/{first.headers['x-memex-request']}").json()["served"]["omitted_ids"]
     hit = rig.http.post("/memex/v1/search", json={"query": "heron quarry"}).json()["results"][0]
@@ -114,7 +114,7 @@ def test_forgetting_takes_a_session_out_of_shared_frames_and_blobs_and_spares_th
 def test_pages_are_found_by_their_places_for_their_tenant_only(backend, start):
     rig = start(backend)
     session = post(rig, [user("Go."), *step("a", "one", "two")]).headers["x-memex-session"]
-    archive = rig.services.archive
+    archive = rig.services.engine.archive
     pages, tree = archive.pages("default", session), archive.named("default", session)[0].tree
     places = archive.places("default", tree, pages)
     cold.cool_all(archive.log)

@@ -52,7 +52,7 @@ def write_store(target):
         settings = {"data_dir": live, "index": {"encoder": None}, "defaults": {"window_tokens": 2000}}
         with run_proxy(upstream.url, settings) as rig:
             history = fill(rig)
-            cold.cool_all(rig.services.archive.log)
+            cold.cool_all(rig.services.engine.archive.log)
             request = post(rig, history, CHAT).headers["x-memex-request"]
         with open_archive(live) as archive:
             archive.log.compact()

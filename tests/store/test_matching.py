@@ -129,7 +129,7 @@ def test_a_client_that_slides_its_own_window_keeps_one_session(start, upstream, 
     assert "flowerpot" in upstream.seen[-1].text
     assert len(prefixes) < 12
     assert exported(rig, "work") == sent
-    assert len(rig.services.archive.log.select("kind = 'message'")) == len(full) - 1
+    assert len(rig.services.engine.archive.log.select("kind = 'message'")) == len(full) - 1
 
 
 @pytest.mark.parametrize("sign", ["header", "summary", "kept tail", "none"])

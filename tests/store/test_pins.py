@@ -76,7 +76,9 @@ def test_a_pinned_page_and_its_copies_go_with_its_session(backend, start, upstre
     assert NOTE in upstream.seen[-1].text
     assert rig.http.delete("/memex/v1/sessions/source").json()["pins"] == 1
     reply = post(rig, [user("hi"), assistant("OK."), user("More.")], user="ann")
-    assert reason(rig, reply) == "forgotten" and NOTE not in upstream.seen[-1].text + texts_in(rig.services.archive)
+    assert reason(rig, reply) == "forgotten" and NOTE not in upstream.seen[-1].text + texts_in(
+        rig.services.engine.archive
+    )
 
 
 def test_pins_travel_with_an_export(start, upstream, tmp_path):

@@ -124,7 +124,7 @@ def test_a_workspace_is_shared_across_replicas_and_so_is_forgetting(replicas, up
     post(other, [*asking, assistant("OK."), user("The vault code, again?")], team)
     assert "xylophone" not in upstream.seen[-1].text
     assert "xylophone" not in other.http.post("/memex/v1/search", json={"query": "vault code"}).text
-    assert b"xylophone" not in b"".join(event[-1] for event in everything(one.services.archive))
+    assert b"xylophone" not in b"".join(event[-1] for event in everything(one.services.engine.archive))
 
 
 def test_of_two_replicas_that_plan_the_same_step_the_first_decides(replicas, upstream, monkeypatch):
@@ -139,7 +139,7 @@ def test_of_two_replicas_that_plan_the_same_step_the_first_decides(replicas, ups
     assert {response.headers["x-memex-action"] for response in responses} == {"paged"}
     assert len({response.headers["x-memex-session"] for response in responses}) == 1
     assert upstream.seen[0].body == upstream.seen[1].body
-    assert len(replicas[0].services.archive.log.select("kind = 'message'")) == len(history) - 1
+    assert len(replicas[0].services.engine.archive.log.select("kind = 'message'")) == len(history) - 1
 
 
 def test_chats_that_open_alike_on_both_replicas_at_once_all_survive(replicas):
@@ -153,7 +153,7 @@ def test_chats_that_open_alike_on_both_replicas_at_once_all_survive(replicas):
         return response.headers["x-memex-session"], history[:-1]
 
     for session, history in ThreadPoolExecutor(8).map(chat, range(8)):
-        assert [held(rig.services.archive, session) for rig in replicas] == [history] * 2
+        assert [held(rig.services.engine.archive, session) for rig in replicas] == [history] * 2
 
 
 def test_an_export_is_exact_when_another_replica_saw_another_spelling(replicas):
@@ -162,7 +162,7 @@ def test_an_export_is_exact_when_another_replica_saw_another_spelling(replicas):
     session = post(one, history[:1]).headers["x-memex-session"]
     post(other, [user([{"type": "text", "text": "Hi"}])])
     post(one, history)
-    assert held(other.services.archive, session) == history
+    assert held(other.services.engine.archive, session) == history
 
 
 def test_what_one_replica_forgets_another_neither_serves_nor_writes_back(replicas, upstream):
@@ -176,10 +176,10 @@ def test_what_one_replica_forgets_another_neither_serves_nor_writes_back(replica
 
     upstream.script = forget_in_mid_reply
     assert post(one, history).is_success
-    assert b"secret" not in b"".join(event[-1] for event in everything(one.services.archive))
+    assert b"secret" not in b"".join(event[-1] for event in everything(one.services.engine.archive))
     upstream.script = lambda _: Say()
     again = post(one, history).headers["x-memex-session"]
-    assert again != session and held(other.services.archive, again) == history
+    assert again != session and held(other.services.engine.archive, again) == history
 
 
 @pytest.mark.parametrize("fault", [Wire.cut, Wire.freeze])
@@ -241,7 +241,7 @@ def test_a_rewritten_history_goes_on_at_another_replica(replicas, upstream):
 
 def test_a_replica_reads_the_pins_only_after_another_has_changed_them(replicas, upstream, monkeypatch):
     (one, other), reads = replicas, []
-    reader = other.services.archive.log.reader
+    reader = other.services.engine.archive.log.reader
     query = reader.query
     monkeypatch.setattr(reader, "query", lambda sql, params: reads.append(sql) or query(sql, params))
 

@@ -34,7 +34,7 @@ def test_an_archive_moves_to_postgres_and_back_whole(database_url, start, upstre
     history = fill(rig := start())
     post(rig, history, {"x-memex-session": "chat"})
     view = upstream.seen[-1].body
-    source = start().services.archive
+    source = start().services.engine.archive
     cold.cool_all(source.log)
     (config := tmp_path / "shared.yaml").write_text(json.dumps({"database_url": database_url, "data_dir": "unused"}))
     assert run("export", "--all", "-o", tmp_path / "all.memex", "--data-dir", tmp_path / "data")[1]["sessions"] == 3
@@ -44,7 +44,7 @@ def test_an_archive_moves_to_postgres_and_back_whole(database_url, start, upstre
     assert added == [len(whole), 0] and {"trace", "plan", "reply"} < {event[0] for event in whole}
     for settings in ({"database_url": database_url}, {"data_dir": tmp_path / "back"}):
         rig = start(settings)
-        assert (everything(rig.services.archive), rig.services.archive.log.secret) == (whole, secret)
+        assert (everything(rig.services.engine.archive), rig.services.engine.archive.log.secret) == (whole, secret)
         post(rig, history, {"x-memex-session": "chat"})
         assert upstream.seen[-1].body == view
 
@@ -68,7 +68,7 @@ def test_a_backup_taken_under_load_restores_all_that_was_acknowledged(start, tmp
         run("backup", tmp_path / "backup", "--data-dir", tmp_path / "data")
     rig = start({"data_dir": tmp_path / "restored"})
     assert run("import", tmp_path / "backup", "--data-dir", tmp_path / "restored")[0] == 0
-    restored = held(rig.services.archive, session)
+    restored = held(rig.services.engine.archive, session)
     assert len(restored) >= acknowledged and restored == history[1 : len(restored) + 1]
     assert run("verify", "--data-dir", tmp_path / "restored")[1]["ok"]
     assert post(rig, history).headers["x-memex-session"] == session
@@ -82,7 +82,7 @@ def test_saved_conversations_are_imported_found_and_continued(start, tmp_path):
     (tmp_path / "bad.json").write_text("[{]")
     with pytest.raises(BadInput, match=r"bad\.json, line 1"):
         run("import", tmp_path / "chat.jsonl", tmp_path / "bad.json", *data)
-    assert not rig.services.archive.sessions("default")
+    assert not rig.services.engine.archive.sessions("default")
     first, again = (run("import", tmp_path / "chat.jsonl", "--workspace", "team", *data)[1] for _ in range(2))
     assert first == again
     found = rig.http.post("/memex/v1/search", json={"query": "heron", "workspace": "team"})
@@ -118,7 +118,7 @@ def test_archives_merge_unless_one_session_went_two_ways(tmp_path):
 
 
 def test_damage_travels_in_the_open(start, tmp_path):
-    archive = start().services.archive
+    archive = start().services.engine.archive
     put(archive, [user("Sound"), assistant("Rotten")])
     archive.log.database.query("UPDATE events SET body = 'x' WHERE role = 'assistant'")
     assert run("verify", "--data-dir", tmp_path / "data")[0] == 1
@@ -159,7 +159,7 @@ def mutants(rng, good):
 def test_the_import_parser_refuses_a_broken_file_whole_or_takes_it_safely(start, tmp_path):
     rig = start()
     post(rig, [system(), user("Hi"), assistant("Yes?"), user(ODD)])
-    good, taken = exported(rig.services.archive).getvalue(), 0
+    good, taken = exported(rig.services.engine.archive).getvalue(), 0
     with open_archive(tmp_path / "target") as archive:
         for _, (data, may_pass) in zip(range(6000 if LONG else 240), mutants(random.Random(8), good), strict=False):
             try:

@@ -108,7 +108,7 @@ def test_an_erased_user_is_in_no_file_and_other_users_views_still_extend(backend
     assert (len(answer["forgotten"]), answer["pins"]) == (2, 3)
     assert rig.http.delete("/memex/v1/users/ann-zanzibar").status_code == 404
     rig.http.post("/memex/v1/compact").raise_for_status()
-    assert files_with(tmp_path, "zanzibar") == [] and "zanzibar" not in texts_in(rig.services.archive)
+    assert files_with(tmp_path, "zanzibar") == [] and "zanzibar" not in texts_in(rig.services.engine.archive)
     assert rig.http.get("/memex/v1/report").json()["total"]["requests"] == 1
     post(rig, [*other, assistant("OK."), user("More.")], ONE, user="bob")
     assert upstream.seen[-1].json["messages"][: len(before)] == before
@@ -156,7 +156,7 @@ def test_a_page_is_deleted_out_of_the_cold_tier_and_out_of_other_sessions_views(
     rig.http.delete(f"/memex/v1/pages/{page}").raise_for_status()
     post(rig, [*asked, assistant("OK."), user("Again: the vault code? And the colour of the shed?")])
     assert "is red" in upstream.seen[-1].text
-    assert "zanzibar" not in upstream.seen[-1].text + texts_in(rig.services.archive)
+    assert "zanzibar" not in upstream.seen[-1].text + texts_in(rig.services.engine.archive)
     assert rig.http.get("/memex/v1/verify").json()["ok"]
 
 
@@ -170,11 +170,11 @@ def test_a_profile_opens_its_users_next_session_until_its_page_is_deleted(backen
 
     assert opens_with_it("ann", "Hello.") and not opens_with_it("bob", "Hello.")
     with monkeypatch.context() as patched:
-        patched.setattr(rig.services.memory, "profile", lambda *_, **__: 1 / 0)
+        patched.setattr(rig.services.engine.memory, "profile", lambda *_, **__: 1 / 0)
         assert post(rig, [user("Good day.")], user="ann").headers["x-memex-degraded"] == "recall"
     (profile,) = rig.http.get("/memex/v1/profile?user=ann").json()["profiles"]
     rig.http.delete(f"/memex/v1/pages/{profile['statements'][0]['page_id']}").raise_for_status()
-    assert not opens_with_it("ann", "Hi again.") and "peanuts" not in texts_in(rig.services.archive)
+    assert not opens_with_it("ann", "Hi again.") and "peanuts" not in texts_in(rig.services.engine.archive)
 
 
 def test_deleting_a_reply_spares_that_of_a_chat_which_opens_alike(start, upstream):
@@ -185,7 +185,7 @@ def test_deleting_a_reply_spares_that_of_a_chat_which_opens_alike(start, upstrea
         return rig.http.get(f"/memex/v1/sessions/{session}/pages").json()["pages"]
 
     rig.http.delete(f"/memex/v1/pages/{pages(first)[-1]['id']}").raise_for_status()
-    assert pages(second)[-1]["text"] == "A heron." and "walrus" not in texts_in(rig.services.archive)
+    assert pages(second)[-1]["text"] == "A heron." and "walrus" not in texts_in(rig.services.engine.archive)
 
 
 @pytest.mark.parametrize("joined", ["after", "before"])
@@ -202,5 +202,5 @@ def test_a_deleted_page_stays_deleted_when_its_session_joins_a_workspace(backend
     rig = start(backend)
     post(rig, history, team).raise_for_status()
     assert "Go on." in upstream.seen[-1].text
-    assert "zanzibar" not in upstream.seen[-1].text + texts_in(rig.services.archive)
+    assert "zanzibar" not in upstream.seen[-1].text + texts_in(rig.services.engine.archive)
     assert rig.http.get("/memex/v1/verify").json()["ok"]

@@ -47,7 +47,7 @@ def routes():
     with tempfile.TemporaryDirectory() as folder:
         services = Services(build_config({"data_dir": folder}))
         paths = create_app(services).openapi()["paths"]
-        services.archive.close()
+        services.engine.archive.close()
     for path, methods in paths.items():
         for method, route in methods.items():
             yield (name := f"{method.upper()} {re.sub('{[^}]*}', 'ID', path)}")

@@ -27,7 +27,7 @@ def test_a_page_label_keeps_its_question_and_outlives_its_trace(start):
     trace, page = ask(rig)
     send(rig, {"request_id": trace["id"], "page_id": page, "useful": True}).raise_for_status()
     rig = start({"traces": {"retention_days": 1e-9}})
-    rig.services.recorder.prune(rig.services.config)
+    rig.services.recorder.prune(rig.services.settings.config)
     (label,) = labels(rig)
     assert report_of(rig)["total"]["requests"] == 0
     wanted = {"kind": "page", "page_id": page, "useful": True, "source": "person", "query": QUESTION, "length": 81}
@@ -69,7 +69,7 @@ def test_a_question_that_is_deleted_while_the_model_works_leaves_no_label(start,
 
     upstream.script = script
     trace = trace_of(rig, post(rig, [*long_chat(40, {5: FACT}), user(QUESTION)], {"x-memex-session": "s"}))
-    assert trace["opened"] and labels(rig) == [] and QUESTION not in texts_in(rig.services.archive)
+    assert trace["opened"] and labels(rig) == [] and QUESTION not in texts_in(rig.services.engine.archive)
 
 
 def test_win_rates_keep_judges_people_and_controls_apart(start):
@@ -146,4 +146,4 @@ def test_labels_go_with_their_session(start):
     send(rig, {"session": trace["session"], "query": "locker", "page_id": page, "useful": True}).raise_for_status()
     send(rig, {"request_id": trace["id"], "b": "direct", "winner": "a"}).raise_for_status()
     rig.http.delete(f"/memex/v1/sessions/{trace['session']}").raise_for_status()
-    assert rig.services.archive.log.select("kind IN ('feedback', 'trace')") == []
+    assert rig.services.engine.archive.log.select("kind IN ('feedback', 'trace')") == []

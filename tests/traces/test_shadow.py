@@ -116,7 +116,7 @@ def test_a_stored_trace_holds_no_text_and_does_not_grow_with_the_history(start):
     for turns in (40, 600):
         post(rig, [*long_chat(turns, {5: FACT}), user(QUESTION)], {"authorization": "Bearer sk-private"})
     rig.services.recorder.settle()
-    log = rig.services.archive.log
+    log = rig.services.engine.archive.log
     short, long = (body.decode() for body in log.bodies(log.select("kind = 'trace'")))
     assert len(long) < 1.3 * len(short)
     assert "locker" not in long and "sk-private" not in long
@@ -128,7 +128,7 @@ def test_traces_go_with_their_session_and_at_their_retention(start):
     rig.http.delete(f"/memex/v1/sessions/{forgotten.headers['x-memex-session']}").raise_for_status()
     assert "error" in trace_of(rig, forgotten) and "served" in trace_of(rig, kept)
     rig = start({"traces": {"retention_days": 1e-9}})
-    rig.services.recorder.prune(rig.services.config)
+    rig.services.recorder.prune(rig.services.settings.config)
     assert "error" in trace_of(rig, kept)
 
 

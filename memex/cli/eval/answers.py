@@ -97,7 +97,7 @@ def long_horizon(
         ) as arms,
     ):
         rows = [row for seed, one in stories.items() for row in run.run_seed(arms, seed, one)]
-        about = describe(arms.rig.services.config, model, target.params)
+        about = describe(arms.rig.services.settings.config, model, target.params)
     about |= {"variant": variant.value, "seeds": list(numbers), "turns": turns}
     about |= {"forced_search": force_search} if variant is Variant.TOOLS else {}
     notes = [
@@ -155,7 +155,7 @@ def qa(
     ):
         grader = Judge(endpoint, judge) if endpoint and judge else None
         rows = [row for conversation in chosen for row in ask(arms, names, conversation, everyone, grader)]
-        about = describe(arms.rig.services.config, model, target.params) | {"seed": seed}
+        about = describe(arms.rig.services.settings.config, model, target.params) | {"seed": seed}
     notes = ["Percent, with 95% intervals, against the answers that the data sets' publishers give."]
     notes += [f"Judged grades are model-labelled, by {public_name(judge)}."] if judge and grader else []
     details = {"categories": summarize(rows, "dataset", "category", "arm"), "answers": rows}

@@ -96,8 +96,8 @@ class Arms:
     def tail_start(self, history: Sequence[Json], questions: Sequence[str]) -> int:
         """Where the most whole turns begin that fit the window, beside the system prompt and any of the questions."""
         services, lead = self.rig.services, history[0]["role"] == "system"
-        window = services.config.defaults.window_tokens or tuning.NOMINAL_WINDOW_TOKENS
-        room = window / services.spec(self.model).token_ratio
+        window = services.settings.config.defaults.window_tokens or tuning.NOMINAL_WINDOW_TOKENS
+        room = window / services.settings.spec(self.model).token_ratio
         room -= max(size(_user(question)) for question in questions) + (size(history[0]) if lead else 0)
         start = len(history)
         for at in range(len(history) - 1, lead - 1, -1):

@@ -242,7 +242,7 @@ def measure(conversation: Conversation, settings: Mapping[str, Any], advance: Ca
 
         def page_text(page_id: str) -> str | None:
             if page_id not in texts:
-                page = rig.services.archive.page(next(iter(rig.services.config.tenants)), page_id)
+                page = rig.services.engine.archive.page(next(iter(rig.services.settings.config.tenants)), page_id)
                 texts[page_id] = page.text if page else None
             return texts[page_id]
 

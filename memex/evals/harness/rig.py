@@ -32,7 +32,7 @@ class Rig:
     def wait_for_index(self, timeout_s: float = 3600) -> None:
         """Return once everything archived is fully indexed."""
         deadline = time.monotonic() + timeout_s
-        while self.services.memory.index.status()["index_backlog"]:
+        while self.services.engine.memory.index.status()["index_backlog"]:
             if time.monotonic() > deadline:
                 raise MemexError(f"Indexing did not finish in {timeout_s:g} s.")
             time.sleep(0.02)
@@ -40,7 +40,7 @@ class Rig:
     def wait_for_search(self) -> None:
         """`wait_for_index`, for a measurement of recall. Raises `MemexError` if search is degraded."""
         self.wait_for_index()
-        if problems := self.services.memory.index.status()["index_problems"]:
+        if problems := self.services.engine.memory.index.status()["index_problems"]:
             raise MemexError(f"Search is degraded, so the figures would mislead: {problems}")
 
     def chat(self, body: Mapping[str, Any], headers: Mapping[str, str] | None = None) -> httpx.Response:

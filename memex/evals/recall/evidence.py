@@ -47,7 +47,7 @@ def _fill(pool: Pool, order: Iterable[int], budget_tokens: int) -> str:
 def _baselines(stage: Stage, pool: Pool, question: str, budget_tokens: int) -> dict[str, str]:
     sizes = np.cumsum([page.tokens - MESSAGE_TOKENS for page in reversed(pool.pages)])
     orders = {"tail": list(range(len(sizes) - int(sizes.searchsorted(budget_tokens, "right")), len(sizes)))}
-    if candidates := stage.rig.services.memory.candidates(pool, Situation(question)):
+    if candidates := stage.rig.services.engine.memory.candidates(pool, Situation(question)):
         matches = candidates.matches
         lengths = matches.facts["length"]
         # The textbook's damping, where recall tunes its own.

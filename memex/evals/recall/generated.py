@@ -77,7 +77,7 @@ def speed(stage: Stage, index: IndexSettings, history: Chat, questions: Sequence
     """
     policy = RecallPolicy(gate=False)
     stage.use(policy, WINDOW_TOKENS)
-    pool, memory = stage.load(history), stage.rig.services.memory
+    pool, memory = stage.load(history), stage.rig.services.engine.memory
     encoder = OnnxEncoder(index, *locate(index, download=False))
     base = Situation("Warm up?", in_view=frozenset(page.id for page in pool.pages[-4:]), budget_tokens=1800)
     memory.recall(pool, base, policy)

@@ -37,7 +37,7 @@ class Stage:
 
     def use(self, recall: RecallPolicy, window_tokens: int) -> None:
         """Serve under this policy from the next request on."""
-        config = self.rig.services.config
+        config = self.rig.services.settings.config
         tenant = config.tenants[DEFAULT_TENANT]
         policy = tenant.policy.model_copy(update={"recall": recall, "window_tokens": window_tokens})
         # A policy caches its version, and a copy would keep that.
@@ -62,8 +62,10 @@ class Stage:
         self.ask(history, "Thanks.")
         self.rig.wait_for_search()
         services = self.rig.services
-        info = services.archive.named(DEFAULT_TENANT, self.session)[0]
-        pages = [page for page in services.archive.pages(DEFAULT_TENANT, info.id) if page.position < len(history)]
+        info = services.engine.archive.named(DEFAULT_TENANT, self.session)[0]
+        pages = [
+            page for page in services.engine.archive.pages(DEFAULT_TENANT, info.id) if page.position < len(history)
+        ]
         return Pool(DEFAULT_TENANT, "", None, "", info.tree, info.id, "", pages)
 
 

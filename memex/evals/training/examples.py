@@ -135,7 +135,7 @@ def collect(stage: Stage, labelled: Labelled, policy: RecallPolicy) -> Iterator[
             now=time.time(),
         )
         useful = [at for at, vote in asked.labels.items() if vote > 0]
-        found = stage.rig.services.memory.candidates(replace(pool, pages=pages), situation)
+        found = stage.rig.services.engine.memory.candidates(replace(pool, pages=pages), situation)
         if found and len(found.pages):
             evidence, shown = [said[at] for at in useful], "\n".join(said[at] for at in useful if at in held)
             yield Example(labelled.source, labelled.conversation, situation, found, asked.labels, evidence, shown)

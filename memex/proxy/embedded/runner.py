@@ -122,7 +122,7 @@ class Runner:
     def after_deleting(self, tenant: str) -> None:
         services = self.open().services
         services.quotas.remeasure(tenant)
-        services.vllm.purges_waiting = True
+        services.upstreams.vllm.purges_waiting = True
 
     def close(self, patience_s: float | None = None) -> None:
         """Let open replies finish, by default for `limits.drain_timeout_s`, and then close the archive."""

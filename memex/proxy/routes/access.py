@@ -6,9 +6,12 @@ from typing import Annotated, TypeVar
 
 from fastapi import Depends, Request, params
 
+from memex.engine.engine import Engine
 from memex.errors import BadInput, Forbidden, NotFound, Unauthorized
 from memex.proxy.auth import is_local
-from memex.proxy.services import Configured, Keeping, Services
+from memex.proxy.keeper import Keeper
+from memex.proxy.services import Services
+from memex.proxy.settings import LiveSettings
 from memex.search import Memory
 from memex.store import traces
 from memex.store.archive import Archive, Located, SessionInfo
@@ -94,34 +97,33 @@ class Access:
 
 def data_access(request: Request, tenant: str | None = None, user: str | None = None) -> Access:
     """For routes that read or change conversations."""
-    services: Services = request.app.state.services
-    principal = services.keys.identify(request.headers, request.scope)
+    services = _services(request)
+    principal = services.settings.keys.identify(request.headers, request.scope)
     if principal.role == "admin":
-        everyone = dict.fromkeys([*services.config.tenants, *services.archive.tenants()])
+        everyone = dict.fromkeys([*services.settings.config.tenants, *services.engine.archive.tenants()])
         tenants = (tenant,) if tenant else tuple(everyone)
-        return Access(services.archive, services.recorder, tenants, admin=True).of_user(user)
+        return Access(services.engine.archive, services.recorder, tenants, admin=True).of_user(user)
     if principal.role == "chat":
         raise Forbidden("This key may chat and nothing else.") if principal.spent_headers else _needs_admin_key()
     if tenant not in (None, principal.tenant):
         raise Forbidden("A tenant's key opens that tenant's data only.")
-    return Access(services.archive, services.recorder, (principal.tenant,), admin=False).of_user(user)
+    return Access(services.engine.archive, services.recorder, (principal.tenant,), admin=False).of_user(user)
 
 
-def admin_access(request: Request) -> Services:
+def admin_access(request: Request) -> None:
     """For routes that act on the whole archive. Without any keys, that is the user who started the server."""
-    services: Services = request.app.state.services
-    if not data_access(request).admin and not services.config.keyless:
+    services = _services(request)
+    if not data_access(request).admin and not services.settings.config.keyless:
         raise Forbidden("This route needs the admin key.")
-    return services
 
 
 async def health_access(request: Request) -> Services:
     """For routes that show counts and no tenant's data. Where a server has keys, programs on its machine need none."""
-    services: Services = request.app.state.services
+    services = _services(request)
     headers, scope = request.headers, request.scope
-    if services.config.keyless:
-        services.keys.identify(headers, scope)
-    elif not is_local(headers, scope) and services.keys.identify(headers, scope).role == "chat":
+    if services.settings.config.keyless:
+        services.settings.keys.identify(headers, scope)
+    elif not is_local(headers, scope) and services.settings.keys.identify(headers, scope).role == "chat":
         raise Forbidden("This key may chat and nothing else.")
     return services
 
@@ -144,19 +146,32 @@ def _needs_admin_key() -> Unauthorized:
     return Unauthorized("This route needs the admin key, as the bearer token or x-memex-key.")
 
 
-async def _services(request: Request) -> Services:
+async def _settings(request: Request) -> LiveSettings:
+    return _services(request).settings
+
+
+async def _engine(request: Request) -> Engine:
+    return _services(request).engine
+
+
+async def _memory(request: Request) -> Memory:
+    return _services(request).engine.memory
+
+
+async def _keeper(request: Request) -> Keeper:
+    return _services(request).keeper
+
+
+def _services(request: Request) -> Services:
     services: Services = request.app.state.services
     return services
 
 
-async def _memory(request: Request) -> Memory:
-    return (await _services(request)).memory
-
-
 Data = Annotated[Access, Depends(data_access)]
-# These dependencies check no key, so a route that takes one must also take `Data`.
-Search = Annotated[Memory, Depends(_memory)]
-Keeper = Annotated[Keeping, Depends(_services)]
-Settings = Annotated[Configured, Depends(_services)]
-Admin = Annotated[Services, Depends(admin_access)]
 Health = Annotated[Services, Depends(health_access)]
+ADMIN_ONLY = Depends(admin_access)
+# These dependencies check no key, so a route that takes one must also take `Data` or depend on `ADMIN_ONLY`.
+Settings = Annotated[LiveSettings, Depends(_settings)]
+Core = Annotated[Engine, Depends(_engine)]
+Search = Annotated[Memory, Depends(_memory)]
+Keeping = Annotated[Keeper, Depends(_keeper)]

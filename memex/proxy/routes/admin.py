@@ -45,13 +45,13 @@ async def live() -> Json:
 @router.get("/readyz")
 async def ready(request: Request) -> Json:
     """Ready while it can serve, even degraded: taking every replica out for a database fault would help nobody."""
-    return Json({"status": "ok" if request.app.state.services.archive.log.state == "ok" else "degraded"})
+    return Json({"status": "ok" if request.app.state.services.engine.archive.log.state == "ok" else "degraded"})
 
 
 @router.get("/metrics")
 def metrics(services: Health) -> Response:
     services.metrics.open_requests.set(services.quotas.open_requests)
-    backlog = services.memory.index.status(waiting=False)["index_backlog"]
+    backlog = services.engine.memory.index.status(waiting=False)["index_backlog"]
     services.metrics.index_backlog.set(backlog if isinstance(backlog, int) else 0)
     return Response(generate_latest(services.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
@@ -62,10 +62,10 @@ def status(services: Health) -> Json:
         {
             "version": __version__,
             "format_version": FORMAT_VERSION,
-            "archive": services.archive.log.state,
+            "archive": services.engine.archive.log.state,
             "open_requests": services.quotas.open_requests,
-            "config_error": services.config_error,
-            **services.memory.index.status(),
+            "config_error": services.settings.reload_error,
+            **services.engine.memory.index.status(),
         }
     )
 

@@ -17,7 +17,7 @@ from memex.dialects.base import Request as Parsed
 from memex.errors import ArchiveError, BadInput
 from memex.proxy.downstream import ClientGone, Downstream
 from memex.proxy.guards import check_request, check_values
-from memex.proxy.routes.access import Admin, Data, Keeper
+from memex.proxy.routes.access import ADMIN_ONLY, Core, Data, Keeping, Settings
 from memex.proxy.routes.admin import Json
 from memex.store.archive import Archive
 from memex.store.log import cold
@@ -36,62 +36,64 @@ def verify(access: Data) -> Json:
     return Json({"ok": report.ok, **asdict(report)})
 
 
-@router.post("/compact")
-def compact(services: Admin) -> Json:
-    log = services.archive.log
+@router.post("/compact", dependencies=[ADMIN_ONLY])
+def compact(engine: Core, settings: Settings) -> Json:
+    log = engine.archive.log
     log.flush()
     before = log.database.size_bytes()
-    cooled = 0 if services.config.storage.cold_after_days is None else cold.cool_all(log)
+    cooled = 0 if settings.config.storage.cold_after_days is None else cold.cool_all(log)
     log.compact()
-    services.memory.index.compact()
+    engine.memory.index.compact()
     return Json({"bytes_before": before, "bytes_after": log.database.size_bytes(), "cooled": cooled})
 
 
-@router.get("/archive")
-def export_archive(services: Admin, tenant: str | None = None, user: str | None = None) -> StreamingResponse:
+@router.get("/archive", dependencies=[ADMIN_ONLY])
+def export_archive(engine: Core, tenant: str | None = None, user: str | None = None) -> StreamingResponse:
     if user is not None:
         raise BadInput("The archive is exported by tenant. Export an end user's sessions one by one.", param="user")
-    services.archive.log.flush()
+    engine.archive.log.flush()
 
     async def chunks() -> AsyncIterator[bytes]:
-        parts = portable.dump(services.archive.log.database, tenant)
+        parts = portable.dump(engine.archive.log.database, tenant)
         while (chunk := await asyncio.to_thread(next, parts, None)) is not None:
             yield chunk
 
     return StreamingResponse(chunks(), media_type="application/zstd")
 
 
-@router.post("/archive")
-async def import_archive(services: Admin, request: Request, restore_erased: bool = False) -> Json:
-    folder = services.config.data_dir
+@router.post("/archive", dependencies=[ADMIN_ONLY])
+async def import_archive(
+    engine: Core, settings: Settings, keeper: Keeping, request: Request, restore_erased: bool = False
+) -> Json:
+    folder = settings.config.data_dir
     try:
         with tempfile.TemporaryFile(dir=folder) as file:
             async for chunk in request.stream():
                 await asyncio.to_thread(file.write, chunk)
-            imported = await asyncio.to_thread(importing.load, services.archive, file, restore_erased=restore_erased)
+            imported = await asyncio.to_thread(importing.load, engine.archive, file, restore_erased=restore_erased)
     except OSError as error:
         raise ArchiveError(f"Cannot hold the upload in {folder}: {error.strerror}.") from None
     except ClientDisconnect:
         raise BadInput("The upload was cut short.") from None
-    services.memory.index.rescan()
-    services.vllm.purges_waiting = True
+    keeper.archive_imported()
     return Json(asdict(imported))
 
 
 @router.post("/sessions")
-async def import_conversation(access: Data, services: Keeper, request: Request, restore_erased: bool = False) -> Json:
+async def import_conversation(
+    access: Data, engine: Core, settings: Settings, keeper: Keeping, request: Request, restore_erased: bool = False
+) -> Json:
     """Takes what `GET sessions/{id}/export` gives. Only `messages` is required."""
     tenant = access.tenant
-    if tenant in services.config.tenants:
-        await services.quotas.check_storage(services.config, tenant)
+    await keeper.check_storage(tenant)
     try:
-        body = await Downstream(request.scope, request.receive, empty_send, services.config.limits).body()
+        body = await Downstream(request.scope, request.receive, empty_send, settings.config.limits).body()
     except ClientGone:
         raise BadInput("The upload was cut short.") from None
-    answer = await services.blocking(
-        lambda: _archive(access.archive, services.config.limits, tenant, access.user, body, restore_erased)
+    answer = await engine.blocking(
+        lambda: _archive(access.archive, settings.config.limits, tenant, access.user, body, restore_erased)
     )
-    services.memory.index.rescan()
+    engine.memory.index.rescan()
     return Json(answer)
 
 

@@ -15,9 +15,9 @@ from memex.engine.rendering import render
 from memex.engine.turn import Call, Caller
 from memex.policies import tokens
 from memex.policies.messages import Message
-from memex.proxy.routes.access import Data, Settings
+from memex.proxy.routes.access import Core, Data, Settings
 from memex.proxy.routes.admin import Json
-from memex.proxy.services import Configured
+from memex.proxy.settings import LiveSettings
 from memex.store.archive import Transcript
 
 router = APIRouter(prefix="/memex/v1")
@@ -36,13 +36,14 @@ _HEADINGS = {"user": "User", "assistant": "Assistant", "system": "Note from the 
 @router.get("/handoff")
 def handoff(
     access: Data,
-    services: Settings,
+    engine: Core,
+    settings: Settings,
     session: str,
     window_tokens: Annotated[int, Query(ge=LEAST_WINDOW_TOKENS)] = 64_000,
 ) -> Json:
     """Nothing is stored, and the session's own views do not change."""
     transcript = access.find(lambda tenant: access.archive.transcript(tenant, session, access.user))
-    call, planner = _call(services, transcript, window_tokens), services.engine.planner
+    call, planner = _call(settings, transcript, window_tokens), engine.planner
     # A lane of its own has no earlier view to extend, so this one is planned afresh.
     view = render(call, planner.plan(call, planner.match(call, keep=False), call.policy, lane="handoff"))
     messages = map(call.dialect.read, (*view.messages, *transcript.reply))
@@ -52,9 +53,9 @@ def handoff(
     return Json({"session": transcript.session.id, "brief": brief, **sizes})
 
 
-def _call(services: Configured, transcript: Transcript, window_tokens: int) -> Call:
+def _call(settings: LiveSettings, transcript: Transcript, window_tokens: int) -> Call:
     """The session's last request, without the system prompt and the tools, since a fresh session brings its own."""
-    info, config = transcript.session, services.config
+    info, config = transcript.session, settings.config
     dialect, tenant = DIALECTS[info.dialect], config.tenants.get(info.tenant)
     fields = {"model": wire.dumps(info.model), dialect.history_field: wire.join_array(transcript.messages)}
     changes = {"window_tokens": window_tokens, "tools": False, "mode": "active"}
@@ -66,7 +67,7 @@ def _call(services: Configured, transcript: Transcript, window_tokens: int) -> C
         policy=(tenant.policy if tenant else config.defaults).model_copy(update=changes),
         dialect=dialect,
         request=replace(dialect.parse(wire.join_object(fields)), user=info.user),
-        spec=services.spec(info.model),
+        spec=settings.spec(info.model),
         caller=Caller(info.name or info.id, info.agent),
         workspace=info.workspace,
     )

@@ -68,15 +68,15 @@ class Endpoint:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
         services, headers = request.app.state.services, request.headers
-        access = await services.blocking(lambda: data_access(request, request.query_params.get("tenant")))
+        access = await services.engine.blocking(lambda: data_access(request, request.query_params.get("tenant")))
         given = (
             named(headers, f"x-memex-{part.name}") or request.query_params.get(part.name) for part in fields(Reach)
         )
         reach = Reach(*given)
-        await services.blocking(lambda: import_module("mcp.server"))
+        await services.engine.blocking(lambda: import_module("mcp.server"))
         from mcp.server.transport_security import TransportSecuritySettings
 
-        server = build_server(partial(answer, access, services.memory, reach))
+        server = build_server(partial(answer, access, services.engine.memory, reach))
         # The Host and Origin headers have already been checked, together with the key.
         unchecked = TransportSecuritySettings(enable_dns_rebinding_protection=False)
         server.streamable_http_app(json_response=True, stateless_http=True, transport_security=unchecked)

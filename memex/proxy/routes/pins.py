@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from memex.dialects import wire
 from memex.errors import BadInput, NotFound
-from memex.proxy.routes.access import Access, Data, Keeper, known_filters
+from memex.proxy.routes.access import Access, Core, Data, Keeping, known_filters
 from memex.proxy.routes.admin import Json
 from memex.store import pinning
 from memex.store.pins import Pin
@@ -25,7 +25,7 @@ class _Asked(BaseModel):
 
 
 @router.post("")
-async def pin(access: Data, services: Keeper, request: Request) -> Json:
+async def pin(access: Data, engine: Core, keeper: Keeping, request: Request) -> Json:
     """Pinning the same thing again gives the same pin."""
     try:  # Not left to FastAPI, which wants a content type that `curl -d` does not send.
         asked = _Asked.model_validate(wire.loads(await request.body()))
@@ -33,12 +33,11 @@ async def pin(access: Data, services: Keeper, request: Request) -> Json:
         first = error.errors()[0]
         param = ".".join(map(str, first["loc"])) or "body"
         raise BadInput(f"'{param}': {first['msg']}.", param=param) from None
-    access = await services.blocking(lambda: access.of_user(asked.user))
-    tenant = await services.blocking(lambda: _tenant(access, asked))
-    if tenant in services.config.tenants:
-        await services.quotas.check_storage(services.config, tenant)
+    access = await engine.blocking(lambda: access.of_user(asked.user))
+    tenant = await engine.blocking(lambda: _tenant(access, asked))
+    await keeper.check_storage(tenant)
     wanted = asked.model_dump() | {"user": access.user}
-    return Json(_shown(await services.blocking(lambda: pinning.pin(access.archive, tenant, **wanted))))
+    return Json(_shown(await engine.blocking(lambda: pinning.pin(access.archive, tenant, **wanted))))
 
 
 @router.get("")

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Depends
 
 from memex.dialects import wire
 from memex.policies.recall import tools
-from memex.proxy.routes.access import Access, Admin, Data, Search
+from memex.proxy.routes.access import ADMIN_ONLY, Access, Data, Search
 from memex.proxy.routes.admin import Json
 from memex.search import Memory
 from memex.search.secrets import redact, without
@@ -61,7 +61,7 @@ def run_tool(
     return Json({"text": answer(access, memory, reach, tool, arguments)})
 
 
-@router.post("/memex/v1/reindex")
-def reindex(services: Admin) -> Json:
-    services.memory.index.reindex()
-    return Json(services.memory.index.status(), 202)
+@router.post("/memex/v1/reindex", dependencies=[ADMIN_ONLY])
+def reindex(memory: Search) -> Json:
+    memory.index.reindex()
+    return Json(memory.index.status(), 202)

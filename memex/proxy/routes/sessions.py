@@ -10,8 +10,7 @@ from memex.dialects import wire
 from memex.errors import BadInput, NotFound
 from memex.policies import people
 from memex.policies.pages import Page
-from memex.proxy import upkeep
-from memex.proxy.routes.access import Access, Data, Keeper, Search, known_filters
+from memex.proxy.routes.access import Access, Core, Data, Keeping, Search, known_filters
 from memex.proxy.routes.admin import Json
 from memex.search import Memory
 from memex.store import previews
@@ -148,21 +147,21 @@ def profile(access: Data, memory: Search, workspace: str | None = None) -> Json:
 
 
 @router.delete("/sessions/{session:path}", dependencies=[known_filters("tenant", "user", "branches")])
-async def forget(access: Data, services: Keeper, session: str, branches: bool = False) -> Json:
-    found = await services.blocking(lambda: access.named(session))
-    others = await services.blocking(lambda: forgetting.other_branches(access.archive, found))
-    gone, purged = await upkeep.forget(services, found[0].tenant, [*found, *others] if branches else found)
+async def forget(access: Data, engine: Core, keeper: Keeping, session: str, branches: bool = False) -> Json:
+    found = await engine.blocking(lambda: access.named(session))
+    others = await engine.blocking(lambda: forgetting.other_branches(access.archive, found))
+    gone, purged = await keeper.forget(found[0].tenant, [*found, *others] if branches else found)
     return Json(_gone(gone, purged) | {"remaining": [] if branches else [info.id for info in others]})
 
 
 @router.delete("/users", dependencies=[known_filters("tenant", "user")])
-async def erase_by_filter(access: Data, services: Keeper) -> Json:
+async def erase_by_filter(access: Data, engine: Core, keeper: Keeping) -> Json:
     """Erase the end user in `?user=`. A name such as `..` needs this form, since clients rewrite it in a path."""
-    return await erase(access, services, access.user or "")
+    return await erase(access, engine, keeper, access.user or "")
 
 
 @router.delete("/users/{name:path}", dependencies=[known_filters("tenant")])
-async def erase(access: Data, services: Keeper, name: str) -> Json:
+async def erase(access: Data, engine: Core, keeper: Keeping, name: str) -> Json:
     """Erase an end user. The reply's `namesakes` lists other people of the same name, who were kept."""
     if not name:
         raise BadInput("Name the end user.", param="user")
@@ -173,24 +172,24 @@ async def erase(access: Data, services: Keeper, name: str) -> Json:
             raise NotFound(f"There is no end user {name!r}.")
         return tenant, user, people.namesakes(user, known)
 
-    await services.blocking(access.recorder.settle)
-    tenant, user, namesakes = await services.blocking(lambda: access.find(lookup))
-    return Json(_gone(*await upkeep.erase(services, tenant, user)) | {"user": user, "namesakes": namesakes})
+    await engine.blocking(access.recorder.settle)
+    tenant, user, namesakes = await engine.blocking(lambda: access.find(lookup))
+    return Json(_gone(*await keeper.erase(tenant, user)) | {"user": user, "namesakes": namesakes})
 
 
 @router.delete("/pages/{page_id}", dependencies=[known_filters("tenant", "user")])
-async def delete_page(access: Data, services: Keeper, page_id: str) -> Json:
-    found = await services.blocking(lambda: access.page(page_id))
-    gone, purged = await upkeep.delete_page(services, found)
+async def delete_page(access: Data, engine: Core, keeper: Keeping, page_id: str) -> Json:
+    found = await engine.blocking(lambda: access.page(page_id))
+    gone, purged = await keeper.delete_page(found)
     return Json({"deleted": page_id, "pins": len(gone.pins), "kv_purge_pending": not purged})
 
 
 @router.post("/pages/{page_id}/delete-line", dependencies=[known_filters("tenant", "user")])
-async def delete_line(access: Data, services: Keeper, page_id: str, request: Request) -> Json:
+async def delete_line(access: Data, engine: Core, keeper: Keeping, page_id: str, request: Request) -> Json:
     """Delete one line of a page. The line comes as `text` in the body, to keep it out of logs of URLs."""
-    found = await services.blocking(lambda: access.page(page_id))
+    found = await engine.blocking(lambda: access.page(page_id))
     line = wire.field(wire.split_object(await request.body()), "text", str)
-    gone, purged = await upkeep.delete_page(services, found, line or "")
+    gone, purged = await keeper.delete_page(found, line or "")
     return Json({"page_id": page_id, "pins": len(gone.pins), "kv_purge_pending": not purged})
 
 

@@ -16,7 +16,7 @@ from memex.config.model_specs import LEAST_WINDOW_TOKENS
 from memex.dialects import wire
 from memex.errors import BadInput, NotFound
 from memex.proxy.routes import feedback
-from memex.proxy.routes.access import Data, Keeper, Settings, known_filters
+from memex.proxy.routes.access import Core, Data, Settings, known_filters
 from memex.proxy.routes.admin import Json
 from memex.store import labels, traces
 from memex.store.traces import Selection
@@ -85,16 +85,16 @@ def trace(access: Data, request_id: str, picture: bool = False) -> Json:
 
 
 @router.get("/requests/{request_id}/views")
-def views(access: Data, services: Settings, request_id: str, memory_tools: bool = False) -> Json:
+def views(access: Data, settings: Settings, request_id: str, memory_tools: bool = False) -> Json:
     record = access.request(request_id)
-    spec = services.spec(record.trace.model)
+    spec = settings.spec(record.trace.model)
     return Json(rebuild.views(access.archive, record, spec, with_memory_tools=memory_tools))
 
 
 @router.get("/requests/{request_id}/sent")
-def as_read(access: Data, services: Settings, request_id: str, view: labels.ViewName | None = None) -> Json:
+def as_read(access: Data, settings: Settings, request_id: str, view: labels.ViewName | None = None) -> Json:
     record = access.request(request_id)
-    return Json(sent.describe(access.archive, record, view, services.spec(record.trace.model)))
+    return Json(sent.describe(access.archive, record, view, settings.spec(record.trace.model)))
 
 
 @router.get("/glance")
@@ -110,19 +110,19 @@ def glance(access: Data, wanted: Wanted) -> Json:
 
 
 @router.get("/report")
-def summed(access: Data, services: Settings, wanted: Wanted, by: str = "tenant,model", windows: str = "") -> Json:
+def summed(access: Data, settings: Settings, wanted: Wanted, by: str = "tenant,model", windows: str = "") -> Json:
     groups = _listed(by.lower())
     if unknown := [name for name in groups if name not in report.GROUPS]:
         raise BadInput(f"Cannot group by {unknown[0]!r}. Choose from {', '.join(report.GROUPS)}.", param="by")
     users = {info.id: info.user for info in access.sessions()} if "user" in groups else {}
     log, sizes = access.archive.log, _windows(windows)
-    return Json(report.build(log, services.config, services.spec, wanted, groups, sizes, users))
+    return Json(report.build(log, settings.config, settings.spec, wanted, groups, sizes, users))
 
 
 @router.post("/feedback")
-async def label(access: Data, services: Keeper, request: Request) -> Json:
+async def label(access: Data, engine: Core, request: Request) -> Json:
     body = await request.body()  # Not left to FastAPI, which wants a content type that `curl -d` does not send.
-    saved = await services.blocking(lambda: feedback.accept(access, wire.loads(body)))
+    saved = await engine.blocking(lambda: feedback.accept(access, wire.loads(body)))
     return Json({"labels": list(map(feedback.as_json, saved))})
 
 

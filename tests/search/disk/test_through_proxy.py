@@ -51,7 +51,7 @@ def test_a_request_is_served_and_says_degraded_while_the_index_is_damaged(start,
     rig.wait_for_index(PATIENCE_S)
     with monkeypatch.context() as patch:
         patch.setattr("memex.search.disk.embedded.LocalStore.repair", lambda self: 1 / 0)
-        rig.services.memory.index.close()
+        rig.services.engine.memory.index.close()
         (tmp_path / "data" / "index" / "ledger.sqlite").write_bytes(b"no database" * 999)
         rig = start(settings)
         answer = post(rig, [user("In which city is the venue?")], IN_WORKSPACE)
