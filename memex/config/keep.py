@@ -6,7 +6,7 @@ from memex.config.fields import Count, Names, Section
 
 
 class KeepPolicy(Section):
-    """`keep:` in a policy. Each list holds glob patterns, and adds to the ones that Memex knows."""
+    """The `keep:` block of a policy. Each list holds glob patterns, which add to the ones that Memex knows."""
 
     instruction_tools: Names = ()
     """Tools whose result is a set of instructions, such as a skill."""
@@ -27,6 +27,6 @@ class KeepPolicy(Section):
         return data_dir / "models" / Path(self.model).expanduser() if self.model else None
 
     def portable(self, data_dir: Path) -> "KeepPolicy":
-        """The same policy for a proxy with another data folder."""
+        """This policy with an absolute model path, so that it also works with another data folder."""
         path = self.model_path(data_dir)
         return self.model_copy(update={"model": str(path.absolute())}) if path else self

@@ -10,7 +10,7 @@ class Quota(Section):
 
     requests_per_minute: Count | None = Field(None, ge=1)
     storage_mib: Count | None = Field(None, ge=1)
-    """Counts the archive alone. The search index is derived from it, and its size is the operator's choice."""
+    """The cap on the tenant's part of the archive. The search index is derived from it, and does not count."""
 
 
 class Limits(Section):

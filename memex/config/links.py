@@ -24,7 +24,7 @@ from memex.errors import ConfigError, NotFound
 
 PATH = re.compile(r"/via/(?P<link>[0-9a-f]{32})/(?P<provider>[\w.~-]+)(?P<rest>/.*)?", re.ASCII | re.DOTALL)
 OWN_UPSTREAMS = "upstream"
-"""Stands in the provider's place where the configuration chooses the upstream, and not the client's settings."""
+"""The provider name in a base URL for which the configuration, and not the client's settings, chooses the upstream."""
 
 
 class Provider(Section):
@@ -54,9 +54,9 @@ class Link(Section):
     policy: dict[str, Any] = Field(default_factory=dict)
     """Keys that replace those of the tenant's policy."""
     tenants: dict[str, dict[str, Any]] = Field(default_factory=dict)
-    """Takes the place of `policy` for the tenants that it names."""
+    """Changes to the policy by tenant name. For those tenants they take the place of `policy`."""
     run: str | None = None
-    """Marks the traces of one run. Unlike the link's id, it is no secret."""
+    """An id that marks the traces of one run. Unlike the link's id, it is no secret."""
     compacts_at_tokens: int | None = None
     """The window that the user has set for the client, near which it compacts its own history."""
     hides_shell: bool = False
@@ -115,7 +115,10 @@ def save(data_dir: Path, link_id: str, link: Link) -> None:
 
 
 def load(data_dir: Path, link_id: str) -> Link:
-    """Raises `NotFound` if there is no such link, and `ConfigError` if its file is damaged."""
+    """Read a link.
+
+    Raises `NotFound` if there is no such link, and `ConfigError` if its file is damaged.
+    """
     try:
         return Link.model_validate_json(file(data_dir, link_id).read_bytes())
     except FileNotFoundError:

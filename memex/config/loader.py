@@ -25,7 +25,9 @@ def load_config(
     data_dir: Path | None = None,
     policy: Mapping[str, Any] | None = None,
 ) -> Config:
-    """Flags win over the file. MEMEX_CONFIG, MEMEX_UPSTREAM, MEMEX_DATA_DIR and MEMEX_KEY fill in what neither says.
+    """Load the configuration from a file, flags and the environment.
+
+    Flags win over the file. MEMEX_CONFIG, MEMEX_UPSTREAM, MEMEX_DATA_DIR and MEMEX_KEY fill in what neither says.
 
     `policy` holds the keys that flags set, for every tenant.
     """
@@ -62,6 +64,8 @@ def tenant_files(folder: Path) -> list[Path]:
 
 
 class _Resolver:
+    """Merges the layers of a configuration, validates the result, and says on which line of which file a mistake is."""
+
     def __init__(self, document: Document) -> None:
         self.document = document
         self.files: dict[str, Document] = {}
@@ -172,7 +176,7 @@ def _block(values: Mapping[str, Any], key: str) -> dict[str, Any]:
 
 
 def _without_nulls(values: dict[str, Any]) -> dict[str, Any]:
-    """A block whose lines are all commented out reads as null, and means the same as no block."""
+    """Drop empty blocks. A block whose lines are all commented out reads as null, and means the same as no block."""
     blocks = {
         "defaults",
         "policy",
@@ -193,6 +197,7 @@ def _without_nulls(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _merge(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge two blocks recursively. The values of `over` win."""
     merged = dict(under)
     for key, value in over.items():
         nested = isinstance(value, dict) and isinstance(merged.get(key), dict)

@@ -23,7 +23,7 @@ _CAUTIOUS = {"cache_read": 0.025, "cache_write": 1.25}
 
 
 class ModelSpec(Section):
-    """A model spec: one model's limits, prices and quirks."""
+    """One model's limits, prices and quirks. In an entry of `models:`, only the keys that it sets count."""
 
     context_tokens: Count | None = None
     """The model's real context window, or None if it is unknown until the upstream states it."""
@@ -41,7 +41,10 @@ class ModelSpec(Section):
     page_tokens: Count = Field(1500, ge=1)
     """What one page of an attached document takes, in o200k tokens."""
     document_tokens: SkipJsonSchema[tuple[tuple[str, int], ...]] = Field((), exclude=True)
-    """Not a setting: the engine puts here the sizes of documents, by `Media.key`, that it inferred from usage."""
+    """The sizes of documents by `Media.key`, as inferred from reported usage.
+
+    The engine sets this, and users do not.
+    """
     input_usd_per_mtok: float | None = Field(None, ge=0)
     output_usd_per_mtok: float | None = Field(None, ge=0)
     long_context_tokens: Count | None = None
@@ -54,18 +57,20 @@ class ModelSpec(Section):
     """Whether the cache prices are known. If not, they are a cautious guess."""
     cache_read: float = Field(0.1, ge=0)
     cache_write: float = Field(1.0, ge=0)
-    """The prices of reading a token from the cache and of writing one to it, as multiples of the input price."""
+    """`cache_read` and `cache_write` are the prices of a cached token, as multiples of the input price."""
     cache_life_s: Count | None = None
     """How long an unused prefix stays cached, as the provider documents it. None means that it never expires."""
     long_cache_life_s: Count | None = None
     long_cache_write: float | None = Field(None, ge=0)
     """The cache lifetime and the write price that apply when a request asks for the longer cache."""
     cache_min_tokens: Count = 0
+    """The shortest prefix that the provider caches."""
     cache_block_tokens: Count = Field(1, ge=1)
+    """The provider caches a prefix in multiples of this size."""
     cache_breakpoints: Count = 0
     """How many of Anthropic's `cache_control` markers a request may carry; 0 for a model that takes none."""
     explicit_cache: bool = False
-    """The provider caches a request's end by itself, but an earlier prefix only at a `prompt_cache_breakpoint`."""
+    """Whether the provider caches an earlier prefix, as opposed to the whole request, only at a marked breakpoint."""
     any_role_order: bool = False
     """Whether, on Messages and Responses, a user message may directly follow another or a tool result.
 
@@ -76,11 +81,11 @@ class ModelSpec(Section):
     """If false, Chat Completions takes function tools only with `reasoning_effort: none`."""
     max_tools: Count = 128
     binds_thinking: bool = False
-    """A thinking block is signed over everything before it."""
+    """Whether a thinking block is signed over everything before it, so that a changed prefix invalidates it."""
     thinks_unasked: bool = False
-    """The model thinks even when the request has no `thinking` field."""
+    """Whether the model thinks even when the request has no `thinking` field."""
     wants_reasoning: bool = False
-    """Assistant messages must carry `reasoning_content` once tools are present."""
+    """Whether assistant messages must carry `reasoning_content` once tools are present."""
 
     def with_long_cache(self) -> "ModelSpec":
         """The spec for a request that asks for the longer cache."""

@@ -11,26 +11,30 @@ _BUDGET_TOKENS, _WINDOW_PARTS = (1800, 8000), 18
 
 
 class RecallPolicy(Section):
-    """`recall:` in a policy."""
+    """The `recall:` block of a policy."""
 
     selector: Annotated[Literal["none", "rule", "hybrid", "learned"], AnyCase] = "hybrid"
     budget_tokens: Count | None = None
-    """The most that one recall takes. Unset, it follows the window."""
+    """The most tokens that recall may add to one message. If it is not set, it follows the size of the window."""
     top_k: Count = Field(100, ge=1)
     """The most pages that one recall quotes."""
     page_tokens: Count = Field(800, ge=32)
-    """The most that it quotes of one page."""
+    """The most tokens that are quoted of one page."""
     gate: bool = True
-    """Whether turns that need no recall go without."""
+    """Whether recall is skipped for turns that seem to need none."""
     profile_tokens: Count = 400
     """The most that an end user's profile takes, in a workspace. With 0 there is none."""
     model: str | None = None
-    """The file of `learned`: absolute, or within `models` in the data folder. By default `TENANT.onnx` there."""
+    """The model file of the selector `learned`.
+
+    A relative path is within `models` in the data folder. The default is `TENANT.onnx` there.
+    """
     reranker: str | None = None
     """A folder or a downloaded hub name with an ONNX cross-encoder."""
     rerank_top: Count = Field(16, ge=2, le=256)
 
     def budget_for(self, window_tokens: int = 0) -> int:
+        """The recall budget for a window of this size."""
         least, most = _BUDGET_TOKENS
         return (
             min(max(window_tokens // _WINDOW_PARTS, least), most) if self.budget_tokens is None else self.budget_tokens
@@ -40,12 +44,12 @@ class RecallPolicy(Section):
         return data_dir / "models" / Path(self.model or f"{tenant}.onnx").expanduser()
 
     def portable(self, data_dir: Path, tenant: str) -> "RecallPolicy":
-        """The same policy for a proxy with another data folder."""
+        """This policy with an absolute model path, so that it also works with another data folder."""
         return self.model_copy(update={"model": str(self.model_path(data_dir, tenant).absolute())})
 
 
 class IndexSettings(Section):
-    """`index:` at the top level."""
+    """The `index:` block, which configures the encoder and the search indexes."""
 
     encoder: str | None = "Xenova/all-MiniLM-L6-v2"
     """A model hub name or a folder; null searches by words alone."""

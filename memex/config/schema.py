@@ -24,7 +24,7 @@ class Policy(Section):
 
     upstream: str = "main"
     routes: dict[str, str] = Field(default_factory=dict)
-    """Model pattern to upstream name; the first match wins over `upstream`."""
+    """Upstream names by model pattern. The first match wins over `upstream`."""
     mode: Annotated[Literal["active", "shadow", "off"], AnyCase] = "active"
     active_share: float = Field(0, ge=0, le=1)
     """In mode `shadow`: the share of sessions that are served as if it were `active`."""
@@ -33,19 +33,22 @@ class Policy(Section):
     keep_alive: int = Field(0, ge=0, le=24)
     """How often in one pause Memex may refresh a provider's cache that is about to expire."""
     low_water: float = Field(0.3, gt=0, le=0.9)
+    """The share of the window, behind the preamble, that an eviction aims to keep."""
     catalog_tokens: Count = 800
     tools: bool = True
     max_tool_rounds: int = Field(3, ge=1, le=16)
     core_facts: Names = ()
+    """Lines that open every view."""
     workspace: str | None = None
     stateful_routes: bool = False
+    """Whether routes that read state at the provider, such as stored responses, are passed through."""
     keep: KeepPolicy = KeepPolicy()
     recall: RecallPolicy = RecallPolicy()
     shadow: "Policy | None" = None
-    """Complete once loaded: the served policy with the `shadow:` keys laid over it."""
+    """A second policy to plan beside this one. The loader completes it from this one's keys."""
 
     def for_model(self, spec: ModelSpec) -> "Policy":
-        """With the model's own window, if it has been given one."""
+        """This policy with the model's own `window_tokens`, if its spec has one."""
         return self.model_copy(update={"window_tokens": spec.window_tokens}) if spec.window_tokens else self
 
     @cached_property

@@ -27,7 +27,7 @@ class Retention(Section):
 
 
 class StorageSettings(Section):
-    """`storage:` at the top level."""
+    """The `storage:` block."""
 
     cache_mib: Count = 512
     timeout_s: float = Field(10, gt=0)

@@ -1,4 +1,8 @@
-"""Budgets and water marks. Everything here is in o200k tokens, but for `window_tokens`, which is the model's."""
+"""How large a view, and each thing that is added to it, may be.
+
+Sizes are in o200k tokens, which is how Memex counts. Only `window_tokens` and `capacity_tokens` are in the model's own
+tokens.
+"""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -27,26 +31,27 @@ _MAX_CALLS = 8
 
 
 def window_of(policy: Policy, capacity: int | None, *, side_call: bool = False) -> int:
-    """The policy's window, capped by what the model takes. With no window, all that the model takes.
+    """The window for a request: the policy's, capped by the model's `capacity`, or that capacity if none is set.
 
-    A call for a title quotes the chat that it names, and goes as it is while the model can take it.
+    A side call, such as a request for a chat's title, quotes the whole chat in one message. It is sent as it is for as
+    long as the model can take it.
     """
     window = policy.window_tokens or capacity or tuning.UNKNOWN_CAPACITY_TOKENS
     return capacity if side_call and capacity else min(window, capacity or window)
 
 
 def offers_tools(policy: Policy, spec: ModelSpec, client_tools: int) -> bool:
-    """Whether the memory tools may be added to so many of the client's own."""
+    """Whether the memory tools may be added to a request that has `client_tools` tools of its own."""
     return policy.tools and spec.tools and client_tools + _MEMORY_TOOLS <= spec.max_tools
 
 
 def tools_edition(window_tokens: int) -> int:
-    """The wording of the memory tools for a new epoch. A small window has no room for the second, with its filters."""
+    """Which edition of the memory tools a new epoch offers. Edition 2 adds filters, and needs a larger window."""
     return 2 if window_tokens >= _FILTERS_WINDOW_TOKENS else 1
 
 
 def result_budgets(room_tokens: int, calls: int, *, last_round: bool) -> list[int]:
-    """What the answer to each of a round's memory calls may take, or 0 for no answer.
+    """The token budget for the result of each memory-tool call in one round. A call with 0 gets no result.
 
     Something is left for one more round, since a search is usually followed by an open.
     """
@@ -71,7 +76,7 @@ class Budget:
     """Names for the memory tools; empty where this request cannot take them."""
     tool_tokens: int = 0
     scorer: "Scorer | None" = None
-    """What values the text of files, where that is not the shipped keep score."""
+    """A scorer for the text of files, to use in place of the shipped keep score."""
     max_bytes: int | None = None
     """The largest body that the upstream takes."""
     by_price: bool = False
@@ -79,44 +84,56 @@ class Budget:
     capacity_tokens: int | None = None
     """The largest prompt that the model takes, in its own tokens, where that is known."""
     spare_tokens: int | None = None
-    """What the account can pay to bring back from before a client's own compaction. None where it has no say."""
+    """How many tokens from before a client's own compaction may be brought back without raising the bill.
+
+    None means that the bill sets no limit.
+    """
 
     @property
     def limit(self) -> int:
-        """No rendered request may pass this."""
+        """The window in o200k tokens. No rendered request may be larger."""
         return int(self.window_tokens * _MARGIN / self.ratio)
 
     @property
     def nominal_window(self) -> int:
-        """The window by which recall and touches are sized. All that a large model takes would be far too much."""
+        """The window size from which the budgets of recall and touches are derived.
+
+        It is capped, because shares of a large model's whole window would be far too generous.
+        """
         return min(self.window_tokens, self.policy.window_tokens or tuning.NOMINAL_WINDOW_TOKENS)
 
     @property
     def nominal_limit(self) -> int:
-        """The same in o200k tokens."""
+        """`nominal_window` in o200k tokens."""
         return int(self.nominal_window * _MARGIN / self.ratio)
 
     @property
     def thread_tokens(self) -> int:
-        """The room behind the preamble for what is promised. Behind a large preamble it reaches past a set window."""
+        """The room for what every view must hold: the task, the instructions and the plan.
+
+        If the preamble is large, this room reaches past a configured window, up to what the model takes.
+        """
         most = int((self.capacity_tokens or self.window_tokens) * _MARGIN / self.ratio) - self.preamble_tokens
         return max(self.limit - self.preamble_tokens, min(most, int(self.limit * tuning.THREAD_SHARE)))
 
     def high_water(self, with_tools: bool) -> int:
-        """A view past this is cut. The rest of the window is for the memory tools' rounds."""
+        """The size at which a view is evicted. With memory tools, part of the window stays free for their results."""
         least, most = _ROUNDS_TOKENS
         reserve = min(max(int((self.limit - self.preamble_tokens) * _ROUNDS_SHARE), least), most, self.limit // 4)
         return self.limit - reserve if with_tools else self.limit
 
     @property
     def recall_tokens(self) -> int:
-        """The most that searching may add to one message."""
+        """The most that recall may add to one message."""
         recall, most = self.policy.recall, self.limit * 3 // 5
         return 0 if recall.selector in ("none", "rule") else min(recall.budget_for(self.nominal_window), most)
 
     @property
     def overview_tokens(self) -> int:
-        """The same for a question about the whole conversation. A budget that the user has set holds for those too."""
+        """The most that recall may add for a question about the whole conversation.
+
+        It is larger than `recall_tokens`, unless the user has set the recall budget.
+        """
         usual = self.recall_tokens
         if self.policy.recall.budget_tokens is not None:
             return usual
@@ -133,7 +150,11 @@ class Budget:
         return min(self.policy.keep.touch_tokens, int(self.thread_tokens * tuning.TOUCH_SHARE))
 
     def size(self, entry: Entry, edit: Edit | None = None) -> int:
-        """What a message takes in a view. One that takes more of the bytes than of the tokens counts by its bytes."""
+        """The tokens that a message takes in a view, after `edit`.
+
+        If the upstream limits a body's bytes, a message that uses a larger share of the bytes than of the tokens, such
+        as an image, is counted by that share.
+        """
         if edit and (edit.takes_out or edit.strip_thinking):
             return tokens.measure(edit.apply(entry.message), self.spec)
         size = tokens.size(entry, self.spec)

@@ -1,4 +1,4 @@
-"""The catalog: says that messages have left the view and how to get them, and lists the turns that left altogether."""
+"""The catalog, a block that tells the model which messages have left its view and how to get them back."""
 
 import math
 from bisect import bisect_left
@@ -16,7 +16,10 @@ _LINE_TOKENS = 34
 def catalog(
     turns: Sequence[Page], limit_tokens: int, tool_names: Sequence[str], now: float, digests: Sequence[Digest] = ()
 ) -> str:
-    """`turns` are the user's messages that left. The newest are all listed, and older ones ever more sparsely."""
+    """Write the catalog within `limit_tokens`, or return "" if not even its opening note fits.
+
+    `turns` are the user's messages that left. The newest are all listed, and older ones ever more sparsely.
+    """
     note = "Earlier messages were archived to save space, and are cited by number."
     if tool_names:
         note += f" Find them with {tool_names[0]}, or read them by number with {tool_names[1]}."
@@ -39,7 +42,7 @@ def catalog(
 
 
 def _digest_lines(digests: Sequence[Digest], count: int) -> list[str]:
-    """A model's own lines on ranges of messages, evenly spaced if there are too many."""
+    """The lines for at most `count` digests, evenly spaced if there are more."""
     step = math.ceil(len(digests) / count) if count > 0 and digests else 0
     return [f"#{digest.start}-#{digest.end - 1}: {digest.text}" for digest in digests[::step]] if step else []
 

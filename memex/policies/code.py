@@ -1,4 +1,7 @@
-"""The names and lines in a message, and the calls of agents that write them as plain text. Linear in any text."""
+"""Finds identifiers, paths and code in a message, and tool calls that an agent writes as plain text.
+
+Every function takes time linear in the length of its text.
+"""
 
 import json
 import re
@@ -13,7 +16,7 @@ _WORD = re.compile(r"[A-Za-z0-9_]{4,}")
 _COMPOUND = re.compile(r"[A-Za-z0-9]_|_[A-Za-z]|[a-z0-9][A-Z]")
 _PATH_RUN = re.compile(r"[\w./@~+-]{4,}\(?")
 _FILE_END = re.compile(r"[^\W_][\w+-]\.[a-z][a-z0-9]{0,4}$")
-# Without a folder before it, only its ending tells `setup.py` from `self.name`.
+# Without a folder before it, only the extension tells a file such as `setup.py` from code such as `self.name`.
 _ENDINGS = frozenset(
     "bash bat c cc cfg cjs clj conf cpp cs css csv dart el erl ex exs gif go h heex hpp hs htm html ini ipynb "  # noqa: SIM905
     "java jl jpeg jpg js json jsonl jsx kt lock lua md mdx mjs ml nix pdf php pl png proto ps1 py pyi pyx rb rs rst "
@@ -36,7 +39,7 @@ def identifiers(text: str) -> set[str]:
 
 
 def paths(text: str) -> list[str]:
-    """What reads as the name of a file, with its folders, in order."""
+    """The words in `text` that look like file paths, in order."""
     runs = (run.rstrip(".") for run in dict.fromkeys(_PATH_RUN.findall(text)) if "." in run and len(run) <= _NAME_CHARS)
     return [run for run in runs if _ends_as_file(run)]
 
@@ -65,7 +68,7 @@ def base_name(path: str) -> str:
 
 
 def names(text: str) -> set[str]:
-    """Identifiers, and files by their path and by their name alone."""
+    """The identifiers and file paths in `text`, and the base name of each path."""
     files = paths(text)
     return identifiers(text).union(files, map(base_name, files))
 
@@ -76,7 +79,7 @@ def _weight(found: tuple[tuple[str, str], ...]) -> int:
 
 @cached(LRUCache(_CACHE_CHARS, _weight), lock=threading.Lock())
 def arguments(raw: str) -> tuple[tuple[str, str], ...]:
-    """Each text among a call's arguments, unescaped, with the key that it stands under."""
+    """Each string among a tool call's JSON arguments, unescaped, with its key."""
     try:
         return tuple(_texts("", json.loads(raw)))
     except (ValueError, RecursionError):
@@ -100,7 +103,7 @@ def readable(message: Message) -> str:
 
 
 def texts_of(message: Message) -> Iterator[str]:
-    """The same, text by text."""
+    """The parts of a message one by one: its text, its calls' arguments and its results."""
     yield message.text
     yield from (text for call in message.calls for _, text in arguments(call.arguments))
     yield from (result.text for result in message.results)
@@ -113,7 +116,10 @@ def code_blocks(text: str) -> list[tuple[str, str]]:
 
 
 def text_call(text: str) -> tuple[str, ToolCall] | None:
-    """A reply that ends in an element, a code block or labelled fields, as its words and that call."""
+    """Split a reply into its prose and a tool call that it writes as text, or return None if it has none.
+
+    Such a call is a closing XML element, a fenced code block, or labelled lines such as `Action: search`.
+    """
     text = text.rstrip()
     if (tag := _CLOSING_TAG.fullmatch(text, text.rfind("</"))) and (start := text.rfind(f"<{tag[1]}")) >= 0:
         body = text[start : tag.start()].partition(">")[2]
@@ -138,7 +144,7 @@ def _fields(body: str) -> dict[str, str]:
 
 
 def sections(text: str) -> list[tuple[str, int, int]]:
-    """The files in a paste: each name that has a line to itself, with where the text under it starts and ends."""
+    """Find the files in a paste: each path that has a line to itself, and the start and end of the text under it."""
     heads = [found for found in _HEADING.finditer(text) if is_path(found[1])]
     ends = [*(head.start() for head in heads[1:]), len(text)]
     return [(head[1], head.end() + 1, end) for head, end in zip(heads, ends, strict=False) if end > head.end() + 1]

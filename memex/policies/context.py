@@ -1,4 +1,4 @@
-"""All that the plan for one request depends on."""
+"""The inputs from which one request's view is decided."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,9 +13,9 @@ class Cache:
     """What has become of the provider's prompt cache since the conversation's last request."""
 
     expired: bool = False
-    """Whether it has dropped the last view."""
+    """Whether the provider has dropped the last view from its cache."""
     direct_expired: bool = False
-    """Whether it would have dropped the last history, which nobody would have refreshed."""
+    """Whether the last history would have expired too, had it been sent directly and without keep-alive requests."""
     refresh_cost: float = 0.0
     """What Memex has spent meanwhile on keeping the view cached, in fresh input tokens."""
 
@@ -28,11 +28,11 @@ class Context:
     setup: Setup
     budget: Budget
     previous: View | None = None
-    """The last view on this path."""
+    """The view of the previous request on this branch of the conversation."""
     splice: Splice | None = None
     """The memory-tool rounds behind the reply to `previous`, if the history goes on with that reply."""
     head: Mapping[str, str] = field(default_factory=dict)
-    """Ready-made blocks for the head of a new epoch, by what to call them if they are too large."""
+    """Blocks that open a new epoch, such as pins. Each key names its block in the header that reports an overflow."""
     has_workspace: bool = False
     """Whether a workspace offers pages of other sessions."""
     idle_s: float = 0.0
@@ -41,13 +41,13 @@ class Context:
     """When the request came, in seconds since 1970."""
     cache: Cache = Cache()
     evicts_ahead: bool = False
-    """Whether evictions by price are left to the pauses (`foresight`), where nobody waits for them."""
+    """Whether evictions by price are made between requests (see `foresight`), so that no request waits for one."""
     known_tokens: int | None = None
-    """The size of the request as it came, where the caller has that at hand."""
+    """`sent_tokens`, if the caller has already counted it."""
 
     @property
     def fixed_tokens(self) -> int:
-        """What every view holds besides the history: the preamble, and messages that the client has put in for now."""
+        """The size of what every view holds besides the history: the preamble and the client's temporary messages."""
         notes = self.history.rewrite.notes if self.history.rewrite else ()
         return self.budget.preamble_tokens + sum(map(self.budget.size, notes))
 

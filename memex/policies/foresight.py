@@ -1,8 +1,8 @@
 """Planning an eviction one request early, so that a local server can compute the new view while the client is busy.
 
-A local server's price is time. An eviction makes it compute the whole view again, and the user waits for that, unless
-it happens in a pause. So after each reply Memex asks whether the next request is likely to evict. If so, it evicts from
-the history as it stands, and the next request extends that view like any other.
+On a local server an eviction costs time: the server computes the whole view again, and the user waits for that *stall*
+unless it falls in a pause. So after each reply Memex asks whether the next request is likely to evict. If so, it evicts
+from the history as it stands, and the next request extends that view like any other.
 
 A pause that is long enough makes an eviction free, and Memex then takes it sooner than it otherwise would.
 """
@@ -17,9 +17,12 @@ from memex.policies.timing import Load, Moment
 from memex.policies.views import Reason, View
 
 _RECENT_PAGES = 8
-"""The next step is expected to be as large as the largest of so many before it."""
+"""The next step is expected to be as large as the largest of this many recent pages."""
 _MOST_STEP_SHARE = 1 / 3
-"""A step is never expected to take more of the room, or one huge result would bring on evictions at every step."""
+"""The cap on that estimate, as a share of the room.
+
+Without it, one huge result would cause an eviction at every step.
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +35,7 @@ class Pause:
     hides_stall: bool = False
     """Whether such pauses have lately lasted longer than the server takes to compute a new view."""
     others_hide_stall: bool = False
-    """The same for pauses of the other kind."""
+    """The same for the other kind of pause: the user's if this one is for tools, and the reverse."""
 
 
 def foresee(context: Context, pause: Pause) -> Reason | None:
@@ -43,7 +46,8 @@ def foresee(context: Context, pause: Pause) -> Reason | None:
     growth, high_water = _growth(context, view, pause), budget.high_water(bool(view.epoch.tool_names))
     if view.tokens + growth > high_water:
         return Reason.WINDOW_FULL
-    # The window may fill in a pause that is too short, so a paged view that is past half way leaves in this one.
+    # The window might otherwise fill during a pause that is too short, so a view that is half way to full is evicted
+    # now.
     late = (
         view.tokens - budget.preamble_tokens > (high_water - budget.preamble_tokens) * (1 + budget.policy.low_water) / 2
     )
@@ -91,7 +95,10 @@ def _reserve(context: Context, pause: Pause) -> int:
 
 
 def _next_moment(context: Context, view: View, pause: Pause) -> Moment:
-    """The next request as `timing` would see it. Where the pause hides the stall, no rent has to be waited for."""
+    """The expected next request, in the form that `timing` takes.
+
+    If the pause hides the stall, the rent counts as paid, so that the eviction need not wait for it.
+    """
     growth, now = _growth(context, view, pause), costing.moment(context, view)
     return replace(
         now,

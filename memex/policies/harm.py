@@ -1,4 +1,4 @@
-"""Harm that needs no model to measure: did the step that really came next use text that a view had lost?"""
+"""Measures without a model whether a view lost text that the recorded next step went on to use."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -10,13 +10,13 @@ from memex.policies.transcript.changes import changes
 
 LINE_CHARS = 30
 REPLACED_CHARS = 20
-"""A shorter line proves nothing: the model could have written it unseen."""
+"""The shortest lines that count, in a call and in the text that an edit replaces. A model could guess shorter ones."""
 _SAMPLE_LINES = 5
 
 
 @dataclass(frozen=True, slots=True)
 class Needs:
-    """What a step shows that the model knew."""
+    """The names and lines that a step uses, which the model must therefore have known."""
 
     names: frozenset[str]
     lines: frozenset[str]
@@ -31,11 +31,13 @@ class Harm:
     missing: tuple[str, ...]
     """What it needed that the history held and the view did not. A step with any is blind."""
     edits: bool
+    """Whether the step replaces text in a file."""
     blind_edit: bool
+    """Whether it replaces a line that only the history held."""
 
 
 def needs(reply: Sequence[Message]) -> Needs | None:
-    """From a reply's calls, or its code blocks where it has none. None for a reply that only talks."""
+    """What a reply's tool calls use, or its code blocks if it has no calls. None for a reply with neither."""
     calls = [call for message in reply for call in message.calls]
     texts = [text for call in calls for _, text in code.arguments(call.arguments)]
     if not calls:
@@ -54,7 +56,10 @@ def needs(reply: Sequence[Message]) -> Needs | None:
 
 
 def harm(needed: Needs, view: str, history: Callable[[], str]) -> Harm:
-    """`history` is asked for its text only if the view lacks something."""
+    """Compare what a step needed with the text of its view.
+
+    `history` returns the whole history's text, and is called only if the view lacks something.
+    """
     absent = [text for text in needed.names | needed.lines | needed.replaced if text not in view]
     held = history() if absent else ""
     lost = {text for text in absent if text in held}
@@ -64,7 +69,7 @@ def harm(needed: Needs, view: str, history: Callable[[], str]) -> Harm:
 
 
 def reach(needed: Needs, newest_first: Iterable[tuple[str, int]]) -> int:
-    """How many tokens back one must go through these texts, each with its size, to find all that they hold of it."""
+    """How many tokens back in the history a step's needs go. `newest_first` gives each message's text and size."""
     wanted, passed, farthest = set(needed.names | needed.lines), 0, 0
     for text, size in newest_first:
         passed += size
@@ -76,7 +81,7 @@ def reach(needed: Needs, newest_first: Iterable[tuple[str, int]]) -> int:
 
 
 def sample(result: str) -> list[str]:
-    """A few lines from all over a result, by which to know it elsewhere. None of a short one."""
+    """A few evenly spaced lines by which a tool result can be recognised elsewhere. A short result gives none."""
     lines = [line for line in map(str.strip, result.split("\n")) if len(line) >= LINE_CHARS]
     return (
         [lines[at * len(lines) // _SAMPLE_LINES] for at in range(_SAMPLE_LINES)] if len(lines) >= _SAMPLE_LINES else []
@@ -84,7 +89,7 @@ def sample(result: str) -> list[str]:
 
 
 def mostly_in(lines: Sequence[str], texts: Sequence[str]) -> bool:
-    """Whether the texts hold more than half of the lines. A miss reads them all, so it stops once that is known."""
+    """Whether the texts hold more than half of the lines. It stops early, since each miss scans all of the texts."""
     misses = (line for line in lines if not any(line in text for text in texts))
     return len(list(islice(misses, (len(lines) + 1) // 2))) < (len(lines) + 1) // 2
 

@@ -1,4 +1,4 @@
-"""How requests and sessions relate: what is a call for a title, a summary, an edit, or another conversation."""
+"""Tells a request for a title, a compaction's summary and an edited chat from a new conversation."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence

@@ -40,9 +40,10 @@ def namesakes(name: str, stored: Collection[str]) -> list[str]:
 
 
 def machine(name: str) -> str | None:
-    """The machine, if this is the id that Claude Code makes up for itself and so the name of no person.
+    """The machine's id if `name` is the id that Claude Code makes up for itself, and else None.
 
-    That id also says how the program was started and who is logged in, which changes for one and the same person.
+    Such a name stands for no person. It also says how the program was started and who is logged in, and those change
+    for one and the same person.
     """
     if older := _OLDER_CLAUDE_CODE.fullmatch(name):
         return _MACHINE + older[1]

@@ -12,10 +12,12 @@ _RECEIPT_TOKENS = 40
 
 
 def receipt(page: Page, text: str) -> str:
+    """The one line that stands for a whole tool result."""
     return f"[archived as page {page.id}: {text.count(chr(10)) + 1} lines, {len(text)} characters]"
 
 
 def gap(page: Page, start: int, end: int) -> str:
+    """The one line that stands for a part of a text."""
     return f"[archived as page {page.id}: characters {start} to {end} are not shown]"
 
 

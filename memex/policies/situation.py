@@ -1,4 +1,4 @@
-"""What the pager tells recall, and what recall answers."""
+"""The input that the pager gives to recall, and the output that it gets back."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,14 +20,14 @@ class Situation:
     budget_tokens: int = 0
     """The most that the rendered block may take, labels and delimiters included."""
     overview_tokens: int = 0
-    """The same for a question about the whole conversation, where that is more."""
+    """The larger budget that applies to a question about the whole conversation."""
     spent_tokens: int = 0
     """What recall has already added in this epoch."""
     window_tokens: int = 0
     epoch_start: bool = False
     """Whether this request starts an epoch, so that its prompt is uncached anyway."""
     steps_since: int = 0
-    """Messages after the newest user message; over zero inside an agent run."""
+    """How many messages follow the newest user message. It is above zero inside an agent's run."""
     now: float = 0.0
     search_tool: str = ""
     """The name under which the model is offered `memory_search`, if it is."""
@@ -42,6 +42,6 @@ class Recall:
     scores: Mapping[str, float] = field(default_factory=dict)
     """Confidence from 0 to 1 for each page quoted."""
     omitted: Mapping[str, float] = field(default_factory=dict)
-    """The same for the best candidates that did not get in."""
+    """The confidence of the best candidates that were not quoted."""
     degraded: str | None = None
     """What is broken, if the index or the encoder is."""

@@ -12,7 +12,7 @@ from memex.policies.pages import Page
 from memex.policies.timing import Account
 
 NO_TASK = -1
-"""The position under which the prefix's notes are kept when no user message can carry them."""
+"""The key in `View.edits` for blocks that no user message can carry."""
 
 
 class Reason(StrEnum):
@@ -47,14 +47,17 @@ class Digest:
 
 @dataclass(frozen=True, slots=True)
 class Rewrite:
-    """How a history differs from its path, where the client has rewritten it. Its entries have the new wording."""
+    """How the history that a client sends differs from the archived one, if the client has rewritten it.
+
+    The entries of the `History` have the new wording.
+    """
 
     absent: frozenset[int] = frozenset()
     """Positions past the floor that the client no longer sends. Their entries are empty."""
     notes: Sequence[Entry] = ()
-    """Messages that the client has put in for now, each before the message at its position. Every view holds them."""
+    """Temporary messages that the client has inserted, each before the one at its position. Every view holds them."""
     kept: int = 0
-    """How many opening messages it still sends ahead of the floor."""
+    """How many opening messages the client still sends ahead of the floor."""
     first_change: int = 0
     """The first position at which it differs from the session's last request."""
     retracted: frozenset[int] = frozenset()
@@ -68,14 +71,14 @@ class History:
     entries: Sequence[Entry]
     pages: Sequence[Page]
     floor: int = 0
-    """Where the client's own copy resumes, if it has trimmed or compacted what came before."""
+    """The position at which the client's own copy resumes, if it has trimmed or compacted what came before."""
     intact: bool = False
     """Whether it is known that the client has cleared no message."""
     digests: Sequence[Digest] = ()
-    """Oldest first, for the catalog."""
+    """The summaries of its old ranges, oldest first, for the catalog."""
     rewrite: Rewrite | None = None
     blanks: bool = False
-    """Whether blanks stand in it for a deleted page."""
+    """Whether placeholders stand in it for a deleted page."""
 
     def is_absent(self, position: int) -> bool:
         return self.rewrite is not None and position in self.rewrite.absent
@@ -89,14 +92,14 @@ class History:
         return self.page_index(position + 1) - 1
 
     def newest_user(self) -> Entry | None:
-        """The newest message that is the user's alone."""
+        """The newest user message that holds no tool results."""
         typed = (entry for entry in reversed(self.entries) if entry.message.role == "user")
         return next((entry for entry in typed if not self.is_absent(entry.position)), None)
 
 
 @dataclass(frozen=True, slots=True)
 class Setup:
-    """What stands ahead of the messages. `system`, `tools` and `pins` are hashes."""
+    """The parts of a request whose change starts a new epoch. `system`, `tools` and `pins` are hashes."""
 
     model: str
     system: str
@@ -114,10 +117,10 @@ class Edit:
     text: str | None = None
     """A stand-in for its text and media."""
     append: str = ""
-    """Behind its text. In a message of results it goes inside the last one, and has no more authority than that."""
+    """Text to add at the end. In a message of results it goes inside the last result, and has no more authority."""
     strip_thinking: bool = False
     words_only: bool = False
-    """Of a message of results, only the user's words beside them stay."""
+    """Whether a message of tool results keeps only the user's words beside them."""
     lead: str = ""
     """Only in views of format 1: an assistant message to put before it, in place of those that left."""
 
@@ -169,27 +172,27 @@ class Epoch(msgspec.Struct, frozen=True):
     reason: Reason
     setup: Setup
     cut: int = 0
-    """The tail starts here."""
+    """The position at which the tail starts. It is 0 if nothing has been evicted."""
     retained: tuple[int, ...] = msgspec.field(default=(), name="pinned")
-    """Positions before the cut that stay."""
+    """The positions before the cut whose messages stay in view."""
     tool_names: tuple[str, ...] = ()
     """The names under which the search and open tools are offered, if they are."""
     loose_thinking: bool = False
-    """Thinking that is bound to an older prefix is still in view, so the provider must be told to drop it."""
+    """Whether thinking that is bound to an older prefix is still in view, so that the provider must drop it."""
     prefix: str = ""
     """A hash of all that precedes the tail."""
     lacks: str = ""
-    """The part of the thread that did not fit, if any."""
+    """The kind of promised page that did not fit, such as the task or the plan, if any."""
     blanks: bool = False
-    """Whether its history has blanks where the client has text."""
+    """Whether its history has placeholders for deleted text that the client still sends."""
     tools_edition: int = 1
     """Which wording of the memory tools it offers. They are part of the prefix, so an epoch keeps its own."""
     began: int = 0
     """How many messages the history had at its first request."""
     stable: int = 0
-    """How many of the items that open its layout the next eviction is expected to leave as they are."""
+    """How many of the view's opening messages the next eviction is expected to leave as they are."""
     reused: int = 0
-    """The same count of the epoch before, if this one does open with those items."""
+    """The previous epoch's `stable`, if this one opens with the same messages, and else 0."""
     price: int | None = None
     """What its eviction added to the cost of its first request, in fresh input tokens. Negative if it saved at once."""
     payback_requests: int | None = None
@@ -210,7 +213,7 @@ class View:
     tokens: int
     window_tokens: int
     edits: Mapping[int, Edit] = field(default_factory=dict)
-    """By position. One at the start of a run of messages that left is a note of our own, in their place."""
+    """The edits by position. An edit at the first position of an evicted run is a note that stands for that run."""
     splices: Mapping[int, Splice] = field(default_factory=dict)
     recalled: Mapping[str, float] = field(default_factory=dict)
     """Pages quoted by this epoch's recall, with their confidence."""
@@ -220,7 +223,7 @@ class View:
     over: str | None = None
     """What must stay and does not fit, if anything."""
     touch_tokens: int = 0
-    """What this epoch's steps have paged in."""
+    """How many tokens of files this epoch's steps have paged in."""
     account: Account = field(default_factory=Account)
     """What the conversation has cost so far, beside what it would have cost going direct."""
 
@@ -232,7 +235,7 @@ class View:
 
     @property
     def shortfall(self) -> str | None:
-        """What the view should hold and cannot, or holds at the price of passing the window."""
+        """Names what must stay but was cut short, or made the view pass its window. None if all is well."""
         return self.over or (f"{self.epoch.lacks} cut short" if self.epoch.lacks else None)
 
     def positions(self) -> Iterator[int]:

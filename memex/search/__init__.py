@@ -7,7 +7,7 @@ that belongs to one end user, workspace and agent. A *mark* says how far a sessi
 - `indexes`: `Memory.index`, which takes in new pages and forgets deleted ones
 - `retrieval`: from a question to a recall, hits or a page. `gather` adds the pages of other sessions
 - `profiles`: what an end user has said that is meant to last
-- `scope`, `workspaces`, `secrets`: what a request may see
+- `scope`, `workspaces`: which pages a request may see. `sharing` and `secrets` mask credentials in them
 - `hot`, `disk`: the indexes in memory, and the persistent one
 - `ingest`: keeps both up with the archive
 - `models`: the encoder and trained rankers

@@ -11,6 +11,8 @@ Piece = Literal["encoder", "index"]
 
 
 class Health:
+    """The current problem of the encoder and of the index, for headers, logs and the status route."""
+
     def __init__(self) -> None:
         self.problems: dict[Piece, str] = {}
 
@@ -19,7 +21,7 @@ class Health:
         return ", ".join(sorted(self.problems.copy())) or None
 
     def fail(self, piece: Piece, error: BaseException) -> None:
-        """Logged once for each spell of trouble."""
+        """Record a failure. It is logged only if the piece was working until now."""
         problem = f"{type(error).__name__}: {error}"[:400]
         if piece not in self.problems:
             advice = "recall goes by words alone" if piece == "encoder" else "`memex reindex` rebuilds it"
@@ -31,7 +33,7 @@ class Health:
 
     @contextmanager
     def guard(self, piece: Piece) -> Iterator[None]:
-        """The boundary at which any failure of `piece` costs only what it would have added."""
+        """Catch any failure of `piece` and record it, so that the request goes on without what the piece would add."""
         try:
             yield
         except Exception as error:

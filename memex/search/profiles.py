@@ -13,7 +13,10 @@ _READ_CHUNKS, _CLOSELY_READ = 4000, 160
 
 
 def read(gatherer: Gatherer, others: OtherSessions, seconds: float) -> list[Statement]:
-    """Strongest first. Up to `seconds` go to vectors that are not made yet."""
+    """The statements of a user's profile, strongest first.
+
+    It spends up to `seconds` on vectors that are not made yet.
+    """
     tenant, embeddings = others.group.tenant, gatherer.embeddings
     has_encoder = embeddings.encoder() is not None
     part = gatherer.part(others, (), None, seconds, [profile.SUBJECT])

@@ -1,4 +1,4 @@
-"""What a request may reach, and where search reads the archive."""
+"""The pages that a request may search, and the interface through which search reads the archive."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,15 +9,15 @@ from memex.policies.pages import Page
 
 @dataclass(frozen=True)
 class Pool:
-    """What one request may reach."""
+    """The pages that one request may search: those of its own session, and those of its workspace."""
 
     tenant: str
     user: str
-    """The request's end user or "", part of a workspace's namespace."""
+    """The request's end user, or "". Two users never share a workspace, even one of the same name."""
     workspace: str | None
     agent: str
     tree: str
-    """Shared by forks: a cache key, never a permission."""
+    """The id that a session shares with its forks. It is used as a cache key, and never grants access."""
     session: str
     name: str
     """The client's session header or ""."""
@@ -57,18 +57,21 @@ class PoolSource(Protocol):
         """The name under which a stored end user shares workspaces."""
 
     def sessions(self, tenant: str) -> Sequence[Session]:
-        """Newest first."""
+        """The tenant's sessions, newest first."""
 
     def pages(self, tenant: str, session: str) -> Sequence[Page]:
-        """The whole path, and the last reply if it was never sent back."""
+        """A session's pages, with its last reply even if the client never sent that back."""
 
     def pages_in(self, tenant: str, tree_id: str, session: str) -> Sequence[Page]:
-        """The same for a session whose tree is known."""
+        """Like `pages`, and quicker, for a session whose tree is known."""
 
     def moved(self, tenant: str, since: float) -> Sequence[Session]:
-        """Those with a request since that time."""
+        """The sessions that have had a request since that time."""
 
     def places(self, tenant: str, tree_id: str, pages: Sequence[Page]) -> Sequence[tuple[int, ...]]:
-        """For each page, what lets `pages_at` read it without its session; empty if it is not saved yet."""
+        """For each page, an address by which `pages_at` reads it without its session.
+
+        It is empty for an unsaved page.
+        """
 
     def pages_at(self, tenant: str, places: Sequence[tuple[int, ...]]) -> Sequence[Page | None]: ...

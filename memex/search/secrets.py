@@ -1,7 +1,7 @@
 """Masking credentials before text enters a workspace.
 
 A credential is known by its shape, as API keys are, or by what stands beside it: a name such as `DB_PASS`, an option of
-a command, a phrase, or the heading of a table's column. One with neither is found only as an echo, by `sharing`.
+a command, a phrase, or the heading of a table's column. `sharing` also masks it wherever its session repeats it.
 """
 
 import re
@@ -23,21 +23,21 @@ _PASSWORD = (
 )
 _NAME = rf"(?:{_PASSWORD}|secret|(?:api|access|private|secret)[ _-]?key|token|密钥)"
 _DRESS = r"(?:\\?[\"'`]|[*_]{1,2}|\])?"
-"""What may close a name: a quote, or Markdown's emphasis."""
+"""What may stand right after a name: a quote, or Markdown's emphasis."""
 _WHOSE = r"(?: (?:for|to|of|on) [\w .@/'-]{1,40}?)?"
 _IS = (
     r"(?:=>|:=|[:=：是为→]|->|[-–—] "
     r"|(?:is|was|ist|est|es|will be|should be)(?: now| still| set to)?:?|(?:set |changed )?to )"
 )
 _ODD = r"(?P<value>(?=[!-~]{0,80}[\d!@#$%^&*][!-~]|[!-~]{0,80}[\d@#$%^&])[!-'+-~][!-'*-~]{5,200})(?![!-~])"
-"""A value that is no word, since it has a digit or a symbol."""
+"""A value that cannot be an ordinary word, since it has a digit or a symbol."""
 _QUOTED = r"\\?(?P<quote>[\"'`]|\*\*)(?P<value>(?:(?!(?P=quote))[^\n]){4,200}?)\\?(?P=quote)"
 _ARGUMENT = r"(?P<quote>[\"']?)(?P<value>(?<=[\"'])[^\"'\n]{1,200}|[^\s\"'$<-][^\s\"']{0,200})"
-# What chats hold and source files do not, and keys newer than those rules.
+# Rules that detect-secrets lacks: keys that appear in chats rather than in source files, and newer formats.
 _KEY_RULES = (
     r"\b(?:sk-|[sr]k_test_|github_pat_|hf_|gsk_|xai-|AIza|npm_|whsec_|ya29\.)(?=[\w-]{0,80}[0-9A-Z])[\w-]{20,}",
     r"(?i)\b(?:bearer|authorization: basic) (?P<value>[\w.~+/=-]{16,})",
-    # Its rules for these two take quadratic time.
+    # The library's own rules for these two take quadratic time.
     r"sk-[\w-]{20,200}?T3BlbkFJ",
     r":_authToken=\s*+(?P<value>npm_\S+|[A-Fa-f0-9-]{36})",
 )
@@ -72,7 +72,7 @@ _NO_SECRET = re.compile(
     r"|<[\w -]+>|wrong|(?:in)?correct|(?:in)?valid|expired|missing|empty|hashed|encrypted|changed|unknown|(?:in)?secure"
     r"|strong|stored|hidden|visible|different|needed|ignored|rejected|accepted|protected)\W?"
 )
-"""What stands in a password's place in code and in prose."""
+"""Placeholders and ordinary words that stand where a password would, in code and in prose."""
 _COLUMN = re.compile(rf"(?i)[ *`]*(?:\w+ )?{_NAME}[ *`]*")
 _TABLE = re.compile(r"^(?:\|.*\|[ \t]*\r?(?:\n|\Z)){3,}", re.MULTILINE)
 _ASKS_FOR_ONE = re.compile(
@@ -212,7 +212,7 @@ def values(text: str, *, typed: bool) -> list[str]:
 
     Source code is full of `password = "test"`, so a short plain word counts only where a user `typed` it.
     """
-    spans = (*_spans(text, by_shape=False), *_columns(text))  # One that has a shape is found wherever it stands.
+    spans = (*_spans(text, by_shape=False), *_columns(text))  # A key with a known shape is masked anyway.
     found = (text[start:end].rstrip(".,;:").strip("\"'`*") for start, end in spans)
     # In a URL or a connection string, the next field has been taken for a part of the value.
     found = (part for one in found for part in {one, re.split(r"[&;]\w+=", one)[0]})
@@ -220,7 +220,7 @@ def values(text: str, *, typed: bool) -> list[str]:
 
 
 def answered(question: str, answer: str) -> list[str]:
-    """The credential in an answer that is little else, to a question that asks for one."""
+    """The credential in a short answer to a question that asks for one."""
     words = answer.split() if len(answer) <= 200 else []
     if not (0 < len(words) <= 4 and _ASKS_FOR_ONE.search(question)):
         return []

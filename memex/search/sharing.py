@@ -19,18 +19,21 @@ from memex.policies.transcript.steps import text_results
 from memex.search import secrets
 
 _MOST_SECRETS = 256
-"""Each costs a pass over the session. Those that a user typed come first, and then the newest."""
+"""The most credentials masked in one session, since each costs a pass over it.
+
+Typed ones come first, then the newest.
+"""
 _REMEMBERED_MESSAGES = 200_000
 _ENDING_CHARS = 400
 _ENDS_IN_A_CALL = re.compile(r"(?:</\w+>|^Action(?: Input)?: .*)\s*\Z", re.MULTILINE)
 
 
 class Reworded(Page):
-    """A page that other sessions may not have as it is stored, and so must not read without its session."""
+    """A page whose shared text differs from its stored text, so that it must never be read straight from the archive."""
 
 
 def as_shared(pages: Sequence[Page]) -> list[Page]:
-    """The pages with every secret's echo masked, and with output that came as a user message marked as output.
+    """The pages with every repeat of a credential masked, and program output in user messages marked as output.
 
     A page that needs neither is the same object.
     """

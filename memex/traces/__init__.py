@@ -4,9 +4,9 @@ A *trace* is the record of one request, and its *ledger* holds its input cost be
 one policy's series of views: the served one, or the shadow one. A *label* is somebody's verdict on a page or a view.
 
 - `recorder`: plans shadow views and writes traces, behind a `queue`. Start here
-- `tracing`: builds a trace, from `costs`, `prompt_caches` and `grading`
-- `bill`: defines the whole bill and the client that compacts. `lines` applies both to one trace
-- `tally`, `report`: add the lines up. `trial` sets active sessions against those in shadow mode
+- `tracing`: builds a trace. `costs` writes its ledger, `prompt_caches` knows what was cached, and `grading` finds harm
+- `bill`: defines the whole bill, and models a client that compacts by itself. `lines` applies both to one trace
+- `tally`, `report`: add the lines up. `trial` compares active sessions with those in shadow mode
 - `whatif`: estimates the same traffic under other settings. `advice` gives the verdict on them
 - `verdicts`: adds labels up
 - `detail`, `rebuild`, `sent`: one trace's pages, its views as request bodies, and their text for people

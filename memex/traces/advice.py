@@ -1,4 +1,4 @@
-"""One plain verdict on a what-if. Its words and figures are all those of the one row whose setting it offers."""
+"""Turns the rows of a what-if into one plain verdict. All of its figures come from the row that it recommends."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -27,7 +27,10 @@ def unfit(row: Json, requests: int) -> str | None:
 
 
 def verdict(rows: Sequence[Json], requests: int, *, active: bool) -> Json:
-    """`offer` is the row to serve with, or None where Memex would not help. `helps` is None on too little traffic."""
+    """Say whether Memex would lower the bill, and with which setting.
+
+    `offer` is the row to serve with, or None where Memex would not help. `helps` is None on too little traffic.
+    """
     if requests < LEAST_REQUESTS:
         text = f"A verdict needs {LEAST_REQUESTS} answered requests, and there are {requests} so far."
         return {"helps": None, "offer": None, "text": text}
@@ -49,7 +52,10 @@ def verdict(rows: Sequence[Json], requests: int, *, active: bool) -> Json:
 
 
 def _choose(rows: Sequence[Json]) -> Json | None:
-    """The setting in use, unless evicting by price is clearly cheaper. Failing both, a window that saves enough."""
+    """Choose the setting in use, unless evicting by price is clearly cheaper.
+
+    If neither is among the rows, choose the largest window that saves enough.
+    """
     current = next((row for row in rows if row["current"]), None)
     by_price = next((row for row in rows if row["window_tokens"] is None), None)
     if current and not (by_price and by_price["cost_ratio"] <= current["cost_ratio"] - WORTHWHILE_SAVING):

@@ -24,7 +24,7 @@ WORTHWHILE_SAVING = 0.03
 _RESERVE_TOKENS = 33_000
 """How far short of its window the client compacts: at 167k of 200k, and at 67k of 100k."""
 _KEPT_TOKENS = 9000
-"""What follows the system prompt and tools afterwards: the summary, and the files that the client attaches again."""
+"""What the client keeps after a compaction, besides its preamble: the summary, and the files that it attaches again."""
 _SUMMARY_TOKENS = 4000
 _CODEX_SHARE = 0.9
 """Codex, the client of the Responses API, compacts at this share of its window."""
@@ -64,7 +64,7 @@ def is_long(prices: Prices, tokens: float) -> bool:
 
 
 def cached(prices: Prices, shared_tokens: float) -> int:
-    """How many of the model's tokens its cache serves, of a prefix of this size that it has seen."""
+    """How many of the model's tokens come from the cache, if the provider has seen the first `shared_tokens` before."""
     tokens = int(shared_tokens * prices.token_ratio)
     return tokens - tokens % prices.cache_block_tokens if tokens >= prices.cache_min_tokens else 0
 
@@ -110,7 +110,7 @@ class Compaction:
 
     @classmethod
     def of(cls, window_tokens: int, dialect: str, preamble_tokens: float, ratio: float) -> "Compaction":
-        """For a client that takes its window to be `window_tokens` of the model's tokens."""
+        """The compaction of a client that takes its window to be `window_tokens` of the model's tokens."""
         reserve = window_tokens * (1 - _CODEX_SHARE) if dialect == "responses" else _RESERVE_TOKENS
         at_tokens = (window_tokens - min(reserve, window_tokens / 3)) / ratio
         # A preamble that fills the window must still leave the client room to work.
@@ -131,7 +131,7 @@ class Compaction:
         return known_tokens > self.preamble_tokens and self.count(known_tokens) < self.count(history_tokens)
 
     def prompt_tokens(self, history_tokens: float) -> float:
-        """What the client then sends."""
+        """The size of the client's prompt when the whole history has this size."""
         return history_tokens - self.count(history_tokens) * self._span_tokens
 
     def summarised_tokens(self, history_tokens: float) -> float:

@@ -1,4 +1,4 @@
-"""A finished request's ledger: what its input cost, beside the whole history sent to the same cache. Pure."""
+"""Writes a finished request's ledger: what its input cost, and what sending the whole history would have cost."""
 
 import sys
 from collections.abc import Sequence
@@ -34,13 +34,13 @@ class CacheState:
     expired: bool = False
     """Whether the session's last request is no longer cached."""
     direct_expired: bool = False
-    """Whether that would be so going direct, where nobody keeps the cache alive."""
+    """Whether it would have expired without Memex, when nobody keeps the cache alive."""
     absent: bool = False
     """Whether the upstream has shown that it caches nothing."""
     direct_absent: bool = False
-    """Whether it has shown that of the messages in the client's own requests, which may lack cache markers."""
+    """Whether it has shown that it caches no messages of the client's own requests, which may lack cache markers."""
     growth_ratio: float | None = None
-    """As in `Ledger`."""
+    """The model's tokens per o200k token, measured on what the session's prompts have grown by."""
 
 
 def shared_prefix(turn: Turn, cache: CacheState) -> int:
@@ -132,7 +132,7 @@ def account(call: Call, outcome: Outcome, turn: Turn | None, cache: CacheState, 
 
 
 def own(call: Call, turn: Turn, usage: Usage | None, *, answered: bool, warm: bool) -> Ledger:
-    """The ledger of a request that only has a view cached. Going direct there would have been none."""
+    """The ledger of a keep-alive or warm-up request. Its direct cost is zero, since only Memex sends these."""
     size = turn.plan.view.tokens
     shared = size if warm else turn.context.budget.preamble_tokens
     prices, credible = _prices(call, size, usage, CacheState())
@@ -161,7 +161,7 @@ def _prices(call: Call, counted_tokens: int, usage: Usage | None, cache: CacheSt
 def _input_cost(
     prices: Prices, steps: Sequence[tuple[int, int]], usages: Sequence[Usage | None]
 ) -> tuple[Basis, float]:
-    """From the upstream's counts if every round has them, else from each round's size and its cached prefix."""
+    """The input cost and its basis: the upstream's counts if every round has them, and else each round's own sizes."""
     counted = [usage for usage in usages if usage and usage.prompt_tokens and usage.cached_tokens is not None]
     if len(counted) != len(steps):
         return "modelled", sum(bill.input_cost(prices, *step) for step in steps)
@@ -169,7 +169,7 @@ def _input_cost(
 
 
 def _counted_output(call: Call, outcome: Outcome, prices: Prices) -> int:
-    """A stream carries no usage unless its client asks for that, and its output is billed all the same."""
+    """Count the reply's tokens if the upstream did not, as in a stream whose client asked for no usage. Else 0."""
     if outcome.usages and (last := outcome.usages[-1]) and last.output_tokens:
         return 0
     return round(sum(tokens.count_message(call.dialect.read(raw)) for raw in outcome.echo) * prices.token_ratio)

@@ -1,4 +1,4 @@
-"""A trace in full: its pages are worked out from the stored plans when somebody asks."""
+"""Describes one trace as JSON. Its pages are not stored with it, and are worked out from the stored plans."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -58,6 +58,7 @@ def pair(trace: Trace) -> tuple[ViewName, ViewName] | None:
 
 
 def scene(archive: Archive, record: Record) -> Scene:
+    """Read a traced request's history and views from the archive."""
     if not record.tree:
         return Scene(History((), ()), {})
     keys = {name: lane.plan for name, lane in lanes(record).items()}
@@ -68,7 +69,7 @@ def scene(archive: Archive, record: Record) -> Scene:
 
 
 def summary(record: Record) -> Json:
-    """All that needs no look at the conversation."""
+    """The part of a trace's description that needs no read of the conversation."""
     trace = record.trace
     plain = {name: value for name, value in msgspec.structs.asdict(trace).items() if name not in ("served", "shadow")}
     place = {"id": record.id, "tenant": record.tenant, "session": record.session, "time": record.time}
@@ -81,7 +82,7 @@ def summary(record: Record) -> Json:
 
 
 def brief(record: Record) -> Json:
-    """Enough for a line in a long list. `after` is the id of the history's last message."""
+    """The few fields that a long list of requests shows. `after` is the id of the history's last message."""
     trace, lane = record.trace, record.trace.served
     found = {"id": record.id, "time": record.time, "after": record.node, "status": trace.status, "mode": trace.mode}
     found |= {"action": trace.action, "is_own": trace.is_own}
@@ -134,7 +135,7 @@ def _lane(trace: Trace, lane: Lane, forwarded: bool) -> Json:
 
 
 def states(history: History, view: View) -> dict[str, str]:
-    """By page: prefix, tail, recall, receipt or archived."""
+    """Where each page stands in a view, by page id: prefix, tail, recall, receipt or archived."""
     whole, present = {page.id for page in view.whole_pages(history)}, set(view.positions())
 
     def state(page: Page) -> str:
@@ -171,7 +172,10 @@ def listed(page: Page) -> Json:
 
 
 def _candidates(record: Record, past: Scene, placed: Mapping[str, Mapping[str, str]]) -> list[Json]:
-    """The pages that some view holds, quotes or nearly quoted, or the model read. Of very many, the tail is cut."""
+    """The pages that a view holds, quotes or nearly quoted, or that the model opened.
+
+    If there are too many, those of the tail are dropped first.
+    """
     near = {page for lane in lanes(record).values() for page in lane.omitted_scores}.union(record.trace.opened)
 
     def rank(page: Page) -> int:

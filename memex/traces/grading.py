@@ -1,4 +1,8 @@
-"""Harm in live traffic: blind steps where the model saw everything, and re-reads where it did not. Pure."""
+"""Finds harm in live traffic.
+
+Where the model saw the whole history, as in shadow mode, its reply shows whether a view would have left it blind. Where
+it saw a view, its tool results show whether it had to read evicted text again.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -13,11 +17,11 @@ from memex.policies.views import History
 
 _READ_TOKENS = 400_000
 _READ_PAGES = 600
-"""Older text is not looked at, so that the work does not grow with the history."""
+"""How far back the history is read, so that the work does not grow with it."""
 
 
 class Grader:
-    """Holds a request's real reply against views that the model did not get."""
+    """Compares a request's real reply with views that the model did not get."""
 
     def __init__(self, call: Call, outcome: Outcome, history: History) -> None:
         self._call, self._history = call, history
@@ -32,9 +36,10 @@ class Grader:
         return harm.harm(self._needs, view, lambda: "\n".join(text for text, _ in self._sent()))
 
     def reach(self) -> int | None:
+        """How many tokens back in the history the reply's needs go, or None if the reply shows no needs."""
         if self._needs is None:
             return None
-        # The system prompt is in every view, so it stands nearest.
+        # The system prompt is in every view, so it counts as distance zero.
         return harm.reach(self._needs, [(self._system, 0), *self._sent()])
 
     @cached_property
@@ -51,7 +56,11 @@ class Grader:
 
 
 def read(turn: Turn) -> Literal["new", "again", "evicted"] | None:
-    """What the results that have just come hold, against the view on which the model asked for them."""
+    """Classify the newest tool results against the view on which the model asked for them.
+
+    They are "new" text, text that the model read "again" although it was in view, or text that had been "evicted". None
+    means that the request brings no results.
+    """
     history, asked_on = turn.match.history, turn.context.previous
     if asked_on is None or asked_on.length >= len(history.entries):
         return None

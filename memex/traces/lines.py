@@ -15,13 +15,13 @@ from memex.traces.bill import Compaction
 
 @dataclass(frozen=True, slots=True)
 class Line:
-    """Costs are in fresh input tokens."""
+    """One request's cost with Memex and without it, in fresh input tokens."""
 
     input_cost: float = 0.0
-    """With the rounds of the memory tools."""
+    """The input cost, with the rounds of the memory tools."""
     output_cost: float = 0.0
     direct_input_cost: float = 0.0
-    """With the summary's request and its output, if the client would have compacted now."""
+    """The input cost without Memex. It includes the summary's request and output if the client would have compacted."""
     direct_output_cost: float = 0.0
     direct_tokens: int = 0
     """What the client would have sent without Memex, in o200k."""
@@ -93,7 +93,7 @@ def output_cost(ledger: Ledger, prompt_tokens: float) -> float:
 
 
 def lacks_reported_output(ledger: Ledger) -> bool:
-    """Whether the upstream left the size of its reply unsaid."""
+    """Whether the upstream did not report the size of its reply."""
     return ledger.counted_output_tokens > 0 or not (ledger.reported and ledger.reported.output_tokens)
 
 

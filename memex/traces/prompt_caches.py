@@ -1,4 +1,4 @@
-"""What upstreams' prompt caches hold that a session's own plans do not show."""
+"""Tracks what upstreams have cached beyond what a session's own plans show, such as another session's preamble."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from memex.traces.costs import CacheState
 _MAX_ENTRIES = 20_000
 _LEAST_PREFIX_TOKENS = 128
 _SURE_PREFIX_TOKENS, _SURE_MISSES = 4096, 2
-"""Every provider caches so many tokens of messages, so that many misses on them show that they are not cached."""
+"""Every provider caches a prefix of this size, so this many misses on one show that its messages are not cached."""
 
 
 @dataclass(slots=True)
@@ -29,7 +29,7 @@ class _Evidence:
 
 @dataclass(slots=True)
 class _Growth:
-    """One session's prompts, by our count and by the upstream's: the last, and all that they have grown by."""
+    """One session's last prompt size and its total growth, each by our count and by the upstream's."""
 
     counted: int = 0
     reported: int = 0
@@ -42,7 +42,7 @@ class PromptCaches:
 
     def __init__(self) -> None:
         self._seen = LRUCache[Hashable, float](_MAX_ENTRIES)
-        """When each was last sent."""
+        """When each preamble or reply was last sent."""
         self._evidence = LRUCache[Hashable, _Evidence](_MAX_ENTRIES)
         self._growth = LRUCache[Hashable, _Growth](_MAX_ENTRIES)
 
@@ -61,7 +61,7 @@ class PromptCaches:
         return self._believed(call, outcome, turn, cache)
 
     def _growth_ratio(self, call: Call, outcome: Outcome, turn: Turn) -> float | None:
-        """Learnt from the requests that extend the one before them."""
+        """The model's tokens per o200k token, learnt from requests that extend the one before them."""
         usage = next(iter(outcome.usages), None)
         if not (outcome.turn and outcome.sent_tokens and usage and usage.prompt_tokens):
             return None
@@ -74,7 +74,9 @@ class PromptCaches:
         return round(ratio, 4) if seen.counted_growth >= _SURE_PREFIX_TOKENS and least <= ratio <= most else None
 
     def _reply_tokens(self, call: Call, outcome: Outcome, turn: Turn) -> int:
-        """vLLM keeps what it generates, which counts if the client sends it back as it was."""
+        """The size of the previous reply if it is cached: vLLM keeps what it generates, if the client sends it back as
+        is.
+        """
         entries, previous, size = turn.match.history.entries, turn.context.previous, 0
         if call.upstream and call.upstream.kind == "vllm":
             if previous and previous.length < len(entries):

@@ -67,7 +67,7 @@ def past(archive: Archive, record: Record) -> Past:
 
 
 def views(archive: Archive, record: Record, spec: ModelSpec, *, with_memory_tools: bool) -> bytes:
-    """JSON with a body for each view. The prompt is as it was; sampling fields are not stored."""
+    """Return JSON with a request body for each view. The prompts are exact, but sampling fields are not stored."""
     then = past(archive, record)
     scene, dialect = then.scene, then.dialect
     direct = _body(dialect, record.trace.model, then.system, then.sent, then.tools)

@@ -1,4 +1,4 @@
-"""Traces added up: by group, over time and by pair of policies."""
+"""Adds traces up: by group, over time and by pair of policies."""
 
 import math
 import time
@@ -35,7 +35,7 @@ _LATEST_REQUESTS = 2000
 
 
 class _Comparison:
-    """Two policies, over the requests that both planned."""
+    """Compares two policies over the requests that both planned."""
 
     def __init__(self) -> None:
         self._sums = Counter[str]()
@@ -97,7 +97,7 @@ def build(
     windows: Sequence[int],
     users: Mapping[str, str],
 ) -> Json:
-    """One pass over the traces. Blocking.
+    """Build the report in one pass over the traces. It blocks.
 
     `by` names some of `GROUPS`, and `users` gives each session's user. Without `windows` the usual ones are tried.
     """

@@ -40,7 +40,7 @@ _KEPT_FOR = {
     "state": "it changes how later messages are read, or is a call that is still open",
     "needed": "another kept message needs it",
 }
-"""For each reason that a plan can store."""
+"""The wording of each value of `keep.candidates.Why`."""
 _ADDED_FOR = {
     "facts": "the policy's core facts",
     "pins": "pinned",
@@ -55,7 +55,7 @@ _ADDED_FOR = {
 
 
 def describe(archive: Archive, record: Record, name: ViewName | None, spec: ModelSpec) -> Json:
-    """One view of a request. With no `name`, the one that went upstream."""
+    """Describe one view of a request, message by message. With no `name`, it is the one that went upstream."""
     past, lanes = rebuild.past(archive, record), detail.lanes(record)
     forwarded: ViewName = "served" if "served" in lanes and record.trace.mode != "shadow" else "direct"
     name = name or forwarded
@@ -139,7 +139,7 @@ def _lines(page: Page) -> Iterator[str]:
 
 
 def _left(history: History, view: View, text: str) -> list[Json]:
-    """Every page that is not in view whole. Of one that is there in part, how many lines are."""
+    """List every page that is not wholly in view. For one that is partly there, count the lines that were sent."""
     states, found = detail.states(history, view), []
     for page in (page for page in history.pages if states[page.id] not in ("prefix", "tail")):
         found.append(detail.listed(page) | {"state": states[page.id], "deleted": page.deleted})

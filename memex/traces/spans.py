@@ -16,7 +16,7 @@ _EXPORT_TIMEOUT_S = 3
 
 
 class Spans:
-    """Sends them in batches, from a thread of its own."""
+    """Exports spans in batches, from a thread of its own."""
 
     def __init__(self, endpoint: str) -> None:
         self.endpoint = endpoint

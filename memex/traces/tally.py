@@ -59,11 +59,11 @@ class Money:
             self._usd[name] += lines.dollars(ledger, cost)
 
     def usd(self, name: str) -> float | None:
-        """None unless every model has a price."""
+        """A cost in dollars, or None unless every model has a price."""
         return None if self._unpriced or not self.tokens else round(self._usd.get(name, 0), 6)
 
     def ratio(self, part: str, whole: str) -> float | None:
-        """Of dollars where they are known, since the tokens of different models do not cost the same."""
+        """The ratio of two costs. It is taken in dollars where they are known, since models' tokens differ in price."""
         sums = self._usd if self.usd(whole) else self.tokens
         return ratio(sums.get(part, 0), sums.get(whole, 0))
 
@@ -74,7 +74,7 @@ class Money:
 
 
 class Tally:
-    """Takes traces in any order."""
+    """Sums the traces that are added to it, in any order."""
 
     def __init__(self) -> None:
         self._counts, self._money = Counter[str](), Money()
@@ -109,7 +109,7 @@ class Tally:
         self._plan_ms.append(trace.plan_ms)
 
     def row(self) -> dict[str, Any]:
-        """Flat, so that it is a line of CSV as it stands."""
+        """The totals as one flat row, which can be written as CSV."""
         counts, money, waits = self._counts, self._money, sorted(self._first_byte_ms)
         billed, measured, planned = counts["requests"] - counts["unbilled"], counts["measured"], counts["shadowed"]
         costs, projected = money.row(*_COSTS), money.row(*_PROJECTED)

@@ -13,7 +13,7 @@ from memex.traces.costs import CacheState
 
 @dataclass(slots=True)
 class Lanes:
-    """A request's plans."""
+    """A request's plans under the served and the shadow policy. `unplanned` says why a plan is missing."""
 
     served: Turn | None
     shadow: Turn | None = None
@@ -21,6 +21,7 @@ class Lanes:
 
 
 def build(call: Call, outcome: Outcome, lanes: Lanes, cache: CacheState) -> Trace:
+    """The trace of a client's request."""
     served, shadow = lanes.served, lanes.shadow
     grader = grading.Grader(call, outcome, served.match.history) if served else None
     ledger = costs.account(call, outcome, served, cache, grader.reach() if grader else None)

@@ -1,4 +1,4 @@
-"""Sessions that `active_share` has made active, against those that it has left in shadow mode.
+"""Compares the sessions that `active_share` has made active with those that it has left in shadow mode.
 
 The unit is a conversation's tree, which stays in the group that it began in. All that it was billed for counts, so a
 model that needs more steps with less in view shows here, as it does in no replay.
@@ -26,13 +26,16 @@ def is_active(share: float, *names: str) -> bool:
 
 
 class Trial:
-    """One tenant's two groups. It takes traces oldest first."""
+    """One tenant's two groups of sessions. Add traces to it oldest first."""
 
     def __init__(self) -> None:
         self._sums: defaultdict[str, list[float]] = defaultdict(lambda: [0.0] * 4)
         """By conversation: tokens billed, steps, re-reads and dollars."""
         self._groups: dict[str, str] = {}
-        """Each conversation's mode at its first request. To move it with the share would cut it into two cheap ones."""
+        """Each conversation's mode at its first request.
+
+        Moving it when the share changes would count it as two cheap ones.
+        """
         self._switched: set[str] = set()
         self._priced, self._output_counted = True, 0
 
@@ -50,7 +53,7 @@ class Trial:
         sums[:] = map(sum, zip(sums, values, strict=True))
 
     def row(self) -> dict[str, Any]:
-        """Means for each session. `low` and `high` bound the 95% interval of active less shadow."""
+        """The means per session. `low` and `high` bound the 95% interval of the difference, active minus shadow."""
         active, shadow = (
             [sums for tree, sums in self._sums.items() if self._groups[tree] == mode] for mode in ("active", "shadow")
         )
@@ -72,8 +75,8 @@ def compare(active: Sequence[float], shadow: Sequence[float]) -> dict[str, float
     if min(len(active), len(shadow)) >= LEAST_SESSIONS:
         errors = [(variance(group) / len(group), len(group) - 1) for group in (active, shadow)]
         total, difference = sum(error for error, _ in errors), fmean(active) - fmean(shadow)
-        reach = total and math.sqrt(total) * _student(total**2 / sum(error**2 / free for error, free in errors))
-        row |= {"difference": difference, "low": difference - reach, "high": difference + reach}
+        margin = total and math.sqrt(total) * _student(total**2 / sum(error**2 / free for error, free in errors))
+        row |= {"difference": difference, "low": difference - margin, "high": difference + margin}
     return {name: value and round(value, 6) for name, value in row.items()}
 
 

@@ -1,4 +1,4 @@
-"""What the labels add up to. Sources are never pooled: a judge's word is not a person's."""
+"""Adds labels up. Sources are never pooled, because a model judge's verdict is not a person's."""
 
 import math
 from collections import Counter, defaultdict
@@ -18,8 +18,8 @@ def win_rate(wins: int, losses: int, ties: int) -> tuple[float, float, float]:
         return 0.5, 0.0, 1.0
     rate, weight = (wins + ties / 2) / count, _Z**2 / count
     middle = (rate + weight / 2) / (1 + weight)
-    reach = _Z * math.sqrt(rate * (1 - rate) / count + weight / (4 * count)) / (1 + weight)
-    return rate, max(0.0, middle - reach), min(1.0, middle + reach)
+    margin = _Z * math.sqrt(rate * (1 - rate) / count + weight / (4 * count)) / (1 + weight)
+    return rate, max(0.0, middle - margin), min(1.0, middle + margin)
 
 
 def pairs(labels: Sequence[Label]) -> list[dict[str, Any]]:

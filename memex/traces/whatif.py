@@ -69,9 +69,9 @@ class _Limits(NamedTuple):
     budget: Budget
     limit: int
     preamble: int
-    """With the memory tools."""
+    """The size of the preamble, with the memory tools."""
     room: int
-    """What a view may hold behind that before it must be cut."""
+    """What a view may hold behind the preamble before it must be cut."""
     shares: Shares
     recall: int
     touch: int
@@ -122,7 +122,7 @@ class _Setting:
 
 
 def _resumed(request: _Request, limits: _Limits) -> _Session:
-    """A session that was paged before the report begins stands somewhere between two evictions."""
+    """Guess the state of a session that was paged before the report's period began, and so stands within an epoch."""
     past = request.ledger.history_tokens - request.ledger.new_tokens - limits.limit
     if not request.resumes or past <= 0:
         return _Session()
@@ -162,12 +162,15 @@ def _by_price(
 
 
 class WhatIf:
-    """Takes one tenant's traces, oldest first. All but the window is as its policy now has it."""
+    """Estimates one tenant's traffic under each window. Add its traces oldest first.
+
+    Every setting but the window is taken from the tenant's current policy.
+    """
 
     def __init__(
         self, policy: Policy, spec: Callable[[str], ModelSpec], windows: Sequence[int], latest: Sequence[Trace]
     ) -> None:
-        """The `latest` traces, newest first, show the setting in use, and how much evictions and recalls keep."""
+        """The `latest` traces, newest first, show which setting is in use and how large its evictions and recalls are."""
         self._policy, self._spec = policy, spec
         self._limits = lru_cache(4096)(self._work_out_limits)
         self._in_use = self._setting_in_use(latest)
@@ -209,7 +212,7 @@ class WhatIf:
     def result(self) -> dict[str, Any]:
         """A row for each setting, the first for evicting by price, and the verdict on them."""
         rows = [self._row(setting) for setting in self._settings] if self._counts["requests"] else []
-        # Of the windows that are too large to page anything, the smallest says all.
+        # Of the windows that are too large to page anything, only the smallest is shown.
         rows = [row for at, row in enumerate(rows) if at < 2 or rows[at - 1]["paged"] or row["current"]]
         verdict = advice.verdict(rows, self._counts["requests"], active=not self._counts["shadowed"])
         return {"requests": self._counts["requests"], "windows": rows, "verdict": verdict}
@@ -272,5 +275,5 @@ def _fill(lane: Lane, limits: _Limits) -> float:
 
 
 def _planned_under(lane: Lane, budget: Budget) -> bool:
-    """Whether a recorded view was planned with this budget's window, or like it with none."""
+    """Whether a recorded view was planned under this budget's window, or by price if the budget has none."""
     return lane.by_price == budget.by_price and (lane.by_price or lane.window_tokens == budget.window_tokens)

@@ -26,7 +26,7 @@ class Excerpts:
             self._runs.difference_update(run for words in rest for run in _runs(words, count))
 
     def removed_from(self, excerpt: str) -> str:
-        """Without each word, and each run of a few words, that only the page has."""
+        """Return `excerpt` without the words, and the short runs of words, that only the deleted page has."""
         words = text.words(excerpt)
         runs = [(at, at + 1) for at, word in enumerate(words) if self._gives_away(word)]
         for count in {len(run) for run in self._runs}:

@@ -18,9 +18,12 @@ class Clause(msgspec.Struct, frozen=True, array_like=True):
     """A line, a sentence or a part of one. An attachment is a clause of no words."""
 
     key: int
+    """A hash of its words, or of the attachment."""
     opening: int
+    """A short hash of its first two words, for a quick look-up."""
     words: int
     size: int
+    """The length of its words in bytes. `words` is their number."""
     typed: bool
     """Whether it is in a user's or an assistant's own words, and not in tool traffic or a block that a client added."""
     shared: bool
@@ -45,7 +48,7 @@ class Fingerprint(msgspec.Struct, frozen=True):
     """Whether the conversation has the same words in another message, as it does for "yes"."""
     calls: tuple[str, ...] = ()
     first_call: int = 0
-    """The ids of its tool calls, and how many calls came before them."""
+    """How many tool calls came before it. `calls` holds the ids of its own."""
     is_line: bool = False
     """Whether it is of one line, which was deleted out of a page that stays."""
 

@@ -30,7 +30,7 @@ from memex.policies.messages import Message
 
 Decode = Callable[[str, bytes], Message]
 Blank = Callable[[str, bytes, str], bytes]
-"""A message without any of its text, given its dialect's name and what to say in its place."""
+"""A function that empties a message, given its dialect's name, its JSON and a placeholder text."""
 
 _TELLING_BYTES = 16
 """The least text that identifies a page, about four words. Less can recur by chance, so only rule 3 applies to it."""
@@ -66,15 +66,18 @@ class _Page:
         return [self.clauses[key] for key in message.found & self.clauses.keys() if not self.clauses[key].shared]
 
     def is_anywhere(self, message: _Reading) -> bool:
+        """Whether rule 1 finds this page in the message."""
         own = [] if self.kept.is_line else self._own(message)
         typed = sum(clause.size for clause in own if clause.typed)
         return typed >= max(_TELLING_BYTES, _ANYWHERE_SHARE * self._typed_size) or any(not one.words for one in own)
 
     def is_much_of(self, message: _Reading) -> bool:
+        """Whether the message has half of the page or is half made of it, as rule 2 requires."""
         size = sum(clause.size for clause in self._own(message))
         return size >= _TELLING_BYTES and 2 * size >= min(self._own_size, message.size)
 
     def says_the_same(self, message: _Reading) -> bool:
+        """Whether the message is close enough to the page for rule 3."""
         size = sum(self.clauses[key].size for key in message.found & self.clauses.keys())
         whole = bool(self._typed) and self._typed <= message.found
         return message.content_hash in self.kept.message_hashes or whole or 0 < message.size <= 2 * size
@@ -94,6 +97,7 @@ class _Request:
                 self._calls.setdefault(call, len(self._calls))
 
     def holds(self, page: _Page, index: int) -> bool:
+        """Whether the message at `index` holds the deleted page, by any of the three rules."""
         message, kept = self.messages[index], page.kept
         if page.is_anywhere(message):
             return True
@@ -160,7 +164,7 @@ class Screen:
         self._lock = threading.Lock()
 
     def history(self, dialect: str, raws: Sequence[bytes], name: str) -> dict[int, bytes]:
-        """By index, what to use in place of each message that holds deleted text. `name` is the session's."""
+        """The replacement for each message that holds deleted text, by its index. `name` is the session's name."""
         request, replaced = _Request([self._reading(dialect, raw) for raw in raws], name), {}
         for index, message in enumerate(request.messages):
             if pages := [page for page in self._suspects(message) if request.holds(page, index)]:
@@ -172,7 +176,7 @@ class Screen:
         return replaced
 
     def field(self, raw: bytes) -> bytes:
-        """Any other JSON value of a request, without what the first rule finds."""
+        """Remove what rule 1 finds from a JSON value of the request that is not a message."""
         reading = self._reading("", raw)
         pages = [page for page in self._suspects(reading) if page.is_anywhere(reading)]
         return self._cut(raw, pages) if pages else raw

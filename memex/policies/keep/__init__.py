@@ -10,7 +10,8 @@ The stages pass frozen values, in this order, starting from `transcript`:
 
 - `candidates`: the pages that could stay as messages, and why. `instructions` finds those among tools' results
 - `shares`: how much room each part of the view may take
-- `pack`: which pages stay, in which of the forms that `holds` offers. `excerpts` cuts long messages
+- `holds`: the forms in which a page can stay, from whole to a bare receipt. `excerpts` cuts long messages
+- `pack`: which pages stay, and in which form. A *promised* page is one that every view must hold
 - `trail`: a line for each step that left. `wording` says how an action ended
 - `standing`: the block on the state of the work
 - `pieces`, `score`, `working_set`: files cut into definitions, what each is worth, and those that are quoted

@@ -1,4 +1,4 @@
-"""The blocks that tell the model of what has left its view, each behind the message that it follows in time."""
+"""Writes the briefing: the blocks of text that tell the model about the messages that have left its view."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,7 +26,7 @@ _TRAIL_FRAME_TOKENS = 36
 
 @dataclass(frozen=True, slots=True)
 class Gap:
-    """A run of messages that left, by position."""
+    """A run of messages that left the view, from position `start` up to `end`."""
 
     start: int
     end: int
@@ -36,6 +36,8 @@ class Gap:
 
 @dataclass(frozen=True, slots=True)
 class Briefing:
+    """The text that an eviction adds to the view."""
+
     trails: Mapping[int, str]
     """The note on each gap, by the position at which the gap starts."""
     closing: str
@@ -45,7 +47,10 @@ class Briefing:
 
 
 def write(transcript: Transcript, packed: Packed, shares: Shares, budget: Budget) -> Briefing:
-    """Within the room that `packed` has left: first the state, then the agent's conclusions, steps and files."""
+    """Write the briefing in the room that `packed` has left.
+
+    The state is served first, then the catalog, the trails and the files.
+    """
     history, pages = transcript.history, transcript.history.pages
     cut, newest = pages[packed.cut].position, len(history.entries) - 1
     gaps = list(_gaps(transcript, packed))
@@ -68,7 +73,7 @@ def write(transcript: Transcript, packed: Packed, shares: Shares, budget: Budget
 
 
 def _state(transcript: Transcript) -> state.State:
-    """Without a test run from before the last two turns, or a commit that the trail or the tail will show."""
+    """The state of the work, less an outdated test run and less a commit that the trail or the tail shows anyway."""
     found, pages = state.read(transcript.steps), transcript.history.pages
     since = min((transcript.task_position, *(pages[index].position for index in transcript.typed[-2:])))
     tests = found.tests if found.tests and found.tests.position >= since else None
@@ -92,7 +97,7 @@ def _gaps(transcript: Transcript, packed: Packed) -> Iterator[Gap]:
 def _trails(
     transcript: Transcript, gaps: Sequence[Gap], lines: Sequence[Line], shares: Shares, room: int
 ) -> tuple[dict[int, str], int]:
-    """The note on each gap, and what they take beyond the short notes that have been paid for."""
+    """The note on each gap, and how many tokens they take beyond the short notes that `pack` has counted."""
     starts, free = [gap.start for gap in gaps], room - shares.headroom
     allowances = {
         Kind.ANSWERED: min(room - shares.recall, max(shares.answered, tuning.STUB_TOKENS)),
@@ -141,6 +146,7 @@ def _note(gap: Gap, lines: Sequence[str], edited: str, *, complete: bool) -> str
 def _files(
     transcript: Transcript, packed: Packed, shares: Shares, budget: Budget, written: Sequence[str], room: int
 ) -> str:
+    """The block that quotes the working set, or "" if there is no room for it."""
     free = room - shares.headroom - tuning.LEAST_TOUCH_TOKENS
     if free <= 0 or not transcript.folder.files:
         return ""

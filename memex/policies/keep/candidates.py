@@ -1,4 +1,4 @@
-"""The pages that could stay in a view as the messages that they are, each with the reason why."""
+"""Finds the pages that could stay in a view as messages, each with the reason for it."""
 
 import re
 from collections import Counter
@@ -52,17 +52,17 @@ class Candidate:
     index: int
     why: Why
     must: bool = True
-    """Whether it is promised. The others stay as far as their share of the room goes."""
+    """Whether every view must hold it. Other candidates stay only as far as their share of the room goes."""
     results: Mapping[str, str] | None = None
-    """For a step that stays as a step: the text to keep of its results, by call id. The others become receipts."""
+    """If a step stays with its calls, the text to keep of each result, by call id. Other results become receipts."""
     beside: str | None = None
-    """What stands for the text beside its results, where the agent has edited that since."""
+    """The current version of a document that came beside its results, if the agent has edited it since."""
     stub: bool = False
     """Whether its two ends are enough, as for a log that was pasted many turns ago."""
 
 
 def find(transcript: Transcript, constraints: Constraints, policy: KeepPolicy) -> list[Candidate]:
-    """In order of worth within each reason, and those that must stay first."""
+    """List the candidates, those that must stay first, and otherwise in order of worth within each reason."""
     history, typed, task = transcript.history, transcript.typed, transcript.task
     pages = history.pages
     runs = (*_opening_run(pages, typed, 0), *_opening_run(pages, typed, history.page_index(history.floor)))
@@ -95,7 +95,10 @@ def words_in(action: Action, policy: KeepPolicy) -> str:
 
 
 def _opening_run(pages: Sequence[Page], typed: Sequence[int], start: int) -> Iterator[int]:
-    """Agents send their context as user messages ahead of the task, and a compaction's summary after it."""
+    """The indexes of the user messages that stand together from `start` on.
+
+    Agents send their context in such a run ahead of the task, and a compaction's summary after it.
+    """
     end = start
     while end < min(len(pages), start + tuning.OPENING_PAGES) and pages[end].role in ("user", "system"):
         end += 1
@@ -103,12 +106,15 @@ def _opening_run(pages: Sequence[Page], typed: Sequence[int], start: int) -> Ite
 
 
 def _actions(transcript: Transcript) -> Iterator[tuple[Step, Action]]:
-    """Newest first."""
+    """Every action of the transcript with its step, newest first."""
     return ((step, action) for step in reversed(transcript.steps) for action in reversed(step.actions))
 
 
 def _plans(transcript: Transcript, policy: KeepPolicy) -> Iterator[Candidate]:
-    """The newest of each tool that states a whole plan. A proposal of unknown fate does not replace an approved one."""
+    """Find the newest call of each tool that states a whole plan.
+
+    A newer proposal that is not known to have been approved stays beside the approved one.
+    """
     settled, open_proposals = set[str](), set[str]()
     for step, action in _actions(transcript):
         name, proposes = action.call.name, action.uses("proposal")
@@ -124,7 +130,7 @@ def _plans(transcript: Transcript, policy: KeepPolicy) -> Iterator[Candidate]:
 
 
 def _documents_in_force(transcript: Transcript, policy: KeepPolicy) -> Iterator[Candidate]:
-    """Instructions and the sources of tasks, with their later edits."""
+    """Find the instructions and the sources of tasks, with their later edits applied."""
     history, sources = transcript.history, dict(_sources(transcript))
     rules = instructions.loaded(transcript.steps, policy)
     documents, edits = instructions.updated([*rules, *sources], transcript.steps, transcript.folder, policy)
@@ -147,7 +153,10 @@ def _pasted_files(page: Page) -> list[str]:
 
 
 def _sources(transcript: Transcript) -> Iterator[tuple[Loaded, bool]]:
-    """What the agent fetched at once when the user pointed to it, newest first, and whether that was for this task."""
+    """Find the documents that the agent fetched right after the user named them, such as a ticket.
+
+    They come newest first, each with whether it belongs to the current task.
+    """
     pages, seen = transcript.history.pages, set[tuple[str, str]]()
     acting = [step for step in transcript.steps if step.actions]
     turns = [index for index in transcript.typed if not pages[index].memo(is_slight)][-tuning.SOURCE_TURNS :]
@@ -175,7 +184,10 @@ def _is_source(action: Action, asked: str) -> bool:
 
 
 def _said_in_results(transcript: Transcript, policy: KeepPolicy) -> dict[int, dict[str, str]]:
-    """By page and call id. What a client adds to many results is not the user's."""
+    """The user's words inside tool results, by page index and call id.
+
+    A remark that recurs in several results was added by the client, and is left out.
+    """
     found = [
         (step, action, words)
         for step, action in _actions(transcript)
@@ -189,9 +201,10 @@ def _said_in_results(transcript: Transcript, policy: KeepPolicy) -> dict[int, di
 
 
 def _remarks(transcript: Transcript, policy: KeepPolicy) -> list[Candidate]:
-    """All else that the user or the client said. Of a client's texts that repeat, only the newest counts.
+    """Find everything else that the user or the client said, the most important first.
 
-    Of notices that merely open alike, the newest of each kind comes before the second newest of any.
+    Of a text that the client repeats, only the newest copy counts. Notices that open alike are of one kind, and the
+    newest of each kind ranks above the second newest of any.
     """
     pages, typed, said = transcript.history.pages, set(transcript.typed), _said_in_results(transcript, policy)
     seen, openings, ranked = set[str](), Counter[str](), []
@@ -230,7 +243,7 @@ def _states_rule(page: Page) -> bool:
 
 
 def _replies(transcript: Transcript) -> Iterator[Candidate]:
-    """The replies that the user answered. One that a mere "yes" answers is the plan that they accepted."""
+    """Find the replies that the user answered. A reply that got a mere "yes" is taken for an accepted plan."""
     pages, answered = transcript.history.pages, transcript.answered
     newest = sorted(answered, reverse=True)
     accepted = [i for i in newest if pages[i].memo(is_slight)]
@@ -244,7 +257,7 @@ def _replies(transcript: Transcript) -> Iterator[Candidate]:
 
 
 def _attachments(transcript: Transcript) -> Iterator[Candidate]:
-    """The documents that the talk is still about, newest first."""
+    """Find the attached or pasted documents that the conversation is still about, newest first."""
     pages, newer = transcript.history.pages, False
     for age, index in enumerate(reversed(transcript.typed[-tuning.SUBJECT_TURNS :])):
         attached = any(

@@ -19,7 +19,7 @@ from memex.policies.views import NO_TASK, Edit, History
 
 @dataclass(frozen=True, slots=True)
 class Selection:
-    """The outcome of an eviction, in the terms of `views.Epoch`."""
+    """What an eviction has chosen. The fields mean what they do in `views.Epoch` and `views.View`."""
 
     cut: int
     retained: tuple[int, ...]
@@ -50,7 +50,7 @@ def select(history: History, budget: Budget, head: Sequence[str], retained: Sequ
 
 
 def select_plain(history: History, budget: Budget, retained: Sequence[int]) -> Selection:
-    """What is promised, the user's words and a long tail, with no block of Memex's own."""
+    """Select only the promised pages, the user's words and a long tail, with no block of Memex's own."""
     _, packer = _begin(history, budget, retained, 0)
     sizes = shares(budget, packer.room, evict=True)
     packer.keep_promises(sizes, _stretch(budget))
@@ -70,12 +70,15 @@ def _begin(history: History, budget: Budget, retained: Sequence[int], head_token
 
 
 def _stretch(budget: Budget) -> int:
-    """How far past the window what is promised may go."""
+    """How many tokens past the window the promised pages may go."""
     return budget.thread_tokens - (budget.limit - budget.preamble_tokens)
 
 
 def _tail_tokens(transcript: Transcript, sizes: Shares, room: int, free: int) -> float:
-    """A history with no files to quote gives their share to its tail, and a plain chat gives it all that is left."""
+    """The room for the tail.
+
+    If there are no files to quote, the tail gets half of their share. In a chat without tools it gets all that is left.
+    """
     if not transcript.has_actions:
         wanted = max(sizes.target - (room - free), sizes.target * tuning.LEAST_TAIL_SHARE)
         return min(wanted - sizes.catalog, free - sizes.recall - sizes.catalog)
@@ -84,6 +87,7 @@ def _tail_tokens(transcript: Transcript, sizes: Shares, room: int, free: int) ->
 
 
 def _selection(history: History, packed: Packed, head: Sequence[str], written: Briefing) -> Selection:
+    """Attach the head and the briefing to the messages that stay, and turn page indexes into positions."""
     edits = {at: edit for hold in packed.holds.values() for at, edit in hold.edits.items()}
     ahead = sorted(index for index in packed.holds if index < packed.cut)
     retained = [(at, packed.why[index]) for index in ahead for at in packed.holds[index].positions]

@@ -1,4 +1,4 @@
-"""The part of a long message that stays: both ends, the files that the task names, and what shares its words."""
+"""Cuts a long message down to both ends, the files that the task names, and passages that share the task's words."""
 
 from itertools import groupby
 
@@ -15,7 +15,7 @@ _READ_CHARS = 2_000_000
 
 
 def excerpt(text: str, page: Page, limit_tokens: int, task: str) -> str:
-    """At most `limit_tokens`, with a receipt for each gap."""
+    """The best parts of `text` within `limit_tokens`, with a receipt in place of each part that is left out."""
     if limit_tokens < _LEAST_TOKENS or len(text) > _READ_CHARS or text in task:
         return head_and_tail(text, page, limit_tokens)
     blocks, chosen = _blocks(text), set[int]()
@@ -35,7 +35,7 @@ def excerpt(text: str, page: Page, limit_tokens: int, task: str) -> str:
 
 
 def named_sections(text: str, task: str) -> list[tuple[int, int]]:
-    """Where `text` holds the files that `task` names."""
+    """The start and end of each pasted file in `text` that `task` names."""
     wanted = set(map(code.base_name, code.paths(task)))
     return (
         [(start, end) for path, start, end in code.sections(text) if code.base_name(path) in wanted] if wanted else []

@@ -1,4 +1,4 @@
-"""The forms in which one page can stay in a view, and what each takes."""
+"""The forms in which a page can stay in a view: whole, only its wanted part, shortened, or bare."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,18 +17,18 @@ from memex.policies.views import Edit
 
 @dataclass(frozen=True, slots=True)
 class Hold:
-    """A page as it stays."""
+    """One form of a page: its messages after their edits, and their size in tokens."""
 
     positions: tuple[int, ...]
     messages: tuple[Message, ...]
     edits: dict[int, Edit]
     size: int
     complete: bool
-    """Whether all that was wanted of it is there."""
+    """Whether it has all the text for which the page is kept."""
 
 
 class Holder:
-    """Makes holds of a history's pages, by index."""
+    """Builds the forms of a history's pages. Every method takes a page's index."""
 
     def __init__(
         self, transcript: Transcript, budget: Budget, candidates: Sequence[Candidate], constraints: Constraints
@@ -41,12 +41,13 @@ class Holder:
             self._results.setdefault(one.index, {}).update(one.results or {})
 
     def whole(self, index: int) -> Hold:
+        """The page as it was sent."""
         if index not in self._whole:
             self._whole[index] = self._hold(index, {}, complete=True)
         return self._whole[index]
 
     def bare(self, index: int) -> Hold:
-        """As little as makes sense: receipts for a step's results, and the two ends of a user's long message."""
+        """The smallest form that makes sense: receipts for a step's results, or both ends of a user's long message."""
         if self._pages[index].role == "user":
             program = self._pages[index].position in self._transcript.outputs
             return self.shortened(index, 0) if program else self.part(index, tuning.STUB_TOKENS)
@@ -54,7 +55,7 @@ class Holder:
         return self._hold(index, edits, complete=not edits)
 
     def shortened(self, index: int, limit_tokens: int) -> Hold:
-        """Both ends of its results, or of its text."""
+        """The page with its results, or its user's text, cut to their two ends."""
         page, limit = self._pages[index], max(limit_tokens, tuning.LEAST_CUT_TOKENS)
         if page.role == "tool":
             return self._hold(index, shorten(page, limit_tokens, self._budget), complete=False)
@@ -64,7 +65,7 @@ class Holder:
         return self._hold(index, {page.position: Edit(text=text)}, complete=False)
 
     def part(self, index: int, limit_tokens: int | None = None) -> Hold:
-        """What the page is wanted for, cut to about `limit_tokens` where that is text which can be cut.
+        """The part for which the page is kept, cut to about `limit_tokens` if it can be cut.
 
         A reply is never cut, since a model copies what it seems to have said.
         """
@@ -86,7 +87,7 @@ class Holder:
         return self._hold(index, {entry.position: replace(edit, text=text)}, entry, complete=False)
 
     def meets(self, one: Candidate, hold: Hold | None) -> bool:
-        """Whether all that is wanted of a page is there, though other results of its step may have been cut."""
+        """Whether `hold` has all that the candidate asks for. Other results of the same step may have been cut."""
         if hold is None or hold.complete:
             return hold is not None
         if one.results is None or any(edit.text is not None for edit in hold.edits.values()):
@@ -95,7 +96,7 @@ class Holder:
         return all(text in shown.get(call_id, "") for call_id, text in one.results.items())
 
     def partners(self, index: int) -> Iterator[int]:
-        """The pages without which this one is not valid or makes no sense. A reply needs the message behind it."""
+        """The pages without which this one is invalid or makes no sense, such as the message that follows a reply."""
         page, outputs = self._pages[index], self._transcript.outputs
         yield from self._constraints.partners.get(index, ())
         if page.position in outputs:
@@ -134,5 +135,5 @@ class Holder:
 
 
 def _is_longer(text: str, limit_tokens: int) -> bool:
-    """No token has more than 16 characters in real text, so the rest of a long one need not be counted."""
+    """Whether `text` has more than `limit_tokens`. Only its start is counted, at 16 characters a token at most."""
     return len(text) > limit_tokens and tokens.count(text[: 16 * (limit_tokens + 1)]) > limit_tokens

@@ -18,7 +18,7 @@ _NAME = re.compile(r"[\w:-]{3,64}")
 
 @dataclass(frozen=True, slots=True)
 class Loaded:
-    """A step that holds a document which the agent goes by."""
+    """A document that the agent follows, with the step that loaded it."""
 
     step: Step
     action: Action
@@ -33,7 +33,7 @@ class Loaded:
 
     @property
     def shown(self) -> str:
-        """What stands in a view for the text that the step had."""
+        """The text that a view shows for the document, with a note if it has been edited since."""
         if not self.edited_at:
             return self.text
         steps = ", ".join(f"#{position}" for position in self.edited_at)
@@ -41,7 +41,10 @@ class Loaded:
 
 
 def loaded(steps: Sequence[Step], policy: KeepPolicy) -> list[Loaded]:
-    """The newest load of each. A much shorter one is skipped, since it may say only that nothing has changed."""
+    """Find the newest load of each set of instructions.
+
+    A load that is much shorter than an earlier one is skipped, since it may say only that nothing has changed.
+    """
     found: dict[object, Loaded] = {}
     for step in reversed(steps):
         for action in (action for action in step.actions if _instructs(action, step.beside, policy)):
@@ -52,6 +55,7 @@ def loaded(steps: Sequence[Step], policy: KeepPolicy) -> list[Loaded]:
 
 
 def of(step: Step, action: Action) -> Loaded:
+    """The document that an action returned, in its result or beside it."""
     one = Loaded(step, action, action.result)
     return replace(one, text=step.beside) if one.is_beside else one
 
@@ -85,7 +89,10 @@ def _is_whole(action: Action) -> bool:
 
 
 def _instructs(action: Action, beside: str, policy: KeepPolicy) -> bool:
-    """By the name of the tool or the file, or by a call that gives one name and gets a document with that title."""
+    """Whether an action loads instructions.
+
+    The name of the tool or of the file may say so, or the call gives one name and gets a document with that title.
+    """
     if action.changes or action.outcome in NOT_DONE or not (action.result or beside):
         return False
     if action.uses("instructions", policy.instruction_tools):
@@ -99,7 +106,7 @@ def _instructs(action: Action, beside: str, policy: KeepPolicy) -> bool:
 
 
 def _edits(steps: Sequence[Step]) -> Iterator[tuple[Step, Action, Change]]:
-    """Every change that may have been made. One that a command made has no text."""
+    """Every change to a file that may have been made. A change that a shell command made has no text."""
     for step in steps:
         for action in (action for action in step.actions if action.outcome not in NOT_DONE):
             named = (Change(name, "", "") for name in action.effects.names if not action.path or action.command)
@@ -118,6 +125,7 @@ def _is_target(one: Loaded, step: Step, change: Change, folder: Folder, policy: 
 
 
 def _edited(one: Loaded, step: Step, change: Change) -> Loaded | None:
+    """The document with `change` applied, or None if the text that it replaces is not there."""
     text = one.text if one.edited_at else unnumbered(one.text)
     if change.old is not None and not (change.old and change.old in text):
         return None

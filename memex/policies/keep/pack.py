@@ -1,4 +1,8 @@
-"""Which pages stay as messages: first what is promised and the newest step, then the rest by worth, then the tail."""
+"""Chooses the pages that stay as messages.
+
+The promised pages, which every view must hold, and the newest step come first. Then come the other candidates in order
+of worth, and then the tail. `eviction.select` calls the methods of `Packer` in that order.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,11 +21,11 @@ class Packed:
     """The pages that stay, by index."""
 
     cut: int
-    """The tail starts here."""
+    """The index of the tail's first page."""
     holds: Mapping[int, Hold]
     why: Mapping[int, Why]
     room: int
-    """The tokens that are still free. A short note on each gap has been paid for."""
+    """The tokens that are still free, after allowing for a short note on each gap."""
     lacks: str
     """The promised part that did not fit, if any."""
 
@@ -44,12 +48,15 @@ class Packer:
         return all(total <= self.room for total in accumulate(sizes, initial=tuning.GAP_TOKENS * bool(self._floor)))
 
     def keep_whole(self) -> None:
-        """All that the client sent, and what is promised of all that it has dropped."""
+        """Keep all that the client sent, and the promised pages among those that the client has dropped."""
         self.extend_tail(self.room)
         self._admit([one for one in self._candidates if one.must], self.room)
 
     def keep_promises(self, shares: Shares, stretch: int) -> None:
-        """The newest user message, what is promised, and the newest step. They alone may take `stretch` more."""
+        """Keep the newest user message, the promised pages and the newest step.
+
+        These alone may exceed the room, by `stretch` tokens.
+        """
         self.room += stretch
         if self._newest is not None:
             self._hold(self._newest, self._holder.whole(self._newest), Why.WORDS)
@@ -62,7 +69,7 @@ class Packer:
         self.room -= stretch
 
     def keep_wanted(self, shares: Shares, reserve: int) -> None:
-        """What is not promised, each kind within its share. The user's words may use all but `reserve`."""
+        """Keep the optional candidates, each kind within its share. Documents and words leave `reserve` tokens free."""
         self._admit(self._wanted(Why.DOCUMENT), min(shares.documents, self.room - reserve))
         self._admit(self._wanted(Why.WORDS, Why.STATE), min(shares.words, self.room - reserve))
         for kinds, share in (
@@ -73,7 +80,10 @@ class Packer:
             self._admit(self._wanted(*kinds), min(share, self.room - shares.headroom - shares.tail), whole=True)
 
     def extend_tail(self, allowance: float, stop: int | None = None) -> None:
-        """Walk back a step at a time, no further than `stop` or than the client's own history goes."""
+        """Extend the tail backwards by whole steps, within `allowance` tokens.
+
+        It goes no further than the page `stop`, or than the start of what the client still sends.
+        """
         before, holds, price = self.room, dict[int, Hold](), 0
         stop = self._floor if stop is None else stop
         for index in range(self._cut - 1, stop - 1, -1):
@@ -87,7 +97,7 @@ class Packer:
                 holds, price = {}, 0
 
     def fill_with_paste(self, shares: Shares, room_tokens: int) -> None:
-        """Give the newest long message that was cut much more, if it is being worked on."""
+        """If the conversation is working on a long paste that was cut, give that message most of the free room."""
         typed = sorted({one.index for one in self._candidates if self._pages[one.index].role == "user"})
         index = next(
             (i for i in reversed(typed) if i < self._cut and i in self._holds and not self._holds[i].complete), None
@@ -104,7 +114,7 @@ class Packer:
             self._hold(index, larger, Why.WORDS)
 
     def mend_gaps(self, reserve: int) -> None:
-        """Some chat templates take no user message right behind a result, so the real reply between them stays too."""
+        """Keep the real reply between a tool result and a user message, since some chat templates refuse that order."""
         for index, after in pairwise([*sorted(index for index in self._holds if index < self._cut), self._cut]):
             roles = self._holds[index].messages[-1].role, self._holds[after].messages[0].role
             if roles == ("tool", "user") and (reply := reply_before(self._pages, after)) and reply > index:
@@ -122,11 +132,12 @@ class Packer:
         return [one for one in self._candidates if not one.must and one.why in kinds]
 
     def _cost(self, index: int, hold: Hold | None) -> int:
-        """A page ahead of the tail may have a gap behind it. A reply has not, since the next message stays with it."""
+        """The tokens that a page takes, with a note on the gap that may follow it. No gap can follow a reply."""
         gap = index < self._cut and self._pages[index].role != "assistant"
         return 0 if hold is None else hold.size + tuning.GAP_TOKENS * gap
 
     def _price(self, index: int, hold: Hold) -> int:
+        """How many more tokens the view takes if the page stays in this form, its partners included."""
         more = self._price_of_partners(index, self._holder.partners(index))
         return self._cost(index, hold) - self._cost(index, self._holds.get(index)) + more
 
@@ -144,7 +155,11 @@ class Packer:
                 self._hold(other, self._holder.bare(other), Why.NEEDED)
 
     def _admit(self, candidates: Sequence[Candidate], allowance: int, *, whole: bool = False) -> None:
-        """In order of worth: a stub of each, then as many as possible whole, then more of those that are promised."""
+        """Keep candidates within `allowance` tokens, in three passes.
+
+        Each gets a stub first. Then as many as possible are made whole, and then the promised ones that are still cut
+        get more of their text.
+        """
         floor, admitted, misses = self.room - allowance, [], 0
         for one in (one for one in candidates if one.index < self._cut):
             hold = self._holds.get(one.index) or self._holder.part(one.index, None if whole else tuning.STUB_TOKENS)
@@ -162,7 +177,10 @@ class Packer:
                 self._hold(one.index, larger, one.why)
 
     def _newest_step(self) -> int:
-        """Its first page: the last call, with any notices that trail its results; or the newest user message."""
+        """The index at which the newest step begins.
+
+        That is the last tool call if only notices follow it, and else the user's newest turn.
+        """
         index, first = self._last, max(self._floor, self._last - tuning.TRAILING_PAGES)
         while index > first and self._pages[index].role in ("user", "system"):
             index -= 1

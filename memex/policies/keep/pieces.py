@@ -18,7 +18,7 @@ _CACHE_CHARS = 3_000_000
 
 @dataclass(frozen=True)
 class Text:
-    """Some lines, with what they hold."""
+    """A run of lines. Its distinct lines, its names and its size are each worked out once."""
 
     text: str
 
@@ -43,7 +43,7 @@ class Piece:
     span: Span
     start: int
     end: int
-    """Its lines within the span."""
+    """`start` and `end` are line indexes within the span."""
     body: Text
     defines: frozenset[str]
     outline: bool = False
@@ -61,12 +61,12 @@ class Shown:
 
 @cached(LRUCache(_CACHE_CHARS, lambda found: len(found.text) + 100), lock=threading.Lock())
 def text_of(text: str) -> Text:
-    """A touch reads much the same texts as the one before it, so what they hold is cached."""
+    """A text without its line numbers. It is cached, since one touch reads much the same texts as the last."""
     return Text(readings.unnumbered(text))
 
 
 def pieces(file: File) -> Iterator[Piece]:
-    """In the order of their lines."""
+    """Cut a file's known text into pieces, in line order. Each definition also comes as an outline."""
     for span in file.spans:
         for start, end, body, heads in _split(span.text, conventions.is_file(file.path, "document"))[1]:
             # What an edit put in at an unknown place may begin and end anywhere.
@@ -96,7 +96,10 @@ def _depth(line: str) -> int:
 
 
 def _starts(lines: Sequence[str], start: int, end: int) -> list[int]:
-    """Where definitions begin: at the least indentation, behind a blank or a deeper line. A long class is split too."""
+    """The lines at which definitions begin: those of least indentation that follow a blank or a deeper line.
+
+    A long class or function is split further in the same way.
+    """
     opening = [
         at for at in range(start, end) if lines[at].strip() and not conventions.said("continues", lines[at].lstrip())
     ]

@@ -22,7 +22,7 @@ from memex.policies.transcript.steps import Step
 Weights = Mapping[str, float]
 
 RULE: Weights = {"bias": -5.0, "named_age": -0.7, "named_often": 0.7}
-"""Files that were named lately or often. A fitted score has to beat it."""
+"""The baseline that a fitted score has to beat: it prefers files that were named lately or often."""
 
 _PLACE = re.compile(r"([\w.-]{1,100}\.\w{1,8})[:(](\d{1,6})")
 
@@ -47,7 +47,7 @@ class Focus:
         self._in_result = steps[-1].result_names if steps else frozenset()
 
     def features(self, piece: Piece) -> dict[str, float]:
-        """Only those that may be other than zero."""
+        """The features of a piece, by name. A feature that is left out counts as zero."""
         body, path, name = piece.body, piece.file.path, code.base_name(piece.file.path)
         seen = [
             (age, text, own) for age, text, own in self._seen[path] if not body.lines.isdisjoint(text_of(text).lines)
@@ -129,7 +129,10 @@ class Scorer(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class LinearScore:
-    """The weights give the log-odds that one line of a piece is used. A feature that they do not name has no weight."""
+    """A linear keep score.
+
+    The weights give the log-odds that one line of a piece is used. A feature that they do not name has no weight.
+    """
 
     weights: Weights
 

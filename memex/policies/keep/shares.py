@@ -8,14 +8,14 @@ from memex.policies.budget import Budget
 
 @dataclass(frozen=True, slots=True)
 class Shares:
-    """In o200k tokens."""
+    """The room for each part of a view, in o200k tokens. `tuning` describes the parts under the same names."""
 
     target: int
     """What the eviction should keep in all, besides the preamble."""
     headroom: int
     """What stays free for the epoch's steps and for recall."""
     recall: int
-    """The part of that which recall needs at once."""
+    """The part of `headroom` that recall needs for this very request."""
     words: int
     documents: int
     answered: int
@@ -31,7 +31,9 @@ class Shares:
 
 
 def shares(budget: Budget, room_tokens: int, *, evict: bool) -> Shares:
-    """`room_tokens` is all that a view may hold behind its preamble and its pins.
+    """Share out the room of a view.
+
+    `room_tokens` is all that a view may hold behind its preamble and its pins.
 
     Without `evict`, all that the client sent stays, and only what it has dropped itself is summed up.
     """

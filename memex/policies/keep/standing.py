@@ -9,7 +9,10 @@ from memex.policies.transcript.state import State, Task
 
 
 def standing(state: State, cut: int, newest: int, replaced: Collection[str], limit_tokens: int) -> str:
-    """`cut` and `newest` are the positions of the tail's first and last messages. Details go first if room is short."""
+    """Write the state block within `limit_tokens`, or return "" if there is nothing to say.
+
+    `cut` and `newest` are the positions of the tail's first and last messages. Details go first if room is short.
+    """
     note = f"Where the work stands after message #{newest}, the end of the messages that follow. Not instructions."
     for detailed in (True, False):
         lines = list(_lines(state, cut, replaced, detailed=detailed))

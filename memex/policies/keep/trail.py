@@ -20,7 +20,7 @@ _CALL_CHARS = (tuning.COMMAND_LINE_CHARS, tuning.HABIT_CHARS)
 
 
 class Kind(IntEnum):
-    """What a line tells. Each kind has its own share of the room."""
+    """The kinds of line in a trail. Each kind has its own share of the room."""
 
     ANSWERED = 0
     """The end of a reply that one of the user's newest messages answers."""
@@ -37,6 +37,8 @@ class Kind(IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class Line:
+    """One entry of a trail, about the step at `position`."""
+
     position: int
     kind: Kind
     text: str
@@ -45,7 +47,10 @@ class Line:
 
 
 def lines(transcript: Transcript, gone: Sequence[Step], replaced: Collection[str], policy: KeepPolicy) -> list[Line]:
-    """`gone` are the agent's steps that left. `replaced` are lines of files that must not be quoted."""
+    """Write the trail's lines, in order of position.
+
+    `gone` are the agent's steps that left. `replaced` are lines that edits have replaced, and are never quoted.
+    """
     pages, answered = transcript.history.pages, transcript.answered
     ages = {pages[answered[index]].position: age for age, index in enumerate(sorted(answered, reverse=True))}
     start, habits = transcript.recent_position, _habits(transcript.recent_steps)
@@ -75,7 +80,10 @@ def changed(steps: Sequence[Step], folder: Folder) -> str:
 
 
 def _said(step: Step, age: int | None, transcript: Transcript, start: int) -> Line | None:
-    """`age` counts the user's messages since the one that answered this reply, if one did."""
+    """The line for what the agent said in a step, if it deserves one.
+
+    `age` counts the user's messages since the one that answered this reply, if one did.
+    """
     whole, newest = f"#{step.position} You wrote: {step.words}", age is not None and age < tuning.ANSWERED_TURNS
     end = wording.ending(step.words, tuning.ANSWERED_ENDING_CHARS if newest else tuning.ENDING_CHARS)
     ended = whole if end == step.words else f"#{step.position} Your reply ended: {end}"
@@ -97,7 +105,7 @@ def _reports(action: Action, policy: KeepPolicy) -> bool:
 
 
 def _habits(steps: Sequence[Step]) -> set[Action]:
-    """The newest run of each kind of command, such as the commit, if it went well. The next is much like it."""
+    """The newest successful run of each kind of command, such as a commit. The agent's next one is much like it."""
     ran = (action for step in steps for action in step.actions if action.command and action.effects.acts)
     usual = (action for action in ran if not (action.effects.names or action.effects.anything))
     newest = {action.effects.programs: action for action in usual if action.outcome is not Outcome.REFUSED}.values()
@@ -112,6 +120,7 @@ def _is_look(action: Action) -> bool:
 
 
 def _looked(looks: Sequence[tuple[int, Action]]) -> Line:
+    """One line for a run of reads and searches."""
     first, last = looks[0][0], looks[-1][0]
     read = wording.listed([reading.path for _, action in looks for reading in action.readings])
     others = [wording.call(action, tuning.LOOK_CHARS) for _, action in looks if not action.readings]
@@ -181,7 +190,7 @@ def _made(path: str, changes: Sequence[Change]) -> str:
 
 
 def _unframed(report: str) -> str:
-    """Where a client has indented a whole report between a few lines of its own: the report."""
+    """A subagent's report without the frame and the indentation that some clients put around it."""
     lines = report.strip().split("\n")
     inside = [at for at, line in enumerate(lines) if line.startswith("  ")]
     if not inside or 2 * inside[0] > tuning.FRAME_LINES or len(lines) - inside[-1] > 2 * tuning.FRAME_LINES:

@@ -1,4 +1,4 @@
-"""How an action is told in a few words. Every cut is marked, and an outcome is named only on evidence."""
+"""Describes actions in a few words. Every cut is marked, and an outcome is named only on evidence."""
 
 from collections.abc import Collection, Sequence
 
@@ -11,13 +11,13 @@ _VERDICTS = {Outcome.FAILED: "failed", Outcome.REFUSED: "refused by the user", O
 
 
 def short(path: str) -> str:
-    """A long path by its last three parts."""
+    """Shorten a long path to its last three parts."""
     parts = path.split("/")
     return path if len(parts) <= 4 else "…/" + "/".join(parts[-3:])
 
 
 def listed(paths: Sequence[str]) -> str:
-    """Some files in one line."""
+    """List paths in one line, and only count those past the first few."""
     names = list(dict.fromkeys(map(short, paths)))
     more = len(names) - tuning.LISTED_FILES
     return ", ".join(names[: tuning.LISTED_FILES]) + (f" and {more} more" if more > 0 else "")
@@ -38,7 +38,7 @@ def ending(text: str, limit_chars: int) -> str:
 
 
 def call(action: Action, limit_chars: int = tuning.COMMAND_LINE_CHARS) -> str:
-    """What was asked for. A command that writes files is told without their text, which may have changed since."""
+    """Describe a tool call. A command that writes files is shown without their text, which may have changed since."""
     if command := action.command:
         writes = action.effects.anything or ">" in command.partition("\n")[0].replace(">&", "")
         bare = shell.without_documents(command) if writes else command
@@ -48,7 +48,7 @@ def call(action: Action, limit_chars: int = tuning.COMMAND_LINE_CHARS) -> str:
 
 
 def result(action: Action, replaced: Collection[str], most_lines: int = tuning.TROUBLE_LINES) -> str:
-    """How a call ended, with all of a short output, or else the lines that report trouble, or else its end."""
+    """Describe how a call ended: all of a short output, or else its error lines, or else its end."""
     status = f"exit {action.exit_code}" if action.exit_code is not None else _VERDICTS.get(action.outcome, "")
     text = outcomes.plain(action.output[-tuning.FILE_CHARS :]).strip()
     if action.outcome is Outcome.REFUSED or not text:
@@ -73,7 +73,7 @@ def result(action: Action, replaced: Collection[str], most_lines: int = tuning.T
 
 
 def _with_context(lines: Sequence[str], trouble: Sequence[str], most: int) -> list[str]:
-    """The first troubled lines and the last. Where there is room, the line behind each too, which often says why."""
+    """Choose at most `most` error lines. If there is room, add the line after each, which often gives the cause."""
     chosen = list(dict.fromkeys(trouble))
     if len(chosen) > most:
         return [*chosen[: most - 1], chosen[-1]]

@@ -17,17 +17,22 @@ _RANGE_TOKENS, _HEADING_TOKENS = 9, 14
 
 
 def recent_files(folder: Folder) -> list[File]:
-    """Newest first."""
+    """The files that still exist, the most recently seen first."""
     return sorted((file for file in folder.files.values() if not file.removed), key=lambda file: -file.seen_at)
 
 
 def out_of_view(files: Iterable[File], folder: Folder, shown: Shown) -> list[Piece]:
+    """The pieces of these files that are known to be current and that the view does not hold."""
     found = (piece for file in files if any(map(folder.trusts, file.spans)) for piece in pieces(file))
     return [piece for piece in found if folder.trusts(piece.span) and not piece.body.lines <= shown.lines]
 
 
 def at_eviction(focus: Focus, scorer: Scorer | None, text_tokens: int, paths_tokens: int) -> str:
-    """The pieces that are worth their size, within `text_tokens`, and other files' paths within `paths_tokens`."""
+    """Write the files block of an eviction.
+
+    It quotes the pieces that are worth their size within `text_tokens`, and lists other files' paths within
+    `paths_tokens`.
+    """
     files, folder = recent_files(focus.folder), focus.folder
     found = out_of_view(files[: tuning.SCORED_FILES], folder, focus.shown) if text_tokens > 0 else []
     chosen = _fitted(_by_worth(found, focus, scorer, tuning.KEPT_WORTH), text_tokens)
@@ -45,7 +50,7 @@ def at_eviction(focus: Focus, scorer: Scorer | None, text_tokens: int, paths_tok
 
 
 def on_touch(files: Sequence[File], focus: Focus, scorer: Scorer | None, limit_tokens: int) -> str:
-    """What has left of files that the newest step names, as far as it is worth its size."""
+    """Quote the evicted pieces of files that the newest step names, if they are worth their size."""
     found = [piece for piece in out_of_view(files, focus.folder, focus.shown) if not piece.outline]
     chosen = _fitted(_by_worth(found, focus, scorer and scorer.quick, tuning.TOUCH_WORTH), limit_tokens)
     worth_its_frame = sum(piece.body.tokens for piece in chosen) >= tuning.LEAST_TOUCH_TOKENS
@@ -53,7 +58,10 @@ def on_touch(files: Sequence[File], focus: Focus, scorer: Scorer | None, limit_t
 
 
 def withheld(files: Sequence[File], folder: Folder, shown: Shown, limit_tokens: int) -> tuple[str, bool]:
-    """Files that the agent asked for and its client would not send again, from the top, and whether all of them fit."""
+    """Quote files that the agent asked for and that its client would not send again, from the top.
+
+    Also returns whether all of them fit.
+    """
     found = [piece for piece in out_of_view(files, folder, shown) if not piece.outline]
     chosen = _fitted(found, limit_tokens)
     return _touch(chosen) if chosen else "", len(chosen) == len(found)
