@@ -15,7 +15,7 @@ from memex.cli.connection import connect_to_server
 from memex.cli.installation import Installation, present_clients
 from memex.cli.shared_proxy import DEFAULT_PORT, Server, find_server
 from memex.clients import linking
-from memex.clients.base import CodingClient, Endpoint, Surroundings, Survey
+from memex.clients.base import CodingClient, Endpoint, Invocation, Survey
 from memex.config import links
 from memex.config.loader import config_path, load_config
 from memex.config.model_specs import price_warning
@@ -39,7 +39,7 @@ class Finding:
 
 
 def diagnose(
-    chosen: Sequence[CodingClient], where: Surroundings, config: Path | None, data_dir: Path | None
+    chosen: Sequence[CodingClient], where: Invocation, config: Path | None, data_dir: Path | None
 ) -> list[Finding]:
     """With no client chosen, all that the user has are checked, and one that does not use Memex is no problem."""
     try:
@@ -61,7 +61,7 @@ def diagnose(
 
 @dataclass(frozen=True, slots=True)
 class _Doctor:
-    where: Surroundings
+    where: Invocation
     config_file: Path | None
     settings: Config
     installation: Installation | None

@@ -28,10 +28,10 @@ def doctor(
     """
     from memex import clients
     from memex.cli.diagnosis import diagnose
-    from memex.clients.base import Surroundings
+    from memex.clients.base import Invocation
 
     chosen = [*dict.fromkeys(map(clients.named, names or ()))]
-    findings = diagnose(chosen, Surroundings(os.environ, Path.cwd()), config, data_dir)
+    findings = diagnose(chosen, Invocation(os.environ, Path.cwd()), config, data_dir)
     if as_json:
         print_json({"findings": list(map(asdict, findings))})
     for at, finding in enumerate(() if as_json else findings):

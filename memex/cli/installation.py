@@ -9,7 +9,7 @@ from pydantic import Field, ValidationError
 from memex import clients
 from memex.cli.service import MANAGERS, Manager, Service, state_folder
 from memex.clients import settings_files
-from memex.clients.base import CodingClient, Surroundings
+from memex.clients.base import CodingClient, Invocation
 from memex.clients.changes import Change, replace_file
 from memex.config.fields import Section
 from memex.errors import ConfigError
@@ -32,7 +32,7 @@ class Installation(Section):
     clients: dict[str, LinkedClient] = Field(default_factory=dict)
 
     @classmethod
-    def read(cls, where: Surroundings) -> "Installation | None":
+    def read(cls, where: Invocation) -> "Installation | None":
         """None if no client is set up. Raises `ConfigError`."""
         text = settings_files.read_exactly(_file(where))
         try:
@@ -43,7 +43,7 @@ class Installation(Section):
                 "out of your clients' settings, and delete that file."
             ) from None
 
-    def write(self, where: Surroundings) -> None:
+    def write(self, where: Invocation) -> None:
         """Save it, or delete its file once no client is left."""
         if self.clients:
             return replace_file(_file(where), self.model_dump_json(indent=2, by_alias=True))
@@ -56,7 +56,7 @@ class Installation(Section):
         others = {key: value for key, value in self.clients.items() if key != name}
         return self.model_copy(update={"clients": others | ({name: client} if client else {})})
 
-    def service(self, where: Surroundings) -> Service:
+    def service(self, where: Invocation) -> Service:
         return MANAGERS[self.manager](self.data_dir, self.port, self.config, where)
 
     @property
@@ -64,7 +64,7 @@ class Installation(Section):
         return f"http://127.0.0.1:{self.port}"
 
 
-def present_clients(where: Surroundings) -> list[CodingClient]:
+def present_clients(where: Invocation) -> list[CodingClient]:
     """The coding clients that this user seems to have. One that came with an editor has only its folder."""
     return [
         client
@@ -73,5 +73,5 @@ def present_clients(where: Surroundings) -> list[CodingClient]:
     ]
 
 
-def _file(where: Surroundings) -> Path:
+def _file(where: Invocation) -> Path:
     return state_folder(where) / "setup.json"

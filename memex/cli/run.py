@@ -49,7 +49,7 @@ def run(
     from memex import clients
     from memex.cli.shared_proxy import ProxyOptions, proxy
     from memex.clients import linking
-    from memex.clients.base import Launch, Surroundings
+    from memex.clients.base import Invocation, Launch
     from memex.config import links
     from memex.config.loader import config_path, load_config
     from memex.proxy.auth import dashboard_link
@@ -60,7 +60,7 @@ def run(
         raise typer.Exit(_NOT_FOUND)
     flags = policy_flags(window, shadow)
     settings = load_config(config, upstream=upstream, data_dir=data_dir, policy=flags)
-    where = Surroundings(os.environ, Path.cwd(), command[own:], names_upstream=bool(settings.upstreams))
+    where = Invocation(os.environ, Path.cwd(), command[own:], names_upstream=bool(settings.upstreams))
     survey, link_id, run_id = client.survey(where), links.new_id(), secrets.token_hex(6)
     for bypass in survey.bypasses:
         _tell(f"warning: {bypass}")

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Literal
 
 from memex.cli import shared_proxy
-from memex.clients.base import Surroundings
+from memex.clients.base import Invocation
 from memex.clients.changes import replace_file
 from memex.config import links
 from memex.errors import ConfigError, MemexError
@@ -35,7 +35,7 @@ class Service:
     data_dir: Path
     port: int
     config: Path | None
-    where: Surroundings
+    where: Invocation
 
     @property
     def arguments(self) -> list[str]:
@@ -239,7 +239,7 @@ def available_manager() -> Manager:
     return "systemd" if _call("systemctl", "--user", "show-environment") is None else "background"
 
 
-def state_folder(where: Surroundings) -> Path:
+def state_folder(where: Invocation) -> Path:
     """Where `memex setup` notes what it has done. It lies outside the data folder, so that undoing needs no flag."""
     return where.path("XDG_STATE_HOME", where.home / ".local/state") / "memex"
 

@@ -20,7 +20,7 @@ from memex.cli.installation import Installation, LinkedClient, present_clients
 from memex.cli.output import say, warn
 from memex.cli.service import available_manager
 from memex.clients import linking, settings_files
-from memex.clients.base import CodingClient, Key, Surroundings, Survey
+from memex.clients.base import CodingClient, Invocation, Key, Survey
 from memex.clients.changes import Change
 from memex.clients.settings_files import Layer
 from memex.config import links
@@ -49,7 +49,7 @@ class _Plan:
 
 
 def installation_for(
-    where: Surroundings, config: Path | None, data_dir: Path | None, port: int | None, *, has_service: bool
+    where: Invocation, config: Path | None, data_dir: Path | None, port: int | None, *, has_service: bool
 ) -> Installation:
     """The installation that there is, or a new one. Raises `ConfigError` if the flags contradict the one there is."""
     file = found.absolute() if (found := config_path(config)) else None
@@ -71,7 +71,7 @@ def installation_for(
 
 
 def set_up(
-    chosen: Sequence[CodingClient], before: Installation, where: Surroundings, policy: Mapping[str, Any], *, asks: bool
+    chosen: Sequence[CodingClient], before: Installation, where: Invocation, policy: Mapping[str, Any], *, asks: bool
 ) -> None:
     settings = load_config(before.config, data_dir=before.data_dir)
     if not settings.keyless:
@@ -106,7 +106,7 @@ def set_up(
 
 
 def _plan(
-    client: CodingClient, known: Installation, where: Surroundings, policy: Mapping[str, Any], *, has_upstreams: bool
+    client: CodingClient, known: Installation, where: Invocation, policy: Mapping[str, Any], *, has_upstreams: bool
 ) -> _Plan:
     path, earlier = client.settings_file(where), known.clients.get(client.name)
     text = settings_files.read_exactly(path)
@@ -135,7 +135,7 @@ def _plan(
     return _Plan(client, LinkedClient(link=link_id, change=change), link, text, new_text, lines)
 
 
-def _changeable(client: CodingClient, where: Surroundings) -> Survey:
+def _changeable(client: CodingClient, where: Invocation) -> Survey:
     """The endpoints that a change to the user's settings file can bring through Memex. It warns of the others."""
     survey, path = client.survey(where), client.settings_file(where)
     for outranked in (each for each in survey.endpoints if each.outranks_settings):
@@ -180,7 +180,7 @@ def _old_link(client: CodingClient, known: Installation, link_id: str) -> Link:
         ) from None
 
 
-def _apply(plans: Sequence[_Plan], installation: Installation, where: Surroundings) -> None:
+def _apply(plans: Sequence[_Plan], installation: Installation, where: Invocation) -> None:
     service, data_dir = installation.service(where), installation.data_dir
     with ExitStack() as rollback:
         for plan in plans:
@@ -213,7 +213,7 @@ def _await_server(installation: Installation, log: str) -> None:
         raise ConfigError(f"The server at {server.url} has the archive, and clients need {installation.url}. Stop it.")
 
 
-def take_back(chosen: Sequence[CodingClient], where: Surroundings, *, asks: bool) -> None:
+def take_back(chosen: Sequence[CodingClient], where: Invocation, *, asks: bool) -> None:
     installation = Installation.read(where)
     known = installation.clients if installation else {}
     names = [name for name in known if not chosen or clients.named(name) in chosen]
@@ -253,7 +253,7 @@ def _plan_undoing(client: CodingClient, change: Change) -> tuple[str | None, str
     return text, change.undone(text)
 
 
-def _stop(installation: Installation, where: Surroundings) -> None:
+def _stop(installation: Installation, where: Invocation) -> None:
     if remark := installation.service(where).stop():
         warn(remark)
     server, deadline = shared_proxy.find_server(installation.data_dir), time.monotonic() + _STOP_S

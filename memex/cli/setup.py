@@ -27,9 +27,9 @@ def setup(
     """Point coding clients at Memex for good, in their own settings, and keep a server running as your service."""
     from memex import clients
     from memex.cli import setting_up
-    from memex.clients.base import Surroundings
+    from memex.clients.base import Invocation
 
-    where, chosen = Surroundings(os.environ), [*dict.fromkeys(map(clients.named, names or ()))]
+    where, chosen = Invocation(os.environ), [*dict.fromkeys(map(clients.named, names or ()))]
     if undo:
         return setting_up.take_back(chosen, where, asks=not yes)
     installation = setting_up.installation_for(where, config, data_dir, port, has_service=service)

@@ -1,8 +1,8 @@
 """What Memex knows about the programs that call it: where their settings send requests, and how to change that.
 
-An *endpoint* is one base URL in a client's settings. A *survey* lists a client's endpoints, with all that would go
-around Memex. `memex run` overrides the endpoints for one process, `memex setup` writes them into the user's settings
-file, and `memex doctor` checks them.
+An *endpoint* is one base URL in a client's settings. A *survey* lists a client's endpoints, and any ways in which
+its requests would go around Memex. `memex run` overrides the endpoints for one process, `memex setup` writes them into
+the user's settings file, and `memex doctor` checks them.
 
 - `base`: those types, and the `Client` interface
 - `claude`, `codex`, `opencode`, `pi`: one coding client each

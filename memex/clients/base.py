@@ -16,8 +16,8 @@ ANTHROPIC_URL = "https://api.anthropic.com"
 
 
 @dataclass(frozen=True, slots=True)
-class Surroundings:
-    """All that decides which settings a client reads."""
+class Invocation:
+    """How a client is started: the environment, folder and arguments that decide which settings it reads."""
 
     environment: Mapping[str, str]
     folder: Path | None = None
@@ -44,7 +44,7 @@ class Surroundings:
 
     @property
     def options_end(self) -> int:
-        """The index of the `--` after which arguments are no options, or their number."""
+        """The index of the `--` that ends the options, or the number of arguments if there is none."""
         return self.arguments.index("--") if "--" in self.arguments else len(self.arguments)
 
     def has_flag(self, *names: str) -> bool:
@@ -68,7 +68,7 @@ class Endpoint:
     """One base URL in a client's settings."""
 
     key: Key
-    """Its place in the user's settings file."""
+    """The path of its key in the user's settings file."""
     url: str
     source: str
     """The file, variable or flag that sets it, or "the default"."""
@@ -76,7 +76,7 @@ class Endpoint:
     adds_v1: bool = False
     """Whether the client adds `/v1` to it, as Anthropic's SDK does."""
     chatgpt_url: str | None = None
-    """What the client uses in its place while it is signed in with ChatGPT."""
+    """The URL that the client uses instead while it is signed in with ChatGPT."""
     is_chosen: bool = True
     """False for a provider that is defined, but used only if a flag or a resumed session asks for it."""
     outranks_settings: bool = False
@@ -95,6 +95,7 @@ class Survey:
     bypasses: Sequence[str] = ()
     """A sentence for each way in which requests go around Memex, with the fix if there is one."""
     compacts_at_tokens: int | None = None
+    """The window that the user has set for the client, near which it compacts its own history."""
 
 
 @dataclass(slots=True)
@@ -122,10 +123,10 @@ class Client(Protocol):
 
     title: str
 
-    def survey(self, where: Surroundings) -> Survey:
+    def survey(self, where: Invocation) -> Survey:
         """Read its settings as it would. Raises `BadInput` if that cannot be done."""
 
-    def redirect(self, launch: Launch, where: Surroundings, urls: Mapping[Key, str]) -> None:
+    def redirect(self, launch: Launch, where: Invocation, urls: Mapping[Key, str]) -> None:
         """Give endpoints new base URLs for one run, and change none of the user's files."""
 
 
@@ -136,7 +137,7 @@ class CodingClient(Client, Protocol):
     takes_comments: bool
     """Whether that file, if it is JSON, may hold comments and trailing commas."""
 
-    def settings_file(self, where: Surroundings) -> Path:
+    def settings_file(self, where: Invocation) -> Path:
         """The user's own file, which need not exist."""
 
 

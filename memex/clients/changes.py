@@ -26,7 +26,7 @@ class Setting(Section):
     old: str | None
     new: str
     known_depth: int
-    """How many parts of the key the file had already. The rest are removed with the value."""
+    """How many levels of `key` the file had already. An undo removes the deeper ones along with the value."""
 
 
 class Change(Section):
@@ -39,7 +39,10 @@ class Change(Section):
     text_hash: str = Field("", alias="digest")
     """A hash of the text that Memex wrote."""
     spans: tuple[tuple[int, int, str], ...] | None = ()
-    """The start and end of each new span, with the text that it replaced. None once somebody else has edited too."""
+    """The start and end of each new span, and the text that it replaced.
+
+    None once somebody else has edited the file.
+    """
 
     def with_values(self, text: str | None, values: Mapping[Key, str]) -> tuple["Change", str]:
         """This change with more values set, and the file's new text. `text` is None if there is no file."""
@@ -82,7 +85,7 @@ class Change(Section):
         return text
 
     def still_set(self, text: str) -> list[Setting]:
-        """The values of Memex's that nobody has changed since. Raises `BadInput`."""
+        """The values that Memex set and nobody has changed since. Raises `BadInput`."""
         layer = settings_files.parse(text, str(self.path), comments=True)
         return [setting for setting in self.settings if layer.get(*setting.key) == setting.new]
 

@@ -1,4 +1,4 @@
-"""Claude Code. It reads its base URL from a variable, and `env` in any of its settings files beats the shell."""
+"""Claude Code's settings. Its base URL is an environment variable, which `env` in any settings file overrides."""
 
 import json
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from memex.clients import settings_files
-from memex.clients.base import ANTHROPIC_URL, Endpoint, Key, Launch, Surroundings, Survey, whole_number
+from memex.clients.base import ANTHROPIC_URL, Endpoint, Invocation, Key, Launch, Survey, whole_number
 from memex.clients.settings_files import Layer, strongest
 from memex.errors import BadInput
 
@@ -20,10 +20,10 @@ _MANAGED_FOLDERS = ("etc/claude-code", "Library/Application Support/ClaudeCode")
 class ClaudeCode:
     name, title, takes_comments = "claude", "Claude Code", False
 
-    def settings_file(self, where: Surroundings) -> Path:
+    def settings_file(self, where: Invocation) -> Path:
         return where.path("CLAUDE_CONFIG_DIR", where.home / ".claude") / "settings.json"
 
-    def survey(self, where: Surroundings) -> Survey:
+    def survey(self, where: Invocation) -> Survey:
         managed = _managed(where)
         layers = [*self._layers(where), *managed]
         environment = {name: str(value) for layer in layers for name, value in layer.table("env").items()}
@@ -44,7 +44,7 @@ class ClaudeCode:
         window = environment.get("CLAUDE_CODE_AUTO_COMPACT_WINDOW") or strongest(layers, "autoCompactWindow")[0]
         return Survey([endpoint], environment, bypasses, whole_number(window))
 
-    def redirect(self, launch: Launch, where: Surroundings, urls: Mapping[Key, str]) -> None:
+    def redirect(self, launch: Launch, where: Invocation, urls: Mapping[Key, str]) -> None:
         if _KEY not in urls:
             return
         launch.environment[_KEY[1]] = urls[_KEY]
@@ -62,7 +62,7 @@ class ClaudeCode:
             del launch.arguments[at : at + (1 if "=" in launch.arguments[at] else 2)]
         launch.arguments[at:at] = ["--settings", path]
 
-    def _layers(self, where: Surroundings) -> list[Layer]:
+    def _layers(self, where: Invocation) -> list[Layer]:
         """The settings in force, weakest first, without the administrator's."""
         state, given = _state(where), _flag(where)
         user = [settings_files.read(self.settings_file(where))] if "user" in _sources(where) else []
@@ -73,7 +73,7 @@ class ClaudeCode:
         project = self._project(where) if trusted else []
         return [Layer(_SHELL, {"env": where.environment}), state, *user, *project, *([given] if given else [])]
 
-    def _project(self, where: Surroundings) -> list[Layer]:
+    def _project(self, where: Invocation) -> list[Layer]:
         if where.folder is None:
             return []
         top = where.project_folders()[-1]
@@ -87,7 +87,7 @@ def _is_flag(word: str) -> bool:
     return word.partition("=")[0] == "--settings"
 
 
-def _flag(where: Surroundings) -> Layer | None:
+def _flag(where: Invocation) -> Layer | None:
     if not (given := [*where.options("--settings")]):
         return None
     if given[-1].lstrip().startswith("{"):
@@ -97,26 +97,30 @@ def _flag(where: Surroundings) -> Layer | None:
     return settings_files.read(path)
 
 
-def _sources(where: Surroundings) -> list[str]:
+def _sources(where: Invocation) -> list[str]:
     given = ["user,project,local", *where.options("--setting-sources")][-1]
     return [] if where.has_flag("--restricted") else [name.strip() for name in given.split(",")]
 
 
-def _state(where: Surroundings) -> Layer:
-    """The file in which Claude Code notes the folders that the user trusts. It replaces one that is damaged."""
+def _state(where: Invocation) -> Layer:
+    """The file in which Claude Code notes the trusted folders.
+
+    A damaged one counts as empty, as it does for the client.
+    """
     path = where.path("CLAUDE_CONFIG_DIR", where.home) / ".claude.json"
     with suppress(BadInput):
         return settings_files.read(path)
     return Layer(str(path), {})
 
 
-def _managed(where: Surroundings) -> list[Layer]:
+def _managed(where: Invocation) -> list[Layer]:
     folders = [where.root / name for name in _MANAGED_FOLDERS]
     paths = [p for f in folders for p in (f / "managed-settings.json", *sorted(f.glob("managed-settings.d/*.json")))]
     return [settings_files.read(path) for path in paths]
 
 
 def _cloud(layers: list[Layer]) -> str | None:
+    """A warning if the settings make Claude Code call a cloud's own API."""
     for name in (f"CLAUDE_CODE_USE_{cloud}" for cloud in _CLOUDS):
         value, source = strongest(layers, "env", name)
         if str(value).lower() in ("1", "true", "yes", "on"):
@@ -128,5 +132,6 @@ def _cloud(layers: list[Layer]) -> str | None:
 
 
 def _fixed(managed: list[Layer]) -> str | None:
+    """A warning if an administrator has fixed the base URL."""
     url, source = strongest(managed, *_KEY)
     return f"{source} sets ANTHROPIC_BASE_URL, and only your administrator can change that." if url else None

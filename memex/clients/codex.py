@@ -1,4 +1,7 @@
-"""Codex. A thread can be resumed only under the provider's name that it began with, so only base URLs are changed."""
+"""Codex's settings.
+
+Codex resumes a thread only under the provider name that it began with, so Memex changes base URLs and adds no provider.
+"""
 
 import json
 import tomllib
@@ -7,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from memex.clients import settings_files
-from memex.clients.base import OPENAI_URL, Endpoint, Key, Launch, Surroundings, Survey, whole_number
+from memex.clients.base import OPENAI_URL, Endpoint, Invocation, Key, Launch, Survey, whole_number
 from memex.clients.settings_files import Layer, nested, strongest
 
 _CHATGPT_URL = "https://chatgpt.com/backend-api/codex"
@@ -19,10 +22,10 @@ _COMPACTS_AT = 0.9
 class Codex:
     name, title, takes_comments = "codex", "Codex", False
 
-    def settings_file(self, where: Surroundings) -> Path:
+    def settings_file(self, where: Invocation) -> Path:
         return where.path("CODEX_HOME", where.home / ".codex") / "config.toml"
 
-    def survey(self, where: Surroundings) -> Survey:
+    def survey(self, where: Invocation) -> Survey:
         managed = settings_files.read(where.root / "etc/codex/managed_config.toml")
         layers = [*self._layers(where), managed]
         # Every provider gets its endpoint, since a resumed thread may use another than the one now chosen.
@@ -52,21 +55,21 @@ class Codex:
         window = min(filter(None, windows), default=None)
         return Survey(endpoints, where.environment, [] if chosen in keys else [bypass], window)
 
-    def redirect(self, launch: Launch, where: Surroundings, urls: Mapping[Key, str]) -> None:
+    def redirect(self, launch: Launch, where: Invocation, urls: Mapping[Key, str]) -> None:
         flags = [word for key, url in urls.items() for word in ("-c", f"{'.'.join(key)}={json.dumps(url)}")]
         # The last flag for a key wins.
         launch.arguments[where.options_end : where.options_end] = flags
         if self._borrows_the_sdks_key(where):
             launch.environment["CODEX_API_KEY"] = where.environment["OPENAI_API_KEY"]
 
-    def _endpoint(self, where: Surroundings, layers: list[Layer], key: Key) -> Endpoint:
+    def _endpoint(self, where: Invocation, layers: list[Layer], key: Key) -> Endpoint:
         url, source = strongest(layers, *key)
         if not url and key == _BUILT_IN and self._borrows_the_sdks_key(where):
             url, source = where.environment.get("OPENAI_BASE_URL"), "the variable OPENAI_BASE_URL"
         return Endpoint(key, str(url), source) if url else Endpoint(key, OPENAI_URL, source, chatgpt_url=_CHATGPT_URL)
 
-    def _borrows_the_sdks_key(self, where: Surroundings) -> bool:
-        """Without a login, `codex exec` is given OPENAI_API_KEY. That key then goes where OPENAI_BASE_URL says."""
+    def _borrows_the_sdks_key(self, where: Invocation) -> bool:
+        """Whether this is `codex exec` with no login, which is then given OPENAI_API_KEY and OPENAI_BASE_URL."""
         layers = self._layers(where)
         signed_in = (
             where.environment.get("CODEX_API_KEY")
@@ -81,7 +84,7 @@ class Codex:
             where.has_flag("exec") and bool(where.environment.get("OPENAI_API_KEY")) and not (signed_in or has_provider)
         )
 
-    def _layers(self, where: Surroundings) -> list[Layer]:
+    def _layers(self, where: Invocation) -> list[Layer]:
         """The settings in force, weakest first. Codex lets no project's file name a provider."""
         user = self.settings_file(where)
         paths = [where.root / "etc/codex/config.toml", *([] if where.has_flag("--ignore-user-config") else [user])]
@@ -90,7 +93,7 @@ class Codex:
 
 
 def _override(flag: str) -> Layer:
-    """The value of `-c KEY=VALUE` is TOML, or else a plain string."""
+    """Parse one `-c KEY=VALUE` flag. The value is TOML, or else a plain string."""
     key, _, text = flag.partition("=")
     try:
         value = tomllib.loads(f"value = {text}")["value"]

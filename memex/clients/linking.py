@@ -20,9 +20,9 @@ from memex.errors import BadInput, NotFound
 def providers(
     survey: Survey, data_dir: Path, port: int, known: Mapping[str, Provider] | None = None
 ) -> tuple[dict[str, Provider], dict[Key, str]]:
-    """A link's providers, and the name of each endpoint's. `port` is Memex's own. Raises `BadInput`.
+    """Return a link's providers, and the provider's name for each endpoint. Raises `BadInput`.
 
-    Providers that the link has already are `known`. They keep their names, which running clients may hold.
+    `port` is Memex's own. The link's `known` providers keep their names, since running clients may still use them.
     """
     found, names = dict(known or {}), {}
     for endpoint in survey.endpoints:
@@ -32,7 +32,7 @@ def providers(
 
 
 def destination(endpoint: Endpoint, environment: Mapping[str, str], data_dir: Path, port: int) -> Provider | None:
-    """Where an endpoint's requests end up. None if it names Memex itself, and leaves the choice to its upstreams."""
+    """Where an endpoint's requests end up. None if the endpoint is Memex itself, whose own upstreams then apply."""
     try:
         url = urlsplit(endpoint.url.strip())
         is_local = url.hostname in LOCAL_HOSTS
@@ -62,7 +62,7 @@ def destination(endpoint: Endpoint, environment: Mapping[str, str], data_dir: Pa
 
 
 def before_setup(survey: Survey, data_dir: Path, port: int) -> Survey:
-    """The survey with the shell's addresses back in force, where only `memex setup` has come to outrank them."""
+    """The survey as it was before `memex setup`, with the shell's addresses that only the setup has overridden."""
 
     def restored(endpoint: Endpoint) -> Endpoint:
         if endpoint.ignored and (linked := links.PATH.search(endpoint.url)):

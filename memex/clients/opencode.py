@@ -1,4 +1,4 @@
-"""opencode, and Kilo, which is built on it. Each provider in their settings has a base URL of its own."""
+"""The settings of opencode, and of Kilo, which is built on it. Each provider has a base URL of its own."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from memex.clients import settings_files
-from memex.clients.base import ANTHROPIC_URL, OPENAI_URL, Endpoint, Key, Launch, Surroundings, Survey
+from memex.clients.base import ANTHROPIC_URL, OPENAI_URL, Endpoint, Invocation, Key, Launch, Survey
 from memex.clients.settings_files import Layer, strongest
 from memex.errors import BadInput
 
@@ -25,7 +25,7 @@ _BUILT_IN = {
 }
 _URL_VARIABLES = {"openai": "OPENAI_BASE_URL", "anthropic": "ANTHROPIC_BASE_URL"}
 _USERS_FILES = 3
-"""The first layers are the files in the user's folder, which all others outrank."""
+"""How many of the first layers are files in the user's folder. All later layers override them."""
 _TAKE_A_VALUE = ("-m", "--model", "-s", "--session", "--agent", "--prompt", "--port", "--hostname", "--log-level")
 _REFERENCE = re.compile(r"\{(env|file):([^}]+)\}")
 
@@ -38,11 +38,11 @@ class Opencode:
         self._folders = (*older_folders, f".{name}")
         self._inline = f"{name.upper()}_CONFIG_CONTENT"
 
-    def settings_file(self, where: Surroundings) -> Path:
+    def settings_file(self, where: Invocation) -> Path:
         *_, usual, with_comments = self._files(self._home(where, "XDG_CONFIG_HOME", ".config"))
         return with_comments if with_comments.exists() else usual
 
-    def survey(self, where: Surroundings) -> Survey:
+    def survey(self, where: Invocation) -> Survey:
         layers, logins = self._layers(where), self._own_file(where, "XDG_DATA_HOME", ".local/share", "auth.json")
         catalog = self._own_file(where, "XDG_CACHE_HOME", ".cache", "models.json")
         known = [Layer("the default", _BUILT_IN), Layer("the default", catalog.values)]
@@ -70,14 +70,14 @@ class Opencode:
             )
         return Survey(endpoints, where.environment, bypasses)
 
-    def redirect(self, launch: Launch, where: Surroundings, urls: Mapping[Key, str]) -> None:
+    def redirect(self, launch: Launch, where: Invocation, urls: Mapping[Key, str]) -> None:
         text = where.environment.get(self._inline, "")
         for key, url in urls.items():
             text = settings_files.changed(text, self._inline, key, url)
         launch.environment[self._inline] = text
 
-    def _in_use(self, where: Surroundings, layers: list[Layer], logins: Layer) -> list[str]:
-        """Naming a provider in the settings switches it on, so only those are named that are on already."""
+    def _in_use(self, where: Invocation, layers: list[Layer], logins: Layer) -> list[str]:
+        """The providers that are already in use. Memex must name no other, since that would switch it on."""
         models = [*where.options("-m", "--model"), strongest(layers, "model")[0]]
         recent = self._own_file(where, "XDG_STATE_HOME", ".local/state", "model.json").get("recent")
         chosen = [str(model).partition("/")[0] for model in models if model]
@@ -90,7 +90,7 @@ class Opencode:
         disabled = strongest(layers, "disabled_providers")[0] or ()
         return [name for name in dict.fromkeys(names) if name not in disabled]
 
-    def _layers(self, where: Surroundings) -> list[Layer]:
+    def _layers(self, where: Invocation) -> list[Layer]:
         """The settings in force, weakest first."""
         prefix, environment = self.name.upper(), where.environment
         home = self._home(where, "XDG_CONFIG_HOME", ".config")
@@ -104,23 +104,23 @@ class Opencode:
         return [*(settings_files.read(path, comments=True) for path in paths), inline]
 
     def _files(self, folder: Path) -> list[Path]:
-        """Kilo reads opencode's file names too, after its own."""
+        """The settings files in a folder. Kilo reads opencode's file names too, after its own."""
         return [
             folder / f"{name}.{kind}" for name in dict.fromkeys((self.name, "opencode")) for kind in ("json", "jsonc")
         ]
 
-    def _home(self, where: Surroundings, variable: str, default: str) -> Path:
+    def _home(self, where: Invocation, variable: str, default: str) -> Path:
         return where.path(variable, where.home / default) / self.name
 
-    def _own_file(self, where: Surroundings, variable: str, default: str, name: str) -> Layer:
+    def _own_file(self, where: Invocation, variable: str, default: str, name: str) -> Layer:
         """A file that the client writes for itself, and does without if it is damaged."""
         with suppress(BadInput):
             return settings_files.read(self._home(where, variable, default) / name)
         return Layer(name, {})
 
 
-def _in_project(where: Surroundings) -> Surroundings:
-    """It works in the folder that `--dir` names, or that is its only argument which is no option."""
+def _in_project(where: Invocation) -> Invocation:
+    """Move to the project's folder: the one that `--dir` names, or the only argument that is no option."""
     if where.folder is None:
         return where
     pairs = pairwise(["", *where.arguments])
@@ -130,7 +130,7 @@ def _in_project(where: Surroundings) -> Surroundings:
     return replace(where, folder=folder.resolve())
 
 
-def _endpoint(where: Surroundings, layers: list[Layer], known: list[Layer], name: str) -> Endpoint | None:
+def _endpoint(where: Invocation, layers: list[Layer], known: list[Layer], name: str) -> Endpoint | None:
     key = ("provider", name, "options", "baseURL")
     entries = [*known, *(Layer(layer.source, layer.table("provider")) for layer in layers)]
     package = strongest(entries, name, "npm")[0] or _COMPATIBLE
@@ -154,7 +154,7 @@ def _is_in(layers: list[Layer], endpoint: Endpoint | None) -> bool:
     return bool(endpoint and strongest(layers, *endpoint.key)[0])
 
 
-def _expanded(value: Any, source: str, where: Surroundings) -> str:
+def _expanded(value: Any, source: str, where: Invocation) -> str:
     """A setting with each `{env:NAME}` and `{file:PATH}` filled in."""
 
     def filled(found: re.Match[str]) -> str:

@@ -1,11 +1,11 @@
-"""pi. It reads no variable for a base URL: `models.json` sets them, and so can an extension."""
+"""pi's settings. It takes base URLs from `models.json` or from an extension, and never from a variable."""
 
 import json
 from collections.abc import Mapping
 from pathlib import Path
 
 from memex.clients import settings_files
-from memex.clients.base import ANTHROPIC_URL, OPENAI_URL, Endpoint, Key, Launch, Surroundings, Survey
+from memex.clients.base import ANTHROPIC_URL, OPENAI_URL, Endpoint, Invocation, Key, Launch, Survey
 from memex.clients.settings_files import Layer
 
 _MESSAGES, _CHAT = "anthropic-messages", "openai-completions"
@@ -25,10 +25,10 @@ _PACKAGE_COMMANDS = ("install", "remove", "uninstall", "update", "list", "config
 class Pi:
     name, title, takes_comments = "pi", "pi", True
 
-    def settings_file(self, where: Surroundings) -> Path:
+    def settings_file(self, where: Invocation) -> Path:
         return where.path("PI_CODING_AGENT_DIR", where.home / ".pi/agent") / "models.json"
 
-    def survey(self, where: Surroundings) -> Survey:
+    def survey(self, where: Invocation) -> Survey:
         path = self.settings_file(where)
         models = settings_files.read(path, comments=True)
         chosen = [
@@ -46,7 +46,7 @@ class Pi:
         ]
         return Survey([*filter(None, found.values())], where.environment, bypasses)
 
-    def redirect(self, launch: Launch, where: Surroundings, urls: Mapping[Key, str]) -> None:
+    def redirect(self, launch: Launch, where: Invocation, urls: Mapping[Key, str]) -> None:
         if not urls or (where.arguments and where.arguments[0] in _PACKAGE_COMMANDS):
             return
         calls = (

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from memex.clients.base import ANTHROPIC_URL, OPENAI_URL, Endpoint, Key, Launch, Surroundings, Survey
+from memex.clients.base import ANTHROPIC_URL, OPENAI_URL, Endpoint, Invocation, Key, Launch, Survey
 from memex.config.text import read_text
 from memex.errors import BadInput
 
@@ -20,12 +20,14 @@ class Sdks:
     def __init__(self, program: str) -> None:
         self.title = program
 
-    def survey(self, where: Surroundings) -> Survey:
+    def survey(self, where: Invocation) -> Survey:
         endpoints, bypasses = [], []
         for default, names in _VARIABLES.items():
             given = [name for name in names if where.environment.get(name, "").strip()]
-            # The program may load that address with its own key. A variable of ours would win, and take the key to
-            # the default provider. To follow the file is no safer, since the program may not load it.
+            # The program may load that address together with its own key. A variable of ours would override the
+            # address, and
+            # send that key to the default provider. Using the file's address is no safer, since the program may not
+            # load it.
             if not (given or where.names_upstream) and (place := self._named_elsewhere(where, names)):
                 bypasses.append(
                     f"{place} sets {names[0]} or the like, and Memex cannot tell whether {self.title} uses it. "
@@ -41,10 +43,10 @@ class Sdks:
                 endpoints.append(Endpoint((name,), url, source, anthropic=anthropic, adds_v1=anthropic))
         return Survey(endpoints, where.environment, bypasses)
 
-    def redirect(self, launch: Launch, where: Surroundings, urls: Mapping[Key, str]) -> None:
+    def redirect(self, launch: Launch, where: Invocation, urls: Mapping[Key, str]) -> None:
         launch.environment |= {key[0]: url for key, url in urls.items()}
 
-    def _named_elsewhere(self, where: Surroundings, names: tuple[str, ...]) -> str | None:
+    def _named_elsewhere(self, where: Invocation, names: tuple[str, ...]) -> str | None:
         """The flag or the file that sets one of these variables, spelled as in `.env` or in aider's settings."""
         spellings = "|".join(name.replace("_", "[-_]") for name in names)
         setting = re.compile(rf"^[^#\n]*({spellings})\b", re.IGNORECASE | re.MULTILINE)

@@ -62,7 +62,7 @@ def read(path: Path, *, comments: bool = False) -> Layer:
 
 
 def parse(text: str, source: str, *, comments: bool = False) -> Layer:
-    """`text` is TOML if `source` ends in `.toml`, and else JSON. Raises `BadInput`, which never quotes a line."""
+    """Parse settings, as TOML if `source` ends in `.toml` and else as JSON. Raises `BadInput`, which quotes no line."""
     import tomllib
 
     text, is_toml = text.removeprefix(_MARK), source.endswith(".toml")
@@ -76,7 +76,7 @@ def parse(text: str, source: str, *, comments: bool = False) -> Layer:
 
 
 def changed(text: str, source: str, key: Key, value: str | None) -> str:
-    """Valid settings, with a key set to `value`, or removed if that is None. Raises `BadInput`."""
+    """The settings' text with a key set to `value`, or removed if that is None. Raises `BadInput`."""
     mark, text = _MARK * text.startswith(_MARK), text.removeprefix(_MARK)
     layer = parse(text, source, comments=True)
     for end in range(1, len(key)):
@@ -144,7 +144,7 @@ def _skip(strict: str, at: int) -> int:
 
 
 def _without(text: str, member: _Member) -> str:
-    """A member leaves with the comma after it, or else with the one before it. Comments stay."""
+    """Remove a member with the comma after it, or else with the one before it. Comments stay."""
     bare = _COMMENT.sub(_blank, text)
     head, tail = text[: member.start], text[member.end :]
     if after := re.match(r"\s*,", bare[member.end :]):

@@ -13,11 +13,11 @@ This package runs inside vLLM's environment and imports nothing else from Memex.
 
 The *engine* is vLLM, and a *block* is its unit of KV cache. A *group* is a set of layers that share blocks. A *slot*
 holds one block in RAM. A block's *stamp* is its place in the eviction order. A *tag* is a session's name, hashed with
-its tenant's salt.
+its tenant's salt. A request's *native hit* is the prefix that vLLM finds in its own cache.
 
 Keys come from vLLM's block hashes, which cover every earlier token, the salt, images and a LoRA adapter. No file holds
 a salt. Each combination of weights, vLLM version, dtype, backend, layout, block size and rank has a *namespace* of its
 own. A load starts where vLLM's own cache ends, and runs while other requests are served. A save starts after the step
-that filled its block, and is dropped behind a slow disk. Eviction takes finished epochs, then the least recently used
-prefix, from its tail.
+that filled its block, and is dropped if the disk cannot keep up. Eviction takes finished epochs first, and then the
+least recently used prefix, from its tail.
 """

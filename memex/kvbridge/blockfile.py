@@ -33,7 +33,7 @@ class Header:
     """What a block's file says of itself."""
 
     name: str  # Namespace and key, so that a file in the wrong place fails too.
-    checksum: str  # Of the raw bytes.
+    checksum: str  # The hash of the uncompressed bytes.
     raw_bytes: int
     item_bytes: int
     session: str  # The session that stored it, or "".
@@ -47,7 +47,11 @@ def encode(name: str, block: memoryview, item_bytes: int, session: str) -> Parts
 
 
 def compress(header: Header, block: memoryview) -> Parts:
-    """Compress each byte of a number apart: exponents repeat, and mantissas are close to noise."""
+    """The contents of a compressed block's file.
+
+    The first bytes of all numbers are compressed together, then the second and so on, because exponents repeat and
+    mantissas are close to noise.
+    """
     import numpy as np
     import zstandard
 
@@ -136,7 +140,7 @@ def _unpack(page: bytes, file_bytes: int) -> Header:
 
 
 def _decompress(header: Header, block: memoryview) -> None:
-    """`block` starts with the compressed planes, and ends up with the raw bytes."""
+    """Decompress in place: `block` starts with the compressed planes, and ends up with the raw bytes."""
     import numpy as np
     import zstandard
 

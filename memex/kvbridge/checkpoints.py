@@ -18,7 +18,7 @@ from memex.kvbridge.groups import Kind, Layout, Place
 
 
 class Offer(NamedTuple):
-    """The engine's word that this block will hold a group's recurrent state after exactly this many tokens."""
+    """The engine's promise that a block will hold a group's recurrent state after exactly this many tokens."""
 
     group: int
     block_id: int
@@ -52,7 +52,7 @@ class Checkpoints:
                     self.hold_states([Offer(number, block_id, tokens)])
 
     def hold_states(self, offers: Iterable[Offer]) -> None:
-        """A recurrent group's table also holds running states, so only the engine can say which blocks are final."""
+        """Hold the recurrent states that the engine offers. Only the engine knows which of those blocks are final."""
         for group, block_id, tokens in offers:
             if tokens == self._layout.align(tokens):
                 self._hold(Place(group, tokens // self._layout.groups[group].block_tokens - 1), block_id)

@@ -1,4 +1,4 @@
-"""MemexKVConnector: vLLM's V1 connector interface, translated and nothing more.
+"""The adapter from vLLM's V1 connector interface to this package. It holds no logic of its own.
 
 vLLM makes one instance in its scheduler, which drives a `Planner`, and one in each worker, which
 drives a `BlockStore`.
@@ -82,7 +82,7 @@ class _Pool:
 
 
 def _watch_adapters() -> Adapters:
-    """vLLM tells a connector nothing of the adapters that a worker loads, so this wraps the method that loads them."""
+    """Track the LoRA adapters that a worker loads. vLLM tells a connector nothing of them, so this wraps its loader."""
     from vllm.lora.utils import get_adapter_absolute_path
     from vllm.lora.worker_manager import WorkerLoRAManager
 

@@ -29,7 +29,9 @@ class _Lane:
 
 
 class TorchDevice:
-    """Each of `groups` is the layers of one cache group: `[blocks, ...]` tensors, strided in any way.
+    """Copies blocks between vLLM's tensors and slots in host memory.
+
+    Each of `groups` holds the layers of one cache group, as `[blocks, ...]` tensors with any strides.
 
     All slots have the size of the largest group's block, and a smaller block is followed by zeros.
 
@@ -211,7 +213,7 @@ def _fuse(pages: list[torch.Tensor]) -> list[torch.Tensor]:
 
 
 def _widen(views: list[torch.Tensor]) -> list[torch.Tensor]:
-    """Indexing kernels move one element a thread, so make the elements as wide as the alignment allows."""
+    """View the bytes as the widest integers that their alignment allows, since kernels move one element a thread."""
     spans = [n for view in views for n in (view.data_ptr(), view.storage_offset(), view.shape[-1], *view.stride()[:-1])]
     dtype = {8: torch.int64, 4: torch.int32, 2: torch.int16, 1: torch.uint8}[math.gcd(8, *spans)]
     return [view.view(dtype) for view in views]

@@ -30,7 +30,7 @@ from typing import Any, NamedTuple
 from memex.kvbridge import blockfile, stamps
 
 LOCK_TIMEOUT_S = 30.0
-SCAN_REST = 50  # A scan is trusted for this many times as long as it took, however large the folder.
+SCAN_REST = 50  # A scan's result is used for this many times as long as the scan took.
 _SUFFIX = ".safetensors"
 # Only names of these forms are ever deleted, so a folder given by mistake loses nothing.
 _NAMESPACE = re.compile(r"[0-9a-f]{32}")

@@ -22,7 +22,7 @@ _INCIDENTAL = {"_name_or_path", "_commit_hash", "transformers_version"}
 
 
 def check(config: Any, cache: Any) -> None:
-    """Raise with the reason unless whole blocks, keyed by vLLM's hashes, restore this model."""
+    """Raise `UnsupportedError` unless this model can be restored from whole blocks keyed by vLLM's hashes."""
     parallel = config.parallel_config
     if not cache.kv_cache_groups:
         raise UnsupportedError("this model has no KV cache")
@@ -119,7 +119,7 @@ def describe(config: Any, cache: Any, layout: object) -> dict[str, Any]:
 
 
 def weights(model: Any) -> list[object]:
-    """Name the weights by their files: a path or a branch may hold other weights tomorrow."""
+    """Identify the weights by their files, since a path or a branch may hold other weights tomorrow."""
     from huggingface_hub import try_to_load_from_cache
 
     source = Path(model.model)

@@ -40,7 +40,7 @@ class Save:
 @dataclass(frozen=True)
 class Purge:
     job_id: int
-    sessions: tuple[str, ...] | None  # None: every block of this model.
+    sessions: tuple[str, ...] | None  # None stands for every block of this model.
 
 
 @dataclass(frozen=True)
@@ -58,9 +58,9 @@ Job = StoreJob | Identify
 
 @dataclass
 class Report:
-    """What happened since the last report. Those of several ranks add up."""
+    """What a worker has done since its last report. The reports of several ranks can be added."""
 
-    copied: list[int] = field(default_factory=list)  # Saves done with the engine's blocks.
+    copied: list[int] = field(default_factory=list)  # Saves that no longer need the engine's blocks.
     finished: list[int] = field(default_factory=list)  # Saves and purges that are over.
     failed: list[int] = field(default_factory=list)  # Purges that left something behind.
     purged_keys: list[bytes] = field(default_factory=list)

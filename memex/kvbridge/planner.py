@@ -111,7 +111,7 @@ class Planner:
             self._jobs.append(Identify(request.request_id, adapter.lora_int_id, adapter.lora_path))
 
     def lookup(self, request_id: str, native_tokens: int) -> int | None:
-        """How many tokens can be loaded after the native hit. None: ask again later."""
+        """How many tokens can be loaded after the native hit. None tells the engine to ask again later."""
         if (state := self._states.get(request_id)) is None:
             return 0
         request, layout = state.request, self._layout
@@ -139,7 +139,7 @@ class Planner:
         return len(state.hit)
 
     def admit(self, request_id: str, tables: Callable[[], Tables], load_tokens: int) -> None:
-        """The engine has given the request blocks, and wants `load_tokens` of the hit in them."""
+        """Start a load of `load_tokens` of the hit, now that the engine has given the request its blocks."""
         state = self._states.get(request_id)
         if state is None or state.admitted:
             return
@@ -202,6 +202,7 @@ class Planner:
             self._loading.pop(request_id, None)
 
     def absorb(self, report: Report) -> None:
+        """Take in the workers' report, and release the blocks of saves that every rank has copied."""
         for namespace, changes in report.ram_changes:
             held = self._in_ram[namespace]
             for key, present in changes.items():
@@ -277,7 +278,7 @@ class Planner:
             return
         fresh = _block_ids(tables(), filled)
         state.saved_tokens = end
-        # Retained, the blocks outlive the request's end, abort or preemption until they are copied.
+        # Retaining the blocks keeps them past the request's end, abort or preemption, until they are copied.
         self._pool.retain(list(fresh.values()))
         blocks = self._blocks(state, fresh | caught)
         self._retained_blocks += len(blocks.block_ids)

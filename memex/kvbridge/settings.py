@@ -1,4 +1,4 @@
-"""The connector's options: `kv_connector_extra_config` in, `--kv-transfer-config` out."""
+"""The connector's options. They are read from `kv_connector_extra_config`, and written as `--kv-transfer-config`."""
 
 from __future__ import annotations
 

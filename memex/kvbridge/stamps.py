@@ -20,7 +20,7 @@ def is_retired(stamp: int) -> bool:
 
 
 def retire(stamp: int) -> int:
-    """Move a finished epoch's block ahead of every live one, keeping the order among its like."""
+    """Put a finished epoch's block ahead of every live one in the eviction order. Retired blocks keep their order."""
     return stamp if is_retired(stamp) else stamp - _RETIREMENT_NS
 
 

@@ -7,7 +7,7 @@ called a *note*.
 
 One reply proves little if a chat has no name: an application may give two people the same greeting, or serve the second
 from its own cache. So the more a history would gain by joining an earlier one, the more exchanges it has to share with
-it. One that falls short starts a session of its own, which costs nothing while it is still short.
+it. A history that shares too few starts a session of its own, which costs nothing while it is still short.
 """
 
 import hashlib

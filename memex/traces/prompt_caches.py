@@ -74,9 +74,7 @@ class PromptCaches:
         return round(ratio, 4) if seen.counted_growth >= _SURE_PREFIX_TOKENS and least <= ratio <= most else None
 
     def _reply_tokens(self, call: Call, outcome: Outcome, turn: Turn) -> int:
-        """The size of the previous reply if it is cached: vLLM keeps what it generates, if the client sends it back as
-        is.
-        """
+        """The size of the previous reply if it is cached. vLLM keeps what it generates, if it comes back unchanged."""
         entries, previous, size = turn.match.history.entries, turn.context.previous, 0
         if call.upstream and call.upstream.kind == "vllm":
             if previous and previous.length < len(entries):

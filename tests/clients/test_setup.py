@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 
 from memex.cli.app import app
 from memex.cli.service import MANAGERS
-from memex.clients.base import Surroundings
+from memex.clients.base import Invocation
 from memex.errors import MemexError
 
 # Like `systemctl --user`, it runs the unit's own command line. It notes each call.
@@ -147,7 +147,7 @@ def test_launchd_is_told_of_its_agent_and_an_edited_one_is_not_deleted(home):
     script = home.parent / "bin/launchctl"
     script.unlink()
     write(script, '#!/bin/sh\necho "$1" >> "$HOME/../calls"\n[ "$1" != print ]').chmod(0o755)
-    agent = MANAGERS["launchd"](home / "data", 9, None, Surroundings(os.environ))
+    agent = MANAGERS["launchd"](home / "data", 9, None, Invocation(os.environ))
     agent.start()
     write(agent.file, edited := agent.file.read_text() + "\n")
     agent.start()
@@ -161,7 +161,7 @@ def test_a_client_with_another_api_is_told_so(home):
 
 
 def test_service_files_are_valid_whatever_the_paths_hold(tmp_path):
-    odd, where = tmp_path / 'a "b" 100%s $HOME', Surroundings({"HOME": str(tmp_path), "SSL_CERT_FILE": "/a b.pem"})
+    odd, where = tmp_path / 'a "b" 100%s $HOME', Invocation({"HOME": str(tmp_path), "SSL_CERT_FILE": "/a b.pem"})
     agent = plistlib.loads(MANAGERS["launchd"](odd, 9, None, where).text().encode())
     assert agent["ProgramArguments"][0] == sys.executable and str(odd) in agent["ProgramArguments"]
     assert agent["KeepAlive"] and agent["EnvironmentVariables"] == {"SSL_CERT_FILE": "/a b.pem"}

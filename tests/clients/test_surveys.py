@@ -8,7 +8,7 @@ import pytest
 
 from memex import clients
 from memex.clients import linking
-from memex.clients.base import Launch, Surroundings
+from memex.clients.base import Invocation, Launch
 from memex.config import links
 from memex.config.links import Link
 from memex.config.loader import build_config
@@ -37,7 +37,7 @@ def look(tmp_path):
             (tmp_path / name).write_text(text.replace("PROJECT", str(tmp_path / "project")))
         client, own = clients.of_command(command)
         environment = {"HOME": str(tmp_path), **variables}
-        return client, Surroundings(environment, tmp_path / "project", command[own:], root=tmp_path)
+        return client, Invocation(environment, tmp_path / "project", command[own:], root=tmp_path)
 
     return look
 
