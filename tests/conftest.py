@@ -5,6 +5,7 @@ import pytest
 
 from memex.evals.harness.rig import run_proxy
 from memex.evals.harness.scripted import ScriptedUpstream
+from tests.dialects.provider import Provider
 from tests.support.chat import strict
 from tests.support.process import LONG
 
@@ -37,6 +38,14 @@ def upstream(_shared_upstream):
     """A Chat Completions server that enforces the providers' rules. Set `.script`; read `.seen`."""
     _shared_upstream.script, _shared_upstream.seen = strict(), []
     return _shared_upstream
+
+
+@pytest.fixture
+def provider():
+    """A server of all three APIs. The test fails if it has had to refuse a request."""
+    with Provider() as running:
+        yield running
+    assert not running.refusals
 
 
 @pytest.fixture

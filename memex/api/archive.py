@@ -50,7 +50,7 @@ class Archive:
         config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
         tenant: str = DEFAULT_TENANT,
     ) -> None:
-        """`config` is a configuration file, or values in its shape."""
+        """Open the archive. `config` is a configuration file, or values in its shape."""
         self._attach(Standalone(configuration(data_dir, config, tenant)), tenant)
 
     @classmethod
@@ -136,7 +136,7 @@ class Archive:
         )
 
     def run_tool(self, session: str, name: str, arguments: str | Mapping[str, Any], *, user: str | None = None) -> str:
-        """Answer the model's call to one of `Window.memory_tools`. A slip in `arguments` is explained in the answer."""
+        """Answer the model's call to one of `Window.memory_tools`. Bad `arguments` are explained in the answer."""
         if not (found := _MEMORY_TOOL.fullmatch(checked_text(name, "name"))):
             raise BadInput(f"{name!r} is no memory tool. They are memory_search and memory_open.", param="name")
         engine, info = self._engine, self._named(session, user)[0]
@@ -194,7 +194,7 @@ class Archive:
         workspace: str | None = None,
         user: str | None = None,
     ) -> list[Fact]:
-        """What was stated of exactly this subject, oldest first. Needs `index.triples`."""
+        """List what was stated about exactly this subject, oldest first. It needs the setting `index.triples`."""
         scope = {"session": self._id(session, user), "workspace": workspace, "user": _stored(user)}
         found = self._engine.memory.facts(self._tenant, subject, **scope)
         return [fact for fact in found if predicate is None or fact.predicate == predicate.casefold()]
@@ -245,7 +245,7 @@ class Archive:
         return self._delete(work)
 
     def forget(self, session: str, *, user: str | None = None) -> Deleted:
-        """Delete a session with its pins. By its name, that is every version of it; by an id, only that one."""
+        """Delete a session with its pins. A name deletes every version of the session, and an id only that one."""
 
         def work(engine: Engine) -> Forgotten:
             return forgetting.forget(
@@ -255,7 +255,7 @@ class Archive:
         return self._delete(work)
 
     def erase(self, user: str) -> Deleted:
-        """Delete all that is held of an end user. For one of whom nothing is held, the result is empty."""
+        """Delete all of an end user's data. For an unknown user, the result is empty."""
         store = self._engine.archive
         name = store.user(self._tenant, people.spell([checked_name(user, "user")]))
 

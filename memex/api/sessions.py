@@ -83,7 +83,7 @@ class Sessions:
         return outbound
 
     def drop_cache(self) -> None:
-        """Call after a deletion, since the cache holds messages' text."""
+        """Forget the cached sessions. Call it after a deletion, since the cache holds messages' text."""
         with self._lock:
             self._recent.clear()
 

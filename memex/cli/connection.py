@@ -26,7 +26,7 @@ class NoServer(ArchiveError):
 
 
 class Refusal(MemexError):
-    """A route's error, with its status."""
+    """An error that a route answered, with its HTTP status."""
 
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)

@@ -41,7 +41,7 @@ class Finding:
 def diagnose(
     chosen: Sequence[CodingClient], where: Invocation, config: Path | None, data_dir: Path | None
 ) -> list[Finding]:
-    """With no client chosen, all that the user has are checked, and one that does not use Memex is no problem."""
+    """Run the checks. With no client named, each installed one is checked, and need not use Memex."""
     try:
         installation = Installation.read(where)
         if installation and not (config or data_dir):
@@ -114,7 +114,7 @@ class _Doctor:
             yield Finding(_SERVER, "note", text, "`memex watch --last 100` lists them, and `memex show ID` opens one.")
 
     def check_client(self, client: CodingClient, *, is_expected: bool) -> Iterator[Finding]:
-        """`is_expected` says that the user means it to go through Memex."""
+        """Check one client. With `is_expected`, it is a problem if the client does not go through Memex."""
         level: Literal["note", "problem"] = "problem" if is_expected else "note"
         try:
             survey = client.survey(self.where)
@@ -169,7 +169,10 @@ class _Doctor:
         yield self._probe(client, endpoint) or Finding(client.title, "ok", text)
 
     def _probe(self, client: CodingClient, endpoint: Endpoint) -> Finding | None:
-        """Why a request does not get to the provider. It carries no key, so the provider's refusal is a success."""
+        """Send a request with no key, and say why it did not reach the provider.
+
+        The provider's refusal is a success.
+        """
         name, key = ".".join(endpoint.key), owner_key(self.settings.data_dir)
         url = endpoint.url.rstrip("/") + ("/v1" if endpoint.adds_v1 else "") + "/models"
         try:

@@ -49,7 +49,7 @@ def handoff(
 
 
 def _newest(archive: "Connection") -> str:
-    """A subagent's session is never the one meant, and nor is a client's call for a title."""
+    """The newest session, leaving out those of subagents and a client's requests for a title."""
     found = archive.send("GET", "sessions", limit=_LISTED).json()["sessions"]
     if (newest := next((one for one in found if not (one["agent"] or one["side_call"])), None)) is None:
         raise NotFound("The archive has no session yet.")

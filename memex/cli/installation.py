@@ -33,7 +33,7 @@ class Installation(Section):
 
     @classmethod
     def read(cls, where: Invocation) -> "Installation | None":
-        """None if no client is set up. Raises `ConfigError`."""
+        """Read the record, or return None if no client is set up. Raises `ConfigError`."""
         text = settings_files.read_exactly(_file(where))
         try:
             return None if text is None else cls.model_validate_json(text)

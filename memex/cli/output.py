@@ -42,7 +42,7 @@ def print_json(value: object) -> None:
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
-    """Whole numbers get thousands separators. A column whose name starts with `>` is set to the right."""
+    """Print a table. Whole numbers get thousands separators, and a column named `>name` is aligned right."""
     from rich import box
     from rich.table import Table
 
@@ -63,7 +63,7 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title:
 
 
 def short(count: float) -> str:
-    """Such as 950, 9.5k, 95k or 1.2M."""
+    """A number in a few characters, such as 950, 9.5k, 95k or 1.2M."""
     scale, unit = (1e6, "M") if count >= 999_500 else (1e3, "k") if count >= 1000 else (1, "")
     return f"{count / scale:.{int(bool(unit) and count < 9.95 * scale)}f}{unit}"
 
@@ -92,7 +92,7 @@ def local_time(seconds: float) -> str:
 
 @contextmanager
 def progress(label: str, total: int | None) -> Iterator[Callable[..., None]]:
-    """A bar on standard error, where that is a terminal. Call the value with the steps done, or 1."""
+    """Show a progress bar on standard error, if that is a terminal. Yields a function that advances it."""
     from rich.progress import Progress
 
     with Progress(console=console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:

@@ -86,7 +86,7 @@ def print_steps(one: "Replay") -> None:
 
 
 def print_demo(result: "Replay", facts: int, recalled: Sequence[tuple[str, str]]) -> None:
-    """`recalled` holds a question and its answer for each planted fact that came back."""
+    """Print the demo's results. `recalled` holds a question and its answer for each planted fact that came back."""
     found, steps = result.summary(), result.steps
     say(f"A generated agent run of {len(steps) - 1} tool steps was paged by Memex.", "bold")
     say(f"The replies are scripted: no model was called, and costs are modelled at the prices of {result.model}.\n")

@@ -109,7 +109,7 @@ def demo(
 
 
 def trial_settings(config: Path | None, tenant: str | None, window: str | None, vectors: bool) -> dict[str, Any]:
-    """The policy to try, and nothing of the real archive or upstreams."""
+    """The settings for a replay: the policy to try, with nothing of the real archive or upstreams."""
     from memex.config.loader import build_config, load_config
     from memex.config.schema import DEFAULT_TENANT
 
@@ -140,7 +140,7 @@ def _count(text: str, flag: str) -> int:
 
 
 def _lanes(own: int | None, windows: Sequence[int], baselines: bool) -> list["Lane"]:
-    """Memex as configured, the client's compaction, and each fixed window. The baselines need one of those."""
+    """The policies to compare: Memex as configured, the client's compaction, and each fixed window with baselines."""
     from memex.evals.replay import compacting
     from memex.evals.replay.baselines import BASELINES
     from memex.evals.replay.runner import COMPACTION, MEMEX

@@ -36,7 +36,7 @@ def report(
     as_json: AsJson = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print the groups as CSV.")] = False,
 ) -> None:
-    """What your traffic cost beside going direct, what other settings would cost, and a verdict on them."""
+    """Show what your traffic cost beside going direct, what other settings would cost, and a verdict on them."""
     from memex.cli.connection import connect
 
     if as_json and as_csv:
@@ -63,7 +63,7 @@ def report(
 
 
 def _inert(value: object) -> object:
-    """Clients choose model names, and a spreadsheet would run one that reads like a formula."""
+    """Escape a CSV cell that a spreadsheet would run as a formula. Clients choose the model names in a report."""
     if not isinstance(value, str):
         return value
     text = plain(value).plain

@@ -93,7 +93,7 @@ def workspace_name(folder: Path) -> str:
 
 
 def _policy(settings: "Config", flags: dict[str, Any], *, whole: bool) -> dict[str, Any]:
-    """The fields of a link that lay this run's `whole` policy over the server's, or else only its flags."""
+    """The link's policy fields: all of this run's policy if `whole`, and else only what its flags set."""
     if not whole:
         routing = {"upstream": settings.defaults.upstream, "routes": {}} if settings.upstreams else {}
         return {"policy": flags | routing}
@@ -136,7 +136,7 @@ def _tell(line: str) -> None:
 
 
 def _wait(arguments: Sequence[str], environment: Mapping[str, str]) -> int:
-    """The exit status, as a shell would give it."""
+    """Wait for the client, and return its exit status as a shell would give it."""
     try:
         child = subprocess.Popen(arguments, env=environment)
     except OSError as error:

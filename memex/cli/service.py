@@ -30,7 +30,10 @@ _COMMAND_S = 60
 
 @dataclass(frozen=True, slots=True)
 class Service:
-    """The server that `memex setup` keeps running. This one is left to the user; subclasses manage it."""
+    """The server that `memex setup` keeps running.
+
+    This base class leaves that to the user, and subclasses manage it.
+    """
 
     data_dir: Path
     port: int
@@ -53,14 +56,14 @@ class Service:
         return "its output"
 
     def start(self) -> None:
-        """Start it now and for good, unless that is done. Raises `ConfigError`."""
+        """Start the server now and at every login, unless that is done. Raises `ConfigError`."""
 
     def stop(self) -> str | None:
-        """Take back `start`. Returns a remark for the user, if there is one. Raises `ConfigError`."""
+        """Undo `start`. Returns a remark for the user, if there is one. Raises `ConfigError`."""
         return None
 
     def is_running(self) -> bool | None:
-        """What its manager says, or None if it has none."""
+        """Whether the service manager reports the server as running, or None if there is no manager."""
         return None
 
 

@@ -33,7 +33,7 @@ _START_S, _STOP_S, _POLL_S = 90, 10, 0.1
 
 
 class _NoProvider(BadInput):
-    """It keeps the other clients from being set up only if the user named this one."""
+    """A client has no provider that Memex can serve. That stops the setup only if the user named this client."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +51,7 @@ class _Plan:
 def installation_for(
     where: Invocation, config: Path | None, data_dir: Path | None, port: int | None, *, has_service: bool
 ) -> Installation:
-    """The installation that there is, or a new one. Raises `ConfigError` if the flags contradict the one there is."""
+    """The existing installation, or a new one. Raises `ConfigError` if the flags contradict an existing one."""
     file = found.absolute() if (found := config_path(config)) else None
     if known := Installation.read(where):
         asked = {"--config": (file, known.config), "--port": (port, known.port)}
@@ -140,7 +140,7 @@ def _changeable(client: CodingClient, where: Invocation) -> Survey:
     survey, path = client.survey(where), client.settings_file(where)
     for outranked in (each for each in survey.endpoints if each.outranks_settings):
         warn(f"{outranked.source} outranks {path}, so {'.'.join(outranked.key)} is left alone, and goes around Memex.")
-    # Of the providers that are not chosen now, those that the user has defined are taken along.
+    # Providers that the user has defined are redirected too, even if they are not chosen now.
     wanted = [each for each in survey.endpoints if each.is_chosen or each.source == str(path)]
     survey = replace(survey, endpoints=[each for each in wanted if not each.outranks_settings])
     for bypass in survey.bypasses:

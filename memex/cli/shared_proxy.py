@@ -82,7 +82,7 @@ def find_server(data_dir: Path) -> Server | None:
 
 
 class SharedProxy:
-    """One lease holder's view of the proxy."""
+    """The shared proxy, as seen by one process that holds a lease."""
 
     def __init__(self, options: ProxyOptions, port: int | None) -> None:
         """Join the data folder's server, or start one. Call it with a lease held. Raises `ConfigError`."""
@@ -122,14 +122,14 @@ class SharedProxy:
             time.sleep(_POLL_S)
 
     def _as_before(self) -> ProxyOptions:
-        """The dead server's own file, unless it needs variables that this process lacks."""
+        """The options for restarting a dead server: its own configuration file, if this process can load that."""
         with suppress(ConfigError):
             (options := replace(self._options, config=self.server.config)).load()
             return options
         return self._options
 
     def _start(self, options: ProxyOptions, sock: socket.socket, log_mode: str) -> Server:
-        """The socket listens from now on, so a client that retries waits for the proxy and is not refused."""
+        """Start the proxy. Its socket listens at once, so a client that retries waits for it and is not refused."""
         log = options.data_dir / "proxy.log"
         given = [str(value or "") for value in (sock.fileno(), options.config, options.upstream, options.data_dir)]
         with sock, open(log, log_mode, opener=lambda name, flags: os.open(name, flags, 0o600)) as output:
@@ -197,7 +197,7 @@ def free_port(wanted: int | None) -> int:
 
 
 def _listen(port: int | None) -> socket.socket:
-    """With no port named, the usual one if it is free, and else any."""
+    """Open the socket. With no port named, it takes the usual one if that is free, and else any."""
     try:
         sock = socket.create_server(("127.0.0.1", DEFAULT_PORT if port is None else port), backlog=2048)
     except OSError as error:

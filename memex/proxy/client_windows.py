@@ -13,7 +13,7 @@ _WINDOW_TOKENS: Mapping[str, Mapping[str, int]] = {
     _CLAUDE_CODE: {"*claude-3*": 200_000, "*claude-*-4-[789]*": 400_000, "*claude-*-4*": 200_000, "*claude-*": 400_000},
     _CODEX: {"*gpt-6.[12]-sol*": 500_000, "*gpt-6.1-terra*": 500_000, "*": 272_000},
 }
-"""By a header that only that client sends, and then by the first pattern that matches the model's name."""
+"""Each client's windows by model pattern, keyed by a header that only that client sends. The first match wins."""
 _CLAUDE_LONG_BETA = "context-1m"
 
 

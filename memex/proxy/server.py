@@ -71,7 +71,7 @@ def url_of(sock: socket.socket) -> str:
 
 
 def check_servable(config: Config, host: str, port: int) -> None:
-    """Raises `ConfigError` for a configuration that is valid, but not for a server on this address."""
+    """Raise `ConfigError` if a valid configuration must not be served on this address."""
     if not config.upstreams and not links.exist(config.data_dir):
         raise ConfigError(
             "No upstream is set. Pass --upstream URL, or --config FILE (`memex init` writes one). "

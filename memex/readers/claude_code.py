@@ -15,7 +15,7 @@ def knows(record: Json) -> bool:
 
 
 def read(records: Iterable[Json], skipped: Skipped) -> Iterator[Conversation]:
-    """The main thread and each subagent's, cut at compactions and wherever the user went back."""
+    """Read the main thread and each subagent's. A conversation ends at a compaction, and where the user went back."""
     threads = defaultdict[str, _Thread](lambda: _Thread(skipped))
     main = threads[""]
     for record in records:

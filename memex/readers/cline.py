@@ -1,4 +1,4 @@
-"""The times of older Cline tasks. Their list of messages has none, but the log of the chat panel has."""
+"""Finds the times of older Cline tasks. Their list of messages has none, so they come from the chat panel's log."""
 
 from dataclasses import replace
 from typing import cast

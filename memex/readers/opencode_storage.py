@@ -23,7 +23,7 @@ class Storage:
         self._seen: set[str] = set()
 
     def sessions(self, place: Entry, skipped: Skipped) -> Iterator[Json]:
-        """From a database or a `storage` folder. Raises `BadInput`."""
+        """Yield the sessions of a database or a `storage` folder. Raises `BadInput`."""
         found = _in_folder(place, skipped) if place.is_dir() else _in_database(place, skipped)
         for session in found:
             if session["messages"] and (key := session["info"]["id"]) not in self._seen:

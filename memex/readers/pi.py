@@ -32,7 +32,7 @@ def knows(record: Json) -> bool:
 
 
 def read(records: Iterable[Json], skipped: Skipped) -> Iterator[Conversation]:
-    """A new conversation starts wherever the history changes: at a compaction, a branch or a `context_edit`."""
+    """Read one log. A new conversation starts at each compaction, branch or `context_edit`."""
     first = Builder()
     for stretch in _stretches(records, skipped):
         part = first.fork(0)
@@ -78,7 +78,7 @@ def _compacted(said: list[_Said], summary: _Said, first_kept: int) -> list[_Said
 
 
 def _edited(said: list[_Said], line: int, replacement: object) -> list[_Said]:
-    """A replacement of null takes the line out of the model's context."""
+    """Apply a `context_edit`. A replacement of null takes the line out of the model's context."""
     if replacement is None:
         return [one for one in said if one.line != line]
     content = {"content": as_object(replacement).get("content")}

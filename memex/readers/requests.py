@@ -14,7 +14,7 @@ _MESSAGES_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", 
 _RESPONSES_PARTS = ("input_text", "output_text", "input_image", "input_file")
 _KEPT_FIELDS = ("model", "tools")
 _CLINES_OWN = ("ts", "id", "modelInfo", "metrics")
-"""Cline keeps these on each message, and sends none of them."""
+"""The fields that Cline stores on each message, and does not send."""
 _MOST_OPEN, _MOST_OPEN_BYTES = 1000, 32 << 20
 
 

@@ -1,4 +1,4 @@
-"""Chat apps keep every edit and regeneration in a tree. The thread is the path that the user last saw."""
+"""Finds the thread that the user last saw, in the tree in which a chat app keeps every edit and regeneration."""
 
 from collections.abc import Iterable, Mapping
 

@@ -29,7 +29,7 @@ _ENDS_IN_A_CALL = re.compile(r"(?:</\w+>|^Action(?: Input)?: .*)\s*\Z", re.MULTI
 
 
 class Reworded(Page):
-    """A page whose shared text differs from its stored text, so that it must never be read straight from the archive."""
+    """A page whose shared text differs from its stored text, so that it must not be read straight from the archive."""
 
 
 def as_shared(pages: Sequence[Page]) -> list[Page]:

@@ -170,7 +170,7 @@ class WhatIf:
     def __init__(
         self, policy: Policy, spec: Callable[[str], ModelSpec], windows: Sequence[int], latest: Sequence[Trace]
     ) -> None:
-        """The `latest` traces, newest first, show which setting is in use and how large its evictions and recalls are."""
+        """The `latest` traces, newest first, show the setting in use and the sizes of its evictions and recalls."""
         self._policy, self._spec = policy, spec
         self._limits = lru_cache(4096)(self._work_out_limits)
         self._in_use = self._setting_in_use(latest)

@@ -9,13 +9,6 @@ from tests.dialects.provider import Provider
 
 
 @pytest.fixture
-def provider():
-    with Provider() as running:
-        yield running
-    assert not running.refusals
-
-
-@pytest.fixture
 def other_provider():
     with Provider() as running:
         yield running

@@ -3,14 +3,6 @@ from contextlib import ExitStack
 import pytest
 
 from memex.evals.harness.rig import run_proxy
-from tests.dialects.provider import Provider
-
-
-@pytest.fixture
-def provider():
-    with Provider() as running:
-        yield running
-    assert not running.refusals
 
 
 @pytest.fixture

@@ -7,14 +7,6 @@ import pytest
 
 import memex
 from tests.dialects.model import Say
-from tests.dialects.provider import Provider
-
-
-@pytest.fixture
-def provider():
-    with Provider() as running:
-        yield running
-    assert not running.refusals
 
 
 @pytest.fixture

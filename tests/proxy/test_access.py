@@ -66,6 +66,13 @@ def test_no_route_shows_a_tenants_data_to_anybody_else(start):
     for (_, path), seen in table.items():
         assert seen["chat"] == 403 or not path.startswith(("/memex", "/mcp", "/metrics")), path
         assert seen["other"] == 404 or not re.search("{(session|page_id|request_id|pin_id)|users/", path), path
+    admins_only = {route for route, seen in table.items() if seen.get("own") == 403 != seen["admin"]}
+    assert admins_only == {
+        ("GET", "/memex/v1/archive"),
+        ("POST", "/memex/v1/archive"),
+        ("POST", "/memex/v1/compact"),
+        ("POST", "/memex/v1/reindex"),
+    }
     assert table["GET", "/memex/v1/sessions/{session:path}/messages"] == dict(
         zip(KEYS, (401, 401, 403, 200, 404, 200), strict=True)
     )

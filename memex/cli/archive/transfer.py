@@ -191,7 +191,7 @@ def _download(archive: "Connection", file: IO[bytes]) -> None:
 def _request(
     archive: "Connection", method: str, route: str, content: bytes | IO[bytes] | None = None, **flags: bool
 ) -> Iterator["httpx.Response"]:
-    """`Connection.send` for bodies that are not JSON values, or too large to hold."""
+    """Like `Connection.send`, for bodies that are not JSON values or are too large to hold in memory."""
     import httpx
 
     from memex.cli.connection import Refusal

@@ -39,7 +39,7 @@ def archive(
     smoke: Annotated[bool, typer.Option("--smoke", help="Tiny loads, to see that it runs.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """The archive's size, a session of 10M tokens, memory over thousands of sessions, and a replica's capacity."""
+    """Measure the archive's size, a session of 10M tokens, memory over many sessions, and a replica's capacity."""
     import asyncio
 
     from memex.evals.bench import archive as bench

@@ -74,7 +74,7 @@ def long_horizon(
     config_file: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Can a model answer from turns that left its window? Under the recent tail, Memex and a decoy archive."""
+    """Test whether a model can answer from turns that left its window, with Memex and under two controls."""
     from memex.evals.answers.arms import open_arms
     from memex.evals.answers.report import Report, describe
     from memex.evals.long_horizon import run
@@ -132,7 +132,7 @@ def qa(
     config_file: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """A model's answers to the questions of public data sets, under the recent tail, Memex and a decoy archive."""
+    """Score a model's answers to the questions of public data sets, with Memex and under two controls."""
     from memex.evals.answers.arms import open_arms
     from memex.evals.answers.judge import Judge
     from memex.evals.answers.qa import ask, sample, summarize

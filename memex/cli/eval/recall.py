@@ -45,7 +45,7 @@ def recall(
     config_file: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """How much of what a question needs reaches the model, through the real proxy and beside three baselines.
+    """Measure how much of what a question needs reaches the model, beside three baselines.
 
     With no path, it plants facts in generated conversations and measures the gate. No model is called.
     """

@@ -43,7 +43,7 @@ def _feedback(config_file: Path | None, data_dir: Path | None, tenant: str) -> l
 
 
 def _current(path: Path) -> tuple["Selector", str]:
-    """What `learned` would use now."""
+    """The model that the selector `learned` would use now."""
     from memex.policies.recall.selector import Selector
     from memex.search.models.learned import load_selector
 

@@ -68,7 +68,7 @@ class _Relayed(Response):
 
 
 def in_parallel(work: Callable[[T], R], items: Sequence[T], workers: int) -> list[R]:
-    """`map` in threads. The first item goes alone, which warms the cache and shows a wrong setting in one request."""
+    """Run `map` in threads. The first item goes alone, to warm the cache and to fail early on a wrong setting."""
     first, pool = [work(item) for item in items[:1]], ThreadPoolExecutor(workers)
     try:
         return [*first, *pool.map(work, items[1:])]
@@ -94,7 +94,7 @@ class Arms:
     advance: Callable[[], None] = lambda: None
 
     def tail_start(self, history: Sequence[Json], questions: Sequence[str]) -> int:
-        """Where the most whole turns begin that fit the window, beside the system prompt and any of the questions."""
+        """Where the longest run of whole turns begins that fits the window with the system prompt and any question."""
         services, lead = self.rig.services, history[0]["role"] == "system"
         window = services.settings.config.defaults.window_tokens or tuning.NOMINAL_WINDOW_TOKENS
         room = window / services.settings.spec(self.model).token_ratio
@@ -123,7 +123,7 @@ class Arms:
         return in_parallel(ask, questions, self.concurrency)
 
     def memex(self, history: Sequence[Json], questions: Sequence[str], *, by_turn: bool) -> list[Answer]:
-        """Each question forks from the end of the history, which arrives `by_turn`, as in a chat, or at once."""
+        """Ask each question through Memex, on a branch of its own. The history arrives `by_turn`, or all at once."""
         self._archive(history, by_turn)
         answers, failures = [Answer() for _ in questions], list[MemexError]()
 

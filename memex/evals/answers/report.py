@@ -1,4 +1,4 @@
-"""A report that can be shared: it is built from a list of what may appear, so no key, address or path can."""
+"""Writes a report that is safe to share: only listed fields appear in it, so no key, address or path can."""
 
 import json
 import re
@@ -20,7 +20,7 @@ _MARKUP = re.compile(r"[\\|<>*`\[\]]")
 
 
 def share(hits: Sequence[bool]) -> Estimate | None:
-    """A share with Wilson's interval, which stays honest at 0 and at 100%."""
+    """Format a share with its Wilson interval, which also holds at 0% and at 100%."""
     return percent(win_rate(sum(hits), len(hits) - sum(hits), 0)) if hits else None
 
 

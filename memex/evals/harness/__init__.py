@@ -1,1 +1,1 @@
-"""What measurements and tests stand on: the real proxy on a port, a scripted upstream, rules and costs."""
+"""The fixtures of measurements and tests: the real proxy on a port, a scripted upstream, rules and costs."""

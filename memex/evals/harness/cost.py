@@ -23,7 +23,7 @@ class Charge:
 
     @property
     def cost(self) -> float:
-        """At a flat price for cached tokens, for measurements that name no model."""
+        """The request's cost at a flat price for cached tokens, for measurements that name no model."""
         return self.tokens - self.cached_tokens * (1 - CACHED_PRICE)
 
 
@@ -46,7 +46,7 @@ class Meter:
         return self.take(self._dialect.parse(body))
 
     def take(self, request: Request) -> Charge:
-        """The same for a request that has been parsed."""
+        """Charge a request that has been parsed already."""
         if request.tools not in self._known:
             self._known[request.tools] = request.tools, tokens.count(request.tools.decode(errors="replace"))
         raws = (request.tools, *request.system, *request.messages)

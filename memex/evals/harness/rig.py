@@ -24,7 +24,7 @@ class Rig:
     """A running proxy."""
 
     url: str
-    """Without `/v1`."""
+    """The proxy's URL, without `/v1`."""
     http: httpx.Client
     """A client with `url` as its base."""
     services: Services
@@ -67,6 +67,6 @@ def run_proxy(
 
 @contextmanager
 def stage(settings: Mapping[str, Any]) -> Iterator[tuple[ScriptedUpstream, Rig]]:
-    """`run_proxy`, in front of a scripted upstream."""
+    """Run the proxy in front of a scripted upstream."""
     with ScriptedUpstream().running() as upstream, run_proxy(upstream.url, settings) as rig:
         yield upstream, rig

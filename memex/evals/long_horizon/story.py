@@ -13,7 +13,7 @@ from memex.evals.recall.planted import material, sentences
 from memex.readers.conversation import Json
 
 CONTROLS = 2
-"""Facts in the last turns. They need no archive, so they show what the model can do at best."""
+"""How many facts stand in the last turns. They need no archive, so they show what the model can do at best."""
 _SYSTEM = "You are a helpful assistant. When asked for a fact from this conversation, give just that fact."
 _LETTERS = "BCDFGHJKLMNPRSTVWXZ"
 
@@ -57,7 +57,7 @@ def _value(kind: str, words: dict[str, Any], rng: random.Random, taken: set[str]
 
 
 def story(seed: int, turns: int, probes: int, *, anchored: bool = True) -> Story:
-    """About 130 tokens a turn. Each fact is one sentence of a message on another subject, in the first four fifths."""
+    """Generate a chat of about 130 tokens a turn. Each fact is one sentence of a message on another subject."""
     rng, words, filler = random.Random(seed), stock(), material()["chat"]
     most = min(len(words["facts"]) - CONTROLS, turns * 4 // 5 - 1)
     if probes > most:

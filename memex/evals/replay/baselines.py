@@ -1,4 +1,4 @@
-"""What agents do without Memex. Both cut at the same water marks as it does, so that their caches last as long."""
+"""The baselines of a replay. Both cut at the same sizes as Memex does, so that their caches last as long."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,12 +13,12 @@ _MASK = "[Old output removed.]"
 
 
 def truncation(history: History, budget: Budget, previous: View | None) -> View:
-    """The first message, and the newest steps."""
+    """A view of the first message and the newest steps."""
     return _extended(history, budget, previous) or _view(history, budget, _tail(history, budget, {}), {})
 
 
 def masking(history: History, budget: Budget, previous: View | None) -> View:
-    """Every message, with a placeholder for each old result. Where that does not fit either, the oldest go."""
+    """A view of every message, with a placeholder for each old result. If that does not fit, the oldest are dropped."""
     if view := _extended(history, budget, previous):
         return view
     old = history.entries[: _tail(history, budget, {}, budget.policy.low_water / 2)]

@@ -30,7 +30,7 @@ class Replay:
     problems: list[str]
     export_equal: bool
     steps: Sequence[Grade]
-    """May be dropped to save memory: no figure needs them."""
+    """The grade of each request. They may be dropped to save memory, since no figure needs them."""
 
     @property
     def is_long(self) -> bool:

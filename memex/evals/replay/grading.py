@@ -19,16 +19,16 @@ _NAMED_MISSING = 5
 
 @dataclass(frozen=True, slots=True)
 class Grade:
-    """One request. Sizes are o200k, and costs are in the model's fresh input tokens."""
+    """What one replayed request cost and lacked. Sizes are o200k, and costs are in the model's fresh input tokens."""
 
     messages: int
     history_tokens: int
     view_tokens: int
     cached_tokens: int
     cost: float
-    """Its input and output."""
+    """The cost of its input and output."""
     direct_cost: float
-    """The same without Memex."""
+    """Its cost without Memex."""
     cache_expired: bool
     evicts: bool
     """Whether it changes the prefix of the request before it."""
@@ -55,7 +55,7 @@ class Inspector:
         return Truth(self._recording.messages)
 
     def inspected(self, step: Grade, asked: Asked, text: str) -> Grade:
-        """The step with what the model would have lacked, had it seen only `text`."""
+        """The grade, with what the model would have lacked had it seen only `text`."""
         recording, step = self._recording, replace(step, truth=self._truth.check(asked.end, text))
         if asked.needs is None:
             return step
@@ -72,7 +72,7 @@ class Grader:
         self._loads, self._inspector = cache(wire.loads), Inspector(recording)
 
     def grade(self, asked: Asked, view: Request, *, paged: bool, budget: str = "ok") -> Grade:
-        """`view` is what went upstream, and `paged` says whether that differs from what the client sent."""
+        """Grade one request. `view` is what went upstream, and `paged` says whether that differs from the client's."""
         recording, prices, charge = self._recording, self._recording.prices, self._meter.take(view)
         cached = 0 if asked.expired else charge.cached_tokens
         cost = bill.input_cost(prices, charge.tokens, cached)
@@ -95,7 +95,7 @@ class Grader:
             found |= broken - rules.violations(recording.conversation.messages[:end])
         task = next((message for message in history if message.role == "user"), history[-1])
         for what, message in (("task", task), ("newest step", history[-1])):
-            # A text that cannot fit is in view by its two ends.
+            # A text that is too long to fit counts as in view if both of its ends are.
             whole = code.readable(message)
             if (
                 whole[:_ENDS_CHARS].partition("\n")[0] not in text

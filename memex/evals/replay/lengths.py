@@ -33,18 +33,16 @@ class Session:
     spent: float
     direct: float
     worst: float
-    """The highest ratio of the two at any request."""
+    """The highest ratio of Memex's bill to the direct one, at any request."""
     peak_tokens: int
     evictions: int
-    paged_tokens: int
-    """The sum of the sizes of the views that were not the whole history."""
 
 
 def simulate(
     spec: ModelSpec, preamble_tokens: int, requests: Sequence[Sequence[float]], kept_tokens: int = KEPT_TOKENS
 ) -> Session:
-    """A request that shares less than half of the one before has been compacted or edited by its client."""
-    account, worst, evictions, paged = Account(kept_tokens=kept_tokens), 0.0, 0, 0
+    """Bill one session. A request that shares less than half of the one before counts as compacted by its client."""
+    account, worst, evictions = Account(kept_tokens=kept_tokens), 0.0, 0
     history = view = 0
     last_time = requests[0][0]
     for time, size, output, shared in ((at, int(size), out, int(shared)) for at, size, out, shared in requests):
@@ -64,8 +62,8 @@ def simulate(
         account, reply = timing.charged(moment, sent, evicted=evicts), billing.output_cost(spec, output)
         account = replace(account, direct=account.direct + reply, spent=account.spent + reply)
         worst, evictions = max(worst, account.spent / (account.direct or 1)), evictions + evicts
-        history, view, last_time, paged = size, sent.tokens, time, paged + sent.tokens * (sent.tokens < size)
-    return Session(account.spent, account.direct, worst, int(max(one[1] for one in requests)), evictions, paged)
+        history, view, last_time = size, sent.tokens, time
+    return Session(account.spent, account.direct, worst, int(max(one[1] for one in requests)), evictions)
 
 
 def main(path: Path) -> None:

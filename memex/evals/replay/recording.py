@@ -36,7 +36,7 @@ class Asked:
 
     @cached_property
     def needs(self) -> harm.Needs | None:
-        """What the reply used. Most requests lose nothing, and never ask."""
+        """What the reply used. It is worked out on demand, since most requests lose nothing."""
         return harm.needs(self.reply)
 
 
@@ -86,7 +86,7 @@ class Recording:
         return bisect_right(self._totals, history_tokens - (self._unlogged_tokens or 0)) - 1
 
     def compaction(self, window_tokens: int) -> Compaction:
-        """This conversation's client, if it took its window to be this large."""
+        """A model of this conversation's client, compacting as if its window had this size."""
         preamble_tokens = (self._unlogged_tokens or 0) + self._totals[self.first]
         return Compaction.of(window_tokens, self.dialect.name, preamble_tokens, self.prices.token_ratio)
 

@@ -33,11 +33,11 @@ Lane = tuple[str, int | None]
 """A policy's name and its window. A baseline follows Memex's lane of the same window, whose budget it takes."""
 
 _MESSAGES_PER_ARCHIVE = 2000
-"""Opening an archive takes longer than replaying a short conversation, and one for all would grow without end."""
+"""How many messages share one temporary archive. Opening one is slow, and a single one would grow without end."""
 
 
 class Replayer:
-    """One conversation. The model's part is read from the file."""
+    """Replays one conversation. The model's replies are read from the file."""
 
     def __init__(self, engine: Engine, config: Config, conversation: Conversation) -> None:
         self._engine, self._config, self._conversation = engine, config, conversation
@@ -145,7 +145,7 @@ def _temporary(settings: Mapping[str, Any]) -> Iterator[Callable[[Conversation],
 
 @contextmanager
 def replayer(conversation: Conversation, settings: Mapping[str, Any]) -> Iterator[Replayer]:
-    """`settings` are in the configuration file's shape, without a data folder."""
+    """Make a replayer. `settings` are in the configuration file's shape, without a data folder."""
     with _temporary(settings) as start:
         yield start(conversation)
 
@@ -153,7 +153,7 @@ def replayer(conversation: Conversation, settings: Mapping[str, Any]) -> Iterato
 def replay_all(
     conversations: Iterable[Conversation], settings: Mapping[str, Any], lanes: Sequence[Lane]
 ) -> Iterator[Replay]:
-    """Each conversation in each lane. They are taken one at a time, so memory does not grow with their number."""
+    """Replay each conversation in each lane, one at a time, so that memory does not grow with their number."""
     waiting = iter(conversations)
     conversation = next(waiting, None)
     while conversation:

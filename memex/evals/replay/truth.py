@@ -46,7 +46,7 @@ class Truth:
         self._blocks = set[int]()
 
     def check(self, end: int, view: str) -> dict[str, tuple[int, int]]:
-        """`view` is the text of the view of the first `end` messages."""
+        """Measure one view, given its text. It is the view of the first `end` messages."""
         start, answered = self._task(end)
         words = [text for at, text in self._words if at < end]
         prose = [step.words for step in self._steps if step.by_agent and start <= step.position < end and step.words]

@@ -1,4 +1,4 @@
-// The proxy's routes. The key stays in this tab, and is sent in a header only.
+// Calls the proxy's routes. The key stays in this tab, and is sent in a header only.
 
 import { query } from "./links.js";
 
@@ -14,13 +14,13 @@ export class Refusal extends Error {
 export const hasKey = () => sessionStorage.getItem(KEY) !== null;
 export const setKey = (key) => (key ? sessionStorage.setItem(KEY, key) : sessionStorage.removeItem(KEY));
 
-// Where the server has made a key for its owner, its link carries that in the fragment, which no request contains.
+// A server that made a key for its owner puts it in the fragment of its link, which the browser never sends.
 if (location.hash.startsWith("#key=")) {
   setKey(location.hash.slice("#key=".length));
   history.replaceState(null, "", location.pathname + location.search);
 }
 
-/** `path` is a list of segments. Empty parameters are left out. */
+/** Call a route under /memex/v1. `path` is a list of segments. Empty parameters are left out. */
 export async function call(method, path, params = {}, body = undefined) {
   const headers = {
     "content-type": "application/json",

@@ -1,4 +1,4 @@
-// Which page is shown, under which filters, and asking for a key when the proxy wants one.
+// The router: it draws the page for the URL, keeps the filters' menus, and asks for a key when the proxy wants one.
 
 import { hasKey, setKey } from "./api.js";
 import { empty, h, problem } from "./dom.js";
@@ -19,7 +19,7 @@ const known = { tenant: new Set(), user: new Set(), model: new Set() };
 const places = new Map();
 let [turn, shown, entry] = [0, null, null];
 
-/** A page tells which names it has met, and the menus offer those from then on. */
+/** Add the tenants, users or models that a page has loaded to the filters' menus. */
 function offer(found) {
   for (const [name, values] of Object.entries(found)) values.filter(Boolean).forEach((value) => known[name].add(value));
 }
@@ -99,7 +99,10 @@ async function show() {
   replace(h(".page", content));
 }
 
-/** A control with `data-keep` keeps the focus, and the page its place. So does going back. Else it starts at the top. */
+/**
+ * Swap in the new page. It starts at the top, unless the user went back, which restores the old scroll position, or
+ * used a control with `data-keep`, which keeps both its focus and the position.
+ */
 function replace(content) {
   const kept = document.activeElement?.dataset?.keep;
   const [moved, top] = [shown !== location.href, scrollY];

@@ -1,4 +1,4 @@
-// Building elements and formatting figures. A string only ever becomes a text node.
+// Builds elements and formats figures. A string only ever becomes a text node, never markup.
 
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -10,7 +10,7 @@ function fill(node, attributes, children) {
   return node;
 }
 
-/** `h("a.big.red", {href}, ...children)`. The attributes may be left out, and so may a child, as null or false. */
+/** Make an element, as in `h("a.big.red", {href}, ...children)`. Attributes are optional, and a falsy child is skipped. */
 export function h(selector, ...rest) {
   const [tag, ...classes] = selector.split(".");
   const attributes = rest[0]?.constructor === Object ? rest.shift() : {};
@@ -51,7 +51,7 @@ export const card = (title, aside, ...body) => h("section.card", h("header", h("
 export const empty = (title, ...body) => h("section.card.empty", h("h2", title), body);
 export const problem = (error) => h("p.problem", { role: "alert" }, error.message);
 
-/** A column whose name starts with ">" is set to the right. `attributes(index)` are a row's. */
+/** Make a table. A column named ">name" is aligned right, and `attributes(index)` gives the attributes of a row. */
 export function table(columns, rows, attributes = () => ({})) {
   const side = (tag, at) => (columns[at].startsWith(">") ? `${tag}.right` : tag);
   const head = h(

@@ -11,7 +11,7 @@ const decoded = (part) => {
 export const query = (params) =>
   new URLSearchParams(Object.entries(params).filter(([, value]) => value || value === 0)).toString();
 
-/** `path` is a list of segments. Empty parameters are left out. */
+/** The link to a page. `path` is a list of segments. Empty parameters are left out. */
 export const link = (path, params = {}) =>
   `#/${path.map(encodeURIComponent).join("/")}${query(params) && `?${query(params)}`}`;
 
@@ -20,10 +20,10 @@ export function here() {
   return { path: path.split("/").slice(1).map(decoded), params: Object.fromEntries(new URLSearchParams(params)) };
 }
 
-/** This page, with some of its state changed. */
+/** The link to this page, with some of its parameters changed. */
 export const amended = (changes) => link(here().path, { ...here().params, ...changes });
 
-/** Show a page, even if it is the one that is shown. */
+/** Go to a page. The current page is drawn again. */
 export function go(href = location.hash) {
   if (new URL(href, location).href !== location.href) history.pushState(null, "", href);
   dispatchEvent(new PopStateEvent("popstate"));

@@ -32,7 +32,7 @@ class Middleware:
         config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
         tenant: str = DEFAULT_TENANT,
     ) -> None:
-        """`config` is a configuration file, or values in its shape."""
+        """Set up the proxy. `config` is a configuration file, or values in its shape."""
         self._runner, self._tenant = Runner(configuration(data_dir, config, tenant)), tenant
         self._names = ContextVar[Names | None]("memex.conversation", default=None)
         self._sender = Sender(self._runner, tenant, lambda: self._names.get() or Names())

@@ -96,7 +96,7 @@ class Access:
 
 
 def data_access(request: Request, tenant: str | None = None, user: str | None = None) -> Access:
-    """For routes that read or change conversations."""
+    """Authenticate the caller of a route that reads or changes conversations."""
     services = _services(request)
     principal = services.settings.keys.identify(request.headers, request.scope)
     if principal.role == "admin":
@@ -111,14 +111,14 @@ def data_access(request: Request, tenant: str | None = None, user: str | None = 
 
 
 def admin_access(request: Request) -> None:
-    """For routes that act on the whole archive. Without any keys, that is the user who started the server."""
+    """Require the admin key, for a route that acts on the whole archive. A server without keys admits its owner."""
     services = _services(request)
     if not data_access(request).admin and not services.settings.config.keyless:
         raise Forbidden("This route needs the admin key.")
 
 
 async def health_access(request: Request) -> Services:
-    """For routes that show counts and no tenant's data. Where a server has keys, programs on its machine need none."""
+    """Admit the caller of a route that shows only counts. If a server has keys, programs on its machine need none."""
     services = _services(request)
     headers, scope = request.headers, request.scope
     if services.settings.config.keyless:

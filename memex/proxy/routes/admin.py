@@ -26,7 +26,7 @@ class Json(Response):
 
 
 class SearchQuery(BaseModel):
-    """With neither session nor workspace, the whole tenant is searched."""
+    """The body of a search. With neither a session nor a workspace, the whole tenant is searched."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -44,7 +44,7 @@ async def live() -> Json:
 
 @router.get("/readyz")
 async def ready(request: Request) -> Json:
-    """Ready while it can serve, even degraded: taking every replica out for a database fault would help nobody."""
+    """Report ready even when degraded, since taking every replica out for a database fault would help nobody."""
     return Json({"status": "ok" if request.app.state.services.engine.archive.log.state == "ok" else "degraded"})
 
 
@@ -90,7 +90,7 @@ def search(access: Data, memory: Search, asked: SearchQuery) -> Json:
 
 
 def _owner(access: Access, tenant: str, session: str) -> dict[str, str]:
-    """What a person knows a session by. Both are empty if it has been deleted since the search."""
+    """The name and the end user of a hit's session. Both are empty if it has been deleted since the search."""
     with suppress(NotFound):
         info = access.archive.named(tenant, session)[0]
         return {"session_name": info.name, "user": info.user}

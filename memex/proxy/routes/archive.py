@@ -83,7 +83,7 @@ async def import_archive(
 async def import_conversation(
     access: Data, engine: Core, settings: Settings, keeper: Keeping, request: Request, restore_erased: bool = False
 ) -> Json:
-    """Takes what `GET sessions/{id}/export` gives. Only `messages` is required."""
+    """Import one conversation, in the shape that `GET sessions/{id}/export` gives. Only `messages` is required."""
     tenant = access.tenant
     await keeper.check_storage(tenant)
     try:

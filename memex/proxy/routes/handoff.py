@@ -41,7 +41,7 @@ def handoff(
     session: str,
     window_tokens: Annotated[int, Query(ge=LEAST_WINDOW_TOKENS)] = 64_000,
 ) -> Json:
-    """Nothing is stored, and the session's own views do not change."""
+    """Write a brief of the session. Nothing is stored, and the session's own views do not change."""
     transcript = access.find(lambda tenant: access.archive.transcript(tenant, session, access.user))
     call, planner = _call(settings, transcript, window_tokens), engine.planner
     # A lane of its own has no earlier view to extend, so this one is planned afresh.
@@ -88,6 +88,6 @@ def _sections(messages: Iterator[Message]) -> Iterator[str]:
 
 
 def _fenced(text: str) -> str:
-    """A block that nothing in `text` can close."""
+    """Put `text` in a Markdown code block that nothing in it can close."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}\n{text.rstrip()}\n{fence}"

@@ -13,7 +13,7 @@ from memex import __version__
 from memex.errors import MemexError
 from memex.proxy.clients import named
 from memex.proxy.routes.access import data_access
-from memex.proxy.routes.search import Reach, Tool, answer
+from memex.proxy.routes.search import Tool, ToolScope, answer
 
 if TYPE_CHECKING:
     from mcp.server import MCPServer
@@ -70,13 +70,13 @@ class Endpoint:
         services, headers = request.app.state.services, request.headers
         access = await services.engine.blocking(lambda: data_access(request, request.query_params.get("tenant")))
         given = (
-            named(headers, f"x-memex-{part.name}") or request.query_params.get(part.name) for part in fields(Reach)
+            named(headers, f"x-memex-{part.name}") or request.query_params.get(part.name) for part in fields(ToolScope)
         )
-        reach = Reach(*given)
+        within = ToolScope(*given)
         await services.engine.blocking(lambda: import_module("mcp.server"))
         from mcp.server.transport_security import TransportSecuritySettings
 
-        server = build_server(partial(answer, access, services.engine.memory, reach))
+        server = build_server(partial(answer, access, services.engine.memory, within))
         # The Host and Origin headers have already been checked, together with the key.
         unchecked = TransportSecuritySettings(enable_dns_rebinding_protection=False)
         server.streamable_http_app(json_response=True, stateless_http=True, transport_security=unchecked)

@@ -26,7 +26,7 @@ class _Asked(BaseModel):
 
 @router.post("")
 async def pin(access: Data, engine: Core, keeper: Keeping, request: Request) -> Json:
-    """Pinning the same thing again gives the same pin."""
+    """Pin a text or a page. Pinning the same thing again gives the same pin."""
     try:  # Not left to FastAPI, which wants a content type that `curl -d` does not send.
         asked = _Asked.model_validate(wire.loads(await request.body()))
     except ValidationError as error:

@@ -21,7 +21,7 @@ _BUDGET_TOKENS = 4000
 
 
 @dataclass(frozen=True, slots=True)
-class Reach:
+class ToolScope:
     """The scope that the memory tools may see. If no field is set, they see all of the tenant's data."""
 
     session: str | None = None
@@ -29,12 +29,12 @@ class Reach:
     user: str | None = None
 
 
-def answer(access: Access, memory: Memory, reach: Reach, tool: Tool, arguments: dict[str, Any]) -> str:
+def answer(access: Access, memory: Memory, within: ToolScope, tool: Tool, arguments: dict[str, Any]) -> str:
     """Run one memory tool, and return the text that a model would get. Blocking."""
     tenant, given = access.tenant, wire.dumps(arguments).decode()
-    user = reach.user and access.archive.user(tenant, reach.user)
-    session = access.archive.named(tenant, reach.session, user)[0].id if reach.session else None
-    scope = {"session": session, "workspace": reach.workspace or None, "user": user}
+    user = within.user and access.archive.user(tenant, within.user)
+    session = access.archive.named(tenant, within.session, user)[0].id if within.session else None
+    scope = {"session": session, "workspace": within.workspace or None, "user": user}
 
     @cache
     def secrets_of(other: str) -> list[str]:
@@ -42,7 +42,7 @@ def answer(access: Access, memory: Memory, reach: Reach, tool: Tool, arguments: 
 
     def masked(text: str, other: str) -> str:
         """Mask secrets in a tenant-wide result. A workspace's are masked already, and a named session keeps its own."""
-        return text if session or reach.workspace else redact(without(text, secrets_of(other)))
+        return text if session or within.workspace else redact(without(text, secrets_of(other)))
 
     if tool == "memory_open":
         opened = memory.open(tenant, tools.open_arguments(given), _BUDGET_TOKENS, **scope)
@@ -56,9 +56,9 @@ def answer(access: Access, memory: Memory, reach: Reach, tool: Tool, arguments: 
 
 @router.post("/memex/v1/tools/{tool}")
 def run_tool(
-    access: Data, memory: Search, tool: Tool, arguments: dict[str, Any], reach: Annotated[Reach, Depends()]
+    access: Data, memory: Search, tool: Tool, arguments: dict[str, Any], within: Annotated[ToolScope, Depends()]
 ) -> Json:
-    return Json({"text": answer(access, memory, reach, tool, arguments)})
+    return Json({"text": answer(access, memory, within, tool, arguments)})
 
 
 @router.post("/memex/v1/reindex", dependencies=[ADMIN_ONLY])

@@ -39,7 +39,7 @@ def _selection(
     model: str | None = None,
     run: str | None = None,
 ) -> Selection:
-    """The traces that the query parameters ask for. Waits for those of the requests that are over."""
+    """Select the traces that the query parameters ask for, once those of finished requests are written."""
     tenants, sessions = access.tenants, None
     start, end = _moment(since, "since"), _moment(until, "until")
     if start is not None and end is not None and start >= end:

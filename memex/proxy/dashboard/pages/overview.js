@@ -37,7 +37,7 @@ const PERIODS = {
 export const period = (since) =>
   PERIODS[since] ?? (/^[\d.]+ ?[smhdw]$/.test(since) ? `Last ${since}` : `Since ${since}`);
 
-/** With no period chosen it shows the last week, or all that is kept if that has nothing. `filters` then says so. */
+/** The first page. With no period chosen it shows the last week. If that is empty it shows all, and updates `filters`. */
 export async function overview(filters, offer) {
   const asked = { ...filters, since: filters.since || "7d" };
   const [report, { requests }] = await Promise.all([

@@ -12,7 +12,7 @@ import { marks } from "./sessions.js";
 const SIZE = 50;
 const MOST_REQUESTS = 20000;
 
-/** Some pages of a session and all of its requests, oldest first. A name may need the filters to tell whose it is. */
+/** Load some of a session's pages, its pins and all of its requests. If `id` is a name, the filters say whose it is. */
 export async function load({ tenant, user }, id, paging = { limit: 1 }) {
   const scope = { tenant, user: id.startsWith("mx_") ? "" : user };
   const found = await get(["sessions", id, "pages"], { ...scope, ...paging });

@@ -42,7 +42,7 @@ export function sessionRow(one) {
   );
 }
 
-/** Whose session it is, and of which kind. */
+/** The tags of a session: its user, tenant, workspace, kind and model. */
 export const marks = (one) => [
   one.user && h("a", { href: link(["users", one.user], { tenant: one.tenant }) }, line(one.user)),
   one.tenant !== "default" && tag(line(one.tenant)),

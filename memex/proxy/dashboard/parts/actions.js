@@ -4,7 +4,7 @@ import { call } from "../api.js";
 import { card, counted, h, line, problem, tag } from "../dom.js";
 import { go, link } from "../links.js";
 
-/** `act` gets the form's fields, and may return the link to go to. The page is then shown afresh. */
+/** Open a dialog with a form. On submit, `act` gets its fields and may return a link to go to, or the page reloads. */
 function ask(title, button, body, act) {
   const submit = async (event) => {
     event.preventDefault();
@@ -34,7 +34,7 @@ const box = (name, text, checked) =>
 const quoted = (page) => h("p.quote", page.hint ?? page.text.slice(0, 200));
 const FOR_GOOD = "This cannot be undone.";
 
-/** Where a pin may hold, given a session or a user: the menu, and a function that pins for its choice. */
+/** Returns a menu of the scopes that a pin can have here, and a function that makes a pin in the chosen one. */
 function scopes({ tenant, id, user, workspace }) {
   const options = [
     id && ["This session", { session: id }],
@@ -58,7 +58,7 @@ export const pinNote = (place) =>
     );
   });
 
-/** Pin, Correct and Delete for a page. With `text`, they act on that line of the page and leave the rest alone. */
+/** The buttons Pin, Correct and Delete for a page. With `text`, they act only on that line of the page. */
 export function pageActions(session, page, text) {
   const [what, scope] = [text ? "line" : "page", { tenant: session.tenant }];
   const remove = () =>
@@ -93,7 +93,7 @@ export function pageActions(session, page, text) {
   return h("span.choice", action("Pin", pinIt), action("Correct", correct), action("Delete", erase));
 }
 
-/** Tells what a deletion has had to leave. The page behind it is shown afresh meanwhile. */
+/** Open a dialog that says what a deletion could not remove. */
 function tell(title, text) {
   const close = h("form", { method: "dialog" }, h("h2", title), h("p", text), h(".buttons", h("button.primary", "OK")));
   const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, close);

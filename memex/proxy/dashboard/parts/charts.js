@@ -36,8 +36,8 @@ function marks({ shape, kind, values, kinds }, x, y, slot) {
 }
 
 /**
- * `series` are `{name, kind, shape, values}`, with a null for no value. `label(at)` names a place on the axis, and
- * `title(at)` in the tooltip. `pick(at)` is called on a click.
+ * Draw a chart. Each of `series` is `{name, kind, shape, values}`, with null for a missing value. For an index,
+ * `label(at)` gives the text on the axis and `title(at)` the tooltip's heading. A click calls `pick(at)`.
  */
 export function chart({ name, series, format, label, title = label, most, pick }) {
   const count = series[0].values.length;

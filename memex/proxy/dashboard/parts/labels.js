@@ -5,7 +5,7 @@ import { h, problem } from "../dom.js";
 
 const BY = "dashboard";
 
-/** `choices` are `[text, fields]`. `given` is the label that a person already gave here, if any. */
+/** A button for each of `choices`, which are `[text, fields]`. `given` is the label that is already there, if any. */
 export function choice(tenant, about, choices, given) {
   const holds = (fields) => Boolean(given) && Object.entries(fields).every(([name, value]) => given[name] === value);
   const box = h("span.choice", { role: "group" });

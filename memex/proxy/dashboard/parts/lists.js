@@ -6,7 +6,7 @@ import { amended, go } from "../links.js";
 
 export const offsetOf = (params) => Math.max(0, Math.floor(Number(params.offset)) || 0);
 
-/** A button that keeps the focus on the page that it leads to. At the end of a list it leads nowhere. */
+/** A Previous or Next button, which keeps the focus on the next page. Without `href` it is disabled. */
 export const step = (text, href) =>
   h("button", { "data-keep": text, "aria-disabled": !href, onclick: () => href && go(href) }, text);
 
@@ -28,7 +28,7 @@ export function pager(offset, size, total, [back, on] = ["Newer", "Older"]) {
   );
 }
 
-/** `choices` are `[text, href, whether it is the current one]`. */
+/** A row of tabs. Each of `choices` is `[text, href, whether it is the current one]`. */
 export const tabs = (choices) =>
   h(
     "nav.tabs",
@@ -37,7 +37,7 @@ export const tabs = (choices) =>
     ),
   );
 
-/** Sets one parameter of the page. */
+/** A search field that sets the page's parameter `name`. */
 export function finder(name, value, label, button, more = {}) {
   const input = h("input", {
     type: "search",

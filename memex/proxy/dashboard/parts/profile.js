@@ -5,7 +5,7 @@ import { card, h, line, percent, problem, tag, when } from "../dom.js";
 import { link } from "../links.js";
 import { pageActions } from "./actions.js";
 
-/** A card for each workspace. Search may be broken while the rest of the page works. */
+/** A profile card for each workspace. If search is broken, the card says so and the rest of the page still works. */
 export async function profiles(scope) {
   try {
     return (await get(["profile"], scope)).profiles.map(profile);

@@ -76,7 +76,7 @@ export function blind(session, { missing }) {
   );
 }
 
-/** `vote(page)` gives the buttons for a page's label. */
+/** The card on the pages that recall sent or considered. `vote(page)` gives the buttons that label one. */
 export function recalled(session, view, vote) {
   const sent = textOf(view);
   const why = (page) => {
@@ -118,7 +118,7 @@ export function recalled(session, view, vote) {
   );
 }
 
-/** `hits` are the ids of the pages that a search for `params.find` gave, best first. */
+/** The card on the pages that had left the view. With `hits`, the ids that a search found, it lists only those. */
 export function left(session, view, params, hits) {
   const [offset, sent] = [offsetOf(params), textOf(view)];
   const pages = hits ? hits.flatMap((id) => view.left.filter((page) => page.id === id)) : [...view.left].reverse();
