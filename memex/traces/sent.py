@@ -24,8 +24,8 @@ from memex.traces import detail, rebuild
 
 Json = dict[str, Any]
 
-_BLOCK = re.compile(r"(?=<memex-[a-z]+>\n)")
-_BLOCK_KIND = re.compile(r"<memex-([a-z]+)>\n")
+_BLOCK = re.compile(r"(?=<memex-[a-z]+>[\n#])")
+_BLOCK_KIND = re.compile(r"<memex-([a-z]+)>")
 _WORD = re.compile(r"\w{3,40}")
 _MOST_WORDS, _MOST_MISSING, _QUESTION_CHARS = 8, 20, 4000
 _KEPT_FOR = {

@@ -1,5 +1,6 @@
 """The dashboard in a real browser. Every test also fails on a script error, or on a request to any other origin."""
 
+import json
 import os
 import re
 import time
@@ -264,6 +265,37 @@ def test_a_requests_page_explains_its_eviction_and_finds_all_that_the_model_saw(
     page.go_back()
     expect(link).to_be_in_viewport()
     assert page.evaluate("scrollY") == place > 0
+
+
+def test_escaped_text_is_found_and_marked_and_every_added_block_is_named(start, visit):
+    history = [user("Look around."), *step("a", "dull " * 200), *long_chat(40)[1:], *step("b", json.dumps(["Müller"]))]
+    page = visit(rig := start(), f"#/requests/{post(rig, history).headers['x-memex-request']}")
+    expect(page.locator(".part.added", has_text="<memex-gap>").first).to_contain_text("Memex added: gap")
+    expect(page.locator(".eviction")).to_contain_text("long already when it first arrived")
+    page.get_by_role("searchbox").fill("MÜLLER")
+    button(page, "Find").click()
+    expect(page.locator(".sent mark")).to_have_text(r"M\u00fcller")
+
+
+def test_search_results_say_whose_they_are_and_fold_the_unlikely_away(start, visit):
+    rig = start()
+    post(rig, [user("Good morning."), assistant("Hello."), user("My dentist is Dr Okoro.")], user="ann")
+    post(rig, [user("My dentist has retired.")], {"x-memex-session": "errands"}, user="bob")
+    page = visit(rig)
+    search(page, "dentist")
+    expect(page.locator("article", has_text="Okoro")).to_contain_text(re.compile("#2 of Good morning.*ann"))
+    expect(page.locator("article", has_text="retired")).to_contain_text(re.compile("#0 of errands.*bob"))
+
+    def doubted(route):
+        hits = route.fetch().json()["results"]
+        route.fulfill(json={"results": [hit | {"confidence": 0.01} for hit in hits]})
+
+    page.route("**/memex/v1/search*", doubted)
+    button(page, "Search").click()
+    expect(page.locator("main")).to_contain_text("Nothing found")
+    expect(page.locator("article:visible")).to_have_count(0)
+    page.get_by_text("2 unlikely results").click()
+    expect(page.locator("article:visible")).to_have_count(2)
 
 
 def text_on(page, url, request):

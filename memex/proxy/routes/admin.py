@@ -11,6 +11,7 @@ from memex import __version__
 from memex.dialects import wire
 from memex.errors import NotFound
 from memex.proxy.routes.access import Access, Data, Health, Search
+from memex.store import previews
 from memex.store.log.database import FORMAT_VERSION
 
 router = APIRouter()
@@ -90,8 +91,9 @@ def search(access: Data, memory: Search, asked: SearchQuery) -> Json:
 
 
 def _owner(access: Access, tenant: str, session: str) -> dict[str, str]:
-    """The name and the end user of a hit's session. Both are empty if it has been deleted since the search."""
+    """A session's end user, and its name or else its first words. All are empty if it has just been deleted."""
     with suppress(NotFound):
         info = access.archive.named(tenant, session)[0]
-        return {"session_name": info.name, "user": info.user}
-    return {"session_name": "", "user": ""}
+        opening = "" if info.name else previews.openings(access.archive, [info])[info.id]
+        return {"session_name": info.name, "session_opening": opening, "user": info.user}
+    return {"session_name": "", "session_opening": "", "user": ""}

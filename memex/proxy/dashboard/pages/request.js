@@ -4,12 +4,15 @@ import { call, get } from "../api.js";
 import { card, change, counted, dollars, h, line, millis, problem, tag, when, whole, words } from "../dom.js";
 import { amended, link } from "../links.js";
 import { choice, ours, usefulness } from "../parts/labels.js";
-import { finder, step, tabs } from "../parts/lists.js";
+import { finder, isLikely, step, tabs } from "../parts/lists.js";
 import { blind, left, messages, recalled } from "../parts/sent.js";
 import { picture } from "../parts/window.js";
 import { heading, load } from "./session.js";
 
 const REASONS = {
+  first_request:
+    "This history was long already when it first arrived. Its bill without Memex assumes that the provider had " +
+    "cached it, and the eviction's price assumes not.",
   window_full: "The window was full, so older messages left at this request.",
   price: "Reading the older messages from the cache had come to cost more than evicting them.",
   cache_expired: "The provider's cache had expired, so older messages left at no extra cost.",
@@ -59,7 +62,7 @@ export async function request(filters, id, params) {
     [
       blind(session, view),
       recalled(session, view, vote),
-      left(session, view, params, hits && hits.results.map((hit) => hit.page_id)),
+      left(session, view, params, hits && hits.results.filter(isLikely).map((hit) => hit.page_id)),
     ].filter(Boolean);
   return [
     heading(found, "requests"),
@@ -151,7 +154,7 @@ function eviction(trace, { break_reason: reason, eviction_cost: cost, payback_re
   const payback = requests === null ? "It does not pay back." : `It should pay back in ${counted(requests, "request")}.`;
   const price =
     cost > 0 ? `The eviction added ${money(trace, cost)}. ${payback}` : `The eviction saved ${money(trace, Math.abs(cost))} at once.`;
-  const text = [REASONS[reason], cost !== null && price].filter(Boolean).join(" ");
+  const text = [(cost !== null || reason !== "first_request") && REASONS[reason], cost !== null && price].filter(Boolean).join(" ");
   return text && h("p.eviction", text);
 }
 

@@ -1,10 +1,10 @@
 // Searching the archive, and saying which results were useful.
 
 import { call, get } from "../api.js";
-import { empty, h, line, tag, when } from "../dom.js";
+import { counted, empty, h, line, tag, when } from "../dom.js";
 import { link } from "../links.js";
 import { ours, usefulness } from "../parts/labels.js";
-import { finder, opener } from "../parts/lists.js";
+import { finder, isLikely, marked, opener } from "../parts/lists.js";
 
 export async function search({ tenant, user }, { q: query, session }) {
   const scope = { tenant, user: session ? "" : user };
@@ -30,8 +30,7 @@ export async function search({ tenant, user }, { q: query, session }) {
 }
 
 function hits(query, found, given) {
-  if (!found.length) return empty("Nothing found", h("p", "Try other words. There is no query syntax."));
-  return found.map((hit) => {
+  const row = (hit) => {
     const about = { query, session: hit.session, page_id: hit.page_id };
     const label = given.find((one) => !one.request_id && Object.keys(about).every((name) => one[name] === about[name]));
     const place = [
@@ -39,18 +38,24 @@ function hits(query, found, given) {
       h(
         "a",
         { href: link(["sessions", hit.session], { page: hit.page_id }) },
-        line(`#${hit.position} of ${hit.session_name || hit.session}`),
+        line(`#${hit.position} of ${hit.session_name || hit.session_opening || hit.session}`),
       ),
       hit.user && tag(line(hit.user)),
-      tag(line(hit.tenant)),
+      hit.tenant !== "default" && tag(line(hit.tenant)),
       when(hit.time),
       h("span.score", `${Math.round(100 * hit.confidence)}% match`),
     ];
     return h(
       "article.card",
       h("header", h(".aside", place), usefulness(hit.tenant, about, label)),
-      h("pre", hit.text),
+      h("pre", marked(hit.text, query)),
       opener(hit.tenant, { id: hit.page_id, hint: "The whole page" }, hit.text),
     );
-  });
+  };
+  const [likely, weak] = [found.filter(isLikely), found.filter((hit) => !isLikely(hit))];
+  return [
+    likely.length ? likely.map(row) : empty("Nothing found", h("p", "Try other words. There is no query syntax.")),
+    weak.length > 0 &&
+      h("details.weak", h("summary.muted", counted(weak.length, "unlikely result")), h(".page", weak.map(row))),
+  ];
 }

@@ -55,11 +55,22 @@ export function finder(name, value, label, button, more = {}) {
   return h("form.ask", { onsubmit: submit }, input, h("button.primary", button));
 }
 
-export function marked(text, wanted) {
-  if (!wanted) return text;
-  const pattern = new RegExp(`(${wanted.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")})`, "i");
-  return text.split(pattern).map((piece, at) => (at % 2 ? h("mark", piece) : piece));
+/** A pattern that finds `wanted` in any letter case, and also where JSON has escaped it, as in `M\u00fcller`. */
+export function patternOf(wanted) {
+  const spellings = (char) => {
+    if (char < "\x80") return char.replace(/[\\^$.*+?()[\]{}|]/, "\\$&");
+    const codes = [char.toLowerCase(), char.toUpperCase()].map((one) => one.charCodeAt(0).toString(16).padStart(4, "0"));
+    return `(?:${char}|\\\\{1,8}u(?:${codes.join("|")}))`;
+  };
+  return new RegExp(`(${wanted.split("").map(spellings).join("")})`, "i");
 }
+
+/** `text` with each match of `wanted` highlighted. */
+export const marked = (text, wanted) =>
+  wanted ? text.split(patternOf(wanted)).map((piece, at) => (at % 2 ? h("mark", piece) : piece)) : text;
+
+/** Whether a search hit is likely enough to be shown without asking. */
+export const isLikely = (hit) => hit.confidence >= 0.05;
 
 /** A page's hint, which opens to its whole text. With `sent`, the lines that this text holds are marked. */
 export function opener(tenant, page, sent) {

@@ -3,7 +3,7 @@
 import { card, counted, h, percent, tag, whole } from "../dom.js";
 import { amended, link } from "../links.js";
 import { pageActions } from "./actions.js";
-import { marked, offsetOf, opener, pager } from "./lists.js";
+import { marked, offsetOf, opener, pager, patternOf } from "./lists.js";
 
 const MOST_MESSAGES = 400;
 const SIZE = 25;
@@ -37,8 +37,8 @@ export function messages(session, view, { find, all }) {
   const rounds = (some) => some.length > 0 && [h("h3", "Then, unseen by the client: the memory tools"), list(some)];
   if (find) {
     // The model also saw the tools on offer, the names of those that it called, and what the memory tools answered.
-    const plain = (text) => text.replace(/\\+u([0-9a-f]{4})/gi, (_, code) => String.fromCharCode(parseInt(code, 16)));
-    const has = (text) => [text, plain(text)].some((one) => one.toLowerCase().includes(find.toLowerCase()));
+    const pattern = patternOf(find);
+    const has = (text) => pattern.test(text);
     const holds = (one) => one.parts.some((part) => has(part.text) || (part.kind === "call" && has(part.name)));
     const [found, hidden, offered] = [view.messages.filter(holds), view.rounds.filter(holds), tools.filter(has)];
     const places = [

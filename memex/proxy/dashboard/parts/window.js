@@ -8,7 +8,7 @@ const HEIGHT = 112;
 const LEAST = 2.5;
 const PARTS = { system: "System and tools", prefix: "Prefix", tail: "Tail", recall: "Recall" };
 const PART_OF = { prefix: "prefix", tail: "tail", receipt: "tail", recall: "recall" };
-const STATES = { prefix: "prefix", tail: "tail", recall: "recalled", receipt: "receipt", archived: "cold" };
+const STATES = { prefix: "prefix", tail: "tail", recall: "recalled", receipt: "receipt", archived: "archived" };
 
 /** Set items side by side, `x` and `width` in proportion to their tokens. */
 function spread(items, from, width, total = items.reduce((sum, item) => sum + item.tokens, 0)) {
@@ -37,10 +37,10 @@ export function picture(lane) {
   const runs = spread(lane.runs, 0, WIDTH).map((run) =>
     run.state === "archived" ? run : { ...run, x: Math.min(run.x, WIDTH - LEAST), width: Math.max(run.width, LEAST) },
   );
-  const cold = runs.filter((run) => run.state === "archived");
-  const hot = runs.filter((run) => run.state !== "archived");
+  const gone = runs.filter((run) => run.state === "archived");
+  const inView = runs.filter((run) => run.state !== "archived");
   const ribbons = parts.map((part) => {
-    const sources = hot.filter((run) => PART_OF[run.state] === part.state);
+    const sources = inView.filter((run) => PART_OF[run.state] === part.state);
     const shares = sources.map((run) => ({
       tokens: run.state === "receipt" ? (run.last - run.first + 1) * 30 : run.tokens,
     }));
@@ -48,7 +48,7 @@ export function picture(lane) {
   });
   const block = ({ state, x, width }, y, text) =>
     svg("rect", { class: state, x, y, width, height: BAR }, svg("title", {}, text));
-  const receipts = sum(hot.filter((run) => run.state === "receipt"));
+  const receipts = sum(inView.filter((run) => run.state === "receipt"));
   const drawing = svg(
     "svg",
     {
@@ -58,7 +58,7 @@ export function picture(lane) {
       "aria-label": "What the view holds of the history",
     },
     ribbons,
-    [...cold, ...hot].map((run) =>
+    [...gone, ...inView].map((run) =>
       block(run, 0, `#${run.first} to #${run.last}: ${STATES[run.state]}, ${whole(run.tokens)} tokens`),
     ),
     block({ state: "free", x: 0, width: WIDTH }, HEIGHT - BAR, "Free"),
@@ -71,14 +71,14 @@ export function picture(lane) {
       h("span", h("b", "History"), ` ${whole(sum(runs))} tokens`),
       h(
         ".keys",
-        key("archived", "Cold, in the archive ", h("b", short(sum(cold)))),
+        key("archived", "Only in the archive ", h("b", short(sum(gone)))),
         receipts > 0 && key("receipt", "Behind receipts ", h("b", short(receipts))),
       ),
     ),
     drawing,
     h(
       ".caption",
-      h("span", h("b", "Hot view"), ` ${whole(lane.tokens)}${lane.by_price ? "" : ` of ${whole(lane.window_tokens)}`} tokens`),
+      h("span", h("b", "View"), ` ${whole(lane.tokens)}${lane.by_price ? "" : ` of ${whole(lane.window_tokens)}`} tokens`),
       h(
         ".keys",
         parts.map((part) => key(part.state, `${PARTS[part.state]} `, h("b", short(part.tokens)))),
