@@ -3,11 +3,10 @@ from contextlib import ExitStack
 import pytest
 
 from memex.evals.harness.rig import run_proxy
-from tests.dialects.conftest import provider  # noqa: F401
 
 
 @pytest.fixture
-def start(tmp_path, provider):  # noqa: F811
+def start(tmp_path, provider):
     """Runs the proxy in front of `provider`, as an upstream with these settings. Called again, it restarts it."""
     with ExitStack() as stack:
 
