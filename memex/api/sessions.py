@@ -14,7 +14,7 @@ from memex.api.requests import CHAT
 from memex.config.model_specs import resolve_spec
 from memex.config.schema import Policy
 from memex.dialects import wire
-from memex.dialects.base import Dialect, Outbound, Request, asks_long_cache
+from memex.dialects.base import Dialect, Outbound, Request
 from memex.engine import egress
 from memex.engine.planner import pool_of
 from memex.engine.rendering import Rendered
@@ -120,5 +120,5 @@ class Sessions:
             request=request,
             caller=caller,
             workspace=workspace or policy.workspace,
-            spec=spec.with_long_cache() if asks_long_cache(request.body) else spec,
+            spec=spec.with_long_cache() if request.asks_long_cache else spec,
         )

@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import dropwhile
 from typing import Any, Protocol
 
 from memex.config.model_specs import ModelSpec
 from memex.dialects import caching, wire
 from memex.dialects.caching import Heads
-from memex.dialects.gaps import Placed, is_system, leading
+from memex.dialects.gaps import Placed, leading
 from memex.dialects.sse import Event
 from memex.errors import MemexError
 from memex.policies.messages import Message, Role, ToolCall
@@ -62,6 +61,11 @@ class Request:
         """What the client's own markers ask of the provider's cache."""
         return caching.asked(self.fields, self.system, self.messages)
 
+    @property
+    def asks_long_cache(self) -> bool:
+        """Whether it asks for its messages to be cached for hours, which has a higher price."""
+        return b'"ttl"' in self.body and self.caching.messages == "long"
+
 
 def loaded_tools(tools: bytes) -> bytes:
     """`Request.tools` without those that are deferred: they are not in the prompt until the model looks them up."""
@@ -72,16 +76,6 @@ def loaded_tools(tools: bytes) -> bytes:
         return {**value, "tools": loaded(value["tools"])} if isinstance(value, dict) and "tools" in value else value
 
     return wire.dumps(loaded(wire.loads(tools))) if b'"defer_loading"' in tools else tools
-
-
-def asks_long_cache(body: bytes) -> bool:
-    """Whether a request of any dialect asks for its messages to be cached for hours, which has a higher price."""
-    if b'"ttl"' not in body:
-        return False
-    fields = wire.split_object(body)
-    messages = wire.split_array(fields["messages"], "messages") if "messages" in fields else []
-    talk = dropwhile(is_system, messages)
-    return caching.asked(fields, (), list(talk)).messages == "long"
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from cachetools import LRUCache, cached
@@ -54,13 +55,16 @@ class Planner:
 
     def match(self, call: Call, *, keep: bool = True) -> Match:
         """Place the history in its tree. With `keep` false that is a copy, and nothing is ever stored."""
-        request, caller, dialect = call.request, call.caller, call.dialect
+        request = call.request
         _preamble(call)
-        scope = Scope(call.tenant, request.user, caller.session, caller.agent, call.workspace, dialect.name)
-        compacted = caller.compacted or request.compacted
-        arrival = Arrival(scope, request.messages, call.time, request.system, request.tools, request.model, compacted)
-        arrival = replace(
-            arrival,
+        arrival = Arrival(
+            _scope(call),
+            request.messages,
+            call.time,
+            request.system,
+            request.tools,
+            request.model,
+            compacted=call.caller.compacted or request.compacted,
             calls_tools=bool(request.tool_names),
             most_note_tokens=(call.policy.window_tokens or tuning.NOMINAL_WINDOW_TOKENS) // 2,
         )
@@ -85,6 +89,15 @@ class Planner:
                 break
             since, match = again, self.match(call)
         return turn
+
+    def opens_conversation(self, call: Call) -> bool:
+        """Whether the history is one user's message that can be matched without a read, because its tree is new."""
+        if len(call.request.messages) > 1 or self._archive.deletions.may_have(call.tenant):
+            return False
+        with suppress(BadInput):
+            first = call.dialect.read(call.request.messages[0])
+            return first.role == "user" and self._archive.trees.is_new(call.tenant, _scope(call).tree_id(first))
+        return False
 
     def is_plain(self, match: Match) -> bool:
         """Whether it is known, without a read, that its view needs no pin and no blank."""
@@ -184,6 +197,11 @@ class Planner:
         setup = Setup(request.model, system, tools, policy.mode, pinned)
         size = None if match.history.rewrite or match.history.blanks or max_bytes else self.history_tokens(call, match)
         return Context(match.history, setup, budget, has_workspace=has_workspace, now=call.time, known_tokens=size)
+
+
+def _scope(call: Call) -> Scope:
+    caller = call.caller
+    return Scope(call.tenant, call.request.user, caller.session, caller.agent, call.workspace, call.dialect.name)
 
 
 def pool_of(call: Call, match: Match) -> Pool:

@@ -1,4 +1,4 @@
-"""The next turn of a short chat, planned on the event loop: the trip to a worker costs more than the plan."""
+"""A short chat's requests, planned on the event loop: the trip to a worker costs more than the plan."""
 
 from weakref import WeakSet, WeakValueDictionary
 
@@ -33,12 +33,17 @@ class ShortChats:
 
     def serve(self, call: Call) -> Turn | None:
         """What `Planner.serve` gives, or None where a worker has to ask it."""
-        tree = self._trees.get(_key(call)) if _is_short(call) else None
-        return tree.continue_at_once(call.request.messages, lambda last: self._plan(call, last)) if tree else None
-
-    def _plan(self, call: Call, last: Placement) -> Turn | None:
-        if last not in self._untouched:
+        if not _is_short(call):
             return None
+        if tree := self._trees.get(_key(call)):
+            return tree.continue_at_once(
+                call.request.messages, lambda last: self._plan(call) if last in self._untouched else None
+            )
+        # A workspace is searched from the first request on, and a trained keep score may have to be loaded.
+        is_simple = not (call.workspace or call.policy.keep.model or call.caller.session.startswith(SESSION_PREFIX))
+        return self._plan(call) if is_simple and self._planner.opens_conversation(call) else None
+
+    def _plan(self, call: Call) -> Turn | None:
         match = self._planner.match(call)
         capacity = call.model_limits.capacity(call.spec, call.request.output_tokens)
         size = self._planner.history_tokens(call, match) * call.model_limits.ratio(call.spec)

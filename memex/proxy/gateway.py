@@ -17,7 +17,7 @@ from starlette.types import Receive, Scope, Send
 from memex.config.schema import Config
 from memex.dialects import DIALECTS
 from memex.dialects.anthropic.threads import unthreaded
-from memex.dialects.base import Dialect, Request, asks_long_cache
+from memex.dialects.base import Dialect, Request
 from memex.engine.turn import Call, Caller, Outcome
 from memex.errors import BadInput, Forbidden, MemexError, OverQuota
 from memex.proxy import clients, passthrough
@@ -155,7 +155,7 @@ class _Visit:
             caller=caller,
             workspace=clients.named(headers, "x-memex-workspace") or policy.workspace,
             upstream=upstream.settings,
-            spec=spec.with_long_cache() if asks_long_cache(request.body) else spec,
+            spec=spec.with_long_cache() if request.asks_long_cache else spec,
             model_limits=await services.upstreams.windows.inform(upstream, outgoing, known),
             origin=replace(self.origin, compacts_at_tokens=compacts_at),
             trial=on_trial,

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from memex.dialects import wire
-from memex.dialects.base import asks_long_cache
+from memex.dialects.caching import asked
 from memex.dialects.replies import as_object, objects
 from memex.errors import BadInput
 from memex.readers.conversation import Conversation, Json, Skipped, seconds
@@ -46,7 +46,8 @@ def read(records: Iterable[Json], skipped: Skipped) -> Iterator[Conversation]:
         begun = [old for old in waiting if hashes[: len(old.hashes)] == old.hashes]
         earlier = max(begun, key=lambda old: old.number, default=None)
         waiting = [old for old in waiting if old is not earlier]
-        one = replace(one, long_cache=asks_long_cache(raw))
+        caching = asked(wire.split_object(raw), (), list(map(wire.dumps, one.messages)))
+        one = replace(one, long_cache=caching.messages == "long")
         waiting.append(_Open(one, hashes, len(raw), earlier.number if earlier else number))
         while len(waiting) > _MOST_OPEN or sum(old.size_bytes for old in waiting[:-1]) > _MOST_OPEN_BYTES:
             yield waiting.pop(0).conversation

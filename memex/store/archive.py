@@ -10,7 +10,7 @@ from memex.config.schema import Config
 from memex.errors import ArchiveConflict, ArchiveDamaged, ArchiveError, BadInput, ConfigError, NotFound
 from memex.policies import people
 from memex.policies.deletion.screen import Blank
-from memex.policies.messages import Entry
+from memex.policies.messages import Entry, Message
 from memex.policies.pages import PAGE_ID, Page, page_id, paginate
 from memex.policies.tokens import count_message
 from memex.store.deletions import Deletions
@@ -300,17 +300,14 @@ class Archive:
 
     def _pages(self, tree: Tree, branch: Branch, head: Event, *, refused: bool) -> list[Page]:
         entries = tree.read(_path(tree, head))
-        if branch.reply and (raws := self._reply(branch, head)):
-            entries += self._reply_entries(tree.nodes[head.parent].record, branch.reply, raws)
+        if (reply := branch.reply) and reply.parent == head.parent:
+            asked = tree.nodes[head.parent].record
+            entries += _reply_entries(asked, reply, branch.replied or self._decoded(asked, self.parts(reply)))
         return paginate(entries if refused else entries[: head.meta.get("accepted") or None])
 
-    def _reply_entries(self, asked: Event, reply: Event, raws: Sequence[bytes]) -> list[Entry]:
-        """A reply's messages, with the ids that they will have when the client sends them back as history."""
-        entries, key = [], asked.key
-        for position, raw in enumerate(raws, asked.position + 1):
-            message = self.decode(asked.meta["dialect"], raw)
-            entries.append(Entry(key := node_id(key, message), position, reply.time, count_message(message), message))
-        return entries
+    def _decoded(self, asked: Event, raws: Sequence[bytes]) -> list[Message]:
+        """The messages of a reply, which are in the dialect of the message that it answers."""
+        return [self.decode(asked.meta["dialect"], raw) for raw in raws]
 
     def page(self, tenant: str, page_id: str) -> Page | None:
         """The page with this id, in whichever of the tenant's sessions."""
@@ -344,7 +341,8 @@ class Archive:
             key = message_key(reply.parent, bytes.fromhex(reply.meta["digest"]))
             if page_id(key) == wanted:
                 with suppress(NotFound), self._branch(tenant, reply.session) as (tree, _, head):
-                    pages = paginate(self._reply_entries(tree.nodes[reply.parent].record, reply, self.parts(reply)))
+                    asked = tree.nodes[reply.parent].record
+                    pages = paginate(_reply_entries(asked, reply, self._decoded(asked, self.parts(reply))))
                     return Located(pages[0], SessionInfo.of(head), reply.parent) if pages else None
         return None
 
@@ -363,7 +361,8 @@ class Archive:
         events = [event for event in found if event and event.tenant == tenant]
         kinds = [event.kind for event in events] if len(events) == len(found) else []
         if kinds == [Kind.MESSAGE, Kind.REPLY]:
-            entries = self._reply_entries(events[0], events[1], split_parts(events[1], events[1].body))
+            asked, reply = events
+            entries = _reply_entries(asked, reply, self._decoded(asked, split_parts(reply, reply.body)))
             return paginate(entries)[0] if entries else None
         if set(kinds) != {Kind.MESSAGE}:
             return None
@@ -415,6 +414,14 @@ def _path(tree: Tree, head: Event) -> list[Node]:
         missing = page_id(path[0].record.parent if path else head.parent)
         raise ArchiveDamaged(f"Page {missing} is missing from the archive.")
     return path
+
+
+def _reply_entries(asked: Event, reply: Event, messages: Sequence[Message]) -> list[Entry]:
+    """A reply's messages, with the ids that they will have when the client sends them back as history."""
+    entries, key = [], asked.key
+    for position, message in enumerate(messages, asked.position + 1):
+        entries.append(Entry(key := node_id(key, message), position, reply.time, count_message(message), message))
+    return entries
 
 
 def _around(node: Node) -> list[Node]:

@@ -9,7 +9,7 @@ import pytest
 
 from memex.config.model_specs import resolve_spec
 from memex.dialects import DIALECTS
-from memex.dialects.base import Changes, asks_long_cache
+from memex.dialects.base import Changes
 from memex.dialects.caching import Caching
 from tests.dialects.conversation import Conversation
 from tests.dialects.model import Say
@@ -170,4 +170,4 @@ def test_markers_beside_a_chat_messages_content_count_towards_the_limit():
 def test_a_long_life_counts_only_for_the_part_that_asks_for_it(dialect, system, content, fields, asked):
     raw = Conversation(dialect, system=system, **fields).user(content).raw
     assert DIALECTS[dialect].parse(raw).caching == asked
-    assert asks_long_cache(raw) == (asked.messages == "long")
+    assert DIALECTS[dialect].parse(raw).asks_long_cache == (asked.messages == "long")

@@ -35,6 +35,19 @@ def test_the_next_turn_of_a_short_chat_needs_no_worker_and_is_archived(start, mo
     assert start().http.get(f"/memex/v1/sessions/{session}/messages").json()["messages"] == NEXT
 
 
+def test_a_new_chat_needs_no_worker_once_the_archive_s_chats_are_known(start, monkeypatch):
+    post(start(), [user("from before the restart")])
+    rig = start()
+    seen = on_the_loop(rig, monkeypatch)
+    post(rig, OPENING)
+    session = post(rig, [user("a new chat")]).headers["x-memex-session"]
+    post(rig, [user("from before the restart")])
+    post(rig, [user("in a workspace")], headers={"x-memex-workspace": "team"})
+    post(rig, [user("with a past"), assistant("That another chat may have."), user("So?")])
+    assert seen == [False, True, False, False, False]
+    assert start().http.get(f"/memex/v1/sessions/{session}/messages").json()["messages"] == [user("a new chat")]
+
+
 @pytest.mark.parametrize(
     ("history", "headers", "policy"),
     [

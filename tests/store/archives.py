@@ -25,10 +25,10 @@ def open_archive(folder, **settings):
     return closing(Archive(build_config({"data_dir": folder, **settings}), decode))
 
 
-def put(archive, messages, *, tenant="default", now=1000.0, **scope):
+def put(archive, messages, *, tenant="default", now=1000.0, system=(), **scope):
     """Archive a history without a proxy, and return its session's id."""
     raws = [json.dumps(message).encode() for message in messages if message["role"] != "system"]
-    with archive.admit(Arrival(Scope(tenant, **scope), raws, now)) as match:
+    with archive.admit(Arrival(Scope(tenant, **scope), raws, now, system)) as match:
         saved = match.save()
     saved.result()
     return match.branch.id

@@ -1,6 +1,8 @@
 """The data folder: who may open it, what is left in its files, and what damage to them does."""
 
+import json
 import os
+from memex.store.maintenance.forgetting import forget
 import shutil
 import stat
 import subprocess
@@ -36,6 +38,21 @@ def test_a_first_start_that_was_cut_short_does_not_block_the_next(tmp_path):
     with open_archive(tmp_path) as archive:
         put(archive, [user("Q")], name="chat")
         assert archive.tenants()
+
+
+def test_a_known_system_prompt_takes_no_transaction_and_is_stored_anew_once_it_was_forgotten(tmp_path, monkeypatch):
+    system = [json.dumps({"role": "system", "content": "Be brief. " * 400}).encode()]
+    with open_archive(tmp_path) as archive:
+        put(archive, [user("First")], system=system)
+        with monkeypatch.context() as patched:
+            patched.setattr(archive.log.database, "transaction", None)
+            second = put(archive, [user("Second")], system=system)
+        assert archive.transcript("default", second).system == system
+        forget(archive, "default", archive.sessions("default"))
+        assert archive.log.database.query("SELECT key FROM blobs") == []
+        third = put(archive, [user("Third")], system=system)
+    with open_archive(tmp_path) as archive:
+        assert archive.transcript("default", third).system == system and verify(archive).ok
 
 
 def test_files_are_private_whatever_the_umask(tmp_path):

@@ -7,21 +7,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from memex.policies.pages import Page
-from memex.policies.recall import profile
 from memex.policies.recall.matches import Ints
-from memex.policies.text.analyzer import terms
-from memex.search.disk.base import Batch, Mark, PageRow, VectorStore, key_of
+from memex.search.disk.base import Batch, Mark, PageRow, VectorStore
 from memex.search.health import Health
 from memex.search.hot.cache import HotIndexes
 from memex.search.hot.index import Index
 from memex.search.ingest.job import Job, Phase
-from memex.search.models.embedding import Embeddings, unpack
+from memex.search.ingest.rows import Rows
+from memex.search.models.embedding import Embeddings
 from memex.search.scope import PoolSource
-from memex.search.secrets import redact
 from memex.search.sharing import Reworded, as_shared
 
 _SLICE_TOKENS = 3000
-_SLICE_CHUNKS = 48
 _WRITE_S, _WRITE_LINKS = 2.0, 2048
 _FILL_S, _HOT_PAGES = 0.25, 250
 _OPEN_PAGES = 10
@@ -134,7 +131,9 @@ class Indexer:
         written = time.monotonic()
         for part in _slices(pages, todo):
             job.unsaved = True
-            embedded = yield from self._slice(job, [pages[at] for at in part], embed, batch)
+            embedded = yield from Rows(job, batch, self.hot, self.embeddings).add(
+                [pages[at] for at in part], embed=embed
+            )
             batch.pages += [row(at, embedded) for at in part]
             complete &= embedded
             if hot and embed:
@@ -154,42 +153,3 @@ class Indexer:
         job.unsaved = False
         if not self.store.write(job.tenant, batch):
             raise _Outdated
-
-    def _slice(self, job: Job, pages: Sequence[Page], embed: bool, batch: Batch) -> Generator[None, None, bool]:
-        """Put their chunks into `batch`. True if each that should have a vector has one."""
-        wanted, bulk, typed = dict[int, str](), dict[int, str](), list[tuple[Page, str, dict[int, str]]]()
-        for page in pages:
-            text = redact(page.text) if job.in_workspace else page.text
-            keys, said = [], dict[int, str]()
-            for chunk in self.hot.chunker.split(text, page.role):
-                piece = text[chunk.start : chunk.end]
-                keys.append(key := key_of(job.tenant, piece))
-                batch.words[key] = terms(piece)
-                # A session's own bulk is searched in memory, where its rough vectors are made anew.
-                if embed and chunk.embed and (job.in_workspace or not chunk.bulk):
-                    (bulk if chunk.bulk else wanted)[key] = text[slice(*chunk.core)]
-                said |= {} if chunk.bulk else {key: piece}
-            typed += [(page, text, said)] if job.in_workspace and page.role == "user" and said else []
-            if extractor := self.hot.extractor:
-                keys += [key_of(job.tenant, "subject", triple.subject) for triple in extractor.extract(text, page.role)]
-            batch.links += [(key, page.id, page.time) for key in keys]
-        missing = list(wanted.items())
-        for low in range(0, len(missing), _SLICE_CHUNKS):
-            if low:
-                yield
-            batch.vectors |= self.embeddings.of_texts(job.tenant, dict(missing[low : low + _SLICE_CHUNKS]))
-        if (rough := self.embeddings.rough(list(bulk.values()))) is not None:
-            batch.vectors = (
-                dict(zip(bulk, (row.tobytes() for row in rough.astype(np.float16)), strict=True)) | batch.vectors
-            )
-        subject = key_of(job.tenant, "subject", profile.SUBJECT)
-        batch.links += [
-            (subject, page.id, page.time) for page, text, said in typed if self._states(batch, page, text, said)
-        ]
-        return embed and {*wanted, *bulk} <= batch.vectors.keys()
-
-    def _states(self, batch: Batch, page: Page, text: str, chunks: dict[int, str]) -> bool:
-        """Whether the page may hold a statement for its user's profile."""
-        known = {piece: batch.vectors[key] for key, piece in chunks.items() if key in batch.vectors}
-        chances = self.embeddings.lasting(unpack(list(known.values()))).tolist() if known else []
-        return bool(profile.candidates(page, text, zip(known, chances, strict=True)))

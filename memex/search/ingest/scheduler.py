@@ -7,6 +7,8 @@ import time
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from cachetools import LRUCache
+
 from memex.config.recall import IndexSettings
 from memex.errors import ArchiveDamaged, ArchiveError, NotFound
 from memex.policies.pages import Page
@@ -21,12 +23,13 @@ logger = logging.getLogger(__name__)
 
 _TICK_S = 0.25
 """Requests that come within one tick share a job."""
-_IDLE_S = 1.0
+_IDLE_S, _STRETCH_S = 1.0, 0.02
 _COMPARE_S = 60
 """How long after a request its tenant is compared with the archive, which by then has the reply as well."""
 _RETRY_S, _CALM_S = 60, 600
 """The longest wait after a failure, and how long it takes for failures to be counted from zero again."""
 _CLOSE_S = 10
+_STEPS_TOGETHER = 16
 _HELD_JOBS, _BEGUN_JOBS = 256, 4
 """How many waiting jobs may keep their pages in memory, and how many their place in them."""
 
@@ -61,6 +64,8 @@ class Ingestion:
         self._jobs: OrderedDict[tuple[str, str], Job] = OrderedDict()
         """The last is the next to run."""
         self._begun: deque[Job] = deque()
+        self._queued_pages = LRUCache[tuple[str, str], int](_HELD_JOBS)
+        """How many pages each recent session had when a request last gave it a job."""
         self._compare_at: dict[str, float] = {}
         self._replying: dict[str, Job] = {}
         """For each tenant, its newest request since it was last compared."""
@@ -128,14 +133,25 @@ class Ingestion:
             self._compare_at.setdefault(pool.tenant, time.monotonic() + _COMPARE_S)
             if hot or pool.workspace is not None:
                 job = Job(pool.tenant, pool.session, pool.tree, shelf_of(pool), pool.workspace is not None)
+                self._replying[pool.tenant] = job.again()
+                if self._may_wait(pool):
+                    return
+                self._queued_pages[pool.tenant, pool.session] = len(pool.pages)
                 old = self._jobs.pop((pool.tenant, pool.session), None)
                 if len(self._jobs) < _HELD_JOBS:
                     job.pages, job.hot = pool.pages, hot
                 if old and (old.steps or old.successor):
                     old.successor = job
                 self._jobs[pool.tenant, pool.session] = old if old and old.successor else job
-                self._replying[pool.tenant] = job.again()
                 self._wake.set()
+
+    def _may_wait(self, pool: Pool) -> bool:
+        """Whether this is an agent's step that can be indexed with the next few, which costs much less.
+
+        Nobody else can recall it, and a question in its own session first indexes whatever is missing.
+        """
+        since = len(pool.pages) - self._queued_pages.get((pool.tenant, pool.session), -_STEPS_TOGETHER)
+        return pool.workspace is None and pool.pages[-1].role == "tool" and 0 <= since < _STEPS_TOGETHER
 
     def forget(self, tenant: str, sessions: Sequence[str], purge: Callable[[], None]) -> None:
         """`purge` empties the caches, while no job can fill them again."""
@@ -308,11 +324,13 @@ class Ingestion:
 
     def _run(self) -> None:
         while not self._stop.is_set():
-            began, busy = time.thread_time(), True
+            began, pause_at, busy = time.thread_time(), time.monotonic() + _STRETCH_S, True
             self._wake.clear()
             with self._working:
                 try:
-                    busy = self._work()
+                    # A pause costs as much as indexing a short chat, so several steps share one.
+                    while (busy := self._work()) and time.monotonic() < pause_at and not self._stop.is_set():
+                        pass
                 except Exception as error:  # The thread outlives any fault, and tries again later.
                     if not self._stop.is_set():
                         self._fail(error)

@@ -6,13 +6,14 @@ import secrets
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from operator import itemgetter
 
 import msgspec
+from cachetools import LRUCache
 
 from memex.errors import ArchiveConflict, ArchiveError
 from memex.store.log import blobs, frames
@@ -26,6 +27,7 @@ _LINGER_S = 0.05
 _BATCH_BYTES = 8 << 20
 _MAX_QUEUED_EVENTS = 2_000_000
 _FILTER_SLOTS = 1 << 22
+_KNOWN_BLOBS = 4096
 _TEXT_COLUMNS = ("kind", "key", "tenant", "tree", "session", "parent", "role", "meta", "quotes", "checksum", "blobs")
 _ROW_BYTES = 64
 """The estimated size of a row's numeric columns and its index entries."""
@@ -53,7 +55,11 @@ class EventLog:
         self._waiting: list[tuple[Future[None], list[Event]]] = []
         self._busy_since: float | None = None
         self._closing = False
+        self._asleep = False
+        """Whether the writer waits with no timeout, so that `append_soon` has to wake it."""
         self._rewriting = threading.RLock()
+        self._stored_blobs = LRUCache[str, bool](_KNOWN_BLOBS)
+        """Keys of blobs that the database has. Use it only under `_rewriting`, since a rewrite may delete them."""
         self._trees = bytearray(_FILTER_SLOTS)
         """A hash filter of the trees that have events. If a tree's slot is clear, it is new and needs no query."""
         self._replies = bytearray(_FILTER_SLOTS)
@@ -99,14 +105,16 @@ class EventLog:
         """Save the events with the next commit, or in a moment if none comes."""
         with self._changed:
             if len(self._queue) <= _MAX_QUEUED_EVENTS:
-                if not self._queue:
+                if self._asleep:
                     self._changed.notify()
                 self._queue.extend(self._noted(events))
 
     def _noted(self, events: Iterable[Event]) -> list[Event]:
         events = list(events)
-        for key in (event.key for event in events if event.kind == Kind.REPLY):
-            self._replies[hash(key[:REPLY_PREFIX_CHARS]) % _FILTER_SLOTS] = 1
+        for event in events:
+            self._trees[hash(event.tree) % _FILTER_SLOTS] = 1
+            if event.kind == Kind.REPLY:
+                self._replies[hash(event.key[:REPLY_PREFIX_CHARS]) % _FILTER_SLOTS] = 1
         return events
 
     def flush(self) -> None:
@@ -128,8 +136,7 @@ class EventLog:
     def _write_forever(self) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._queue or self._waiting or self._closing)
-                self._changed.wait_for(lambda: self._waiting or self._closing, _LINGER_S)
+                self._await_work()
                 self._busy_since = time.monotonic()
                 events, waiting, closing = self._queue, self._waiting, self._closing
                 self._queue, self._waiting = [], []
@@ -144,6 +151,13 @@ class EventLog:
                     done.set_exception(ArchiveConflict("Another replica has changed this conversation. Try again."))
             if closing:
                 return
+
+    def _await_work(self) -> None:
+        """Return once somebody waits for a commit, or once events that nobody waits for have had a moment to gather."""
+        while not self._changed.wait_for(lambda: self._waiting or self._closing, _LINGER_S) and not self._queue:
+            self._asleep = True
+            self._changed.wait_for(lambda: self._queue or self._waiting or self._closing)
+            self._asleep = False
 
     def _try_write(self, events: list[Event]) -> ArchiveError | None:
         try:
@@ -160,23 +174,39 @@ class EventLog:
 
     def _write(self, events: Sequence[Event]) -> None:
         packed = {e: blobs.pack(e.tenant, e.body, whole=e.kind in _REPEATED) for e in events}
-        locks = [_bodies_lock(e.tenant) for e in events if packed[e][1]]
-        if self.database.has_replicas:
-            locks += [_bodies_lock(e.tenant) for e in events if e.kind in _STAMPED]
-            # Each tree's events must become visible in the order of their numbers.
-            locks += [e.tree for e in events if e.tree and e.kind != Kind.TRACE]
-        for tree in {e.tree for e in events}:
-            self._trees[hash(tree) % _FILTER_SLOTS] = 1
-        with self.database.transaction(locks) if locks else nullcontext():
-            events = self._current(events)
-            self._write_blobs({key: (e.tenant, data) for e in events for key, data in packed[e][1].items()})
-            rows = [_row(e, *packed[e]) for e in events]
-            seqs = self.database.insert_events(rows) if rows else ()
-            self._renew_stamps(events)
+        with self._known_blobs() as known:
+            locks = [_bodies_lock(e.tenant) for e in events if not all(map(known.get, packed[e][1]))]
+            if self.database.has_replicas:
+                locks += [_bodies_lock(e.tenant) for e in events if e.kind in _STAMPED]
+                # Each tree's events must become visible in the order of their numbers.
+                locks += [e.tree for e in events if e.tree and e.kind != Kind.TRACE]
+            with self.database.transaction(locks) if locks else nullcontext():
+                events = self._current(events)
+                new = {key: (e.tenant, data) for e in events for key, data in packed[e][1].items() if key not in known}
+                self._write_blobs(new)
+                rows = [_row(e, *packed[e]) for e in events]
+                seqs = self.database.insert_events(rows) if rows else ()
+                self._renew_stamps(events)
+            known.update(dict.fromkeys(new, True))
         for event, row, seq in zip(events, rows, seqs, strict=True):
             self.written_bytes[event.tenant] += _ROW_BYTES + sum(map(len, _sized(row)))
             event.seq = seq
             event.body = b""
+
+    @contextmanager
+    def _known_blobs(self) -> Iterator[MutableMapping[str, bool]]:
+        """The keys of blobs that are stored, and that nobody can delete during the block.
+
+        Writing a blob takes a transaction, which costs many times as much as other writes. Knowing the keys spares
+        that for each new chat behind a known system prompt. Nothing is known during a rewrite, or with replicas.
+        """
+        if self.database.has_replicas or not self._rewriting.acquire(blocking=False):
+            yield {}
+            return
+        try:
+            yield self._stored_blobs
+        finally:
+            self._rewriting.release()
 
     def _renew_stamps(self, changed: Sequence[Event]) -> None:
         """Tell other replicas of changed pins or fingerprints. Call it in the transaction that makes the change."""
@@ -238,19 +268,22 @@ class EventLog:
         where = f"kind = '{Kind.REPLY}' AND key >= ? AND key < ? AND tenant = ?"
         return self.select(where, [prefix, prefix + "g", tenant], limit=limit)
 
+    def lacks(self, tree: str) -> bool:
+        """Whether it is known, without a read, that no event of this tree has been appended."""
+        return self._trees_read and not self._trees[hash(tree) % _FILTER_SLOTS]
+
     def of_tree(self, tenant: str, tree: str, where: str = "true") -> list[Event]:
         """`select` within one tree."""
+        if not (self._trees_read or self.database.has_replicas):
+            for (known,) in self.database.query("SELECT DISTINCT tree FROM events"):
+                self._trees[hash(known) % _FILTER_SLOTS] = 1
+            self._trees_read = True
+        if self.lacks(tree):
+            return []
         with self._changed:
             idle = self._busy_since is None and all(event.tree != tree for event in self._queue)
         if not idle:
             self.flush()
-        if not self.database.has_replicas:
-            if not self._trees_read:
-                for (known,) in self.database.query("SELECT DISTINCT tree FROM events"):
-                    self._trees[hash(known) % _FILTER_SLOTS] = 1
-                self._trees_read = True
-            if not self._trees[hash(tree) % _FILTER_SLOTS]:
-                return []
         return self.reader.of_tree(tenant, tree, where)
 
     def bodies(self, events: Sequence[Event]) -> list[bytes]:
@@ -284,6 +317,7 @@ class EventLog:
         """
         tenants = list(tenants)
         with self._rewriting, self.database.transaction([*map(_bodies_lock, tenants), *filter(None, [tree])]):
+            self._stored_blobs.clear()
             yield
             if tree and self.database.has_replicas:
                 self.database.query(f"DELETE FROM events WHERE kind = '{Kind.RESET}' AND tree = ?", [tree])

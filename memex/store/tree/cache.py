@@ -34,6 +34,10 @@ class Trees:
         with self._lock:
             return sum(tree.size_bytes for tree in self._recent)
 
+    def is_new(self, tenant: str, tree_id: str) -> bool:
+        """Whether it is known that nobody has used this tree yet, so that opening it needs no read and no wait."""
+        return self._log.lacks(tree_id) and (tenant, tree_id) not in self._live
+
     @contextmanager
     def open(self, tenant: str, tree_id: str) -> Iterator[Tree]:
         """Load a tree if necessary, and hold its lock for the block."""
@@ -103,7 +107,7 @@ def _shed(tree: Tree) -> None:
     for node in tree.nodes.values():
         node.entry = node.last_step = None
     for branch in tree.branches.values():
-        branch.history, branch.rendered = None, {}
+        branch.history, branch.rendered, branch.replied = None, {}, ()
     tree.placement = None
     tree.views.clear()
     tree.size_bytes = EVENT_BYTES * (len(tree.nodes) + len(tree.plans) + 3 * len(tree.branches))

@@ -86,14 +86,19 @@ class Match:
         with home.open(self.tree.tenant, self.tree.id) as tree:
             yield tree if self.branch.id in tree.branches and self.history.entries[-1].id in tree.nodes else None
 
-    def add_answer(self, make: Callable[[], Sequence[Event]]) -> None:
-        """Save the events of a reply soon, unless the session has been forgotten while the model was at work."""
+    def add_answer(self, make: Callable[[], Sequence[Event]], echo: Sequence[Message] = ()) -> None:
+        """Save the events of a reply soon, unless the session has been forgotten while the model was at work.
+
+        If they include the reply itself, `echo` is its messages.
+        """
         for _ in range(_MOST_RACES):
             with self.current() as tree:
                 if tree is None:
                     return
                 events = [tree.add(event) for event in make()]
                 if not tree.log.database.has_replicas:
+                    if echo:
+                        tree.keep_reply(self.branch.id, echo)
                     tree.log.append_soon(tree.unsaved())
                     return
                 saved = tree.commit()

@@ -201,7 +201,7 @@ def record_reply(
         reply = event(Kind.REPLY, [message.raw for message in echo], 0, ())
         return [reply, event(Kind.ROUNDS, rounds.raws, rounds.tokens, quotes)] if rounds else [reply]
 
-    match.add_answer(events)
+    match.add_answer(events, echo)
     if rounds and tree.home:
         tree.home.copies.withdraw_late(tree.tenant, quotes, match.began)
 

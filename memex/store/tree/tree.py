@@ -69,6 +69,8 @@ class Branch:
     notes: Event | None = None
     reply: Event | None = None
     """The newest reply; it is outdated once the head has moved past its parent."""
+    replied: Sequence[Message] = ()
+    """That reply's messages, if this process has relayed them, which spares reading them back."""
     spellings: dict[str, Event] = field(default_factory=dict)
     history: History | None = None
     """The last request's history, kept so that the next request can reuse its pages."""
@@ -235,6 +237,11 @@ class Tree:
         self.size_bytes += 2 * len(message.raw) + EVENT_BYTES
         return node.entry
 
+    def keep_reply(self, session: str, messages: Sequence[Message]) -> None:
+        """Cache the messages of the reply that was just added to a session."""
+        self.branches[session].replied = messages
+        self.size_bytes += sum(2 * len(message.raw) for message in messages)
+
     def _apply(self, event: Event) -> None:
         self.size_bytes += EVENT_BYTES
         if event.kind == Kind.MESSAGE and event.key not in self.nodes:
@@ -270,7 +277,7 @@ class Tree:
         elif event.kind == Kind.SPELLING:
             branch.spellings[event.parent] = event
         else:
-            branch.reply = event
+            branch.reply, branch.replied = event, ()
             # An identical reply may earlier have come by way of the memory tools. Those rounds no longer apply.
             self.rounds.pop((event.meta["plan"], event.meta["reply"]), None)
 
