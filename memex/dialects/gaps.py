@@ -7,7 +7,9 @@ extends the one before.
 """
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+
+import msgspec
+from msgspec.structs import replace
 
 from memex.dialects import wire
 from memex.dialects.replies import Json, as_object
@@ -16,8 +18,14 @@ NOTICE = "[Earlier messages are archived.]"
 """The text of the filler message that is inserted where a gap would otherwise break those rules."""
 
 
-@dataclass(frozen=True, slots=True)
-class Placed:
+class _Speaker(msgspec.Struct):
+    role: object = None
+
+
+_SPEAKER = msgspec.json.Decoder(_Speaker)
+
+
+class Placed(msgspec.Struct, frozen=True):
     """One message of a view that is being put in order."""
 
     raw: bytes
@@ -31,7 +39,10 @@ class Placed:
 
     @property
     def role(self) -> object:
-        role = self.value.get("role")
+        try:
+            role = _SPEAKER.decode(self.raw).role  # This skips the message's text, which may be long.
+        except (ValueError, RecursionError):
+            role = self.value.get("role")
         return "system" if role == "developer" else "tool" if role == "function" else role
 
 
@@ -67,7 +78,10 @@ def with_systems_after_user(
     ordered: list[Placed] = []
     run: list[Placed] = []
     at_gap = moved = False
-    for message in view:
+    last_gap = max((at for at, message in enumerate(view) if message.after_gap), default=-1)
+    for at, message in enumerate(view):
+        if at > last_gap and not run:
+            return [*ordered, *view[at:]]
         if is_system(message.raw):
             run.append(message)
             at_gap |= message.after_gap

@@ -192,7 +192,8 @@ def _ordered(items: Sequence[bytes], after_gap: Collection[int]) -> list[gaps.Pl
     view: list[gaps.Placed] = []
     for item in gaps.placed(items, after_gap):
         if item.after_gap and view and all(_is(one.raw, "configuration_update") for one in (view[-1], item)):
-            view.append(replace(item, raw=wire.dumps({"type": "message", "role": "user", "content": gaps.NOTICE})))
+            notice = wire.dumps({"type": "message", "role": "user", "content": gaps.NOTICE})
+            view.append(gaps.Placed(notice, item.source, item.after_gap))
         view.append(item)
     return view
 

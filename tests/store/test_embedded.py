@@ -2,7 +2,6 @@
 
 import json
 import os
-from memex.store.maintenance.forgetting import forget
 import shutil
 import stat
 import subprocess
@@ -13,6 +12,7 @@ import pytest
 
 from memex.errors import ArchiveDamaged, ArchiveError, ArchiveInUse
 from memex.store.log.duck import FILE_NAME
+from memex.store.maintenance.forgetting import forget
 from memex.store.maintenance.verification import verify
 from tests.store.archives import files_with, fill, held, open_archive, put
 from tests.support.chat import assistant, long_chat, post, user

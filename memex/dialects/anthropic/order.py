@@ -6,7 +6,8 @@ in a single message.
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from memex.dialects import gaps, wire
 from memex.dialects.anthropic.breakpoints import blocks

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import NamedTuple
 
 from cachetools import LRUCache, cached
 
@@ -53,10 +54,15 @@ class Shown:
     """The lines and the names that a view holds."""
 
     def __init__(self, texts: Iterable[str] = ()) -> None:
-        self.lines, self.names = set[str](), set[str]()
-        for found in map(text_of, filter(None, texts)):
-            self.lines |= found.lines
-            self.names |= found.names
+        self._texts = list(map(text_of, filter(None, texts)))
+
+    @cached_property
+    def lines(self) -> set[str]:
+        return set[str]().union(*(found.lines for found in self._texts))
+
+    @cached_property
+    def names(self) -> set[str]:
+        return set[str]().union(*(found.names for found in self._texts))
 
 
 @cached(LRUCache(_CACHE_CHARS, lambda found: len(found.text) + 100), lock=threading.Lock())
@@ -68,50 +74,73 @@ def text_of(text: str) -> Text:
 def pieces(file: File) -> Iterator[Piece]:
     """Cut a file's known text into pieces, in line order. Each definition also comes as an outline."""
     for span in file.spans:
-        for start, end, body, heads in _split(span.text, conventions.is_file(file.path, "document"))[1]:
+        for start, end, part in _split(span.text, conventions.is_file(file.path, "document"))[1]:
             # What an edit put in at an unknown place may begin and end anywhere.
-            if not (span.first or (heads and start and end < len(span.lines))):
+            if not (span.first or (part.heads and start and end < len(span.lines))):
                 continue
-            yield Piece(file, span, start, end, body, frozenset(name for _, _, name in heads))
-            if end - start > 1:
-                yield from (Piece(file, span, at, at + 1, line, frozenset([name]), True) for at, line, name in heads)
+            yield Piece(file, span, start, end, part.body, part.defines)
+            for at, line, name in part.heads if end - start > 1 else ():
+                yield Piece(file, span, start + at, start + at + 1, line, frozenset([name]), True)
 
 
-_Part = tuple[int, int, Text, list[tuple[int, Text, str]]]
+class _Part(NamedTuple):
+    """The text of a piece, wherever in a file it stands."""
+
+    body: Text
+    heads: list[tuple[int, Text, str]]
+    """Each line that opens a definition: its number within the piece, its text, and the name that it defines."""
+    defines: frozenset[str]
 
 
 @cached(LRUCache(_CACHE_CHARS, lambda found: found[0] + 100), lock=threading.Lock())
-def _split(text: str, is_document: bool) -> tuple[int, list[_Part]]:
-    lines, parts = text.split("\n")[:-1], []
-    starts = [at for at, line in enumerate(lines) if line[:1] == "#"] if is_document else _starts(lines, 0, len(lines))
-    for start, end in pairwise(_merged(starts, len(lines))):
-        named = ((at, conventions.said("defines", lines[at][: tuning.STATUS_CHARS])) for at in range(start, end))
-        heads = [(at, Text(f"{lines[at]}\n"), found["name"]) for at, found in named if found and not is_document]
-        parts.append((start, end, Text("\n".join(lines[start:end]) + "\n"), heads))
-    return len(text), parts
+def _split(text: str, is_document: bool) -> tuple[int, list[tuple[int, int, _Part]]]:
+    """The length of a text, for the cache to weigh it by, and its parts with the lines at which they start and end."""
+    lines = text.split("\n")[:-1]
+    if is_document:
+        starts = [at for at, line in enumerate(lines) if line[:1] == "#"]
+    else:
+        starts = _starts(lines, _opening_depths(lines), 0, len(lines))
+    bounds = pairwise(_merged(starts, len(lines)))
+    return len(text), [(start, end, _part("\n".join(lines[start:end]), is_document)) for start, end in bounds]
+
+
+@cached(LRUCache(_CACHE_CHARS, lambda part: len(part.body.text) + 100), lock=threading.Lock())
+def _part(text: str, is_document: bool) -> _Part:
+    """An edit leaves most of a file's parts as they were, so what has been worked out from each is cached."""
+    lines = () if is_document else text.split("\n")
+    named = ((at, conventions.said("defines", line[: tuning.STATUS_CHARS])) for at, line in enumerate(lines))
+    heads = [(at, Text(f"{lines[at]}\n"), found["name"]) for at, found in named if found]
+    return _Part(Text(f"{text}\n"), heads, frozenset(name for _, _, name in heads))
 
 
 def _depth(line: str) -> int:
     return len(line) - len(line.lstrip())
 
 
-def _starts(lines: Sequence[str], start: int, end: int) -> list[int]:
+def _opening_depths(lines: Sequence[str]) -> list[int | None]:
+    """Each line's indentation, or None for one that is blank or only continues a block, as a closing brace does."""
+    return [
+        len(line) - len(bare) if (bare := line.lstrip()) and not conventions.said("continues", bare) else None
+        for line in lines
+    ]
+
+
+def _starts(lines: Sequence[str], depths: Sequence[int | None], start: int, end: int) -> list[int]:
     """The lines at which definitions begin: those of least indentation that follow a blank or a deeper line.
 
     A long class or function is split further in the same way.
     """
-    opening = [
-        at for at in range(start, end) if lines[at].strip() and not conventions.said("continues", lines[at].lstrip())
-    ]
-    depth = min((_depth(lines[at]) for at in opening), default=0)
-    level = (at for at in opening if _depth(lines[at]) == depth and at > start)
+    depth = min((one for one in depths[start:end] if one is not None), default=0)
+    level = (at for at in range(start + 1, end) if depths[at] == depth)
     found = [start, *(at for at in level if not lines[at - 1].strip() or _depth(lines[at - 1]) > depth)]
     for first, stop in pairwise([*found, end]):
-        body = next((at for at in opening if first <= at < stop and _depth(lines[at]) > depth), None)
+        if stop - first <= min(tuning.CONTAINER_LINES, tuning.MOST_PIECE_LINES) or depth >= tuning.DISTINCT_CHARS:
+            continue
+        if (body := next((at for at in range(first, stop) if (depths[at] or 0) > depth), None)) is None:
+            continue
         head = "\n".join(line for line in lines[first:body] if not conventions.said("comment", line.lstrip()))
-        most = tuning.CONTAINER_LINES if conventions.said("container", head) else tuning.MOST_PIECE_LINES
-        if body is not None and stop - first > most and depth < tuning.DISTINCT_CHARS:
-            found += _starts(lines, body, stop)[1:]
+        if stop - first > (tuning.CONTAINER_LINES if conventions.said("container", head) else tuning.MOST_PIECE_LINES):
+            found += _starts(lines, depths, body, stop)[1:]
     return sorted(found)
 
 

@@ -38,7 +38,10 @@ def argument(fields: Mapping[str, Any], kind: str) -> Any:
 
 def said(kind: str, text: str) -> re.Match[str] | None:
     """Where the text has one of the wordings of this kind, if it does."""
-    return next(filter(None, (pattern.search(text) for pattern in _patterns(kind))), None)
+    for pattern in _patterns(kind):
+        if found := pattern.search(text):
+            return found
+    return None
 
 
 def without(kind: str, text: str) -> str:
