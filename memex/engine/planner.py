@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from cachetools import LRUCache, cached
@@ -53,8 +52,11 @@ class Planner:
                 break
         return turn
 
-    def match(self, call: Call, *, keep: bool = True) -> Match:
-        """Place the history in its tree. With `keep` false that is a copy, and nothing is ever stored."""
+    def match(self, call: Call, *, keep: bool = True, read: Sequence[Message] = ()) -> Match:
+        """Place the history in its tree. With `keep` false that is a copy, and nothing is ever stored.
+
+        `read` is all of its messages, if the caller has read them already.
+        """
         request = call.request
         _preamble(call)
         arrival = Arrival(
@@ -65,6 +67,7 @@ class Planner:
             request.tools,
             request.model,
             compacted=call.caller.compacted or request.compacted,
+            read=read,
             calls_tools=bool(request.tool_names),
             most_note_tokens=(call.policy.window_tokens or tuning.NOMINAL_WINDOW_TOKENS) // 2,
         )
@@ -90,14 +93,16 @@ class Planner:
             since, match = again, self.match(call)
         return turn
 
-    def opens_conversation(self, call: Call) -> bool:
-        """Whether the history is one user's message that can be matched without a read, because its tree is new."""
+    def match_if_new(self, call: Call) -> Match | None:
+        """`match` for a history of one user's message whose tree is new, which needs no read. None for any other."""
         if len(call.request.messages) > 1 or self._archive.deletions.may_have(call.tenant):
-            return False
-        with suppress(BadInput):
+            return None
+        try:
             first = call.dialect.read(call.request.messages[0])
-            return first.role == "user" and self._archive.trees.is_new(call.tenant, _scope(call).tree_id(first))
-        return False
+        except BadInput:  # `match` says where the fault is.
+            return None
+        is_new = first.role == "user" and self._archive.trees.is_new(call.tenant, _scope(call).tree_id(first))
+        return self.match(call, read=[first]) if is_new else None
 
     def is_plain(self, match: Match) -> bool:
         """Whether it is known, without a read, that its view needs no pin and no blank."""

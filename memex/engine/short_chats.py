@@ -6,7 +6,7 @@ from memex.engine.planner import Planner
 from memex.engine.turn import Call, Turn
 from memex.policies import tuning
 from memex.policies.budget import window_of
-from memex.store.tree.matching import SESSION_PREFIX
+from memex.store.tree.matching import SESSION_PREFIX, Match
 from memex.store.tree.tree import Placement, Tree
 
 INLINE_BYTES = 32 << 10
@@ -37,14 +37,15 @@ class ShortChats:
             return None
         if tree := self._trees.get(_key(call)):
             return tree.continue_at_once(
-                call.request.messages, lambda last: self._plan(call) if last in self._untouched else None
+                call.request.messages,
+                lambda last: self._plan(call, self._planner.match(call)) if last in self._untouched else None,
             )
         # A workspace is searched from the first request on, and a trained keep score may have to be loaded.
         is_simple = not (call.workspace or call.policy.keep.model or call.caller.session.startswith(SESSION_PREFIX))
-        return self._plan(call) if is_simple and self._planner.opens_conversation(call) else None
+        match = self._planner.match_if_new(call) if is_simple else None
+        return self._plan(call, match) if match else None
 
-    def _plan(self, call: Call) -> Turn | None:
-        match = self._planner.match(call)
+    def _plan(self, call: Call, match: Match) -> Turn | None:
         capacity = call.model_limits.capacity(call.spec, call.request.output_tokens)
         size = self._planner.history_tokens(call, match) * call.model_limits.ratio(call.spec)
         # Far from the window, and with too little to drop, nothing is evicted, so nothing is recalled.

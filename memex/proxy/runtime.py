@@ -6,6 +6,7 @@ These settings hold for a whole process, so the middleware, which lives in anoth
 import asyncio
 import ctypes
 import gc
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -26,6 +27,8 @@ def prepare() -> None:
     """Set the limit on open files, the thread switch interval and the allocator. Call before any thread starts."""
     machine.raise_file_limit()
     sys.setswitchinterval(_SWITCH_S)
+    # Search multiplies only small matrices. For those, NumPy's own threads would spin on every core and gain nothing.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # With a heap for each worker thread, each heap would stay as large as the largest body that its worker has handled.
     _glibc("mallopt", _M_ARENA_MAX, 2)
     # Keep large buffers in the heap for reuse. By default each request would map its own, and fault every page in.

@@ -71,6 +71,6 @@ class Arrival:
 def read_message(decode: Decode, arrival: Arrival, index: int) -> Message:
     """One message of the history. An error's `param` says which."""
     try:
-        return decode(arrival.scope.dialect, arrival.messages[index])
+        return arrival.read[index] if arrival.read else decode(arrival.scope.dialect, arrival.messages[index])
     except BadInput as error:
         raise BadInput(str(error), param=f"[{index}]" + (f".{error.param}" if error.param else "")) from None

@@ -132,7 +132,7 @@ class _Matcher:
         self.root = tree.node(derive_key("root", tree.id, self.workspace, self.scope.dialect))
         self.preamble = [*arrival.system, arrival.tools]
         self.preamble_checksum = checksum(b"".join(self.preamble))
-        self.read = dict(enumerate(arrival.read))
+        self.read: dict[int, Message] = {}
         known = tree.placement
         resumes = (
             known is not None and known.root is self.root and not arrival.screened and known.leads(arrival.messages)
