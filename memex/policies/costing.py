@@ -1,5 +1,6 @@
 """A request's views in the terms of `timing`: how large each is, and how much of it the provider has cached."""
 
+import sys
 from dataclasses import replace
 
 from msgspec import structs
@@ -35,16 +36,28 @@ def moment(context: Context, view: View) -> Moment:
 def load(context: Context, view: View) -> Load:
     """A view with the part of it that is cached. Of a new epoch, only the preamble is counted on."""
     budget, previous, history = context.budget, context.previous, context.history
-    if previous is None or context.cache.expired or not _same_preamble(context, previous):
+    if previous is None or context.cache.expired or not previous.epoch.setup.same_preamble(context.setup):
         return Load(view.tokens)
     if view.epoch.tool_names != previous.epoch.tool_names:
         return Load(view.tokens)
     if view.epoch is not previous.epoch:
         return Load(view.tokens, budget.preamble_tokens + (budget.tool_tokens if view.epoch.tool_names else 0))
-    if history.rewrite is None or (end := history.rewrite.first_change) >= previous.length:
-        return Load(view.tokens, previous.tokens)
+    is_rewritten = history.rewrite and history.rewrite.first_change < previous.length
+    return Load(view.tokens, before_rewrite(context, view) if is_rewritten else previous.tokens)
+
+
+def before_rewrite(context: Context, view: View | None = None) -> int:
+    """The size of a view, or else of the request as it came, up to the first message that the client has rewritten."""
+    history, budget = context.history, context.budget
+    if history.rewrite is None:
+        return sys.maxsize
+    end = history.rewrite.first_change
+    if view is None:
+        # A window that slides changes all that follows what it keeps.
+        same = history.entries[: min(end, history.rewrite.kept) if history.floor else end]
+        return budget.preamble_tokens + sum(map(budget.size, same))
     epoch = structs.replace(view.epoch, retained=tuple(at for at in view.epoch.retained if at < end))
-    return Load(view.tokens, view_tokens(history, replace(view, epoch=epoch, length=end), budget))
+    return view_tokens(history, replace(view, epoch=epoch, length=min(end, view.length)), budget)
 
 
 def settled(context: Context, view: View, before: Moment) -> View:
@@ -71,26 +84,17 @@ def _not_evicted(context: Context, view: View, direct: Load, new_tokens: int) ->
     """What would have been sent but for an eviction that a window or the model has forced."""
     if (previous := context.previous) is None or previous.untouched:
         return direct
-    is_warm = _same_preamble(context, previous) and not context.cache.expired
+    is_warm = previous.epoch.setup.same_preamble(context.setup) and not context.cache.expired
     return Load(max(view.tokens, previous.tokens + new_tokens), previous.tokens if is_warm else 0)
-
-
-def _same_preamble(context: Context, previous: View) -> bool:
-    old, new = previous.epoch.setup, context.setup
-    return (old.model, old.system, old.tools) == (new.model, new.system, new.tools)
 
 
 def _direct_cached(context: Context, known_tokens: int) -> int:
     """How much of the history a direct request would find cached. Doubt goes against Memex, so this errs high."""
     history, budget, previous = context.history, context.budget, context.previous
-    if previous is None or not _same_preamble(context, previous):
+    if previous is None or not previous.epoch.setup.same_preamble(context.setup):
         return 0
-    if history.rewrite is None:
-        return max(known_tokens, budget.preamble_tokens)
-    end = history.rewrite.first_change
-    # A window that slides changes all that follows what it keeps.
-    same = history.entries[: min(end, history.rewrite.kept) if history.floor else min(end, previous.length)]
-    return budget.preamble_tokens + sum(map(budget.size, same))
+    known_tokens = max(known_tokens, budget.preamble_tokens)
+    return known_tokens if history.rewrite is None else min(known_tokens, before_rewrite(context))
 
 
 def _output_cost(context: Context) -> float:

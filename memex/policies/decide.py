@@ -65,7 +65,7 @@ def _forced_epoch(context: Context, reason: Reason) -> View:
     small = budget.preamble_tokens <= tuning.SMALL_PREAMBLE_TOKENS and context.sent_tokens > budget.limit
     cost = budget.preamble_tokens * budget.ratio * budget.spec.cache_write
     cold = context.previous is None or context.cache.expired
-    add_tools = small or cold or cost <= tuning.TOOLS_SHARE_OF_SAVING * (account.direct - account.spent)
+    add_tools = small or cold or account.can_spare(cost)
     budget = replace(budget, spare_tokens=timing.carried_tokens(budget.spec, budget.ratio, account.slack))
     return pager.start_epoch(replace(context, budget=budget), reason, add_tools=add_tools)
 

@@ -35,6 +35,10 @@ class Account:
         """What could still be spent without making the conversation too dear."""
         return tuning.DEAREST * self.direct - self.spent
 
+    def can_spare(self, cost: float) -> bool:
+        """Whether this is so small a part of what has been saved that the memory tools are worth it."""
+        return cost <= tuning.TOOLS_SHARE_OF_SAVING * (self.direct - self.spent)
+
 
 @dataclass(frozen=True, slots=True)
 class Load:
@@ -110,8 +114,7 @@ def affords_tools(moment: Moment, evicted: Load) -> bool:
         return True
     # Another conversation may have kept the preamble cached, however long this one has paused.
     cost = moment.cost(Load(evicted.tokens)) - moment.cost(Load(evicted.tokens, moment.preamble_tokens))
-    saved = moment.account.direct - moment.account.spent
-    cheap = not moment.extended.cached_tokens or cost <= tuning.TOOLS_SHARE_OF_SAVING * saved
+    cheap = not moment.extended.cached_tokens or moment.account.can_spare(cost)
     return cheap and moment.slack(evicted) >= cost
 
 

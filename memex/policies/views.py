@@ -107,6 +107,10 @@ class Setup:
     mode: str
     pins: str = ""
 
+    def same_preamble(self, other: "Setup") -> bool:
+        """Whether a provider's cache of one's system prompt and tools serves the other too."""
+        return (self.model, self.system, self.tools) == (other.model, other.system, other.tools)
+
 
 @dataclass(frozen=True, slots=True)
 class Edit:

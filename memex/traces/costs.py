@@ -1,19 +1,17 @@
 """Writes a finished request's ledger: what its input cost, and what sending the whole history would have cost."""
 
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 from typing import Literal
 
-from msgspec import structs
-
 from memex.dialects.base import Usage
 from memex.engine.turn import Call, Outcome, Turn
 from memex.policies import tokens, tuning
-from memex.policies.materializer import layout, view_tokens
+from memex.policies.costing import before_rewrite
+from memex.policies.materializer import layout
 from memex.policies.messages import Entry
-from memex.policies.views import Epoch, Reason, View
+from memex.policies.views import Reason, View
 from memex.store.traces import Ledger, Prices, Reported
 from memex.traces import bill
 
@@ -50,8 +48,8 @@ def shared_prefix(turn: Turn, cache: CacheState) -> int:
     if previous is None or cache.expired:
         return elsewhere
     if not turn.starts_epoch or (view.untouched and previous.untouched and view.epoch.reason is Reason.MODE_CHANGED):
-        return min(previous.tokens + cache.reply_tokens, _before_rewrite(turn, view))
-    if not _same_preamble(previous.epoch, view.epoch) or previous.epoch.tool_names != view.epoch.tool_names:
+        return min(previous.tokens + cache.reply_tokens, before_rewrite(turn.context, None if view.untouched else view))
+    if not previous.epoch.setup.same_preamble(view.epoch.setup) or previous.epoch.tool_names != view.epoch.tool_names:
         return elsewhere
     kept = _same_head(turn, previous)
     return budget.preamble_tokens + (budget.tool_tokens if view.epoch.tool_names else 0) + kept
@@ -85,7 +83,7 @@ def account(call: Call, outcome: Outcome, turn: Turn | None, cache: CacheState, 
     rounds = outcome.sent_tokens if outcome.turn and outcome.sent_tokens else [history]
     prices, credible = _prices(call, rounds[0], next(iter(outcome.usages), None), cache)
     fixed = turn.context.budget.preamble_tokens if turn else 0
-    known = min(history, _direct_prefix(turn, cache), _before_rewrite(turn, None)) if turn else 0
+    known = min(history, _direct_prefix(turn, cache), before_rewrite(turn.context)) if turn else 0
     warm = fixed * cache.preamble if cache.direct_expired or cache.direct_absent else known
     shared = shared_prefix(outcome.turn, cache) if outcome.turn else warm
     steps = [(size, min(seen, size)) for seen, size in pairwise([shared, *rounds])]
@@ -187,24 +185,6 @@ def _reported(usages: Sequence[Usage]) -> Reported | None:
     )
 
 
-def _before_rewrite(turn: Turn, view: View | None) -> int:
-    """The size of a view, or of the request as it came, up to the first message that the client has rewritten."""
-    history, budget = turn.match.history, turn.context.budget
-    if history.rewrite is None:
-        return sys.maxsize
-    end = history.rewrite.first_change
-    if view is None or view.untouched:
-        # A window that slides changes all that follows what it keeps.
-        kept = history.entries[: min(end, history.rewrite.kept) if history.floor else end]
-        return budget.preamble_tokens + sum(map(budget.size, kept))
-    epoch = structs.replace(view.epoch, retained=tuple(at for at in view.epoch.retained if at < end))
-    return view_tokens(history, replace(view, epoch=epoch, length=min(end, view.length)), budget)
-
-
-def _same_preamble(old: Epoch, new: Epoch) -> bool:
-    return (old.setup.model, old.setup.system, old.setup.tools) == (new.setup.model, new.setup.system, new.setup.tools)
-
-
 def _same_head(turn: Turn, previous: View) -> int:
     """The tokens of the opening messages that two epochs share. A cache with markers serves only the marked head."""
     history, size, spec = turn.match.history, 0, turn.context.budget.spec
@@ -231,7 +211,7 @@ def _direct_prefix(turn: Turn, cache: CacheState) -> int:
     if previous is None:
         # A history that arrives long may well have been going direct until now.
         known = 0 if view.untouched else _last_reply(entries)
-    elif not _same_preamble(previous.epoch, view.epoch):
+    elif not previous.epoch.setup.same_preamble(view.epoch.setup):
         known = 0
     elif turn.starts_epoch and view.epoch.reason is Reason.HISTORY_EDITED:
         return budget.preamble_tokens
