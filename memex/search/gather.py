@@ -34,9 +34,9 @@ class OtherSessions:
 
     group: Group
     name: object
-    """Tells its hot index from the tenant's others."""
+    """The key of its in-memory index among the tenant's indexes."""
     in_workspace: bool
-    """A workspace, which keeps out secrets and abandoned branches; else all that a tenant has."""
+    """True for a workspace, which hides secrets and abandoned branches. False for all of a tenant's sessions."""
     asker: Pool | None = None
     output: bool = True
     """Whether tool output may come back."""
@@ -84,7 +84,7 @@ class Gatherer:
         return held
 
     def _near(self, others: OtherSessions, index: Index) -> tuple[list[tuple[Member, Ints]], bool]:
-        """The newest sessions, newest first, and whether they are all."""
+        """Return the sessions that are searched in memory, newest first, and whether they hold all that may be seen."""
         near, tokens, whole = list[tuple[Member, Ints]](), 0, True
         for member in others.group.newest():
             if others.admits(member):
@@ -151,7 +151,7 @@ class Gatherer:
         subjects: Collection[str] = (),
         hits: int = 0,
     ) -> Part:
-        """Oldest first, and enough for `hits` results. Up to `seconds` go to vectors that are not made yet."""
+        """Collect the other sessions' pages, oldest first, enough for `hits` results. Embedding gets `seconds`."""
         tenant, index = others.group.tenant, self._index(others)
         found, whole = self._near(others, index)
         if found:

@@ -10,6 +10,7 @@ import numpy as np
 from memex.config.recall import IndexSettings, RecallPolicy
 from memex.errors import BadInput
 from memex.policies.pages import Page
+from memex.policies.recall import lines
 from memex.policies.recall import query as queries
 from memex.policies.recall.matches import Floats, Matches
 from memex.policies.recall.query import Query
@@ -25,8 +26,10 @@ from memex.search.scope import Pool
 from memex.search.secrets import redact
 
 _TOP_UP_S = 0.05
-_IMPORT_PAGES = 16
+_IMPORT_PAGES, _TURN_PAGES = 16, 2
 _FILTERED_CHUNKS = 100
+_READ_CHARS, _SKIMMED_CHARS = 6000, 600
+"""How much tool output the encoder reads for a search or a plain question, and for any other turn that asks."""
 _AWAITED_TOKENS, _SHORTLIST_TOKENS = 250_000, 20_000
 
 
@@ -40,18 +43,23 @@ class Retrieval:
     gatherer: Gatherer
 
     def _own(self, pool: Pool, seconds: float, *, always: bool = True) -> Part:
-        """Up to `seconds` go to missing vectors; unless `always`, only if much has come in since the last question."""
+        """The pool's own pages, with up to `seconds` spent on the vectors that they lack.
+
+        Unless `always`, vectors are left to the background indexer where it has kept up: little has come in since the
+        last question, and no more than the newest turn is new to the index.
+        """
         hot = self.gatherer.hot
         index = hot.of_tree(pool.tenant, pool.tree, len(pool.pages))
+        indexed = len(index.pages)
         numbers = index.follow(pool.pages)
         before, index.pages_when_asked = index.pages_when_asked, len(index.pages)
-        if always or len(index.pages) - before >= _IMPORT_PAGES:
+        if always or len(index.pages) - before >= _IMPORT_PAGES or len(index.pages) - indexed > _TURN_PAGES:
             self.gatherer.embeddings.fill(pool.tenant, index, numbers, seconds)
             hot.weigh(pool.tenant, pool.tree)
         return Part(index, numbers)
 
     def _early(self, pool: Pool, question: str) -> Part | None:
-        """Where too much is not indexed yet to wait for: what is, and the pages that have the question's words."""
+        """If too much is unindexed to wait for, return the indexed pages and those that have the question's words."""
         index = self.gatherer.hot.of_tree(pool.tenant, pool.tree, len(pool.pages))
         missing = index.missing(pool.pages)
         if sum(page.tokens for page in missing) <= _AWAITED_TOKENS:
@@ -76,11 +84,15 @@ class Retrieval:
             parts = [self.gatherer.part(others, list(query.weights), vector, seconds, subjects, limit), *parts]
         if not (parts := [part for part in parts if len(part.numbers)]):
             return None
-        # Only a search has a limit, and it always asks.
-        if vector is not None and seconds and (limit or query.asks):
-            for part in parts:
-                self.gatherer.embeddings.sharpen(tenant, part.index, part.numbers, vector)
         matches = match(parts, query, vector, in_view)
+        # Only a search has a limit, and it always asks.
+        if vector is not None and seconds and (limit or query.asks) and len(lines.output_chunks(matches)):
+            closely = limit or (query.looks_up and not lines.has_the_words(matches))
+            for part in parts:
+                self.gatherer.embeddings.sharpen(
+                    tenant, part.index, part.numbers, vector, _READ_CHARS if closely else _SKIMMED_CHARS
+                )
+            matches = match(parts, query, vector, in_view)
         if subjects and (facts := _stated(parts, subjects)):
             standing = {
                 fact.page_id: 1 if fact.current else -1 for fact in sorted(facts, key=lambda fact: fact.current)

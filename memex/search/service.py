@@ -42,7 +42,7 @@ class Memory:
     def _scope(
         self, tenant: str, session: str | None, workspace: str | None, user: str | None
     ) -> "tuple[Pool | None, OtherSessions | None]":
-        """What a caller outside any conversation has named."""
+        """Resolve the session and the workspace that an API caller has named."""
         from memex.search.gather import OtherSessions
 
         pool = None
@@ -57,7 +57,7 @@ class Memory:
         return None, OtherSessions(group, (user, workspace), workspace is not None) if group else None
 
     def recall(self, pool: Pool, situation: Situation, policy: RecallPolicy) -> Recall:
-        """Gate, search, rank and pack. Whatever is broken costs only what it would have found."""
+        """Gate, search, rank and pack. If a part is broken, the result is marked as degraded and nothing is raised."""
         try:
             loaded = self.index.load()
             given = (self.index.components.selectors or {}).get(policy.selector)
@@ -69,7 +69,7 @@ class Memory:
         return replace(recall, degraded=self.index.health.degraded or broken)
 
     def candidates(self, pool: Pool, situation: Situation) -> "Candidates | None":
-        """What the reranker would be given, whatever the gate says: for baselines and for training."""
+        """Return the pages that the reranker would get, whatever the gate says, for baselines and for training."""
         loaded = self.index.load()
         found = loaded.retrieval.matches(pool, self._around(pool, output=False), situation)
         return loaded.hybrid.filter.keep(*found) if found else None

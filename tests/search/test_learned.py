@@ -14,7 +14,7 @@ from memex.evals.training.promotion import install
 from tests.support.chat import long_chat, post, user
 from tests.traces.traffic import ACME, BOLT, FACT, QUESTION, TENANTS, trace_of
 
-OTHERS = {turn: f"The gym on street {turn} has a locker room." for turn in range(8, 24)}
+OTHERS = {turn: f"The climbing gym on street {turn} has a locker room." for turn in range(8, 24)}
 
 
 def model(price):

@@ -5,7 +5,7 @@ import random
 
 from memex.evals.harness.scripted import Say, tool_call
 from tests.support.chat import assistant, in_turn, long_chat, post, step, user
-from tests.support.recall import REAL_ENCODER, needs_encoder, recalled
+from tests.support.recall import REAL_ENCODER, needs_encoder, recalled, write_encoder
 
 NOUNS = ["server", "file", "customer", "limit", "money", "region", "machine", "person", "address", "size"]
 FACTS = {
@@ -80,3 +80,50 @@ def test_the_memory_tools_date_an_imported_page_by_its_timestamp(start, upstream
     post(start(window_tokens=4000, recall={"selector": "rule"}), [*history, user("Go on.")])
     found, opened = (message["content"] for message in upstream.seen[-1].json["messages"][-2:])
     assert " 2023-05-08" in found and " 2023-05-08" in opened
+
+
+def source_code(rng):
+    """Lines with many words that no other line has, as in real source code, and a few ordinary ones."""
+
+    def word():
+        return "".join(rng.choices("bcdfgklmnprst", k=2)) + rng.choice(["ami", "oru", "eko", "ilo"])
+
+    lines = [f"// The {word()} of a {word()} has a {word()} {word()} for each {word()}." for _ in range(8)]
+    return lines + [f"if err := check(ctx, {n}); err != nil {{ return err }}" for n in range(60)]
+
+
+@needs_encoder
+def test_a_line_in_ordinary_words_is_found_among_many_novel_ones(start, upstream):
+    rng, history = random.Random(0), [user("Read the code.")]
+    for at in range(40):
+        lines = ["ping: one packet in five is lost on the link to Ushuaia", "done"] if at == 9 else source_code(rng)
+        history += step(f"read{at}", "\n".join(lines))
+    history.append(assistant("I have read it."))
+    rig = start({"index": {"encoder": REAL_ENCODER, "catch_up_s": 60}}, window_tokens=8000)
+    post(rig, [*history, user("Which site has a flaky network connection?")])
+    assert "Ushuaia" in recalled(upstream.seen[-1])
+
+
+@needs_encoder
+def test_the_only_page_of_output_does_not_win_for_want_of_rivals(start, upstream):
+    chat = long_chat(120, {5: "My dentist is Dr Okoro, by the old mill."})
+    history = [user("Look around."), *step("crm", json.dumps({"name": "Jürgen Müller", "city": "Köln"})), *chat[1:]]
+    rig = start({"index": {"encoder": REAL_ENCODER, "catch_up_s": 60}}, window_tokens=4000)
+    post(rig, [*history, user("Who is my dentist?")])
+    assert "Okoro" in recalled(upstream.seen[-1]) and "crm" not in recalled(upstream.seen[-1])
+    assert {hit["role"] for hit in search(rig, "dentist")} == {"user"}
+    assert all(hit["confidence"] < 0.1 for hit in search(rig, "purple elephant tax law"))
+
+
+def test_a_question_finds_by_meaning_the_steps_that_the_background_indexer_has_put_off(start, upstream, tmp_path):
+    rig = start({"index": {"encoder": write_encoder(tmp_path / "encoder")}}, window_tokens=4000)
+    history = [*long_chat(40), user("Where did I put the kettle?")]
+    post(rig, history)
+    rig.wait_for_search()
+    for at in range(10):
+        lines = [f"row {n} of batch {at} was copied without any trouble" for n in range(60)]
+        history += step(f"read{at}", "\n".join([*lines, *["the dentist is Okoro"] * (at == 1)]))
+        post(rig, history)
+    assert "Okoro" not in upstream.seen[-1].text
+    post(rig, [*history, assistant("I have read them."), user("Who looks after teeth?")])
+    assert "Okoro" in recalled(upstream.seen[-1])

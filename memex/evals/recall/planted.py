@@ -50,8 +50,11 @@ def material(name: Literal["planted", "held_out"] = "planted") -> dict[str, Any]
 
 
 def _both_ways(facts: Sequence[Sequence[str]]) -> tuple[Probe, ...]:
-    """Each fact's question in its own words, and then each one's in other words."""
-    return tuple(Probe(fact[2 + other], fact[1], bool(other), fact[0]) for other in (0, 1) for fact in facts)
+    """Each fact's question in other words, and then each one's in its own words.
+
+    The other order would flatter recall: once a question has found a line, that line has the encoder's own vector.
+    """
+    return tuple(Probe(fact[2 + other], fact[1], bool(other), fact[0]) for other in (1, 0) for fact in facts)
 
 
 def _spread(facts: list[list[str]], places: int, rng: random.Random) -> tuple[dict[int, str], tuple[Probe, ...]]:

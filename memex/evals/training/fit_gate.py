@@ -1,6 +1,7 @@
 """Fitting how much recall quotes: the gate's model, each of its thresholds, and the price at which packing stops."""
 
 import math
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
@@ -9,18 +10,19 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from memex.config.recall import RecallPolicy
-from memex.evals.recall.scoring import evidence_recall
-from memex.evals.training.fit_ranking import WORTH, Seen
+from memex.evals.training.fit_ranking import ONGOING, WORTH, Seen
 from memex.policies.learned.inputs import sigmoid
 from memex.policies.recall import gate
+from memex.policies.recall.matches import Floats
 from memex.policies.recall.packing import Room, ValuePacker
-from memex.policies.recall.ranking import LinearReranker, by_lines
+from memex.policies.recall.ranking import Candidates, LinearReranker, by_lines
 from memex.policies.recall.weights import Weights, log_odds
 
 _NEEDY_SHARE = 0.25
 """The gate is fitted as if so many of a chat's turns needed recall."""
-_PRICES = (0.04, 0.06, 0.08, 0.1, 0.11, 0.12, 0.13, 0.14, 0.16, 0.18, 0.2)
-_LOSS_POINTS = 0.5
+_PRICES = tuple(step / 100 for step in range(4, 31))
+_SPENT_SHARE = 0.73
+"""The share of the budget that a question's quotes may take on average. With the closing line it is three quarters."""
 
 
 def _is_needy(seen: Seen) -> bool | None:
@@ -71,23 +73,20 @@ def fit_gate(turns: Sequence[Seen], unrelated: Sequence[Seen], ranker: Weights) 
 
 
 def fit_price(asked: Sequence[Seen], ranker: Weights, budget_tokens: int) -> Weights:
-    """The highest price that costs the sources at most `_LOSS_POINTS` of their evidence on average."""
+    """The lowest price at which the questions of each source leave a quarter of the budget unspent on average.
+
+    Ongoing work and requests for advice do not count, since they have no plain answer after which to stop.
+    """
     policy = RecallPolicy()
     room = Room(budget_tokens, policy.top_k, policy.page_tokens)
-    confidences = [by_lines(found, LinearReranker(ranker).confidence(found)) for _, found in asked]
+    sources: dict[str, list[tuple[Candidates, Floats]]] = {}
+    for occasion, found in asked:
+        if occasion.conversation.dataset not in (ONGOING, "preferences"):
+            confidence = by_lines(found, LinearReranker(ranker).confidence(found))
+            sources.setdefault(occasion.conversation.dataset, []).append((found, confidence))
 
-    def recall_at(price: float) -> float:
-        scores: dict[str, list[float]] = {}
-        for (occasion, found), confidence in zip(asked, confidences, strict=True):
-            assert occasion.question
-            evidence = [occasion.conversation.turns[at].said for at in occasion.question.evidence]
-            text = ValuePacker(price).assemble(found, confidence, room).text
-            scores.setdefault(occasion.conversation.dataset, []).append(100 * evidence_recall(evidence, text))
-        return fmean(map(fmean, scores.values()))
+    def is_enough(price: float) -> bool:
+        spent = (fmean(ValuePacker(price).assemble(*one, room).tokens for one in some) for some in sources.values())
+        return max(spent) <= _SPENT_SHARE * budget_tokens
 
-    least, best = recall_at(0) - _LOSS_POINTS, 0.0
-    for price in _PRICES:
-        if recall_at(price) < least:
-            break
-        best = price
-    return {"price": best}
+    return {"price": _PRICES[bisect_left(_PRICES, True, hi=len(_PRICES) - 1, key=is_enough)]}

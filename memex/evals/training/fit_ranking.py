@@ -1,5 +1,6 @@
 """Fitting the shipped models that rank: of pages, of ongoing work, and of the lines of tool output."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from scipy.optimize import brentq, minimize
 from memex.evals.recall.datasets import Conversation
 from memex.evals.training.network import Lists
 from memex.evals.training.occasions import Occasion
+from memex.evals.training.replies import drawn_on
 from memex.policies.learned import format_1
 from memex.policies.learned.inputs import matrix, sigmoid
 from memex.policies.recall import lines
@@ -26,21 +28,29 @@ Choice = tuple[Mapping[str, Floats], Floats]
 
 ONGOING = "realmem"
 """The set of ongoing project talk."""
-WORTH = {ONGOING: 2.0, "preferences": 1.5, "LongMemEval": 0.7, "planted": 0.7, "output": 0.15, "mixed": 0.4}
-"""Of one question, where not 1. Generated sets repeat their facts, so they count for less."""
+WORTH = {ONGOING: 2.0, "preferences": 1.0, "LongMemEval": 0.7, "planted": 0.7, "output": 0.15, "mixed": 0.15}
+"""The weight of one question in the fit, by data set; the default is 1. Generated sets repeat their facts."""
 _SET = {"context": 3.0, "surroundings": 1.0, "dated": 3.0, "named_speaker": 2.0, "first_person": 0.5}
 _SET |= {"corrects_match": 1.2, "standing": 1.5}
 """These are not fitted. The data has few dates, no chat between people, and labels that count an outdated value as
 much as its correction."""
 _SEARCH_START = {"match": 3.8, "coverage": 1.4, "cosine": 0.9, "either": 2.6, "output_line": 0.0}
 _SEARCH_SET = {"dated": 1.6, "standing": 1.5}
-_OF_ONGOING = ("page_words", "page_meaning", "recent", "size", "acknowledged", "ends_topic")
-"""Features that only the model of ongoing work reads. It has few, since there are few examples to fit it on."""
-_ONGOING_START = dict.fromkeys((*_OF_ONGOING, "match", "specific", "user"), 0.0)
-_BY_WORDS = ("words", "coverage", "read_cosine", "novelty")
-_BY_MEANING = ("read", "read_cosine", "rough_cosine", "novel", "novelty")
-_PENALTY, _LIGHT_PENALTY = 1.0, 0.1
-"""The pull towards the starting weights: for the ranker's many features, and for a model with few."""
+_OF_ONGOING = (
+    *("page_words", "page_meaning", "rarest_word", "last_mention"),
+    *("recent", "size", "acknowledged", "ends_topic", "ends_day"),
+)
+"""Features that only the model of ongoing work reads."""
+_NOT_OF_ONGOING = re.compile("output|_for_|_asked_|_going_on|standing|dated|named_speaker")
+"""Features that it does not read: those of tool output and of kinds of question, and those that the chats lack."""
+_BY_STYLE = ("user", "size")
+"""A reply repeats the assistant's long messages more than it needs them, so these weights follow the true labels."""
+_OTHER_REPLIES = 0.3
+"""The weight of a reply in a chat that is not ongoing work."""
+_BY_WORDS = ("words", "coverage", "read_cosine", "surprise")
+_BY_MEANING = ("read", "read_cosine", "rough_cosine", "surprise", "short")
+_LIGHT_PENALTY, _TURN_PENALTY, _PENALTY, _FIRM_PENALTY = 0.1, 0.2, 1.0, 4.0
+"""The pull towards the starting weights. The more features a model has for its labels, the firmer it is held."""
 
 
 def _fit(choices: Iterable[Choice], start: Weights, names: Sequence[str], penalty: float) -> Weights:
@@ -77,21 +87,34 @@ def _fit_turn(seen: Sequence[Seen]) -> Weights:
 
     def objective(weights: Any) -> tuple[float, Any]:
         odds = table @ weights
-        loss = worth @ (np.logaddexp(0, odds) - ongoing * odds) + _PENALTY * weights[:-1] @ weights[:-1] / 2
-        return loss, (worth * (sigmoid(odds) - ongoing)) @ table + _PENALTY * np.append(weights[:-1], 0)
+        loss = worth @ (np.logaddexp(0, odds) - ongoing * odds) + _TURN_PENALTY * weights[:-1] @ weights[:-1] / 2
+        return loss, (worth * (sigmoid(odds) - ongoing)) @ table + _TURN_PENALTY * np.append(weights[:-1], 0)
 
     fitted = minimize(objective, np.zeros(table.shape[1]), jac=True, method="L-BFGS-B").x
     return dict(zip(rows[0], fitted.round(2).tolist(), strict=True))
 
 
-def fit_ranker(seen: Sequence[Seen]) -> Weights:
-    """The model for facts and, if there is such talk among `seen`, its parts `ongoing` and `turn`."""
+def _replied(occasion: Occasion, found: Candidates) -> Choice:
+    worth = 1 if occasion.conversation.dataset == ONGOING else _OTHER_REPLIES
+    away = ~found.matches.in_view[found.pages]
+    return {name: row[away] for name, row in found.features.items()}, drawn_on(occasion, found)[away] * worth
+
+
+def _fit_ongoing(labelled: Sequence[Choice], replied: Sequence[Seen]) -> Weights:
+    """Fitted on what the replies drew on, and then corrected by the few turns that have labelled evidence."""
+    names = [name for name in labelled[0][0] if not _NOT_OF_ONGOING.search(name)]
+    weights = _fit((_replied(*one) for one in replied), dict.fromkeys(names, 0.0), names, _PENALTY)
+    return _fit(labelled, _fit(labelled, weights, _BY_STYLE, _PENALTY / 2), names, _FIRM_PENALTY)
+
+
+def fit_ranker(seen: Sequence[Seen], replied: Sequence[Seen]) -> Weights:
+    """The model for facts, with its parts `ongoing` and `turn`. `replied` has the turns of `replies.every_turn`."""
     names = [name for name in seen[0][1].features if name not in (*_SET, *_OF_ONGOING)]
-    weights = dict(_fit((_pages(*one) for one in seen), format_1.WEIGHTS | _SET, names, _PENALTY))
-    if talk := [_pages(*one) for one in seen if one[0].conversation.dataset == ONGOING]:
-        parts = {"ongoing": _fit(talk, _ONGOING_START, list(_ONGOING_START), _PENALTY / 2), "turn": _fit_turn(seen)}
-        weights |= {f"{owner}.{name}": value for owner, part in parts.items() for name, value in part.items()}
-    return weights
+    facts = [_pages(*one) for one in seen if one[0].conversation.dataset != ONGOING]
+    weights = dict(_fit(facts, format_1.WEIGHTS | _SET, names, _FIRM_PENALTY))
+    talk = [_pages(*one) for one in seen if one[0].conversation.dataset == ONGOING]
+    parts = {"ongoing": _fit_ongoing(talk, replied), "turn": _fit_turn(seen)}
+    return weights | {f"{owner}.{name}": value for owner, part in parts.items() for name, value in part.items()}
 
 
 def fit_search(seen: Sequence[Seen]) -> Weights:
@@ -106,11 +129,12 @@ def fit_sifting(runs: Sequence[Conversation], encoder: OnnxEncoder, kinds: Class
         chunks = [(turn.said, one) for turn in run.turns for one in LineChunker().split(turn.said, "tool") if one.embed]
         vectors = rough.encode([text[slice(*chunk.core)] for text, chunk in chunks])
         centre, novelty = vectors.mean(axis=0), np.array([chunk.novelty for _, chunk in chunks])
+        sizes = np.array([chunk.end - chunk.start for _, chunk in chunks])
         vectors = (vectors - centre) / np.linalg.norm(vectors - centre, axis=1, keepdims=True)
         for question in (one for one in run.questions if one.category == "other words"):
             asked = kinds.subject(encoder.encode([question.text], query=True)[0]) - centre
             answers = np.array([question.answer in text[chunk.start : chunk.end] for text, chunk in chunks], np.float32)
-            values = lines.sifting_features(vectors @ asked / np.linalg.norm(asked), novelty)
+            values = lines.sifting_features(vectors @ asked / np.linalg.norm(asked), novelty, sizes)
             choices.append((values, answers / max(1, answers.sum())))
     names = list(choices[0][0])
     return _fit(choices, dict.fromkeys(names, 0.0), names, _LIGHT_PENALTY)

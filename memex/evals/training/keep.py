@@ -25,7 +25,7 @@ BUDGET_TOKENS = 6000
 _FADING = 0.93
 """A use that is one step further off counts this much, since a touch or the next eviction may serve it too."""
 _MOMENTS = 30
-"""The most that one run gives."""
+"""The most training moments that are taken from one run."""
 _FOLDS = 10
 _RIDGE = 2.0
 
@@ -42,7 +42,7 @@ class Labelled:
 
 @dataclass(frozen=True, slots=True)
 class Moment:
-    """The same as arrays, with a row for each piece."""
+    """A `Labelled` moment as arrays, with a row for each piece."""
 
     names: Sequence[str]
     features: Floats
@@ -63,7 +63,7 @@ class Fit:
 
 
 def labelled(conversation: Conversation) -> Iterator[Labelled]:
-    """At evenly spaced steps, as if all but the user's words and the newest steps had just been evicted."""
+    """Label a run at evenly spaced steps, as if all but the user's words and the newest steps had just been evicted."""
     messages = [decode(conversation.dialect, wire.dumps(message)) for message in conversation.messages]
     pages = paginate([Entry("", at, 0, tokens.count_message(message), message) for at, message in enumerate(messages)])
     run = steps(pages, text_results(pages))
@@ -87,7 +87,7 @@ def moments(conversation: Conversation) -> Iterator[Moment]:
 
 
 def fit(runs: Sequence[Sequence[Moment]], rivals: Mapping[str, Weights]) -> Fit:
-    """Needs two runs or more. Moments that share text belong in the same run."""
+    """Fit the keep score on two runs or more. Moments that share text must be given as one run."""
     folds = min(_FOLDS, len(runs))
     tried = 0.0
     for fold in range(folds):

@@ -1,4 +1,4 @@
-"""The small network that both models are: how it is fitted, and how it is written as ONNX."""
+"""The small network behind the learned selector's reranker and assembler: its fit, and its export as ONNX."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ from memex.search.models.learned import CARD_KEY, basis
 
 _STEPS = 60
 _HIDDEN_PENALTY = 0.2
-"""Of the linear part's. A hidden unit that is held as tightly never leaves zero."""
+"""The hidden units' penalty, as a share of the linear part's. Under the full penalty they would stay at zero."""
 _OPSET, _IR_VERSION = 17, 8
 
 

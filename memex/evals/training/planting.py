@@ -1,17 +1,19 @@
 """Generated questions for the fit of the shipped weights: the kinds of recall that the public sets lack."""
 
+import math
 import random
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import cycle
 from typing import Any
 
 from memex.evals.recall import planted
 from memex.evals.recall.datasets import Conversation, Question, Utterance
 from memex.evals.recall.planted import Planted
 
-_PREFERENCES_A_CHAT = 14
+_PREFERENCES_A_CHAT, _FEW_STEPS = 14, 3
 _WORD = re.compile(r"\b[a-z]{4,10}\b")
 _LOG_LINE = '2030-01-12T09:{s}:{s}Z INFO [{a}-{s}] req={hash} msg="%s" dur={n}ms'
 _NOUNS, _VERBS = 150, 40
@@ -69,6 +71,9 @@ def _runs(results: Sequence[Sequence[str]]) -> Iterator[Planted]:
             yield planted.among(results[number], run, seed=1)
             wordy = _wordy(run, " ".join(results[number]), rng)
             yield planted.varied_run(wordy if number else _logged(wordy, material["agent"]["facts"]), 70, seed=3)
+    for number, output in enumerate(results):
+        facts = material["lines"][number :: len(results)]
+        yield planted.among(output, material["runs"][0] | {"outputs": [{"facts": facts}]}, seed=2)
 
 
 def _said_in(chat: Conversation, statements: Sequence[str], rng: random.Random) -> tuple[list[Utterance], list[int]]:
@@ -91,7 +96,20 @@ def _mixed(chat: Conversation, run: Conversation) -> Conversation:
         for side, one in enumerate((chat, run))
         for question in one.questions
     ]
-    return Conversation("mixed", chat.name, tuple((chat, run)[side].turns[at] for side, at in places), tuple(questions))
+    return Conversation(
+        "mixed",
+        f"{chat.name} with {run.name}",
+        tuple((chat, run)[side].turns[at] for side, at in places),
+        tuple(questions),
+    )
+
+
+def _few_steps(run: Conversation) -> Conversation:
+    """The results of the run that answer its first few questions, and nothing else of it."""
+    kept = sorted({at for question in run.questions[:_FEW_STEPS] for at in question.evidence})
+    asked = [one for one in run.questions if one.evidence and set(one.evidence) <= set(kept)]
+    asked = [replace(one, evidence=tuple(map(kept.index, one.evidence))) for one in asked]
+    return replace(run, turns=tuple(run.turns[at] for at in kept), questions=tuple(asked))
 
 
 def generated(chats: Sequence[Conversation], results: Sequence[Sequence[str]] = ()) -> list[Conversation]:
@@ -100,12 +118,14 @@ def generated(chats: Sequence[Conversation], results: Sequence[Sequence[str]] = 
     made = [_labelled("planted", one.name, one) for one in (planted.chat(seed=1), planted.chinese_chat(seed=1))]
     runs = [_with_lookups(_labelled("output", str(at), one), rng) for at, one in enumerate(_runs(results))]
     # Only where talk and output stand side by side does the fit learn how to weigh one against the other.
-    made += [*runs, *map(_mixed, chats, runs[3::4])]
-    for number, chat in enumerate(chats):
-        pairs = material["preferences"][number :: len(chats)][:_PREFERENCES_A_CHAT]
+    made += [*runs, *map(_mixed, chats, runs[3::4]), *map(_mixed, chats, map(_few_steps, runs[::-1]))]
+    rounds = math.ceil(len(material["preferences"]) / _PREFERENCES_A_CHAT)
+    for number, chat in zip(range(rounds), cycle(chats)):
+        pairs = material["preferences"][number::rounds]
         turns, places = _said_in(chat, [statement for statement, _ in pairs], rng)
         asked = [Question(pair[1], "preference", (at,), pair[0]) for at, pair in zip(places, pairs, strict=True)]
         made.append(Conversation("preferences", str(number), tuple(turns), tuple(asked)))
+    for number, chat in enumerate(chats):
         facts = material["chat"]["facts"][number :: len(chats)]
         turns, places = _said_in(chat, [fact[0] for fact in facts], rng)
         asked = [

@@ -40,7 +40,7 @@ T = TypeVar("T", bound=_FromConversation)
 
 
 def split(examples: Sequence[T], share: float, seed: int) -> tuple[list[T], list[T]]:
-    """To train on, and held out. A conversation's side follows from a hash of its name, so it stays as data grows."""
+    """Split into training and held-out items, by a hash of each conversation's name, so that none changes sides."""
     draws: defaultdict[str, dict[str, float]] = defaultdict(dict)
     for source, name in {(example.source, example.conversation) for example in examples}:
         draws[source][name] = int.from_bytes(hashlib.sha256(f"{seed} {source} {name}".encode()).digest()[:4]) / 2**32
@@ -57,7 +57,7 @@ def split(examples: Sequence[T], share: float, seed: int) -> tuple[list[T], list
 
 
 def outcome(selector: Selector, example: Example, policy: RecallPolicy) -> tuple[float, int]:
-    """Through the same gate, filter and packing as a request."""
+    """Score a selector on a question, with the same gate, filter and packing as a request."""
     found, situation, recall = example.candidates, example.situation, Recall()
     if not policy.gate or selector.gate.opens(situation):
         recall = selector.select(found.matches, found.query, situation, policy)
@@ -113,7 +113,7 @@ def compare(groups: Sequence[object], current: Outcomes, new: Outcomes) -> Compa
 def trial(
     current: Selector, new: Selector, unseen: Sequence[Example], apart: Sequence[Example], policy: RecallPolicy
 ) -> dict[str, Comparison]:
-    """On all held-out conversations, on those of each source if there are several, and on each set kept apart."""
+    """Compare two selectors on all held-out conversations, on those of each source, and on each separate test set."""
     everyone, sources = [*unseen, *apart], {example.source for example in unseen}
     before, after = outcomes(current, everyone, policy), outcomes(new, everyone, policy)
     parts: defaultdict[str, list[int]] = defaultdict(list, {HELD_OUT: list(range(len(unseen)))})

@@ -28,6 +28,7 @@ from memex.evals.recall.datasets import Conversation
 from memex.evals.training import fit_gate, fit_ranking, planting
 from memex.evals.training.fit_ranking import ONGOING, Seen
 from memex.evals.training.occasions import occasions, pool_of
+from memex.evals.training.replies import every_turn
 from memex.policies import keep, recall
 from memex.policies.recall.kinds import Classifier
 from memex.policies.recall.weights import Weights, shipped
@@ -41,15 +42,18 @@ HELD_OUT = {("realmem", "3"), ("longmemeval", "4"), ("BEAM 100K", "15"), ("BEAM 
 _BUDGET_TOKENS = 1800
 _AT_ONCE = Policy(window_tokens=4000, tools=False, recall=RecallPolicy(budget_tokens=_BUDGET_TOKENS))
 _BY_TURN, _CRAMPED = (Policy(window_tokens=size, tools=False) for size in (32_000, 12_000))
-_LOG_CHARS = 400_000
+_LOG_CHARS, _PLANTED_LOGS = 400_000, 4
 _GENERATED = ("planted", "output", "mixed", "remarks")
+_REPLIED = (ONGOING, "BEAM 100K")
+"""The sets whose replies were written with the earlier turns in mind. The others join unrelated chats."""
 
 
-def collect(memory: Memory, chats: Iterable[Conversation], policy: Policy) -> Iterator[Seen]:
+def collect(memory: Memory, chats: Iterable[Conversation], policy: Policy, *, by_turn: bool = False) -> Iterator[Seen]:
+    """Yield each question with its candidates, and with `by_turn` each other turn of the user too."""
     for chat in chats:
         # The first question on a history waits for all of its vectors.
         memory.candidates(pool_of(chat), Situation("Anything?"))
-        for occasion in occasions(chat, policy, by_turn=policy is not _AT_ONCE):
+        for occasion in occasions(chat, policy, by_turn=by_turn):
             found = memory.candidates(occasion.pool, occasion.situation)
             if found and not found.matches.in_view[found.pages].all():
                 yield occasion, found
@@ -75,12 +79,14 @@ def fit_recall(chats: Sequence[Conversation], index: Mapping[str, Any]) -> dict[
     """The models that rank pages and decide how much to quote, under these settings of `index`."""
     with _memory(index) as memory:
         asked = list(collect(memory, chats, _AT_ONCE))
-        turns = list(collect(memory, (one for one in chats if one.dataset not in ("LongMemEval", "remarks")), _BY_TURN))
+        replayed = (one for one in chats if one.dataset not in ("LongMemEval", "remarks"))
+        turns = list(collect(memory, replayed, _BY_TURN, by_turn=True))
         # The larger window holds most of what ongoing work needs, which would leave the gate few such turns.
-        turns += collect(memory, (chat for chat in chats if chat.dataset == ONGOING), _CRAMPED)
+        turns += collect(memory, (chat for chat in chats if chat.dataset == ONGOING), _CRAMPED, by_turn=True)
+        replied = list(collect(memory, (every_turn(one) for one in chats if one.dataset in _REPLIED), _AT_ONCE))
         public = [one for one in asked if one[0].conversation.dataset not in _GENERATED]
         unrelated = list(_misplaced(memory, public))
-    ranker = fit_ranking.fit_ranker(asked)
+    ranker = fit_ranking.fit_ranker(asked, replied)
     gate, limits = fit_gate.fit_gate(turns, unrelated, ranker)
     packer = fit_gate.fit_price(public, ranker, _BUDGET_TOKENS)
     return {"ranker": ranker, "search": fit_ranking.fit_search(asked), "gate": gate, "limits": limits, "packer": packer}
@@ -104,7 +110,7 @@ def write_recall(data: Path) -> None:
     np.savez(Path(recall.__file__).with_name("kinds.npz"), encoder=encoder.name, **asdict(kinds))
     chats = [chat for name in _SETS for chat in datasets.load(data / name) if (chat.dataset, chat.name) not in HELD_OUT]
     logs = sorted(map(_opening, datasets.agent_logs(data / _LOGS[0])), key=lambda log: -len(log.turns))
-    results = [[turn.said for turn in log.turns if turn.role == "tool"] for log in logs[:2]]
+    results = [[turn.said for turn in log.turns if turn.role == "tool"] for log in logs[:_PLANTED_LOGS]]
     chats += [*planting.generated([chat for chat in chats if chat.dataset == "longmemeval"], results), *logs]
     runs = [chat for chat in chats if chat.dataset == "output"]
     _ship({"sifting": fit_ranking.fit_sifting(runs, encoder, kinds)})

@@ -25,10 +25,10 @@ _UNITS, _PENALTIES = (0, 8), (300.0, 100.0, 10.0)
 _RIVALS = 96
 """How many of a question's best candidates it is trained against."""
 _PRICES = (0.0, 0.01, 0.02, 0.035, 0.05, 0.07, 0.1, 0.15, 0.25)
-"""In units of one answer's evidence for a whole budget."""
+"""The prices to try. Each is the share of an answer's evidence that a whole budget of tokens must bring."""
 _FREE_POINTS = 0.05
 _MARGIN_POINTS = 0.25
-"""Kept in hand, since the held-out conversations are others than these."""
+"""A safety margin on the recall, since the price is chosen on other conversations than the held-out ones."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,13 +68,13 @@ def _lists(questions: Sequence[_Question]) -> Lists:
 
 
 def _calibrated(ranker: Network, lists: Lists) -> Network:
-    """A softmax fixes no level, and a confidence needs one."""
+    """Scale and shift a model's scores into log-odds. Training with a softmax fixes only their differences."""
     line = fit_chance(["odds"], ranker.on(lists.rows)[:, None], (lists.wanted > 0).astype(np.float32))
     return ranker.scaled(max(float(line.linear[0]), 0.1), line.bias)
 
 
 def _assembler(questions: Sequence[_Question], rankers: Sequence[Network]) -> Network:
-    """On each question's scores from a model that has not seen it, which are as unsure as those of a new one."""
+    """Fit the assembler on out-of-fold scores, which are as uncertain as the scores of a new question will be."""
     rows, names = [], list[str]()
     for one, ranker in zip(questions, rankers, strict=True):
         columns = inputs.of_set(one.example.candidates, inputs.sigmoid(ranker(one.columns)))

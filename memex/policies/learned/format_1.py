@@ -1,4 +1,4 @@
-"""The ranking that models of format 1 correct. They go on being run over it, so it never changes."""
+"""The linear ranking that selectors of format 1 were trained to correct. They still need it, so it never changes."""
 
 BASIS = "44372cd8e2ee"
 WEIGHTS = {

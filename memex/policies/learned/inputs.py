@@ -1,4 +1,4 @@
-"""What the two models see. Training and serving both come through here."""
+"""The inputs of the learned selector's two models, the reranker and the assembler, for training and for serving."""
 
 from collections.abc import Mapping, Sequence
 
@@ -64,7 +64,7 @@ def of_candidates(candidates: Candidates, weights: Weights) -> dict[str, Floats]
 
 
 def of_set(candidates: Candidates, confidence: Floats) -> dict[str, Floats]:
-    """For the assembler: nothing but how the confidence is spread, so that it holds for any reranker's."""
+    """Compute the assembler's inputs. They describe only how the confidence is spread, so any reranker will do."""
     return _standing(candidates, confidence)
 
 

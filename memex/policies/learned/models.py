@@ -29,7 +29,7 @@ class UtilityReranker:
 
     model: Model
     prior: Weights
-    """Of the ranking that it corrects."""
+    """The weights of the linear ranking that the model corrects."""
 
     def confidence(self, candidates: Candidates) -> Floats:
         if not len(candidates.pages):
@@ -39,7 +39,7 @@ class UtilityReranker:
 
 @dataclass(frozen=True, slots=True)
 class PricedAssembler:
-    """Buys what is worth its tokens and leaves the rest of the budget, so a clear question costs little."""
+    """Quotes only the pages whose expected gain is worth their tokens, so a clear question costs little."""
 
     model: Model
     """The share of all that the answer needs which a page is expected to hold."""

@@ -25,7 +25,7 @@ class Line(NamedTuple):
     source: Source
     day: int
     stamped: bool
-    """Whether what is quoted opens with the day, and so needs no heading."""
+    """Whether the quote opens with its own date, and so needs no date heading."""
     text: str
     tokens: int
 
@@ -48,7 +48,7 @@ def _word_tokens(word: str) -> int:
 
 
 def _line_tokens(label: str, body: str, page: Page) -> int:
-    """A whole message was counted when it came, and no token spans the gap before a word: only its ends are new."""
+    """Count a quote's tokens. For a whole message, reuse its stored count and count only the two ends again."""
     entry = page.entries[0]
     first, last = body[: max(0, body.find(" ", 0, _END_CHARS))], body[-_END_CHARS:].rpartition(" ")
     said = entry.message
@@ -64,7 +64,7 @@ def _place(origin: str) -> str:
 
 
 class Block:
-    """Each line and heading ends in a line break and opens with none, so their token counts add up exactly."""
+    """Collects quotes within a budget. Lines end in a line break and open with none, so their tokens add up exactly."""
 
     def __init__(self, budget_tokens: int, page_tokens: int, shown: Sequence[str], note: str = NOTE) -> None:
         self._note = note
@@ -122,7 +122,7 @@ class Block:
         return quote("recall", self._note, "".join(parts)[:-1]), total
 
     def render(self) -> tuple[str, int]:
-        """The block and its tokens. Where a heading had to be repeated, the last lines chosen make way for it."""
+        """Return the block and its size. If a date heading must be repeated, the last quotes make way for it."""
         while self.lines:
             text, total = self._write()
             if total <= self._budget_tokens:

@@ -1,4 +1,4 @@
-"""The evidence for each page, as numbers on scales that hold from one conversation to the next."""
+"""The features by which pages are ranked. Each is scaled so that it means the same in every conversation."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,13 +18,13 @@ _BORROWED = np.array([0.25, 0.5, 0, 0.3, 0.15], np.float32)
 """How much the words of the two pages before and the two after count for a page."""
 _SHORT_TOKENS, _LARGE_TOKENS = 80, 800
 _TOLD_WITHIN_DAYS = 7
-_OF_ONGOING = ("user_long", "recent_going_on", "specific", "echo")
-"""The evidence that counts otherwise in ongoing work than for a question about a fact."""
+_RARE_PHRASE = 5
+"""The rarity of a pair of words that one page in 150 has. A commoner pair earns only a part of the score."""
 
 
 @dataclass(frozen=True, slots=True)
 class Glance:
-    """What is cheap enough to know of every page in reach."""
+    """The measures that are cheap enough to compute for every page, before the filter chooses the candidates."""
 
     bm25: Floats
     cosine: Floats
@@ -32,18 +32,18 @@ class Glance:
     page_lexical: Floats
     dense: Floats
     match: Floats
-    """The mean of the lexical and dense measures, of its best chunk and of all of it."""
+    """The mean of four scores: by words and by meaning, each for the page's best chunk and for the whole page."""
     dated: Floats
-    """Over zero within the period that the query names; the rarer such pages, the higher."""
+    """Positive for the pages of the period that the query names, and higher the fewer such pages there are."""
     days: Ints
     lines: Floats
     """By chunk, `lines.line_shares`."""
     best_line: Floats
-    """By page, the largest of those."""
+    """By page, the largest of its chunks' values in `lines`."""
 
 
 def days(matches: Matches) -> Ints:
-    """When each page was said. A stamp in the text holds for the pages of its chat that were archived with it."""
+    """Return the day of each page. A timestamp in a text also dates the next pages archived on the same day."""
     archived, stamps = matches.facts["day"], matches.facts["stamp"]
     if not stamps.any():
         return archived
@@ -61,7 +61,7 @@ def _bm25(counts: Floats, lengths: Floats, weights: Floats) -> Floats:
 
 
 def _closeness(cosine: Floats, lexical: Floats) -> Floats:
-    """1 for the nearest page and 0 for a typical one. Words stand in for a vector that is yet to come."""
+    """Rescale cosines to 1 for the nearest page and 0 for a typical one. Without a vector, use the word score."""
     known = cosine == cosine
     values = cosine[known]
     if not len(values):
@@ -89,14 +89,42 @@ def glance(matches: Matches, query: Query) -> Glance:
 
 
 def _roles_differ(matches: Matches) -> float:
-    """1 where one side tells and the other expounds; 0 where both write alike, as two people do."""
+    """Return 1 if the assistant's messages are much longer than the user's, and 0 if both write alike, as people do."""
     kinds = matches.facts["kind"]
     sizes = np.bincount(kinds, np.log(matches.facts["tokens"]), 2) / np.maximum(np.bincount(kinds, None, 2), 1)
     return min(1.0, max(0.0, 2 * float(sizes[ASSISTANT] - sizes[USER]) - 0.6))
 
 
+def _phrases(matches: Matches) -> Floats:
+    """By page, the summed rarity of the query's pairs of adjacent terms that it has within one chunk."""
+    pairs = np.bitwise_or.reduceat(matches.present & (matches.present >> np.uint64(1)), matches.first)
+    pages, scores = np.flatnonzero(pairs), np.zeros(len(pairs), np.float32)
+    has = (pairs[pages, None] >> np.arange(len(matches.weights), dtype=np.uint64) & np.uint64(1)).astype(np.float32)
+    scores[pages] = has @ np.log((len(pairs) + 1) / (has.sum(axis=0) + 0.5))
+    return scores / max(float(scores.max()), _RARE_PHRASE)
+
+
+def _of_terms(matches: Matches, pages: Ints) -> dict[str, Floats]:
+    """What BM25 leaves out: which of the query's words stand together, and where each was first and last used."""
+    has, weights = matches.counts > 0, matches.weights
+    so_far = has.cumsum(axis=1, dtype=np.float32)
+    total, so_far, has = so_far[:, -1:], so_far[:, pages], has[:, pages]
+    return {
+        "phrase": _phrases(matches)[pages],
+        "rarest_word": _relative((weights[:, None] * has).max(axis=0, initial=0)),
+        "first_mention": _relative(weights @ (has / np.maximum(so_far, 1))),
+        "last_mention": _relative(weights @ (has / (total - so_far + 1))),
+    }
+
+
+def _ends_day(when: Ints, pages: Ints) -> Floats:
+    """1 for the last page of an earlier day, and less before it. A sitting tends to end on what was settled."""
+    ends = np.append(np.flatnonzero(np.diff(when)), np.inf)
+    return np.asarray(1 / np.sqrt(1 + (ends[ends.searchsorted(pages)] - pages) / 2), np.float32)
+
+
 def features(matches: Matches, query: Query, seen: Glance, pages: Ints) -> dict[str, Floats]:
-    """By name, one value for each of `pages`."""
+    """Compute the ranker's features. Each is an array with one value for each of `pages`."""
     everyone, total = matches.facts, len(matches.facts)
     facts = everyone.take(pages)
     around = pages[:, None] + np.arange(-4, 5)
@@ -127,6 +155,8 @@ def features(matches: Matches, query: Query, seen: Glance, pages: Ints) -> dict[
     output = facts["kind"] == OUTPUT
     named = (facts["speaker"][:, None] == np.fromiter(query.weights, np.int64)).any(axis=1)
     long = np.maximum(np.log(facts["tokens"].astype(np.float32) / _SHORT_TOKENS), 0)
+    size = np.log(np.minimum(facts["tokens"], _LARGE_TOKENS) / _SHORT_TOKENS) / 2
+    surroundings = _bm25(wide[1:], wide[0], matches.weights)
     # One line that stands out from its page is a fact in passing, which the measures of a whole page miss.
     stands_out = np.fmax(cosine - matches.page_cosine[pages], 0)
     # Where no page has the question's words, those that have one or two of them have them by chance.
@@ -140,7 +170,7 @@ def features(matches: Matches, query: Query, seen: Glance, pages: Ints) -> dict[
         "words_over_meaning": lexical - dense,
         "words_over_meaning_unworded": (lexical - dense) * unworded,
         "context": _bm25(context, (lengths[close] * borrowed).sum(axis=1), matches.weights),
-        "surroundings": _bm25(wide[1:], wide[0], matches.weights),
+        "surroundings": surroundings,
         "common_topic": nearby @ _TOPIC,
         "answers_match": nearby[:, 3] * everyone["asks"][around[:, 3]],
         "follows_short_match": nearby[:, 3] * brevity[:, 1],
@@ -175,24 +205,29 @@ def features(matches: Matches, query: Query, seen: Glance, pages: Ints) -> dict[
         "assistant_long": assistant * long,
         "page_words": page_lexical,
         "page_meaning": 2 * np.nan_to_num(matches.page_cosine[pages]),
-        "size": np.log(np.minimum(facts["tokens"], _LARGE_TOKENS) / _SHORT_TOKENS) / 2,
+        "size": size,
         "recent": -np.log1p((total - pages) / 8) / 2,
         "acknowledged": everyone["answers"][around[:, 5]] * real[:, 5],
         "ends_topic": nearby[:, :5].mean(axis=1) - nearby[:, 5:].mean(axis=1),
+        "ends_day": _ends_day(seen.days, pages),
+        "surroundings_with_assistant": apart * surroundings,
+        **_of_terms(matches, pages),
     }
+    # A question that names a time is not after the first mention of its subject.
+    values["first_mention"] = values["first_mention"] * (not seen.dated.any())
     values |= _by_kind(matches, query, pages, values)
     return dict(zip(values, np.array(list(values.values()), np.float32), strict=True))
 
 
 def _by_kind(matches: Matches, query: Query, pages: Ints, plain: Mapping[str, Floats]) -> dict[str, Floats]:
-    """The evidence whose worth depends on what kind of turn asks, and on whether a page is meant to last."""
+    """Compute the features that depend on the kind of question, or on whether a page states a lasting preference."""
     lasting = np.maximum.reduceat(matches.lasting, matches.first)[pages]
     lasting_meaning = 3 * np.maximum.reduceat(matches.lasting * np.fmax(matches.cosine, 0), matches.first)[pages]
     rough = np.logical_or.reduceat(matches.rough, matches.first)[pages]
     recent = -np.log1p((len(matches.facts) - pages) / 8) / 4
     kind = query.chances
     past = kind.own_past + kind.your_past + kind.overview
-    found = {
+    return {
         "lasting": lasting,
         "lasting_meaning": lasting_meaning,
         "lasting_for_advice": lasting * kind.advice,
@@ -209,10 +244,9 @@ def _by_kind(matches: Matches, query: Query, pages: Ints, plain: Mapping[str, Fl
         "specific_for_advice": plain["specific"] * kind.advice,
         "specific_for_past": plain["specific"] * past,
         "context_for_advice": plain["context"] * kind.advice,
+        "user_tells_for_advice": plain["user"] * ~matches.facts["asks"][pages] * kind.advice,
+        "user_size_for_advice": plain["user"] * plain["size"] * kind.advice,
         "rule_going_on": plain["rule"] * (1 - past),
         "user_long_going_on": plain["user_long"] * (1 - past),
         "topic_going_on": plain["common_topic"] * (1 - past),
     }
-    both, working = {**plain, **found}, kind.work + kind.passing
-    found |= {f"{name}_in_talk": both[name] * query.talks for name in (*_OF_ONGOING, "common_topic")}
-    return found | {f"{name}_in_work": both[name] * working for name in (*_OF_ONGOING, "answers_match")}

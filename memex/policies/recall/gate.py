@@ -27,12 +27,12 @@ class Limits(NamedTuple):
     """The gate's thresholds. `memex.evals.training.fit_gate` takes each from the turns of labelled conversations."""
 
     faint_need: float
-    """In a very small window, a turn that starts an epoch gets recall from here on."""
+    """In a very small window, a turn that starts an epoch gets recall if its need is at least this."""
     least_need: float
     full_need: float
     """Between these two, a turn's share of the budget grows from a glimpse to all of it."""
     sure_need: float
-    """From here on, recall may go on at its full rate for longer in an epoch."""
+    """From this need on, recall may fill half of the window within an epoch, and not only a quarter."""
     overview_need: float
     overview_chance: float
     """With this need, and this chance of its kind, a turn counts as a request for a summary."""
@@ -42,9 +42,9 @@ class Limits(NamedTuple):
     least_strength: float
     clear_strength: float
     plain_share: float
-    """A short message is worth a glimpse if this share of its rare words stands only in the archive."""
+    """A question or a short message is worth a glimpse if this share of its rare words stands only in the archive."""
     good_match: float
-    """A view that matches a remark this well is on its subject already."""
+    """If a page in view matches a remark this well, the view is taken to cover the remark's subject already."""
 
 
 class Allowance(NamedTuple):
@@ -58,11 +58,11 @@ class Gate(Protocol):
         """Whether to search at all."""
 
     def allowance(self, situation: Situation, candidates: Candidates, confidence: Floats) -> Allowance:
-        """What recall may take, given what the search found."""
+        """Decide how many tokens recall may take, given what the search found."""
 
 
 def evidence(situation: Situation, candidates: Candidates, confidence: Floats) -> dict[str, float]:
-    """What speaks for and against a turn's needing something that is out of view. Some candidate must be."""
+    """Compute the gate's features for one turn. At least one candidate must be out of view."""
     matches, query, values = candidates.matches, candidates.query, candidates.features
     seen, text = matches.in_view[candidates.pages], undated(spoken(situation.query).strip())
     recent = candidates.pages >= len(matches.facts) - _RECENT_PAGES
@@ -107,7 +107,7 @@ class NeedGate:
     """A turn gets as much of the budget as it is likely to need something that the view lacks."""
 
     weights: Weights | None = None
-    """By default the shipped ones, with or without an encoder."""
+    """The gate's model. None selects the shipped one, which differs with and without an encoder."""
 
     def opens(self, situation: Situation) -> bool:
         return not is_acknowledgement(situation.query) and (situation.epoch_start or not is_step(situation))
@@ -119,9 +119,10 @@ class NeedGate:
         # The view is on the subject, and the best page out of it has no word to add.
         if not (query.asks or found["words_added"] or query.follows_up) and found["match_in_view"] >= limits.good_match:
             return 0
-        # In any language, a short message whose rare words stand only in the archive is worth a glimpse.
+        # In any language, a question or a short message whose rare words stand only in the archive is worth a glimpse.
         # So is a follow-up, whose borrowed subject is always in view.
-        plain = (found["words_added"] >= limits.plain_share and not query.rest) or query.follows_up
+        pointed = not query.rest or query.text.endswith(tuple(QUESTION_MARKS))
+        plain = (found["words_added"] >= limits.plain_share and pointed) or query.follows_up
         return max(1 / (1 + math.exp(-log_odds(weights, found))), limits.least_need * plain)
 
     def allowance(self, situation: Situation, candidates: Candidates, confidence: Floats) -> Allowance:

@@ -65,7 +65,7 @@ class Classifier:
 
     @classmethod
     def of(cls, encoder: str, encode: Callable[[Sequence[str]], Floats]) -> Self:
-        """`fit`, which takes a second, unless it ships for the encoder of this name."""
+        """Load the shipped classifier if it was fitted with this encoder. Otherwise fit one, which takes a second."""
         with files(__package__).joinpath("kinds.npz").open("rb") as file, np.load(file) as known:
             return cls(*(known[one.name] for one in fields(cls))) if known["encoder"] == encoder else cls.fit(encode)
 
@@ -94,7 +94,7 @@ class Classifier:
         return Kind(*self.chances(vector[None])[0].tolist())
 
     def subject(self, vector: Floats) -> Floats:
-        """A question's vector with less of "what did I say about", which would draw it towards any talk of talking."""
+        """Remove most of "what did I say about" from a question's vector, so that the vector points at the subject."""
         return np.asarray(vector - _FRAME_SHARE * (self.frames @ (vector @ self.frames)), np.float32)
 
 

@@ -64,6 +64,8 @@ class Matches:
     """By query term: its rarity times its weight in the query."""
     lexical: Floats
     """By chunk, BM25."""
+    present: NDArray[np.uint64]
+    """By chunk, a bit for each query term that it has. The terms stand in the order in which the query has them."""
     cosine: Floats
     """By chunk; NaN without a vector."""
     page_cosine: Floats

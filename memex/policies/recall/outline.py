@@ -32,7 +32,7 @@ def _opening(source: Source) -> list[str]:
 
 
 def outline(matches: Matches, room: Room, advice: str) -> Recall:
-    """Empty where none of the user's messages has left the view. `advice` says how to find what it leaves out."""
+    """Write the outline, which is empty if no user message has left the view. `advice` says how to find more."""
     facts, when = matches.facts, days(matches)
     block = Block(room.budget_tokens, room.page_tokens, room.shown, f"{_NOTE} {advice}")
     typed = np.flatnonzero((facts["kind"] == USER) & ~facts["filler"] & ~matches.in_view)

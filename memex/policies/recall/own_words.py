@@ -33,7 +33,7 @@ _OWN_LEAD = re.compile(
     r"|请?记住|注意|更正)\W*$",
     re.IGNORECASE,
 )
-"""What a colon follows where the user goes on speaking behind it."""
+"""Words before a colon which show that the text after it is still the user's own."""
 _DOCUMENT = re.compile(
     r"^(?:dear [^\n.!?]{1,60}[,:!]|to whom it|#{1,6} \w|https?://\S+$|\[[^\]\n]{1,200}\]$|[{\[]\s*[\"{]|<[a-z!]"
     r"|(?:sincerely|(?:kind|best|warm) regards|regards|yours \w+|best wishes|best|cheers|love),?$|尊敬的|亲爱的)",

@@ -17,7 +17,7 @@ from memex.policies.recall.excerpts import excerpt
 from memex.policies.recall.features import days
 from memex.policies.recall.matches import OUTPUT, Floats
 from memex.policies.recall.query import Query
-from memex.policies.recall.ranking import Candidates, odds_of
+from memex.policies.recall.ranking import Candidates, odds_of, ongoing_chance
 from memex.policies.recall.weights import shipped
 from memex.policies.situation import Recall
 
@@ -32,7 +32,7 @@ _OUTPUT_CHARS_A_TOKEN = 3
 _PLAIN_COVERAGE = 0.4
 """A chunk with this much of the question's words, by weight, has not got them by chance."""
 _THOROUGH_PRICE = 0.7
-"""Of the usual price, for a list or for advice: one missing item or one forgotten allergy makes those wrong."""
+"""The factor on the price for a list or for advice, which one missing item or one forgotten allergy makes wrong."""
 _LABEL_TOKENS = 8
 _MISSES = 4
 _OMITTED = 10
@@ -40,7 +40,7 @@ _OMITTED = 10
 
 @dataclass(frozen=True, slots=True)
 class Room:
-    """What one recall may take."""
+    """The limits within which one recall block is packed."""
 
     budget_tokens: int
     top_k: int
@@ -52,7 +52,7 @@ class Room:
     price: float | None = None
     """The least confidence that one token must bring. With None, the assembler decides when to stop."""
     note: str = NOTE
-    """What the block says of itself."""
+    """The sentence that opens the block and tells the model what it is."""
 
 
 class Assembler(Protocol):
@@ -69,7 +69,7 @@ class _Offers(NamedTuple):
     """The share of the page's use that the offer adds."""
 
     def values(self, shares: Floats) -> Floats:
-        """What each offer brings for a token. None is worth more than the one that it builds on."""
+        """Return each offer's value per added token. A larger offer is capped at the value of the smaller one."""
         added = np.diff(self.tokens, axis=0, prepend=-_LABEL_TOKENS)
         values = np.where(added > 0, shares * self.worth / np.maximum(added, 1), np.inf)
         return np.asarray(np.minimum.accumulate(values) * (added > 0), np.float32)
@@ -84,11 +84,21 @@ def _offers(candidates: Candidates, scores: Floats, page_tokens: int) -> _Offers
     line = np.maximum.reduceat(matches.sizes * best, matches.first)[pages] // _OUTPUT_CHARS_A_TOKEN + 1
     tokens = np.array([np.where(output, np.minimum(line, passage), passage), passage, whole], np.float32)
     focus = _FOCUS[:, matches.facts["kind"][pages]]
+    # A question is answered by the passage that matches it, but work goes on from a whole plan or a whole decision.
+    focus = focus * np.where(output, 1, 1 - ongoing_chance(candidates.query)).astype(np.float32)
     return _Offers(tokens, np.diff(focus + (1 - focus) * tokens / size, axis=0, prepend=0))
 
 
+def _shares(odds: Floats, query: Query) -> Floats:
+    """Turn the pages' odds into the share of the evidence that each is expected to hold."""
+    if query.follows_up and np.count_nonzero(odds) > 1:
+        # The best match of a borrowed subject answered the turn before, so it must not crowd out the next best.
+        odds = np.minimum(odds, np.partition(odds, -2)[-2])
+    return np.asarray(odds / odds.sum(), np.float32)
+
+
 def _plainest(candidates: Candidates, wanted: Floats) -> Floats:
-    """A bonus that gets in the likeliest page and the plainest matches, whoever said them and however long."""
+    """Return a bonus that always admits the top-ranked page and the best matches by words and by meaning."""
     match, cosine, coverage = (candidates.features[name] for name in ("match", "cosine", "coverage"))
     eligible, bonus = wanted > 0, np.zeros_like(wanted)
     plain = 0.5 * ((coverage * eligible).max() >= _PLAIN_COVERAGE)
@@ -103,7 +113,7 @@ class ValuePacker:
     """Takes the offers with the most value for a token first."""
 
     price: float | None = None
-    """The share of the evidence that a whole budget's tokens would have to bring. By default the shipped one."""
+    """Quoting stops at offers that bring less than this share of the evidence per budget. None is the shipped price."""
 
     def _token_price(self, query: Query, budget_tokens: int) -> float:
         price = shipped("packer")["price"] if self.price is None else self.price
@@ -117,13 +127,13 @@ class ValuePacker:
         if not shares.any():
             return Recall()
         if price is None:
-            shares = odds_of(shares) / odds_of(shares).sum()
+            shares = _shares(odds_of(shares), candidates.query)
             price = self._token_price(candidates.query, room.budget_tokens)
         scores = candidates.chunk_scores()
         offers = _offers(candidates, scores, room.page_tokens)
         values = offers.values(shares * (confidence >= room.floor))
         values *= values >= price
-        values[0] += _plainest(candidates, shares)
+        values[0] += _plainest(candidates, confidence * (shares > 0))
 
         block = Block(room.budget_tokens, room.page_tokens, room.shown, room.note)
         when, misses = days(matches), 0

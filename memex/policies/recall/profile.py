@@ -45,7 +45,7 @@ class Statement:
     session: str
     time: float
     strength: float = 0.0
-    """The chance that it is meant to last. In a profile, less what it has faded."""
+    """The chance that the sentence is meant to last. In a profile it is lowered with age."""
 
 
 def _readable(_: Page, message: str) -> list[tuple[str, float]]:
@@ -87,7 +87,7 @@ def strength(odds_of_wording: float, chance_of_vector: float | None) -> float:
 
 
 def word_vectors(texts: Sequence[str]) -> Floats:
-    """Stand in for an encoder's: two texts are as close as their words are."""
+    """Make bag-of-words vectors, for use where there is no encoder."""
     vectors = np.zeros((len(texts), _WORD_SLOTS), np.float32)
     for row, text in zip(vectors, texts, strict=True):
         row[[term % _WORD_SLOTS for term in terms(text)]] = 1

@@ -24,9 +24,9 @@ _SENTENCE = re.compile(r"[^\n。！？]+?(?:(?<![.!?]{2})[.!?]++(?=\s|$)|[。！
 @dataclass(frozen=True, slots=True)
 class Query:
     text: str
-    """Short enough to embed on the request path."""
+    """The message, or its most telling sentences if it is too long to embed while the request waits."""
     weights: Mapping[int, float]
-    """By term."""
+    """The weight of each search term."""
     to_assistant: bool = False
     """It asks what the assistant said."""
     of_self: bool = False
@@ -37,9 +37,9 @@ class Query:
     """It asks for a summary."""
     looks_back: bool = False
     kind: Kind | None = None
-    """What its vector says. The flags above go by its wording."""
+    """The kind of message, as judged from its vector. The flags above are judged from its wording."""
     rest: str = ""
-    """All of a message of which `text` is only a part."""
+    """The whole message if `text` is only a part of it, and otherwise empty."""
     talks: bool = False
     """It has several sentences, as a turn of ongoing work has and a question about a fact seldom does."""
     follows_up: bool = False
@@ -71,8 +71,15 @@ class Query:
         return marked or self.looks_back or self.to_assistant or kind.advice + kind.own_past + kind.overview > 0.5
 
     @property
+    def looks_up(self) -> bool:
+        """Whether it is a plain question about a fact, and not a request for work or a turn of a discussion."""
+        if self.talks or self.rest or self.follows_up:
+            return False
+        return self.looks_back or (any(mark in self.text for mark in QUESTION_MARKS) and not self.requests)
+
+    @property
     def chances(self) -> Kind:
-        """Its kind, by its wording where it has no vector."""
+        """The kind of message, which is guessed from its wording if it has no vector."""
         own_past = self.looks_back and not (self.to_assistant or self.overview)
         return self.kind or Kind(
             advice=self.requests,
@@ -91,7 +98,7 @@ def sentences(text: str) -> list[str]:
 
 
 def _focus(text: str) -> str:
-    """Of a long message, its questions and then its last and first sentences."""
+    """Shorten a long message to its questions, and then its last and first sentences, as far as they fit."""
     if len(text) <= _FOCUS_CHARS:
         return text
     said = sentences(text)
@@ -147,7 +154,8 @@ def from_situation(situation: Situation) -> Query:
         return Query(_focus(f"{task}\n{step}"), _weigh((task, 1), (step, 0.7)), now=situation.now)
     query = from_text(spoken(situation.query), situation.now)
     said = spoken(last.get("user", ""))
-    subject_terms = len(query.weights) // (1 if query.text.isascii() else 3)
+    # In a script without spaces, a word gives about three terms: its characters and their pairs.
+    subject_terms = len(query.weights) // (3 if _CHARACTER.search(query.text) else 1)
     if (
         not said
         or query.of_the_whole

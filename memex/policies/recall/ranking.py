@@ -74,20 +74,31 @@ class RelevanceFilter:
 
 
 def odds_of(confidence: Floats) -> Floats:
-    """Unlike chances, which stop at 1, odds keep a sure page apart from a very sure one."""
+    """Turn chances into odds. Chances stop at 1, while odds keep a sure page apart from a very sure one."""
     return np.asarray(confidence / np.maximum(1 - confidence, 1 / _MOST_ODDS), np.float32)
 
 
 def turn_features(query: Query) -> dict[str, float]:
-    """What tells a turn of ongoing work from a question about a fact."""
+    """Compute the features that tell a turn of ongoing work from a question about a fact."""
     kind = query.chances
     return {
         "talks": query.talks,
         "asks": query.asks,
         "past": kind.own_past + kind.your_past + kind.overview,
         "advice": kind.advice,
+        "work": kind.work + kind.passing,
+        "looks_back": query.looks_back,
         "terms": math.log1p(len(query.weights)) / 2,
     }
+
+
+def _shipped_ranker(query: Query) -> Weights:
+    return shipped("ranker" if query.kind else "ranker_by_words")
+
+
+def ongoing_chance(query: Query, weights: Weights | None = None) -> float:
+    """The chance that a turn carries on some work, and does not ask for a fact. `weights` are those of a ranker."""
+    return 1 / (1 + math.exp(-log_odds(part(weights or _shipped_ranker(query), "turn"), turn_features(query))))
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,27 +110,28 @@ class LinearReranker:
     """
 
     weights: Weights | None = None
-    """By default the shipped ones, with or without an encoder. Blending takes the parts `ongoing` and `turn`."""
+    """None selects the shipped weights. Only weights with the parts `ongoing` and `turn` are blended."""
 
     def confidence(self, candidates: Candidates) -> Floats:
-        weights = self.weights or shipped("ranker" if candidates.query.kind else "ranker_by_words")
+        weights = self.weights or _shipped_ranker(candidates.query)
         # Of two pages that are otherwise alike, the newer one is the better guess.
         newer = 0.1 * candidates.pages / len(candidates.matches.facts)
         odds = np.exp(np.minimum(log_odds(part(weights, ""), candidates.features) + newer, 30))
         away = ~candidates.matches.in_view[candidates.pages]
         if (ongoing := part(weights, "ongoing")) and away.any():
-            blend = 1 / (1 + math.exp(-log_odds(part(weights, "turn"), turn_features(candidates.query))))
+            blend = ongoing_chance(candidates.query, weights)
             shares = softmax(log_odds(ongoing, candidates.features)[away])
             odds[away] = (1 - blend) * odds[away] + blend * shares * odds[away].sum()
         return np.asarray(odds / (1 + odds), np.float32)
 
 
 def by_lines(candidates: Candidates, confidence: Floats) -> Floats:
-    """The same confidence in tool output as a whole, shared out among its pages by their lines."""
+    """Keep the total confidence in tool output, but share it among the output's pages by their best lines."""
     matches, pages = candidates.matches, candidates.pages
     output = (matches.facts["kind"][pages] == OUTPUT) & ~matches.in_view[pages]
     if not output.any():
         return confidence
     odds, shares = odds_of(confidence), np.maximum.reduceat(candidates.lines, matches.first)[pages[output]]
-    odds[output] = _OWN_SHARE * odds[output] + (1 - _OWN_SHARE) * odds[output].sum() * shares
+    total = max(float(candidates.lines.sum()), 1e-30)
+    odds[output] = _OWN_SHARE * odds[output] + (1 - _OWN_SHARE) * odds[output].sum() * shares / total
     return np.asarray(odds / (1 + odds), np.float32)

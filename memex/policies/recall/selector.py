@@ -24,13 +24,13 @@ from memex.policies.text.dates import to_date
 
 _RESTATED_CHARS = 240
 _HIT_TOKENS = 140
-_LEAST_COSINE = 0.2
+_LEAST_COSINE, _LEAST_BEST, _LEAST_SHARE = 0.2, 0.02, 0.02
 _ALL_WORDS_ODDS = 50
 
 
 @dataclass(frozen=True, slots=True)
 class Selector:
-    """With its defaults, the selector `hybrid`."""
+    """Chooses what to quote for a turn: filter, rank, gate and pack. With the defaults it is the selector `hybrid`."""
 
     gate: Gate = field(default_factory=NeedGate)
     filter: Filter = field(default_factory=RelevanceFilter)
@@ -59,7 +59,7 @@ def _outline(matches: Matches, situation: Situation, policy: RecallPolicy) -> Re
 
 
 def _incomplete(situation: Situation) -> str:
-    """For a list, a count or a summary. A model that is not told takes the quotes for all that was ever said."""
+    """Return the warning for a list, a count or a summary. Without it, a model takes the quotes to be complete."""
     tool = situation.search_tool
     return f"They may be incomplete: {f'call {tool} with other words for more' if tool else 'say so if it matters'}."
 
@@ -78,7 +78,7 @@ def _closing(situation: Situation, budget_tokens: int) -> tuple[str, int]:
 
 
 def hits(matches: Matches, query: Query, limit: int, session: str, filters: Filters) -> list[Hit]:
-    """The best pages out of view that match by themselves, each text once. `session` is that of the asker's own."""
+    """Return the results of a search, best first and each text once. `session` is the id of the asker's session."""
     when, among = days(matches), ~matches.in_view
     among &= filters.role is None or matches.facts["kind"] == ROLES.index(filters.role)
     among &= (filters.since is None or when >= filters.since) & (filters.until is None or when <= filters.until)
@@ -90,6 +90,11 @@ def hits(matches: Matches, query: Query, limit: int, session: str, filters: Filt
     odds = odds_of(confidence) * np.where(complete, _ALL_WORDS_ODDS, 1)
     confidence = odds / (1 + odds)
     by_meaning = (values["cosine"] > _LEAST_COSINE) & (not query.is_gibberish)
+    # Some page is near in meaning to any query, so such a match must be fair in itself and beside the best one.
+    best = float(confidence.max(initial=0))
+    by_meaning &= (
+        (best >= _LEAST_BEST) & (confidence >= _LEAST_SHARE * best) & ~matches.facts["filler"][candidates.pages]
+    )
     related = (values["coverage"] > 0) | by_meaning | (values["dated"] > 0)
     scores, found = candidates.chunk_scores(), dict[str, Hit]()
     for which in np.argsort(-confidence * related, kind="stable")[: np.count_nonzero(related)].tolist():

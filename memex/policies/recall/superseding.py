@@ -117,7 +117,7 @@ def supersedes(newer: str, older: str, closeness: float) -> bool:
 
 
 def _gives_another_value(new: Triple, old: Triple, corrects: bool) -> bool:
-    """One lives in one place, but a daughter can be five and a vegetarian."""
+    """Whether a new fact replaces an old one. A home town does, while a daughter can be both five and a vegetarian."""
 
     def kind(value: str) -> str:
         return "number" if any(map(str.isdigit, value)) else "name" if not value[0].islower() else ""

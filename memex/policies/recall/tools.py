@@ -17,7 +17,7 @@ from memex.policies.text.dates import to_date
 DEFAULT_LIMIT, MAX_LIMIT = 8, 50
 _POSITION = re.compile(r"#?(\d{1,9})(?:\s*[-–]\s*#?(\d{1,9}))?")
 ROLES = ("user", "assistant", "tool")
-"""In the order of the kinds of page."""
+"""The roles that a search can be narrowed to, indexed by `matches.USER`, `ASSISTANT` and `OUTPUT`."""
 _MOST_AROUND = 10
 _LEAST_TOKENS = 24
 
@@ -105,7 +105,7 @@ def _day(value: object, name: str) -> int | None:
 
 
 def _filters(given: dict[str, object]) -> Filters:
-    """Models fill in what they do not need with null or an empty text."""
+    """Read the filters of a search. Null and an empty text mean no filter, since models fill in every argument."""
     since, until = _day(given.get("since"), "since"), _day(given.get("until"), "until")
     if since is not None and until is not None and since > until:
         raise BadInput("since must not be later than until")
@@ -146,7 +146,7 @@ def _heading(page_id: str, position: int, role: str, said: str, origin: str) -> 
 
 
 def render_hits(hits: Sequence[Hit], session: str, budget_tokens: int) -> ToolOutput:
-    """As many as fit, best first. Those from another session than `session` name theirs."""
+    """Write as many hits as fit, best first. A hit from a session other than `session` names its session."""
     if not hits:
         return ToolOutput(tokens.clip("Nothing archived matches. Try other words.", budget_tokens))
 

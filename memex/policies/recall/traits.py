@@ -1,4 +1,4 @@
-"""What can be said of a page before any question is asked."""
+"""The traits of a page that do not depend on any question. They are computed once, when the page is indexed."""
 
 import re
 from collections.abc import Sequence

@@ -34,6 +34,6 @@ def softmax(odds: Floats) -> Floats:
 
 
 def part(weights: Weights, prefix: str) -> Weights:
-    """The model that stands within another under names such as `ongoing.match`. With no prefix, the outer one."""
+    """Return the weights whose names start with `prefix.`, such as `ongoing.match`. An empty prefix gives the rest."""
     split = ((name.rpartition("."), value) for name, value in weights.items())
     return {name: value for (owner, _, name), value in split if owner == prefix}

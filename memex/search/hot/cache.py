@@ -15,7 +15,7 @@ Key = tuple[str, object, bool]
 
 
 class HotIndexes:
-    """Least recently used go first. The one in use stays even if it is larger than the cap by itself."""
+    """A cache of indexes that drops the least recently used. The one in use stays even if it exceeds the cap."""
 
     def __init__(self, chunker: Chunker, extractor: Extractor | None, cap_bytes: int) -> None:
         self.chunker, self.extractor = chunker, extractor
@@ -28,17 +28,17 @@ class HotIndexes:
             return sum(index.size_bytes for index in self._all().values())
 
     def _all(self) -> dict[Key, Index]:
-        """Looking them up one by one would count as using them."""
+        """List the indexes without marking them as recently used."""
         return {key: Cache.__getitem__(self._indexes, key) for key in self._indexes}
 
     def of_tree(self, tenant: str, tree: str, pages: int) -> Index:
-        """Chats that open alike share it. Past the cap it starts afresh, unless a path of so many `pages` needs it."""
+        """Return the index of a conversation tree. It is emptied past the cap, unless the current `pages` fill it."""
         return self._get(
             (tenant, tree, False), lambda old: old.size_bytes > self._indexes.maxsize and len(old.pages) > 2 * pages
         )
 
     def of_group(self, tenant: str, name: object, in_workspace: bool, cap_tokens: int) -> Index:
-        """A workspace's index never sees a secret. One that has grown past `cap_tokens` starts afresh."""
+        """Return the index of a group of sessions, emptied past `cap_tokens`. A workspace's index masks secrets."""
         return self._get((tenant, name, in_workspace), lambda old: old.tokens > cap_tokens)
 
     def _get(self, key: Key, outgrown: Callable[[Index], bool]) -> Index:
@@ -55,7 +55,7 @@ class HotIndexes:
                 self._indexes[tenant, name, in_workspace] = index
 
     def drop(self, tenant: str, page_ids: frozenset[str] | None) -> None:
-        """Every index that holds one of these pages, or with None all of the tenant's."""
+        """Drop every index that holds one of these pages, or with None all of the tenant's indexes."""
         with self._lock:
             for key, index in self._all().items():
                 if key[0] == tenant and (page_ids is None or index.numbers(page_ids)):

@@ -75,7 +75,7 @@ class Measured(NamedTuple):
 
 
 def _key(page: Page) -> tuple[str, str, int]:
-    """A span keeps its id while results join it or its client rewords it, so more tells its versions apart."""
+    """Identify one version of a page. Its id is not enough, since results may join it or its client may reword it."""
     return page.id, page.entries[-1].id, hash((page.tokens, *(entry.message.content_hash for entry in page.entries)))
 
 
@@ -126,7 +126,7 @@ class Index:
         return 2 * self._text_bytes + _PAGE_BYTES * len(self.pages) + chunks + self._postings.size_bytes
 
     def _followed(self, pages: list[Page]) -> Ints:
-        """The numbers of as many of these as the last path began with."""
+        """Return the numbers of the leading pages that these share with the path that was last followed."""
         before, numbers = self._path
         shared, step = min(len(before), len(pages)), 1
         # Lists compare by identity first, so a reused prefix costs next to nothing.
@@ -135,7 +135,7 @@ class Index:
         return numbers[:shared]
 
     def follow(self, path: Sequence[Page]) -> Ints:
-        """`add` for a conversation's path: the work grows with what differs from the path before."""
+        """Index a conversation's pages like `add`, but spend time only on those that differ from the last call's."""
         pages = list(path)
         shared = len(known := self._followed(pages))
         numbers = np.concatenate((known, self.add(pages[shared:], pages[shared - 1] if shared else None)))
@@ -240,21 +240,21 @@ class Index:
         return (self._first.values[numbers] - starts).repeat(sizes) + np.arange(sizes.sum()), starts
 
     def wanted(self, numbers: Ints, *, bulk: bool = False) -> Ints:
-        """Their chunks that lack a vector, or with `bulk` a rough one. The user's are first, and then the newest."""
+        """Return the chunks that lack a vector, or with `bulk` a rough one: the user's first, then the newest."""
         with self._lock:
             chunks = self._chunks(numbers)[0][::-1]
             chunks = chunks[self._state.values[chunks] == (_BULK if bulk else _WANTED)]
             return np.asarray(chunks[np.argsort(self.kinds(self._page.values[chunks]), kind="stable")])
 
     def promising(self, numbers: Ints, vector: Floats, limit: int) -> Ints:
-        """Of the chunks of tool output that promise most for a question, those that have only a rough vector."""
+        """Pick the `limit` most promising chunks of tool output, and return those that have only a rough vector."""
         with self._lock:
             chunks = self._chunks(numbers[self.kinds(numbers) == OUTPUT])[0]
             if not (len(chunks) and self._bits):
                 return chunks[:0]
-            novelty = self._novelty.values[chunks]
-            promise = lines.promise(self._cosines(chunks, vector, _novel(novelty)), novelty)
-            chunks = chunks[np.argsort(-promise)[:limit]]
+            novelty, spans = self._novelty.values[chunks], self._spans.values.take(chunks, axis=0)
+            cosine = self._cosines(chunks, vector, _novel(novelty))
+            chunks = chunks[lines.most_promising(cosine, novelty, spans[:, 1] - spans[:, 0], limit)]
             return np.asarray(chunks[self._state.values[chunks] == _ROUGH])
 
     def typed(self, numbers: Ints, limit: int) -> tuple[list[int], list[str], Vectors, Floats]:

@@ -13,6 +13,7 @@ from memex.policies.text import bm25
 from memex.search.hot.index import Index
 
 _MAX_TERMS = 64
+"""Each takes one bit of `Matches.present`."""
 _LENGTH_DAMPING = 0.5
 
 
@@ -32,7 +33,8 @@ def _join(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
 
 def match(parts: Sequence[Part], query: Query, vector: Floats | None, in_view: frozenset[str] = frozenset()) -> Matches:
     """`parts` must hold at least one page."""
-    wanted = sorted(query.weights.items(), key=lambda item: -item[1])[:_MAX_TERMS]
+    heaviest = set(sorted(query.weights, key=lambda term: -query.weights[term])[:_MAX_TERMS])
+    wanted = [(term, weight) for term, weight in query.weights.items() if term in heaviest]
     terms = np.array([term for term, _ in wanted], np.int64)
     measured = [part.index.measure(part.numbers, terms, vector) for part in parts]
     facts, lengths = _join([m.facts for m in measured]), _join([m.lengths for m in measured])
@@ -57,6 +59,8 @@ def match(parts: Sequence[Part], query: Query, vector: Floats | None, in_view: f
     weights = (rarity * np.array([weight for _, weight in wanted])).astype(np.float32)
     saturation = bm25.saturation(times, lengths[chunks], max(1.0, lengths.mean()), _LENGTH_DAMPING)
     lexical = np.bincount(chunks, weights[which] * (bm25.K1 + 1) * saturation, len(lengths))
+    present = np.zeros(len(lengths), np.uint64)
+    np.add.at(present, chunks, np.uint64(1) << which.astype(np.uint64))
 
     first = sizes.cumsum() - sizes
 
@@ -80,6 +84,7 @@ def match(parts: Sequence[Part], query: Query, vector: Floats | None, in_view: f
         counts=counts,
         weights=weights,
         lexical=lexical.astype(np.float32),
+        present=present,
         cosine=_join([m.cosine for m in measured]),
         page_cosine=_join([m.page_cosine for m in measured]),
         lasting=_join([m.lasting for m in measured]),

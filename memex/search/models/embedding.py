@@ -25,7 +25,7 @@ from memex.search.models.rough import RoughEncoder
 _CACHED_VECTORS = 32_768
 _RETRY_S = 300
 _LOOK_UP_CHUNKS, _ENCODE_CHUNKS, _ROUGH_CHUNKS = 4096, 32, 128
-_SHARPENED_CHUNKS, _SHARPENED_CHARS = 40, 2000
+_SHORT_LINE_CHARS = 50
 _REST_SHARE = 0.6
 
 
@@ -55,12 +55,12 @@ class Embeddings:
         self._encoder: Encoder | None = None
         self._rough: Callable[[Sequence[str]], Vectors]
         self._kinds: Classifier
-        """These two are set with the encoder."""
+        """`_rough` and `_kinds` are set when the encoder loads."""
         self._retry_at = 0.0
         self.downloading = False
 
     def encoder(self, *, download: bool = False) -> Encoder | None:
-        """None while there is none to be had. A download runs on a thread of its own."""
+        """Return the encoder, or None if it is off, broken or still downloading. A download runs on its own thread."""
         if self._encoder or self.downloading or not (self._given or self._settings.encoder):
             return self._encoder
         with self._loading:
@@ -128,12 +128,12 @@ class Embeddings:
         return made
 
     def of_texts(self, tenant: str, texts: Mapping[int, str]) -> dict[int, bytes]:
-        """By key. Some are missing if the encoder fails."""
+        """Return the vector of each text by its key. Some are missing if the encoder fails."""
         found = self._known(tenant, list(texts), True)
         return found | self._encode({key: text for key, text in texts.items() if key not in found})
 
     def rough(self, texts: Sequence[str]) -> Vectors | None:
-        """They are made anew each time, which costs less than reading them."""
+        """Return rough vectors. They are not stored, since making them costs less than reading them."""
         with self._health.guard("encoder"):
             return self._rough(texts) if texts and self._encoder else None
         return None
@@ -195,21 +195,19 @@ class Embeddings:
             index.set_vectors(chunks, vectors, rough=True)
         return True
 
-    def sharpen(self, tenant: str, index: Index, numbers: Ints, vector: Floats) -> None:
+    def sharpen(self, tenant: str, index: Index, numbers: Ints, vector: Floats, limit_chars: int) -> None:
         """Give the lines of tool output that seem nearest to a question the encoder's own vectors."""
-        chunks = index.promising(numbers, vector, _SHARPENED_CHUNKS)
+        chunks = index.promising(numbers, vector, limit_chars // _SHORT_LINE_CHARS)
         texts = [gist(text) for text in index.texts(chunks)]
         places = zip(chunks.tolist(), texts, accumulate(map(len, texts)), strict=True)
-        rows = [
-            (chunk, key_of(tenant, "gist", text), text) for chunk, text, total in places if total <= _SHARPENED_CHARS
-        ]
+        rows = [(chunk, key_of(tenant, "gist", text), text) for chunk, text, total in places if total <= limit_chars]
         rows = self._set(index, rows, self._known(tenant, [key for _, key, _ in rows], False))
         self._set(index, rows, self._encode({key: text for _, key, text in rows}))
 
     def _set(
         self, index: Index, rows: list[tuple[int, int, str]], found: Mapping[int, bytes]
     ) -> list[tuple[int, int, str]]:
-        """Returns the rows that `found` has nothing for."""
+        """Give the index the vectors in `found`, and return the rows that still lack one."""
         if have := [(chunk, found[key]) for chunk, key, _ in rows if key in found]:
             vectors = unpack([vector for _, vector in have])
             index.set_vectors(np.array([chunk for chunk, _ in have]), vectors, self.lasting(vectors))

@@ -127,10 +127,13 @@ class OnnxEncoder:
         return any(not word.isascii() or len(self.pieces(word)) * _PIECE_LETTERS <= len(word) for word in words)
 
     def encode_pieces(self, pieces: Sequence[int]) -> Vectors:
-        """Each as a text of its own."""
-        frame = self._pieces("")
-        rows = [[*frame[:1], piece, *frame[1:]] for piece in pieces]
-        step = _BATCH_PIECES // 3
+        """A vector for each word piece by itself.
+
+        A piece follows the model's opening mark but gets no closing one. That costs a third less than a whole text
+        does, and the sums of such vectors find more.
+        """
+        opening = self._pieces("")[:1]
+        rows, step = [[*opening, piece] for piece in pieces], _BATCH_PIECES // 2
         return np.concatenate([self._run(rows[start : start + step]) for start in range(0, len(rows), step)])
 
     def _run(self, rows: list[list[int]]) -> Vectors:

@@ -37,7 +37,7 @@ def basis() -> Weights:
 
 @dataclass(frozen=True, slots=True)
 class _Head:
-    """One of the graph's two models. The other runs on no rows."""
+    """One of the two models in the ONNX graph. To run it, the other one is given an empty input."""
 
     session: Any
     name: str
@@ -123,7 +123,7 @@ class Selectors:
         self._loaded: dict[Path | str, tuple[object, Any]] = {}
 
     def choose(self, tenant: str, policy: RecallPolicy, plain: Selector) -> tuple[Selector, str | None]:
-        """The policy's selector and, where it had to do without a model, the name of what is broken."""
+        """Return the policy's selector and, if a model could not be loaded, the name of the broken part."""
         selector, broken = plain, None
         if policy.selector == "learned":
             path = policy.model_path(self._data_dir, tenant)

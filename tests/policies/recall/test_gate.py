@@ -7,6 +7,8 @@ from memex.config.recall import RecallPolicy
 from memex.config.schema import Policy
 from memex.policies.budget import Budget
 from memex.policies.recall.gate import NeedGate
+from memex.policies.recall.packing import ValuePacker
+from memex.policies.recall.selector import Selector
 from memex.policies.situation import Situation
 from tests.support.recall import filler, select
 
@@ -76,7 +78,8 @@ def test_a_question_that_the_view_answers_gets_nothing():
 
 
 def test_recall_slows_down_once_it_has_had_its_share_of_the_window():
-    sizes = [select(MANY, "Which forms did the dentist want?", spent_tokens=spent).tokens for spent in (0, 3000, 4000)]
+    question, fills = "Which forms did the dentist want?", Selector(assembler=ValuePacker(price=0))
+    sizes = [select(MANY, question, selector=fills, spent_tokens=spent).tokens for spent in (0, 3000, 4000)]
     assert 1700 < sizes[0] <= 1800 and 900 < sizes[1] <= 1000 and 500 < sizes[2] <= 600
 
 

@@ -11,10 +11,14 @@ from hypothesis import strategies as st
 from memex.config.recall import RecallPolicy
 from memex.policies import tokens
 from memex.policies.recall.features import features, glance
-from memex.policies.recall.query import from_text
+from memex.policies.recall.query import from_situation, from_text
 from memex.policies.recall.ranking import Candidates
 from memex.policies.recall.selector import Selector
+from memex.policies.situation import Situation
 from memex.policies.text.analyzer import terms
+from memex.policies.text.chunker import LineChunker
+from memex.search.hot.index import Index
+from memex.search.hot.scoring import Part, match
 from tests.support.chat import prose
 from tests.support.recall import DAY_S, NOW, filler, pages, select
 
@@ -84,6 +88,25 @@ def test_short_pages_beat_a_long_one_of_like_worth():
     assert set(said) <= set(positions(select(turns, WHERE, policy=RecallPolicy(budget_tokens=300))))
 
 
+def test_words_that_stand_together_in_the_question_count_for_more_in_one_sentence():
+    apart, together = "The spare wheel is in the shed behind the house. The key of the shed is lost again.", KEY
+    index = Index(LineChunker(fine_tokens=12))
+    query = from_text(WHERE)
+    matches = match([Part(index, index.add(pages(*filler(said={4: apart, 20: together}))))], query, None)
+    phrase = features(matches, query, glance(matches, query), np.array([4, 20]))["phrase"]
+    assert phrase[0] == 0 < phrase[1]
+
+
+def test_ongoing_work_gets_the_whole_of_the_latest_plan_and_a_question_only_its_passage():
+    rng = random.Random(0)
+    steps = [f"Step {at}: {prose(rng, 14)}." for at in range(20)]
+    turns = filler(said={31: "\n".join(["Here is the plan for the greenhouse, with a budget of 900.", *steps])})
+    going_on = "Hello again. The greenhouse plan looks fine to me. Let's carry on with it, starting this weekend."
+    assert all(step in select(turns, going_on, policy=RecallPolicy(gate=False)).text for step in steps)
+    tight = select(turns, "What was the budget for the greenhouse?", policy=RecallPolicy(budget_tokens=250)).text
+    assert "900" in tight and steps[-1] not in tight
+
+
 def test_a_repeat_is_quoted_once_but_a_changed_value_is_no_repeat():
     text = select(filler(said={4: KEY, 10: KEY, 16: KEY.upper(), 22: KEY.replace("blue", "green")}), WHERE).text
     assert (text.lower().count("blue flowerpot"), text.count("green flowerpot")) == (1, 1)
@@ -94,6 +117,11 @@ def test_nothing_that_the_view_holds_or_quotes_comes_back():
     first = select(filler(said={4: KEY}), WHERE)
     assert "flowerpot" in first.text
     assert "flowerpot" not in select(filler(said={4: KEY}), WHERE, shown=(first.text,)).text
+
+
+@pytest.mark.parametrize("question", ["Where does Müller live?", "Где Мюллер?", "What’s Müller’s city?"])
+def test_a_short_question_with_a_letter_outside_ascii_is_no_follow_up(question):
+    assert not from_situation(Situation(question, (("user", "What is my tabby cat called?"),))).follows_up
 
 
 def test_what_was_left_out_is_named():
