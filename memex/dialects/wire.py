@@ -80,7 +80,9 @@ def _slices(raw: bytes) -> list[bytes]:
 
 def join_array(items: Iterable[bytes]) -> bytes:
     """The reverse of `split_array`."""
-    return b"[%s]" % b",".join(items)
+    # One join, since the items may be megabytes long.
+    parts = [part for item in items for part in (b",", item)]
+    return b"".join([b"[", *parts[1:], b"]"])
 
 
 def join_object(fields: Mapping[str, bytes]) -> bytes:

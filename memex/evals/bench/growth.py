@@ -26,6 +26,7 @@ import memex
 from memex.errors import MemexError
 from memex.evals.harness.rig import Rig, stage
 from memex.evals.harness.scripted import tool_call
+from memex.policies.transcript import conventions
 
 MOST_GROWTH = 30
 """The highest ratio that passes. Linear time grows 10 times and quadratic 100; the margin is for caches and noise."""
@@ -115,6 +116,9 @@ def subjects() -> Iterator[Subject]:
     trees = {
         module: list(ast.walk(ast.parse(inspect.getsource(module)))) for module in modules if _may_hold_patterns(module)
     }
+    for kind, patterns in conventions.all_patterns().items():
+        for at, pattern in enumerate(patterns):
+            yield Subject(f"conventions.yaml: {kind}[{at}]", _matcher(pattern, False), _texts([pattern]))
     for module in modules:
         own = list(_patterns(module, trees)) if module in trees else []
         for name, pattern, anchored in own:

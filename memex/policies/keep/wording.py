@@ -3,7 +3,8 @@
 from collections.abc import Collection, Sequence
 
 from memex.policies import tuning
-from memex.policies.transcript import conventions, outcomes, shell
+from memex.policies.transcript import conventions, outcomes
+from memex.policies.transcript.here_documents import without_documents
 from memex.policies.transcript.outcomes import Outcome
 from memex.policies.transcript.steps import Action
 
@@ -41,7 +42,7 @@ def call(action: Action, limit_chars: int = tuning.COMMAND_LINE_CHARS) -> str:
     """Describe a tool call. A command that writes files is shown without their text, which may have changed since."""
     if command := action.command:
         writes = action.effects.anything or ">" in command.partition("\n")[0].replace(">&", "")
-        bare = shell.without_documents(command) if writes else command
+        bare = without_documents(command) if writes else command
         return f"{action.call.name}: {opening(bare, limit_chars)}{' […]' * (bare != command)}"
     given = ", ".join(f"{key}={value}" if key else str(value) for key, value in action.given.items())
     return f"{action.call.name}({opening(given, limit_chars)})"

@@ -3,7 +3,7 @@
 import re
 
 # JSON that was put into JSON again has its backslashes doubled.
-_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrt])")
+_ESCAPE = re.compile(r"(?<!\\)\\++(?:u([0-9a-fA-F]{4})|[nrt])")
 
 
 def unescape(text: str) -> str:

@@ -9,6 +9,7 @@ action may have changed has unknown text, because a missing file costs the model
 - `conventions`: clients' tool names and wordings, read from `conventions.yaml`
 - `changes`: what a call asks to write
 - `shell`: what a command reads, and which files it may change
+- `here_documents`: the texts that a command holds between `<<NAME` and `NAME`
 - `outcomes`: how a call ended
 - `readings`: the text of a file in a result
 - `steps`: a history as steps, whether its calls are native or plain text

@@ -60,6 +60,11 @@ def commands(kind: str) -> frozenset[str]:
     return frozenset(_table()["commands"][kind])
 
 
+def all_patterns() -> dict[str, list[re.Pattern[str]]]:
+    """The pattern of every wording, by its kind."""
+    return {kind: _patterns(kind) for kind in _table()["wordings"]}
+
+
 @cache
 def _patterns(kind: str) -> list[re.Pattern[str]]:
     return [re.compile(pattern, re.MULTILINE) for pattern in _table()["wordings"][kind]]

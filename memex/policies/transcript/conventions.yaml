@@ -94,9 +94,9 @@ wordings:
   changing_title: ['(?i)\b(?:fix|implement|apply|address|resolve|update|add|write|refactor|remove)']
   conflict: ['(?m)^CONFLICT \(']
   verdict: ['(?i)\b\d+ (?:passed|passing|tests?,)|\A(?:ok|PASS)\b|\btest result:']
-  trouble: ['\b(?:FAIL(?:ED|URE)?|ERROR|[Ee]rror|panic|Traceback|fatal|[1-9]\d* (?:failed|failures?|issues?))\b|\w(?:Error|Exception)\b|^E  |^\s*\S+\.\w+:\d+(?::\d+)?: ']
+  trouble: ['\b(?:FAIL(?:ED|URE)?|ERROR|[Ee]rror|panic|Traceback|fatal|[1-9]\d* (?:failed|failures?|issues?))\b|\w(?:Error|Exception)\b|^E  |^[ \t]*+\S+\.\w+:\d+(?::\d+)?: ']
   # Of a line of code.
-  defines: ['^\s*(?:(?:export|pub|async|public|private|protected|static|default|abstract)\s+)*(?:func(?:tion)?|defp?|class|type|fn|interface|struct|enum|trait|defmodule)\s+(?:\([^)\n]*\)\s*)?(?P<name>[\w.]+)']
+  defines: ['^[ \t]*+(?:(?:export|pub|async|public|private|protected|static|default|abstract)\s+)*(?:func(?:tion)?|defp?|class|type|fn|interface|struct|enum|trait|defmodule)\s+(?:\([^)\n]*\)\s*)?(?P<name>[\w.]+)']
   container: ['\b(?:class|impl|defmodule|module|namespace|interface|object|describe|trait)\b']
   continues: ['\A(?:[})\]]|(?:end|else|elif|except|catch|finally)\b)']
   comment: ['\A(?://|/\*|\*|#|--|@)']

@@ -11,7 +11,7 @@ from memex.policies.messages import Result
 from memex.policies.transcript import conventions
 
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]{0,400}(?:\x07|\x1b\\))")
-_VARYING = re.compile(r"\S*[/\\.]\w\S*|(?<!\d)[1-9]\d*")
+_VARYING = re.compile(r"(?<!\S)\S*[/\\.]\w\S*|(?<!\d)[1-9]\d*")
 
 
 class Outcome(StrEnum):

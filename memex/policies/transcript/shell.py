@@ -10,9 +10,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from memex.policies import code, tuning
-from memex.policies.transcript import conventions
+from memex.policies.transcript import conventions, here_documents
+from memex.policies.transcript.here_documents import without_documents
 
-_HERE_DOCUMENT = re.compile(r"<<-? ?(['\"]?)(\w{1,32})\1([^\n]*)\n(.*?)^\s*\2$", re.DOTALL | re.MULTILINE)
 _TOKEN = re.compile(
     r"""\#[^\n]*|[\d&]?>[>|]?(?:&[\d-])?|[;&|\n()`<]|(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s'"\\;&|<>()`])+"""
 )
@@ -23,7 +23,7 @@ _VAGUE = re.compile(r"[${][^/]*/?$|(?:^|/)\.{1,3}/?$|^[/~]?$")
 _EXPANDS = re.compile(r"[*?$\[{]")
 _IN_PLACE = re.compile(r"-[a-zA-Z]*i|--in-place")
 _IN_PLACE_EDITORS = frozenset(("sed", "perl"))
-_IMPORT = re.compile(r"(?:^|[;\"'])\s*(?:import (\w+(?:, ?\w+)*)|from (\w+))", re.MULTILINE)
+_IMPORT = re.compile(r"(?:^|[;\"'])[ \t]*+(?:import (\w+(?:, ?\w+)*)|from (\w+))", re.MULTILINE)
 _RANGES = re.compile(r"\d+,\d+p(?:; ?\d+,\d+p)*")
 _KINDS = ("unknown", "look", "test", "harmless", "named", "runner")
 _SEPARATORS = frozenset(";&|\n()`")
@@ -89,11 +89,6 @@ def effects(command: str, folder: str = "", output: str = "") -> Effects:
     ranges = () if total.acts else _printed([words for words, _ in parts])
     prints = tuple(one._replace(path=_joined(folder, one.path)) for one in ranges)
     return replace(total, programs=programs, prints=prints, writes=_whole_file(command, parts, folder))
-
-
-def without_documents(command: str) -> str:
-    """The command without the bodies of its here-documents."""
-    return _HERE_DOCUMENT.sub(r"<<\2\3", command) if "<<" in command else command
 
 
 def _simple_commands(script: str) -> Iterator[tuple[list[str], list[str]]]:
@@ -243,10 +238,10 @@ def _is_pager(words: Sequence[str]) -> bool:
 
 
 def _whole_file(command: str, parts: Sequence[tuple[list[str], list[str]]], folder: str) -> tuple[str, str] | None:
-    document = _HERE_DOCUMENT.search(command) if "<<" in command else None
+    document = next(here_documents.find(command), None)
     if document is None or len(parts) != 1 or parts[0][0] != ["cat"] or len(parts[0][1]) != 1:
         return None
     # The shell expands an unquoted document, and an appended one is not the whole file.
-    if ">>" in without_documents(command) or not (document[1] or {"$", "`", "\\"}.isdisjoint(document[4])):
+    if ">>" in without_documents(command) or not (document.is_quoted or {"$", "`", "\\"}.isdisjoint(document.text)):
         return None
-    return _joined(folder, parts[0][1][0]), document[4]
+    return _joined(folder, parts[0][1][0]), document.text

@@ -16,7 +16,7 @@ from memex.policies.transcript.steps import Step, recent_pages, steps, text_resu
 from memex.policies.views import History
 
 _DIGITS = re.compile(r"\d+")
-_TIMES = re.compile(r"\d+(?:[-:/.T]\d+)+")
+_TIMES = re.compile(r"(?<!\d)\d++(?:[-:/.T]\d+)+")
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from memex.policies.transcript import shell
+from memex.policies.transcript import here_documents, shell
 from memex.policies.transcript.changes import Change
 from memex.policies.transcript.outcomes import Outcome
 from tests.support.pager import bash, call, edit, steps_of
@@ -88,3 +88,16 @@ def test_a_formatter_that_a_commit_runs_is_known_by_its_output():
 def test_a_removed_sql_comment_is_a_line_and_no_header(patch):
     (action,) = steps_of(call("apply_patch", {"patch": patch}, "Done"))[0].actions
     assert action.changes == (Change("q.sql", "-- from old/table.sql\nselect 1;\n", "select 1;\n"),)
+
+
+@pytest.mark.parametrize(
+    ("command", "bare", "texts"),
+    [
+        ("cat > a <<'EOF' && ls\none\n\n  EOF\necho <<B\nB", "cat > a <<EOF && ls\necho <<B", ["one\n\n", ""]),
+        ("echo $((1 << n))\ncat <<-X\n<<Y\nX\nY", "echo $((1 << n))\ncat <<X\nY", ["<<Y\n"]),
+        ("cat <<EOF\nnever closed", "cat <<EOF\nnever closed", []),
+    ],
+)
+def test_a_here_document_ends_at_its_own_name(command, bare, texts):
+    assert here_documents.without_documents(command) == bare
+    assert [document.text for document in here_documents.find(command)] == texts
