@@ -95,6 +95,11 @@ def _roles_differ(matches: Matches) -> float:
     return min(1.0, max(0.0, 2 * float(sizes[ASSISTANT] - sizes[USER]) - 0.6))
 
 
+def is_between_people(matches: Matches) -> bool:
+    """Whether both sides write alike and no tool is used, as in a transcript of two people talking."""
+    return _roles_differ(matches) < 0.5 and not (matches.facts["kind"] == OUTPUT).any()
+
+
 def _phrases(matches: Matches) -> Floats:
     """By page, the summed rarity of the query's pairs of adjacent terms that it has within one chunk."""
     pairs = np.bitwise_or.reduceat(matches.present & (matches.present >> np.uint64(1)), matches.first)

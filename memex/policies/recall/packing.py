@@ -14,7 +14,7 @@ import numpy as np
 
 from memex.policies.recall.block import NOTE, Block
 from memex.policies.recall.excerpts import excerpt
-from memex.policies.recall.features import days
+from memex.policies.recall.features import days, is_between_people
 from memex.policies.recall.matches import OUTPUT, Floats
 from memex.policies.recall.query import Query
 from memex.policies.recall.ranking import Candidates, odds_of, ongoing_chance
@@ -33,6 +33,9 @@ _PLAIN_COVERAGE = 0.4
 """A chunk with this much of the question's words, by weight, has not got them by chance."""
 _THOROUGH_PRICE = 0.7
 """The factor on the price for a list or for advice, which one missing item or one forgotten allergy makes wrong."""
+_UNCALIBRATED_PRICE = 0.5
+"""The factor on the price in a chat between people. No such chat is among those that the ranker is fitted on, so its
+confidence there is trusted less, and quoting goes on for longer."""
 _LABEL_TOKENS = 8
 _MISSES = 4
 _OMITTED = 10
@@ -115,10 +118,13 @@ class ValuePacker:
     price: float | None = None
     """Quoting stops at offers that bring less than this share of the evidence per budget. None is the shipped price."""
 
-    def _token_price(self, query: Query, budget_tokens: int) -> float:
-        price = shipped("packer")["price"] if self.price is None else self.price
-        thorough = query.needs_many or query.chances.advice > 0.5
-        return price * (_THOROUGH_PRICE if thorough else 1) / max(budget_tokens, 1)
+    def _token_price(self, candidates: Candidates, budget_tokens: int) -> float:
+        price, query = shipped("packer")["price"] if self.price is None else self.price, candidates.query
+        if query.needs_many or query.chances.advice > 0.5:
+            price *= _THOROUGH_PRICE
+        if is_between_people(candidates.matches):
+            price *= _UNCALIBRATED_PRICE
+        return price / max(budget_tokens, 1)
 
     def assemble(self, candidates: Candidates, confidence: Floats, room: Room) -> Recall:
         matches, pages = candidates.matches, candidates.pages
@@ -128,7 +134,7 @@ class ValuePacker:
             return Recall()
         if price is None:
             shares = _shares(odds_of(shares), candidates.query)
-            price = self._token_price(candidates.query, room.budget_tokens)
+            price = self._token_price(candidates, room.budget_tokens)
         scores = candidates.chunk_scores()
         offers = _offers(candidates, scores, room.page_tokens)
         values = offers.values(shares * (confidence >= room.floor))

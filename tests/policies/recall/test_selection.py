@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from memex.config.recall import RecallPolicy
 from memex.policies import tokens
-from memex.policies.recall.features import features, glance
+from memex.policies.recall.features import features, glance, is_between_people
 from memex.policies.recall.query import from_situation, from_text
 from memex.policies.recall.ranking import Candidates
 from memex.policies.recall.selector import Selector
@@ -105,6 +105,16 @@ def test_ongoing_work_gets_the_whole_of_the_latest_plan_and_a_question_only_its_
     assert all(step in select(turns, going_on, policy=RecallPolicy(gate=False)).text for step in steps)
     tight = select(turns, "What was the budget for the greenhouse?", policy=RecallPolicy(budget_tokens=250)).text
     assert "900" in tight and steps[-1] not in tight
+
+
+def test_a_chat_between_people_is_told_from_one_with_an_assistant_or_an_agent():
+    def between_people(turns):
+        index = Index(LineChunker())
+        return is_between_people(match([Part(index, index.add(pages(*turns)))], from_text(WHERE), None))
+
+    assert between_people(filler())
+    assert not between_people(text * (1 + 9 * (at % 2)) for at, text in enumerate(filler()))
+    assert not between_people([*filler(), ("tool", "total 0")])
 
 
 def test_a_repeat_is_quoted_once_but_a_changed_value_is_no_repeat():
