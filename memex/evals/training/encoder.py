@@ -44,6 +44,8 @@ class _Scores(torch.nn.Module):  # type: ignore[misc,unused-ignore]
 
 def _pretrained(name: str) -> tuple[Any, bytes]:
     """The model with all but its top layers frozen, and its tokenizer's file. A hub model is downloaded once."""
+    if (name.count("/") > 1 or name.startswith((".", "/"))) and not Path(name).is_dir():
+        raise BadInput(f"Cannot load the base model: there is no folder {name}.")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
