@@ -1,12 +1,16 @@
 """What is paged in behind a view's newest message: recall for a user's message, and a touch for an agent's step."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from memex.policies import tokens
 from memex.policies.context import Context
 from memex.policies.keep import touches
 from memex.policies.materializer import view_tokens
+from memex.policies.pages import Page
 from memex.policies.situation import Recall, Situation
+from memex.policies.transcript import files
+from memex.policies.transcript.steps import recent_pages, steps, text_results
 from memex.policies.views import Edit, Reason, View
 
 _RECENT_MESSAGES = 6
@@ -45,6 +49,7 @@ def situation(context: Context, view: View, spare_tokens: int) -> Situation | No
         task=next(entry.message.text for entry in history.entries if entry.message.role == "user"),
         in_view=frozenset(page.id for page in view.whole_pages(history)),
         shown=tuple(edit.append for edit in view.edits.values() if edit.append),
+        replaced=_replaced_lines(history.pages),
         budget_tokens=limit,
         overview_tokens=min(budget.overview_tokens, most),
         spent_tokens=view.recall_tokens,
@@ -52,7 +57,16 @@ def situation(context: Context, view: View, spare_tokens: int) -> Situation | No
         epoch_start=fresh_epoch,
         steps_since=len(later),
         now=context.now,
+        search_tool=next(iter(view.epoch.tool_names), ""),
     )
+
+
+def _replaced_lines(pages: Sequence[Page]) -> frozenset[str]:
+    if not any(page.role == "tool" for page in pages):
+        return frozenset()
+    recent = recent_pages(pages)
+    known = steps(recent, text_results(recent))
+    return frozenset(files.replaced_lines(known, files.after(known)))
 
 
 def room(context: Context, view: View) -> int:

@@ -17,6 +17,8 @@ class Situation:
     """Ids of the pages that the view holds whole."""
     shown: tuple[str, ...] = ()
     """Archived text that the view already quotes: the catalog and this epoch's earlier recall."""
+    replaced: frozenset[str] = frozenset()
+    """Lines that the agent's edits have taken out of files. Quoting one would show text that is no longer there."""
     budget_tokens: int = 0
     """The most that the rendered block may take, labels and delimiters included."""
     overview_tokens: int = 0

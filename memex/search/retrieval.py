@@ -16,6 +16,7 @@ from memex.policies.recall.matches import Floats, Matches
 from memex.policies.recall.query import Query
 from memex.policies.recall.selector import Selector, hits
 from memex.policies.recall.shortlist import shortlist
+from memex.policies.recall.subjects import worth_searching
 from memex.policies.recall.tools import Filters, Hit, Opened, Opening
 from memex.policies.situation import Recall, Situation
 from memex.policies.text import dates
@@ -35,6 +36,14 @@ _AWAITED_TOKENS, _SHORTLIST_TOKENS = 250_000, 20_000
 
 def _stated(parts: Sequence[Part], subjects: Sequence[str]) -> list[Fact]:
     return resolve(pair for part in parts for pair in part.index.triples(part.numbers, subjects))
+
+
+def _without_idle_output(part: Part, query: Query, in_view: frozenset[str]) -> Part:
+    is_step = np.array([part.index.pages[number].role == "tool" for number in part.numbers.tolist()], np.bool_)
+    if not is_step.any():
+        return part
+    worth = worth_searching(match([part], query, None, in_view), query)
+    return replace(part, numbers=part.numbers[worth | ~is_step])
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,7 +110,10 @@ class Retrieval:
             matches = replace(matches, standing=np.array([standing.get(page_id, 0) for page_id in ids], np.float32))
         return matches
 
-    def matches(self, pool: Pool, others: OtherSessions | None, situation: Situation) -> tuple[Matches, Query] | None:
+    def matches(
+        self, pool: Pool, others: OtherSessions | None, situation: Situation, *, gated: bool = False
+    ) -> tuple[Matches, Query] | None:
+        """All pages in reach against the newest message. If `gated`, without the tool output that it has no use for."""
         query = queries.from_situation(situation)
         early = self._early(pool, query.text)
         query, vector = self.gatherer.embeddings.of_query(
@@ -112,6 +124,8 @@ class Retrieval:
         if pool.pages and pool.pages[-1].id in situation.in_view:
             # The question would be its own best match.
             own = replace(own, numbers=own.numbers[:-1])
+        if gated and not queries.is_step(situation):
+            own = _without_idle_output(own, query, situation.in_view)
         seconds = patience_s if len(pool.pages) == 1 else min(patience_s, _TOP_UP_S)
         matches = self._match(pool.tenant, [own], others, query, vector, seconds, situation.in_view)
         return (matches, query) if matches else None
@@ -120,7 +134,7 @@ class Retrieval:
         self, pool: Pool, others: OtherSessions | None, situation: Situation, policy: RecallPolicy, selector: Selector
     ) -> Recall:
         opens = not policy.gate or selector.gate.opens(situation)
-        found = self.matches(pool, others, situation) if opens else None
+        found = self.matches(pool, others, situation, gated=policy.gate) if opens else None
         return selector.select(*found, situation, policy) if found else Recall()
 
     def search(

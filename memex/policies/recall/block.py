@@ -1,13 +1,16 @@
 """The text of a recall: one labelled line for each page, in order, under the day on which it was said."""
 
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
+from itertools import groupby
 from typing import NamedTuple
 
 from memex.policies import tokens
 from memex.policies.pages import Page
 from memex.policies.quoting import defuse, quote
+from memex.policies.recall import labels
 from memex.policies.recall.excerpts import GAP
 from memex.policies.recall.matches import Source
 from memex.policies.text.analyzer import UNSPACED
@@ -63,11 +66,32 @@ def _place(origin: str) -> str:
     return f", session {origin}" if origin else ""
 
 
+def _without_lines(runs: Sequence[str], lines: Collection[str]) -> list[str]:
+    """The runs, cut where they hold one of these lines. An empty run marks an end that was cut."""
+    kept: list[str] = []
+    for run in runs:
+        if found := [line for line in lines if line in run]:
+            parts = groupby(run.split("\n"), lambda one: any(line in one for line in found))
+            kept += ["" if holds else "\n".join(part).strip() for holds, part in parts]
+        else:
+            kept.append(run)
+    return [run for at, run in enumerate(kept) if run or at in (0, len(kept) - 1)]
+
+
 class Block:
     """Collects quotes within a budget. Lines end in a line break and open with none, so their tokens add up exactly."""
 
-    def __init__(self, budget_tokens: int, page_tokens: int, shown: Sequence[str], note: str = NOTE) -> None:
+    def __init__(
+        self,
+        budget_tokens: int,
+        page_tokens: int,
+        shown: Sequence[str],
+        note: str = NOTE,
+        replaced: Collection[str] = (),
+    ) -> None:
         self._note = note
+        # In a call's arguments, a line stands escaped.
+        self._replaced = {form for line in replaced for form in (line, json.dumps(line, ensure_ascii=False)[1:-1])}
         self.lines: dict[int, Line] = {}
         self.left = budget_tokens - _frame_tokens(note)
         self._budget_tokens, self._page_tokens = budget_tokens, page_tokens
@@ -81,6 +105,8 @@ class Block:
         # Half a surrogate pair counts as its replacement does, so it can wait for `quote`.
         runs = [defuse(run) if "<" in run else run for run in runs]
         runs = [run for run in runs if not run or run not in self._shown]
+        if source.page.role == "tool" and self._replaced:
+            runs = _without_lines(runs, self._replaced)
         body = GAP.join(runs).strip()
         lower = body.lower()
         words = frozenset(lower.split() if lower.count(" ") * _SPACED_CHARS > len(lower) else _WORD.findall(lower))
@@ -88,7 +114,7 @@ class Block:
         if not any(runs) or (not held and any(len(words) > 0.8 * len(o) for o in filter(words.issubset, self._words))):
             return True
         page, stamped = source.page, stamp(body).day == day
-        label = f"{page.id if source.origin else f'#{page.position}'} {page.role}:"
+        label = labels.label(source, runs)
         text, cost, heading = f"{label} {body}\n", _line_tokens(label, body, page), 0
         if (source.origin, day) not in self._headed and (source.origin or not stamped):
             heading = _heading(day, _place(source.origin))[1]

@@ -6,7 +6,7 @@ first, until the budget is full or the value falls under a price. Where one page
 have almost no share, and the block ends after a line or two.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -56,6 +56,8 @@ class Room:
     """The least confidence that one token must bring. With None, the assembler decides when to stop."""
     note: str = NOTE
     """The sentence that opens the block and tells the model what it is."""
+    replaced: Collection[str] = ()
+    """Lines that edits have taken out of files, and that must not be quoted."""
 
 
 class Assembler(Protocol):
@@ -141,7 +143,7 @@ class ValuePacker:
         values *= values >= price
         values[0] += _plainest(candidates, confidence * (shares > 0))
 
-        block = Block(room.budget_tokens, room.page_tokens, room.shown, room.note)
+        block = Block(room.budget_tokens, room.page_tokens, room.shown, room.note, room.replaced)
         when, misses = days(matches), 0
         for offer in np.argsort(-values, axis=None, kind="stable")[: np.count_nonzero(values)].tolist():
             more, which = divmod(offer, len(pages))

@@ -47,7 +47,15 @@ class Selector:
             budget, floor = self.gate.allowance(situation, candidates, confidence)
         closing, cost = _closing(situation, budget)
         note = f"{NOTE} {_incomplete(situation)}" if query.needs_many else NOTE
-        room = Room(budget - cost, policy.top_k, policy.page_tokens, floor, situation.shown, note=note)
+        room = Room(
+            budget - cost,
+            policy.top_k,
+            policy.page_tokens,
+            floor,
+            situation.shown,
+            note=note,
+            replaced=situation.replaced,
+        )
         return _closed(self.assembler.assemble(candidates, confidence, room), closing, cost)
 
 

@@ -91,7 +91,8 @@ def replaced_lines(steps: Sequence[Step], folder: Folder) -> set[str]:
     gone = set[str]()
     for action in (a for step in steps for a in step.actions if a.outcome not in NOT_DONE):
         for change in action.changes:
-            gone = (gone | spans.distinct(change.old or "")) - spans.distinct(change.new)
+            gone |= spans.distinct(change.old or "")
+            gone -= spans.distinct(change.new)
     return gone.difference(*(spans.distinct(span.text) for file in folder.files.values() for span in file.spans))
 
 
