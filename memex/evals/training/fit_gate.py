@@ -12,9 +12,10 @@ from sklearn.linear_model import LogisticRegression
 from memex.config.recall import RecallPolicy
 from memex.evals.training.fit_ranking import ONGOING, WORTH, Seen
 from memex.policies.learned.inputs import sigmoid
-from memex.policies.recall import gate
+from memex.policies.recall import gate, subjects
 from memex.policies.recall.matches import Floats
 from memex.policies.recall.packing import Room, ValuePacker
+from memex.policies.recall.query import is_step
 from memex.policies.recall.ranking import Candidates, LinearReranker, by_lines
 from memex.policies.recall.weights import Weights, log_odds
 
@@ -70,6 +71,20 @@ def fit_gate(turns: Sequence[Seen], unrelated: Sequence[Seen], ranker: Weights) 
         good_match=np.percentile(columns["match_in_view"][~needy], 50),
     )
     return weights, {name: round(float(value), 3) for name, value in limits._asdict().items()}
+
+
+def fit_subjects(typed: Sequence[Seen]) -> Weights:
+    """The `subjects.Limits`, from what users typed in real agents' logs. Hardly any of that calls for old output."""
+    found = [candidates for occasion, candidates in typed if not is_step(occasion.situation)]
+    asking = [one for one in found if one.query.asks]
+    coverage = [subjects.line_coverage(one.matches)[~one.matches.in_view].max() for one in found]
+    # Each is the value that this percentage of the messages stays under.
+    limits = subjects.Limits(
+        shown_share=float(np.percentile([subjects.shown_share(one.matches) for one in asking], 20)),
+        line_coverage=float(np.percentile(coverage, 85)),
+        past_chance=float(np.percentile([subjects.past_chance(one.query) for one in asking], 95)),
+    )
+    return {name: round(value, 2) for name, value in limits._asdict().items()}
 
 
 def fit_price(asked: Sequence[Seen], ranker: Weights, budget_tokens: int) -> Weights:

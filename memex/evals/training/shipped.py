@@ -37,7 +37,8 @@ from memex.search import Memory
 from memex.search.models.encoder import OnnxEncoder, locate
 
 _SETS = ("recall-sets/realmem.json", "recall-sets/longmemeval.json", "beam/100K", "longmemeval")
-_LOGS = ("agent-logs", "mini-swe-agent")
+_LOGS = ("agent-logs/*.jsonl", "agent-logs-2/cli-*.jsonl")
+"""The logs of agent-logs-2's other project, git-sync, are left out."""
 HELD_OUT = {("realmem", "3"), ("longmemeval", "4"), ("BEAM 100K", "15"), ("BEAM 100K", "17"), ("BEAM 100K", "19")}
 _BUDGET_TOKENS = 1800
 _AT_ONCE = Policy(window_tokens=4000, tools=False, recall=RecallPolicy(budget_tokens=_BUDGET_TOKENS))
@@ -99,6 +100,15 @@ def _ship(weights: Mapping[str, Weights]) -> None:
     shipped.cache_clear()
 
 
+def _paths(data: Path, patterns: Sequence[str]) -> list[Path]:
+    found = [sorted(data.glob(pattern)) or sys.exit(f"{data} has no {pattern}") for pattern in patterns]
+    return [path for some in found for path in some]
+
+
+def _read(data: Path, patterns: Sequence[str]) -> Iterator[Conversation]:
+    return (log for path in _paths(data, patterns) for log in datasets.agent_logs(path))
+
+
 def _opening(log: Conversation) -> Conversation:
     size = sum(total <= _LOG_CHARS for total in accumulate(len(turn.said) for turn in log.turns))
     return replace(log, turns=log.turns[:size])
@@ -109,7 +119,7 @@ def write_recall(data: Path) -> None:
     kinds = Classifier.fit(encoder.encode)
     np.savez(Path(recall.__file__).with_name("kinds.npz"), encoder=encoder.name, **asdict(kinds))
     chats = [chat for name in _SETS for chat in datasets.load(data / name) if (chat.dataset, chat.name) not in HELD_OUT]
-    logs = sorted(map(_opening, datasets.agent_logs(data / _LOGS[0])), key=lambda log: -len(log.turns))
+    logs = sorted(map(_opening, _read(data, _LOGS[:1])), key=lambda log: -len(log.turns))
     results = [[turn.said for turn in log.turns if turn.role == "tool"] for log in logs[:_PLANTED_LOGS]]
     chats += [*planting.generated([chat for chat in chats if chat.dataset == "longmemeval"], results), *logs]
     runs = [chat for chat in chats if chat.dataset == "output"]
@@ -121,12 +131,19 @@ def write_recall(data: Path) -> None:
     _ship({f"{name}_by_words": by_words[name] for name in ("ranker", "gate", "limits")})
 
 
+def write_subjects(data: Path) -> None:
+    with _memory({}) as memory:
+        _ship({"subjects": fit_gate.fit_subjects(list(collect(memory, _read(data, _LOGS), _BY_TURN, by_turn=True)))})
+
+
 def write_keep_score(data: Path) -> None:
     target = Path(keep.__file__).with_name("score.json")
-    command = ["train", "--keep-score", *(str(data / name) for name in _LOGS), "--no-promote", "--save", str(target)]
+    command = ["train", "--keep-score", *map(str, _paths(data, _LOGS)), "--no-promote", "--save", str(target)]
     subprocess.run([sys.executable, "-m", "memex", *command], check=True)
+    target.with_name("score.json.previous").unlink()  # Version control has the earlier one.
 
 
 if __name__ == "__main__":
     write_recall(Path(sys.argv[1]))
+    write_subjects(Path(sys.argv[1]))
     write_keep_score(Path(sys.argv[1]))

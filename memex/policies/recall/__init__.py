@@ -7,10 +7,11 @@ the user's that is meant to last.
 - `selector`: the steps from matches to a recall. Start here
 - `traits`, `shortlist`: what is known of a page before any question, and which pages are indexed first
 - `gate`, `query`: whether to search, and for what
+- `subjects`: which pages of tool output are worth searching for a message
 - `kinds`: whether a message asks about the past, wants a summary, advice or work, or only tells something
 - `matches`, `features`, `ranking`, `lines`: how likely each page is, and each line of tool output
 - `weights`: the linear models that those steps ship with
-- `packing`, `excerpts`, `block`, `outline`: what is quoted
+- `packing`, `excerpts`, `block`, `labels`, `outline`: what is quoted
 - `profile`, `own_words`, `superseding`: the statements that a new session starts with
 - `tools`: the arguments and answers of the memory tools
 
