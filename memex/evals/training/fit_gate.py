@@ -22,7 +22,7 @@ from memex.policies.recall.weights import Weights, log_odds
 _NEEDY_SHARE = 0.25
 """The gate is fitted as if so many of a chat's turns needed recall."""
 _PRICES = tuple(step / 100 for step in range(4, 31))
-_SPENT_SHARE = 0.73
+_SPENT_SHARE = 0.65
 """The share of the budget that a question's quotes may take on average. With the closing line it is three quarters."""
 
 
@@ -88,7 +88,7 @@ def fit_subjects(typed: Sequence[Seen]) -> Weights:
 
 
 def fit_price(asked: Sequence[Seen], ranker: Weights, budget_tokens: int) -> Weights:
-    """The lowest price at which the questions of each source leave a quarter of the budget unspent on average.
+    """The lowest price at which a question spends `_SPENT_SHARE` of the budget, on average over the sources.
 
     Ongoing work and requests for advice do not count, since they have no plain answer after which to stop.
     """
@@ -102,6 +102,6 @@ def fit_price(asked: Sequence[Seen], ranker: Weights, budget_tokens: int) -> Wei
 
     def is_enough(price: float) -> bool:
         spent = (fmean(ValuePacker(price).assemble(*one, room).tokens for one in some) for some in sources.values())
-        return max(spent) <= _SPENT_SHARE * budget_tokens
+        return fmean(spent) <= _SPENT_SHARE * budget_tokens
 
     return {"price": _PRICES[bisect_left(_PRICES, True, hi=len(_PRICES) - 1, key=is_enough)]}
