@@ -70,3 +70,13 @@ def test_a_list_that_may_be_incomplete_names_the_tool_that_searches_on(start, up
     history = session(*called(1, "Bash", {"command": "./alerts"}, "\n".join(log + log[:40])))
     block = asked(start(window_tokens=8000), upstream, history, "List all the times that the quokka pager rang.")
     assert "call memory_search with other words" in block
+
+
+def test_steps_that_waited_for_the_next_ones_are_stored_all_the_same(start):
+    rig, history = start(window_tokens=8000), session()
+    for number in range(5):
+        history += called(100 + number, "Bash", {"command": "./check"}, f"check {number} is done")
+        name = post(rig, history).headers["x-memex-session"]
+    rig.wait_for_index()
+    engine = rig.services.engine
+    assert engine.memory.index._store.marks("default")[name].pages == len(engine.archive.pages("default", name))

@@ -206,3 +206,14 @@ def test_memory_stays_capped_across_a_thousand_sessions(embedded, hot_indexes):
     gc.collect()
     assert 0 < host.memory.index.status()["index_hot_bytes"] <= 1 << 20
     assert sum(index.size_bytes for index in hot_indexes) <= 1 << 20
+
+
+def test_every_word_of_a_long_page_outside_a_workspace_is_found_on_disk_until_it_is_forgotten(embedded):
+    host = embedded().settle()
+    host.say("long", "Count.", " ".join(f"marker{number}" for number in range(700)), workspace=None)
+    host.say("newer", "Something else.", "Yes.", workspace=None)
+    host.settle()
+    for word in ("marker0", "marker96", "marker699"):
+        assert any(word in text for text in host.find(word, workspace=None)), word
+    host.forget("long")
+    assert not any("marker" in text for text in host.settle().find("marker699", workspace=None))
