@@ -73,7 +73,8 @@ def test_a_list_that_may_be_incomplete_names_the_tool_that_searches_on(start, up
 
 
 def test_steps_that_waited_for_the_next_ones_are_stored_all_the_same(start):
-    rig, history = start(window_tokens=8000), session()
+    rig = start(window_tokens=8000, settings={"index": {"encoder": None, "embed_after_tokens": 1000}})
+    history = session()
     for number in range(5):
         history += called(100 + number, "Bash", {"command": "./check"}, f"check {number} is done")
         name = post(rig, history).headers["x-memex-session"]

@@ -209,7 +209,7 @@ def test_memory_stays_capped_across_a_thousand_sessions(embedded, hot_indexes):
 
 
 def test_every_word_of_a_long_page_outside_a_workspace_is_found_on_disk_until_it_is_forgotten(embedded):
-    host = embedded().settle()
+    host = embedded()
     host.say("long", "Count.", " ".join(f"marker{number}" for number in range(700)), workspace=None)
     host.say("newer", "Something else.", "Yes.", workspace=None)
     host.settle()
