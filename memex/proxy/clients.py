@@ -93,14 +93,14 @@ class PathAliases:
 
 def named(headers: Mapping[str, str], header: str) -> str:
     """A header's value as text: UTF-8 where it is that, so that it equals the same name in a URL or in the config."""
-    value = headers.get(header, "")
-    with suppress(UnicodeError):
-        value = value.encode("latin-1").decode()
+    if not (value := headers.get(header, "")).isascii():
+        with suppress(UnicodeError):
+            value = value.encode("latin-1").decode()
     return value.strip()
 
 
 def _first(headers: Mapping[str, str], *names: str) -> str:
-    return next((value for name in names if (value := named(headers, name))), "")
+    return next((value for name in names if name in headers and (value := named(headers, name))), "")
 
 
 def _shaped(headers: Mapping[str, str], shape: re.Pattern[str], *names: str) -> str | None:

@@ -73,14 +73,15 @@ def text_of(text: str) -> Text:
 
 def pieces(file: File) -> Iterator[Piece]:
     """Cut a file's known text into pieces, in line order. Each definition also comes as an outline."""
-    for span in file.spans:
-        for start, end, part in _split(span.text, conventions.is_file(file.path, "document"))[1]:
-            # What an edit put in at an unknown place may begin and end anywhere.
-            if not (span.first or (part.heads and start and end < len(span.lines))):
-                continue
-            yield Piece(file, span, start, end, part.body, part.defines)
-            for at, line, name in part.heads if end - start > 1 else ():
-                yield Piece(file, span, start + at, start + at + 1, line, frozenset([name]), True)
+    for span, start, end, part in _parts(file):
+        yield Piece(file, span, start, end, part.body, part.defines)
+        for at, line, name in part.heads if end - start > 1 else ():
+            yield Piece(file, span, start + at, start + at + 1, line, frozenset([name]), True)
+
+
+def defines_any(file: File, names: frozenset[str]) -> bool:
+    """Whether one of a file's pieces defines one of these names. It runs at every step, so it makes no pieces."""
+    return any(not part.defines.isdisjoint(names) for _, _, _, part in _parts(file))
 
 
 class _Part(NamedTuple):
@@ -90,6 +91,15 @@ class _Part(NamedTuple):
     heads: list[tuple[int, Text, str]]
     """Each line that opens a definition: its number within the piece, its text, and the name that it defines."""
     defines: frozenset[str]
+
+
+def _parts(file: File) -> Iterator[tuple[Span, int, int, _Part]]:
+    is_document = conventions.is_file(file.path, "document")
+    for span in file.spans:
+        for start, end, part in _split(span.text, is_document)[1]:
+            # What an edit put in at an unknown place may begin and end anywhere.
+            if span.first or (part.heads and start and end < len(span.lines)):
+                yield span, start, end, part
 
 
 @cached(LRUCache(_CACHE_CHARS, lambda found: found[0] + 100), lock=threading.Lock())

@@ -11,6 +11,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from itertools import repeat
+from operator import mul
 from typing import Protocol
 
 from memex.policies import code, tuning
@@ -37,6 +39,8 @@ class Focus:
         self._named, self._changed = defaultdict[str, list[int]](list), defaultdict[str, list[int]](list)
         self._seen = defaultdict[str, list[tuple[int, str, bool]]](list)
         """By file, newest first: each text that was read or written, with its age and whether it was written."""
+        self._lines_seen: dict[str, list[frozenset[str]]] = {}
+        """The distinct lines of each of those texts, for the files whose pieces have been scored."""
         self._heat, self._met, self._spoken = defaultdict[str, float](float), dict[str, float](), set[str]()
         for age, step in enumerate(reversed(steps)):
             self._note_files(age, step, folder)
@@ -49,13 +53,15 @@ class Focus:
     def features(self, piece: Piece) -> dict[str, float]:
         """The features of a piece, by name. A feature that is left out counts as zero."""
         body, path, name = piece.body, piece.file.path, code.base_name(piece.file.path)
-        seen = [
-            (age, text, own) for age, text, own in self._seen[path] if not body.lines.isdisjoint(text_of(text).lines)
-        ]
+        if path not in self._lines_seen:
+            self._lines_seen[path] = [text_of(text).lines for _, text, _ in self._seen[path]]
+        pairs = zip(self._seen[path], self._lines_seen[path], strict=True)
+        seen = [sight for sight, lines in pairs if not body.lines.isdisjoint(lines)]
         age, written = seen[0][0] if seen else len(self.steps), [age for age, _, own in seen if own]
         named, changed = self._named.get(path) or [age], self._changed.get(path, [])
         new, count = body.names - self.shown.names, piece.end - piece.start
         first = piece.span.first + piece.start
+        heats = [self._heat[one] for one in body.names & self._heat.keys()]
         found = {
             "bias": 1,
             "age": math.log1p(age),
@@ -81,11 +87,11 @@ class Focus:
             "top": first == 1,
             "in_view": len(body.lines & self.shown.lines) / (len(body.lines) or 1),
             "new_names": math.log1p(len(new) / count),
-            "hot": self._hottest(body.names),
-            "hot_share": sum(min(1, self._heat.get(one, 0)) for one in body.names) / (len(body.names) + 2),
-            "hot_head": self._hottest(piece.defines),
+            "hot": _hottest(heats),
+            "hot_share": math.fsum(min(1, heat) for heat in heats) / (len(body.names) + 2),
+            "hot_head": _hottest(self._heat.get(one, 0) for one in piece.defines),
             "met_head": max((self._met.get(one, 0) for one in piece.defines), default=0),
-            "met_share": sum(self._met.get(one, 0) for one in body.names) / (len(body.names) + 2),
+            "met_share": math.fsum(self._met[one] for one in body.names & self._met.keys()) / (len(body.names) + 2),
             "asked": not self._asked.isdisjoint(body.names),
             "asked_head": not self._asked.isdisjoint(piece.defines),
             "spoken": not self._spoken.isdisjoint(body.names),
@@ -93,9 +99,6 @@ class Focus:
             "pointed_at": any(one == name and first <= line < first + count for one, line in self._places),
         }
         return found | {"outline": 1, "outline_new": not new.isdisjoint(piece.defines)} if piece.outline else found
-
-    def _hottest(self, names: Iterable[str]) -> float:
-        return min(2, max((self._heat.get(name, 0) for name in names), default=0))
 
     def _note_files(self, age: int, step: Step, folder: Folder) -> None:
         for action in step.actions:
@@ -114,6 +117,10 @@ class Focus:
             self._met.setdefault(name, tuning.COOLING ** (age / 2))
         if age < tuning.REPEATS:
             self._spoken |= text_of(step.words[: tuning.NAMED_CHARS]).names
+
+
+def _hottest(heats: Iterable[float]) -> float:
+    return min(2, max(heats, default=0))
 
 
 class Scorer(Protocol):
@@ -144,7 +151,7 @@ class LinearScore:
         return self
 
     def _chance(self, features: Mapping[str, float]) -> float:
-        odds = sum(self.weights.get(name, 0) * value for name, value in features.items())
+        odds = sum(map(mul, map(self.weights.get, features, repeat(0)), features.values()))
         return 1 / (1 + math.exp(min(30, -odds)))
 
 

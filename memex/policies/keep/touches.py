@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from memex.policies import code, tuning
 from memex.policies.budget import Budget
 from memex.policies.keep import working_set
-from memex.policies.keep.pieces import Shown, pieces
+from memex.policies.keep.pieces import Shown, defines_any
 from memex.policies.keep.score import Focus
 from memex.policies.materializer import view_texts
 from memex.policies.transcript import files
@@ -66,7 +66,7 @@ def touched_files(step: Step, folder: Folder) -> list[File]:
     def is_touched(file: File) -> bool:
         if file.path in paths or (code.base_name(file.path) in pointed and not _is_namesake(file, paths)):
             return True
-        return any(not piece.defines.isdisjoint(step.names) for piece in pieces(file))
+        return defines_any(file, step.names)
 
     return [
         file

@@ -82,19 +82,18 @@ def _by_worth(found: Sequence[Piece], focus: Focus, scorer: Scorer | None, least
 
 
 def _fitted(ranked: Sequence[Piece], limit_tokens: int) -> list[Piece]:
-    chosen, paths, room = list[Piece](), set[str](), limit_tokens - tuning.LEAST_TOUCH_TOKENS
+    by_path, room = dict[str, list[Piece]](), limit_tokens - tuning.LEAST_TOUCH_TOKENS
     for piece in ranked:
         if room < _RANGE_TOKENS:
             break
+        chosen = by_path.get(path := piece.file.path, [])
         if piece.outline and any(_holds(other, piece) for other in chosen):
             continue
-        path = piece.file.path
-        size = piece.body.tokens + _RANGE_TOKENS + (0 if path in paths else tokens.count(path) + _HEADING_TOKENS)
+        size = piece.body.tokens + _RANGE_TOKENS + (0 if chosen else tokens.count(path) + _HEADING_TOKENS)
         if size <= room:
-            chosen = [*(other for other in chosen if not _holds(piece, other)), piece]
-            paths.add(path)
+            by_path[path] = [*(other for other in chosen if not _holds(piece, other)), piece]
             room -= size
-    return chosen
+    return [piece for chosen in by_path.values() for piece in chosen]
 
 
 def _holds(outer: Piece, inner: Piece) -> bool:
