@@ -143,12 +143,11 @@ class Chat:
         joined = alternation.alternating(
             gaps.respelled(view, marked[len(request.system) :]), self, changes.spec, "text"
         )
-        fields["messages"] = wire.join_array([*marked[: len(request.system)], *joined])
         if changes.tools:
             fields["tools"] = wire.extended(fields.get("tools"), map(_tool, changes.tools))
         if changes.last_round:
             fields["tool_choice"] = b'"none"'
-        return Outbound(wire.join_object(fields), headers)
+        return Outbound(wire.join_object({**fields, "messages": [*marked[: len(request.system)], *joined]}), headers)
 
     def relay(self, request: Request, hidden: frozenset[str]) -> Relay:
         return ChatRelay(hidden)

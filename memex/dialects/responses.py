@@ -48,7 +48,7 @@ class Responses:
         schemas += [wire.dumps(text_format)] if fixed_format else []
         instructions = wire.field(fields, "instructions", str)
         if any(map(reasoning.is_void, items)):
-            body = wire.join_object({**fields, "input": wire.join_array(reasoning.without_void(items))})
+            body = wire.join_object({**fields, "input": reasoning.without_void(items)})
         return Request(
             body=body,
             fields=fields,
@@ -154,7 +154,7 @@ class Responses:
         if not spec.any_role_order:
             view = gaps.respelled(view, items[len(head) :])
             items[len(head) :] = alternation.alternating(view, self, spec, "input_text")
-        return Outbound(wire.join_object({**fields, "input": wire.join_array(reasoning.without_void(items))}))
+        return Outbound(wire.join_object({**fields, "input": reasoning.without_void(items)}))
 
     def relay(self, request: Request, hidden: frozenset[str]) -> Relay:
         stored = wire.field(request.fields, "store") is not False

@@ -80,16 +80,20 @@ def _slices(raw: bytes) -> list[bytes]:
 
 def join_array(items: Iterable[bytes]) -> bytes:
     """The reverse of `split_array`."""
-    # One join, since the items may be megabytes long.
-    parts = [part for item in items for part in (b",", item)]
-    return b"".join([b"[", *parts[1:], b"]"])
+    return b"".join(_array_parts(items))
 
 
-def join_object(fields: Mapping[str, bytes]) -> bytes:
-    """The reverse of `split_object`."""
-    # One join, since a value may be megabytes long.
-    parts = [part for key, value in fields.items() for part in (b",", dumps(key), b":", value)]
+def join_object(fields: Mapping[str, bytes | list[bytes]]) -> bytes:
+    """The reverse of `split_object`. A list stands for an array of its items, which spares a copy of a long history."""
+    parts: list[bytes] = []
+    for key, value in fields.items():
+        parts += (b",", dumps(key), b":", *(_array_parts(value) if isinstance(value, list) else [value]))
     return b"".join([b"{", *parts[1:], b"}"])
+
+
+def _array_parts(items: Iterable[bytes]) -> list[bytes]:
+    parts = [part for item in items for part in (b",", item)]
+    return [b"[", *parts[1:], b"]"]
 
 
 def expect(value: object, kind: type, param: str) -> Any:

@@ -139,7 +139,7 @@ class Messages:
             view = breakpoints.place(view, fields, self.name, changes, changes.heads(placed))
         if not changes.spec.any_role_order:
             view = alternation.alternating(gaps.respelled(placed, view), self, changes.spec, "text")
-        return Outbound(wire.join_object({**fields, "messages": wire.join_array(view)}), headers)
+        return Outbound(wire.join_object({**fields, "messages": view}), headers)
 
     def relay(self, request: Request, hidden: frozenset[str]) -> Relay:
         return MessagesRelay(hidden)

@@ -113,7 +113,7 @@ class Replayer:
         if dialect.name == "messages" and self._conversation.messages[0]["role"] == "system":
             fields["system"], raws = wire.dumps(self._conversation.messages[0]["content"]), raws[1:]
         try:
-            request = dialect.parse(wire.join_object({**fields, dialect.history_field: wire.join_array(raws)}))
+            request = dialect.parse(wire.join_object({**fields, dialect.history_field: raws}))
             when, key, request = sent_at or time.time(), secrets.token_hex(12), replace(request, user=self._user)
             call = Call(key, when, config, DEFAULT_TENANT, config.defaults, dialect, request, self._recording.spec)
             match = self._engine.planner.match(call)
