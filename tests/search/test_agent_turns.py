@@ -48,6 +48,14 @@ def test_a_message_about_the_work_in_view_gets_no_scraps_of_old_output(start, up
         assert " tool" not in asked(rig, upstream, history, text), text
 
 
+@pytest.mark.parametrize("text", ["yes, let's do this", "7042", "commit and push"])
+def test_a_go_ahead_brings_no_line_that_happens_to_have_its_words(start, upstream, text):
+    log = [f"GET /orders/{n} took {n % 7} ms" for n in range(200)]
+    log[40:43] = ['case "yes": let it pass', "GET /orders/7042 took 9 ms", "hook: commit then push"]
+    history = session(*called(1, "Bash", {"command": "tail -n 200 /var/log/shop.log"}, "\n".join(log)))
+    assert " tool" not in asked(start(window_tokens=8000), upstream, history, text)
+
+
 def test_a_line_with_the_message_s_own_words_comes_back_with_the_call_that_printed_it(start, upstream):
     log = [f"GET /orders/{n} took {n % 7} ms" for n in range(200)]
     log[120] = "worker quokka ran out of memory while the handler checked the queue"

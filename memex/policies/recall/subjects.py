@@ -4,7 +4,8 @@ An agent's user mostly steers the work that is in view, as with "Is that still n
 thousands of lines of old output some always resemble such a message, and quoting them gives the model scraps of code.
 So all of the output is searched only for a short question, if it is on another subject than the view's or asks about
 the past. For any other message, a page counts only if one of its lines has the message's words, and has more of them
-than any line in view. No line's vector is needed to decide this, so it also spares the encoder's time.
+than any line in view. A remark of a word or two, such as a go-ahead or the choice of an option, gets no output at all.
+No line's vector is needed to decide this, so it also spares the encoder's time.
 """
 
 from typing import NamedTuple
@@ -14,6 +15,9 @@ import numpy as np
 from memex.policies.recall.matches import Flags, Floats, Matches
 from memex.policies.recall.query import Query
 from memex.policies.recall.weights import shipped
+
+_CHANCE_TERMS = 2
+"""In much output, some line has any one or two words by chance."""
 
 
 class Limits(NamedTuple):
@@ -48,6 +52,8 @@ def worth_searching(matches: Matches, query: Query) -> Flags:
     looks_elsewhere = shown_share(matches) <= limits.shown_share or past_chance(query) > limits.past_chance
     if (query.asks or query.needs_many) and looks_elsewhere and not query.rest:
         return np.ones_like(matches.in_view)
+    if not query.asks and len(query.weights) <= _CHANCE_TERMS:
+        return matches.in_view
     coverage = line_coverage(matches)
     return np.asarray(matches.in_view | (coverage > coverage[matches.in_view].max(initial=limits.line_coverage)))
 
