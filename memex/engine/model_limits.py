@@ -17,6 +17,10 @@ _LEAST_SAMPLE_TOKENS = 800
 _SAMPLES = 4
 _MAX_RATIO = 3.0
 _MAX_MODELS = 10_000
+LEAST_CUT_TOKENS = 2048
+"""No server is taken to cut a prompt to less than this."""
+_LEAST_SHORT_RATIO = 0.5
+"""A lower ratio comes from a server that reports only what it had not cached."""
 _MOST_DOCUMENTS = 64
 _LEAST_DOCUMENT_FACTOR = 0.1
 _MESSAGES_SHARE = 0.9
@@ -32,6 +36,8 @@ class ModelLimits:
     """For each of the last few requests, the upstream's token count divided by ours."""
     documents: tuple[tuple[str, int], ...] = ()
     """The sizes of the last few attached documents in o200k tokens, by `Media.key`, as inferred from reported usage."""
+    short_ratio: float = 0.0
+    """The highest of the ratios among prompts too short to have been cut, or 0 if there has been none."""
     max_bytes: int | None = None
     """A body size to stay under, set after the upstream refused a request as too large."""
     guessed_tokens: int | None = None
@@ -95,7 +101,10 @@ class ModelLimits:
         if counted_tokens < _LEAST_SAMPLE_TOKENS or usage.prompt_tokens <= 0:
             return self
         if spec is None or not documents:
-            return replace(self, ratios=(*self.ratios, usage.prompt_tokens / counted_tokens)[-_SAMPLES:])
+            ratio = usage.prompt_tokens / counted_tokens
+            is_whole = counted_tokens <= LEAST_CUT_TOKENS and ratio >= _LEAST_SHORT_RATIO
+            short_ratio = max(self.short_ratio, ratio) if is_whole else self.short_ratio
+            return replace(self, ratios=(*self.ratios, ratio)[-_SAMPLES:], short_ratio=short_ratio)
         known, surplus = dict(self.documents), usage.prompt_tokens / self.ratio(spec) - counted_tokens
         unsized = [item for item in documents if not item.pages and item.key not in known]
         dominate = sum(tokens.count_media(item, spec) for item in documents) > counted_tokens / 2
@@ -136,7 +145,7 @@ class KnownLimits:
     def get(self, key: ModelKey) -> ModelLimits:
         limits = self._known.get(key) or ModelLimits()
         if limits.doubted_at and time.monotonic() > limits.doubted_at + self.doubt_s:
-            return ModelLimits(limits.context_tokens, limits.ratios, limits.documents)
+            return ModelLimits(limits.context_tokens, limits.ratios, limits.documents, limits.short_ratio)
         return limits
 
     def set(self, key: ModelKey, limits: ModelLimits) -> None:

@@ -1,5 +1,6 @@
 """Turns a view into the bytes that go upstream, and counts the tokens of the result."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,14 +8,15 @@ from functools import cached_property
 from memex.config.model_specs import ModelSpec
 from memex.dialects.base import Changes, Outbound, Usage
 from memex.engine import memory_tools
-from memex.engine.model_limits import ModelLimits
+from memex.engine.model_limits import LEAST_CUT_TOKENS, ModelLimits
 from memex.engine.turn import Call, Turn
 from memex.policies import tokens
 from memex.policies.materializer import Note, layout
 from memex.policies.messages import Entry, Media
 from memex.policies.views import History, Splice, View
 
-_LEAST_CUT_TOKENS = 2048
+logger = logging.getLogger(__name__)
+
 _FULL = 0.75
 
 
@@ -56,6 +58,8 @@ class Rendered:
     def learn(self, known: ModelLimits, usage: Usage) -> ModelLimits:
         """Return the model's limits, updated from the usage that the upstream reported for this view."""
         if window := self.cut_to(usage):
+            about = {"model": self.call.request.model[:200], "sent": self.tokens, "reported": usage.prompt_tokens}
+            logger.warning("the upstream seems to cut prompts, so views now stay within %d tokens", window, extra=about)
             return known.with_cut(window)
         return known.with_usage(usage, self.tokens, self._documents(), self.call.spec)
 
@@ -74,15 +78,17 @@ class Rendered:
 
         Servers count tools, images and old reasoning differently, so the report is compared with our count of plain
         text alone. A server that reports only uncached tokens also gives a low number. That case is recognised because
-        the number is then close to the size of the new messages.
+        the number is then close to the size of the new messages. One that has counted less than we do even for short
+        prompts is expected to do so for long ones.
         """
         reported, previous = usage.prompt_tokens, self.turn.context.previous
         window = 1 << max(reported - 1, 0).bit_length()
-        if usage.cached_tokens or window < _LEAST_CUT_TOKENS or not _FULL * window <= reported < _FULL * self.tokens:
+        share = _FULL * min(self.call.model_limits.short_ratio or 1, 1)
+        if usage.cached_tokens or window < LEAST_CUT_TOKENS or not _FULL * window <= reported < share * self.tokens:
             return None
         if previous and not self.turn.starts_epoch and reported < 2 * (self.tokens - previous.tokens):
             return None
-        return window if window < _FULL * self._plain_tokens else None
+        return window if window < share * self._plain_tokens else None
 
     @cached_property
     def _outline(self) -> Changes:

@@ -108,6 +108,14 @@ def test_a_prompt_that_was_cut_in_silence_shows_and_teaches_for_a_while(start, u
     assert post(rig, [user("Another."), *history[2:]], model="local").headers["x-memex-action"] == "passthrough"
 
 
+@pytest.mark.parametrize("cut_at", [None, 4017])
+def test_a_server_that_always_counts_less_shrinks_the_window_only_if_it_also_cuts(start, upstream, cut_at):
+    rig, history = start(window_tokens=64_000), long_chat(200)
+    upstream.script = lambda seen: usage(min(int(0.55 * size(seen.json)), cut_at or 10**6))
+    budgets = [post(rig, history[:end], model="local").headers["x-memex-budget"] for end in range(11, 400, 6)]
+    assert set(budgets) == {"ok", *(["over; the upstream cut it to 4096 tokens"] if cut_at else [])}
+
+
 def test_a_server_that_reports_only_what_was_not_cached_shrinks_no_window(start, upstream):
     rig, history, sizes = start(window_tokens=64_000), long_chat(130), [0]
     upstream.script = lambda seen: sizes.append(size(seen.json)) or usage(sizes[-1] - sizes[-2])
