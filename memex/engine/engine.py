@@ -268,6 +268,8 @@ class Engine:
                 rendered, degraded = render(call, older), ["archive"]
         self._short_chats.note(call, rendered.turn)
         degraded += ["recall"] if rendered.turn.recall.degraded else []
+        lacks_scorer = call.policy.keep.model and rendered.turn.context.budget.scorer is None
+        degraded += ["keep"] if lacks_scorer and not rendered.turn.plan.view.untouched else []
         return Prepared(call, rendered.outbound(), rendered, rendered.tokens, tuple(degraded))
 
     async def _unplanned(self, call: Call, part: str, cause: Exception | None) -> Prepared:

@@ -42,7 +42,7 @@ def test_one_run_is_too_few_and_a_broken_score_costs_no_request(start, upstream,
     with pytest.raises(BadInput, match="needs two agent runs"):
         run("train", "--keep-score", tmp_path / "run.json", "--data-dir", tmp_path / "data")
     reply = post(start(window_tokens=8000, keep={"model": str(tmp_path / "run.json")}), agent(1))
-    assert reply.headers["x-memex-action"] == "paged" and "<memex-files>" in upstream.seen[-1].text
+    assert reply.headers["x-memex-degraded"] == "keep" and "<memex-files>" in upstream.seen[-1].text
 
 
 def test_a_score_that_the_first_release_fitted_still_serves(start, upstream, tmp_path):

@@ -72,10 +72,11 @@ def tiny_bert(folder):
     return folder
 
 
-def files_kept(start, upstream, model):
+def files_kept(start, upstream, model, degraded=None):
     rig = start(window_tokens=14_000, keep={"model": model and str(model)})
     reply = post(rig, agent(99, finished=False), {"x-memex-session": str(model)[-20:]})
-    assert reply.headers["x-memex-action"] == "paged"
+    assert reply.headers["x-memex-action"] == ("degraded" if degraded else "paged")
+    assert reply.headers.get("x-memex-degraded") == degraded
     return upstream.seen[-1].text.partition("<memex-files>")[2].partition("</memex-files>")[0]
 
 
@@ -113,8 +114,12 @@ def test_too_few_labels_and_a_missing_base_model_are_said_plainly(tmp_path):
     train = ("train", "--encoder", "--keep-score", "--data-dir", tmp_path / "data")
     with pytest.raises(BadInput, match="Too few labels"):
         run(*train, logs(tmp_path / "two", range(1)))
+    many = (logs(tmp_path / "many", range(10)), "--base", tmp_path / "nowhere")
+    # This comes before any training, for which the base model would have to load.
+    with pytest.raises(BadInput, match=r"a decision takes 30 held-out examples .* from 1\. Give more"):
+        run(*train, *many, "--test", logs(tmp_path / "one", range(20, 21)))
     with pytest.raises(BadInput, match=r"Cannot load .*nowhere"):
-        run(*train, logs(tmp_path / "many", range(10)), "--base", tmp_path / "nowhere")
+        run(*train, *many, "--no-promote")
     assert not (tmp_path / "data" / "models").exists()
 
 
@@ -136,8 +141,8 @@ def test_an_encoder_chooses_the_files_at_an_eviction(start, upstream, tmp_path):
 def test_with_a_damaged_encoder_the_shipped_score_serves(start, upstream, tmp_path, caplog, name, content, cause):
     folder = folder_that_likes(tmp_path / "encoder", "violet")
     (folder / name).write_bytes(content) if content else (folder / name).unlink()
-    assert files_kept(start, upstream, folder) == files_kept(start, upstream, None) != ""
-    (warning,) = [record for record in caplog.records if record.levelno >= logging.WARNING]
+    assert files_kept(start, upstream, folder, "keep") == files_kept(start, upstream, None) != ""
+    (warning,) = [record for record in caplog.records if record.levelno >= logging.WARNING and record.msg != "request"]
     assert cause in warning.cause
 
 

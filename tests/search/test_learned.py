@@ -33,6 +33,13 @@ def ask(rig, turns, headers=None):
     return trace["degraded"], trace["served"]["scores"]
 
 
+def test_a_model_and_the_folders_made_for_it_are_private(tmp_path):
+    for price in (0, 0.5):
+        install(model(price=price), tmp_path / "data" / "models" / "acme.onnx")
+    modes = {path.name: path.stat().st_mode & 0o777 for path in tmp_path.rglob("*")}
+    assert modes == {"data": 0o700, "models": 0o700, "acme.onnx": 0o600, "acme.onnx.previous": 0o600}
+
+
 def test_a_promotion_takes_effect_without_a_restart_and_for_its_tenant_alone(start, upstream, tmp_path):
     rig, path = start(TENANTS, recall={"selector": "learned"}), tmp_path / "data" / "models" / "acme.onnx"
     degraded, plain = ask(rig, 40, ACME)

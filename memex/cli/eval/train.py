@@ -79,15 +79,14 @@ def train(
     ] = False,
     encoder: Annotated[
         bool,
-        typer.Option(
-            "--encoder", help="Fine-tune a transformer: the reranker, or with --keep-score the pager's scorer."
-        ),
+        typer.Option("--encoder", help="Fine-tune a transformer: the reranker, or with --keep-score the keep score."),
     ] = False,
     base: Annotated[
         str, typer.Option(metavar="MODEL", help="With --encoder: the hub model or folder to start from.")
     ] = train_encoder.BASE,
     steps: Annotated[
-        int | None, typer.Option(min=1, help="With --encoder: how many examples to learn from. Default: each 3 times.")
+        int | None,
+        typer.Option(min=1, help="With --encoder: how many steps, of one example each. Default: 3 for each."),
     ] = None,
     tenant: TenantName = None,
     config_file: ConfigFile = None,

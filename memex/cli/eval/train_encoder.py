@@ -48,6 +48,15 @@ def require_torch() -> None:
         raise ConfigError(f"Training the encoder needs {missing[0]}: pip install '.[salience]' in Memex's folder")
 
 
+def _require_a_use(unseen: Sequence["Example | Eviction"], options: Options) -> None:
+    """Fail before the training, which takes many minutes, if the model could only be thrown away."""
+    from memex.evals.training import promotion
+
+    reason = promotion.too_few(len(unseen), len({(one.source, one.conversation) for one in unseen}))
+    if reason and options.promote and not options.save:
+        raise BadInput(f"Too few labels: {reason}. Give more, or pass --save or --no-promote to train all the same.")
+
+
 @contextmanager
 def _trained(choices: Sequence["Choice"], options: Options) -> Iterator[tuple[dict[str, bytes], Path]]:
     """The model's files, and a folder that holds them, so that the trial runs the very model that would serve."""
@@ -100,6 +109,7 @@ def for_the_pager(
     linear = current.quick
     assert isinstance(linear, LinearScore)
     choices = salience.of_evictions(seen, linear)
+    _require_a_use(unseen, options)
     with _trained(choices, options) as (files, folder), output.progress("Measuring", None):
         result = salience.trial(current, SalienceScore(linear, CrossEncoder(str(folder))), unseen)
     files[SCORE_FILE] = json.dumps({"weights": linear.weights}, indent=2).encode()
@@ -122,6 +132,7 @@ def for_recall(
     first = current.reranker.first if isinstance(current.reranker, SalienceReranker) else current.reranker
     seen, unseen = promotion.split(labelled, options.held_out, options.seed)
     choices = salience.of_questions(seen, first, policy.rerank_top)
+    _require_a_use(unseen, options)
     with _trained(choices, options) as (files, folder), output.progress("Measuring", None):
         new = replace(current, reranker=SalienceReranker(first, CrossEncoder(str(folder)), policy.rerank_top))
         parts = promotion.trial(current, new, unseen, apart, policy)
@@ -148,6 +159,8 @@ def _conclude(
         return output.print_json({**about, "results": results})
     columns = [name.replace("_", " ") for name in rows[0]]
     output.print_table(columns, (list(row.values()) for row in rows), f"{title}, with a 95% interval of the gain")
+    if options.save:
+        output.say(f"Saved. To try it, set `{setting}` to {options.save.absolute()}.")
     if not promoted:
         return output.say(f"Not promoted{', as asked, though it wins' if wins else ''}: {reason}.", "bold yellow")
     output.say(f"Promoted: {reason}.", "bold green")

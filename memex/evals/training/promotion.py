@@ -22,7 +22,7 @@ Outcomes = NDArray[np.float64]
 """A row for each question: its evidence recall in percent, and the tokens that recall took."""
 
 HELD_OUT = "held out"
-LEAST_CONVERSATIONS, LEAST_QUESTIONS = 3, 30
+_LEAST_CONVERSATIONS, _LEAST_EXAMPLES = 3, 30
 _RESAMPLES = 2000
 _SAVING = 0.1
 _SLACK_POINTS = 2.0
@@ -51,7 +51,7 @@ def split(examples: Sequence[T], share: float, seed: int) -> tuple[list[T], list
         count = min(max(sum(draw < share for draw in drawn.values()), 1), len(order) - 1)
         held |= {(source, name) for name in order[:count]}
     if not held:
-        raise BadInput("Too few labels: they must come from several conversations, so that some can be held out.")
+        raise BadInput("Too few labels: the examples must come from several conversations, so that one is held out.")
     sides = [[one for one in examples if ((one.source, one.conversation) in held) is side] for side in (False, True)]
     return sides[0], sides[1]
 
@@ -124,16 +124,21 @@ def trial(
     return {name: compare([groups[at] for at in rows], before[rows], after[rows]) for name, rows in parts.items()}
 
 
+def too_few(examples: int, conversations: int) -> str:
+    """Why so little held-out data cannot promote a model, or "" if it is enough."""
+    if examples >= _LEAST_EXAMPLES and conversations >= _LEAST_CONVERSATIONS:
+        return ""
+    wanted = f"{_LEAST_EXAMPLES} held-out examples from {_LEAST_CONVERSATIONS} conversations"
+    return f"a decision takes {wanted}, and there are {examples} from {conversations}"
+
+
 def decide(parts: Mapping[str, Comparison], tolerance: float = 0) -> tuple[bool, str]:
     """Whether to promote, and why. `tolerance` is the points of recall that may be given up for tokens."""
     held_out = parts[HELD_OUT]
     gain, saving = held_out.gain, held_out.saving
     figures = f"on held-out data recall changes by {gain} points and recall tokens by {-saving:+.0%}"
-    if held_out.conversations < LEAST_CONVERSATIONS or held_out.questions < LEAST_QUESTIONS:
-        return False, (
-            f"{held_out.questions} questions in {held_out.conversations} conversations are held out, and a decision "
-            f"takes {LEAST_QUESTIONS} in {LEAST_CONVERSATIONS}"
-        )
+    if reason := too_few(held_out.questions, held_out.conversations):
+        return False, reason
     if worse := [name for name, part in parts.items() if part.gain.high < -tolerance]:
         return False, f"it is worse than the current selector on {', '.join(worse)}"
     recalls_more = gain.low > 0 and saving > -_SLACK_TOKENS
@@ -144,13 +149,22 @@ def decide(parts: Mapping[str, Comparison], tolerance: float = 0) -> tuple[bool,
 
 
 def install(model: bytes, path: Path) -> None:
-    """Put a model in place in one step, since a server may read it at any moment. The old one stays beside it."""
+    """Put a model in place in one step, since a server may read it at any moment. The old one stays beside it.
+
+    A model may have memorised users' text, so its files and any new folder are private to their owner.
+    """
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        for folder in reversed(path.absolute().parents):
+            folder.mkdir(mode=0o700, exist_ok=True)
         if path.is_file():
-            path.with_name(f"{path.name}.previous").write_bytes(path.read_bytes())
-        draft = path.with_name(f".{path.name}.{os.getpid()}")
-        draft.write_bytes(model)
-        draft.replace(path)
+            _replace(path.with_name(f"{path.name}.previous"), path.read_bytes())
+        _replace(path, model)
     except OSError as error:
         raise BadInput(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _replace(path: Path, data: bytes) -> None:
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.touch(0o600)
+    draft.write_bytes(data)
+    draft.replace(path)

@@ -95,10 +95,8 @@ def trial(current: Scorer, new: Scorer, unseen: Sequence[Eviction]) -> promotion
 
 def decide(result: promotion.Comparison) -> tuple[bool, str]:
     """Whether to promote the encoder as the pager's scorer, and why."""
-    runs, moments = promotion.LEAST_CONVERSATIONS, promotion.LEAST_QUESTIONS
-    if result.conversations < runs or result.questions < moments:
-        held = f"{result.questions} moments in {result.conversations} runs are held out"
-        return False, f"{held}, and a decision takes {moments} in {runs}"
+    if reason := promotion.too_few(result.questions, result.conversations):
+        return False, reason
     figures = f"on held-out runs, the share of the needed text that is kept changes by {result.gain} points"
     return (True, figures) if result.gain.low > 0 else (False, f"it does not beat the current score: {figures}")
 
