@@ -13,7 +13,7 @@ from typing import IO, TYPE_CHECKING, Annotated, Any
 import typer
 
 from memex.cli.options import AsJson, ConfigFile, DataDir, TenantName, UserName
-from memex.cli.output import fail, print_json, progress, say, warn
+from memex.cli.output import counted, fail, print_json, progress, say, warn
 from memex.errors import ArchiveError, BadInput, MemexError, TooLarge
 
 if TYPE_CHECKING:
@@ -173,11 +173,12 @@ def _report_import(results: list[_Result], as_json: bool) -> None:
         elif one.get("skipped"):
             say(f"{name}: skipped, since it was deleted from this archive. {_RESTORE}")
         elif "session" in one:
-            say(f"{name}: {one['messages']:,} messages, as session {one['session']}.")
+            say(f"{name}: {counted(one['messages'], 'message')}, as session {one['session']}.")
         else:
-            say(f"{name}: {one['sessions']:,} sessions; {one['added']:,} of {one['records']:,} records were new.")
+            records = counted(one["records"], "record")
+            say(f"{name}: {counted(one['sessions'], 'session')}; {one['added']:,} of {records} were new.")
         if one.get("skipped_records"):
-            counts = f"{one['skipped_sessions']:,} sessions and {one['skipped_records']:,} records"
+            counts = f"{counted(one['skipped_sessions'], 'session')} and {counted(one['skipped_records'], 'record')}"
             say(f"{name}: skipped {counts}, since they were deleted from this archive. {_RESTORE}")
     return None
 
@@ -246,7 +247,7 @@ def _report(verb: str, path: Path, sessions: int, records: int, damaged: list[st
     if as_json:
         print_json({"path": str(path), "sessions": sessions, "records": records, "damaged": damaged})
     else:
-        say(f"{verb} {sessions:,} sessions ({records:,} records) to {path}.")
+        say(f"{verb} {counted(sessions, 'session')} ({counted(records, 'record')}) to {path}.")
     _fail_if_damaged(damaged)
 
 
