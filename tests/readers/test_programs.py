@@ -320,7 +320,7 @@ def test_an_import_says_what_it_refused_and_what_it_skipped_as_erased(tmp_path):
         return result.exit_code, result.output
 
     status, said = run("import", folder)
-    assert status == 1 and "a.json was not imported: 'times'" in said and "b.json: 1 messages" in said
+    assert status == 1 and "a.json was not imported: 'times'" in said and "b.json: 1 message," in said
     assert run("forget", "chat")[0] == 0
     assert "skipped, since it was deleted" in run("import", folder / "b.json")[1]
-    assert "1 messages" in run("import", folder / "b.json", "--restore-erased")[1]
+    assert "1 message," in run("import", folder / "b.json", "--restore-erased")[1]
