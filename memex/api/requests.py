@@ -61,7 +61,7 @@ def encoded_messages(messages: Iterable[Any]) -> list[bytes]:
 
 def request_of(dialect: Dialect, messages: Sequence[bytes], fields: Mapping[str, bytes], user: str) -> Request:
     """A request with this history and these other fields. `user` is not put in its body."""
-    request = dialect.parse(wire.join_object({**fields, dialect.history_field: wire.join_array(messages)}))
+    request = dialect.parse(wire.join_object({**fields, dialect.history_field: list(messages)}))
     if request.stateful:
         raise BadInput(f"Give the whole history, and leave out '{request.stateful}'.", param=request.stateful)
     return replace(request, user=user) if user else request

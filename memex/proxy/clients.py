@@ -100,7 +100,7 @@ def named(headers: Mapping[str, str], header: str) -> str:
 
 
 def _first(headers: Mapping[str, str], *names: str) -> str:
-    return next((value for name in names if name in headers and (value := named(headers, name))), "")
+    return next((value for name in names if (value := named(headers, name))), "")
 
 
 def _shaped(headers: Mapping[str, str], shape: re.Pattern[str], *names: str) -> str | None:

@@ -114,7 +114,9 @@ def test_a_recorded_case_keeps_its_session_and_its_prefix(world, name):
     replies = [body["messages"][-2]["content"] for body in bodies[1:]]
     world.start(window_tokens=6000).provider.script = lambda _: Say(replies.pop(0) if replies else "Fine.")
     answers = [world.rig.http.post("/v1/chat/completions", json=body) for body in bodies]
-    breaks = [reason for answer in answers if (reason := world.break_reason(answer))]
+    reasons = [world.break_reason(answer) for answer in answers]
+    assert reasons[:4] == ["first_request", *[None] * 3]
+    breaks = list(filter(None, reasons))
     # New turns and their recall fill the window once. No break comes from the client's rewriting.
     assert breaks in (["first_request"], ["first_request", "window_full"])
     assert len({answer.headers["x-memex-session"] for answer in answers}) == 1

@@ -11,8 +11,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
-from itertools import repeat
-from operator import mul
 from typing import Protocol
 
 from memex.policies import code, tuning
@@ -151,7 +149,7 @@ class LinearScore:
         return self
 
     def _chance(self, features: Mapping[str, float]) -> float:
-        odds = sum(map(mul, map(self.weights.get, features, repeat(0)), features.values()))
+        odds = sum(self.weights.get(name, 0) * value for name, value in features.items())
         return 1 / (1 + math.exp(min(30, -odds)))
 
 

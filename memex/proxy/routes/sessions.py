@@ -78,7 +78,7 @@ def _matching(
 @router.get("/sessions/{session:path}/messages")
 def messages(access: Data, session: str) -> Json:
     transcript = _transcript(access, session)
-    return Json(wire.join_object({"messages": wire.join_array([*transcript.system, *transcript.messages])}))
+    return Json(wire.join_object({"messages": [*transcript.system, *transcript.messages]}))
 
 
 @router.get("/sessions/{session:path}/export")
