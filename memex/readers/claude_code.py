@@ -93,10 +93,12 @@ class _Thread:
             for text in dict.fromkeys(self._interjected):
                 part.add("user", text, part.times[-1] if part.times else time)
             self._interjected.clear()
-        self._reply = reply
         part.long_cache |= bool(as_object(usage.get("cache_creation")).get("ephemeral_1h_input_tokens"))
         part.answered(message.get("model"), sum(number(usage.get(key)) or 0 for key in _PROMPT_USAGE))
         part.add("assistant", message.get("content"), time)
+        # A blank block adds no message, and the reply's next block must not be taken for a late part of the one before.
+        if part.messages and part.messages[-1]["role"] == "assistant":
+            self._reply = reply
 
     def _queue(self, operation: str, text: str) -> None:
         if operation == "enqueue" and text and not text.startswith("<"):  # The client's own notices are tagged.

@@ -122,6 +122,18 @@ def test_claude_codes_compactions_subagents_and_interjections(read):
     assert (texts(second), texts(helper), helper.name) == (["The summary."], ["Look around."], "c#3 subagent a1")
 
 
+def test_a_reply_that_opens_with_a_blank_block_stays_after_the_message_that_it_answers(read):
+    blank, rest = claude_line(3, "assistant", "\n\n"), claude_line(4, "assistant", "Reading it again.")
+    rest["message"]["id"] = blank["message"]["id"]
+    opening = [
+        claude_line(0, "user", "Wait."),
+        claude_line(1, "assistant", "I will."),
+        claude_line(2, "user", "Go on."),
+    ]
+    (conversation,) = read(lines([*opening, blank, rest]))
+    assert texts(conversation) == ["Wait.", "I will.", "Go on.", "Reading it again."]
+
+
 def test_codexs_compaction_starts_from_the_history_that_it_left(read):
     left = [samples.codex_line(3, "user", "The summary.")["payload"]]
     compacted = {"type": "compacted", "payload": {"replacement_history": left}}
